@@ -1,0 +1,62 @@
+"""mini_jax: JAX's API on XLA, in a small pure-Python frontend.
+
+Importing it starts no XLA client. The larger subpackages load when they are first used.
+"""
+
+import importlib as _importlib
+from typing import Any as _Any
+
+from mini_jax import dtypes, errors, lax, numpy, tree, tree_util
+from mini_jax._backend.eager import ensure_compile_time_eval
+from mini_jax._backend.executable import effects_barrier
+from mini_jax._core.array import Array, typeof
+from mini_jax._core.config import (
+    check_tracer_leaks,
+    config,
+    default_device,
+    default_matmul_precision,
+    default_prng_impl,
+    enable_checks,
+    enable_x64,
+    legacy_prng_key,
+    numpy_dtype_promotion,
+    numpy_rank_promotion,
+    threefry_partitionable,
+)
+from mini_jax._core.devices import (
+    default_backend,
+    device_count,
+    devices,
+    local_device_count,
+    local_devices,
+    process_count,
+    process_index,
+    process_indices,
+)
+from mini_jax._core.dtypes import float0
+from mini_jax._core.types import ShapeDtypeStruct
+from mini_jax._ops.transfer import block_until_ready, copy_to_host_async, device_get, device_put
+from mini_jax._staged.custom_jvp import custom_jvp
+from mini_jax._staged.inspection import eval_shape, make_jaxpr, named_call, named_scope
+from mini_jax._staged.jit import clear_caches, disable_jit, jit
+from mini_jax._transforms.derivatives import grad, jvp, linear_transpose, linearize, value_and_grad, vjp
+from mini_jax._transforms.jacobians import hessian, jacfwd, jacobian, jacrev
+from mini_jax._transforms.vmap import vmap
+from mini_jax._xla import Device
+from mini_jax.version import __version__, __version_info__
+
+# JAX's older names.
+host_count, host_id, host_ids = process_count, process_index, process_indices
+
+_LAZY_MODULES = """ad_checkpoint compat custom_batching custom_derivatives debug example_libraries experimental
+    flatten_util image nn ops random scipy sharding stages test_util typing""".split()
+
+
+def __getattr__(name: str) -> _Any:
+    if name in _LAZY_MODULES:
+        return _importlib.import_module(f"mini_jax.{name}")
+    raise AttributeError(f"mini_jax has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_LAZY_MODULES})

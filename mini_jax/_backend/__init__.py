@@ -1,0 +1,1 @@
+"""How a program runs: StableHLO text, executables and their caches, and eager evaluation."""

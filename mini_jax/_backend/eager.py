@@ -1,0 +1,89 @@
+"""Eager evaluation: the trace beneath all transformations."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from mini_jax._backend import host
+from mini_jax._backend.executable import common_placement, executable_for
+from mini_jax._core import context
+from mini_jax._core.array import ArrayImpl, from_host, to_array
+from mini_jax._core.config import eager_on_host
+from mini_jax._core.context import state
+from mini_jax._core.devices import Placement, default_placement
+from mini_jax._core.jaxpr import ClosedJaxpr, Jaxpr, JaxprEqn, Var
+from mini_jax._core.primitive import Primitive, signature
+from mini_jax._core.tracing import Trace
+
+
+class Plan:
+    """How one primitive runs on operands of given types: on the host if it can, and otherwise compiled."""
+
+    __slots__ = ("avals", "kernel", "out", "params", "primitive", "program")
+
+    def __init__(self, primitive: Primitive, args: Sequence[Any], params: dict[str, Any]) -> None:
+        self.primitive, self.params, self.avals = primitive, params, [arg.aval for arg in args]
+        self.out = primitive.result_type(args, params)
+        self.kernel = host.kernel_for(primitive, self.avals, self.out, params)
+        self.program: ClosedJaxpr | None = None
+
+    def run(self, args: Sequence[Any], placement: Placement) -> Any:
+        primitive = self.primitive
+        if self.kernel is not None and placement.on_host and eager_on_host.value:
+            result = state.quietly.run(self.kernel, *[arg._stored() for arg in args])
+            if primitive.multiple_results:
+                return [from_host(aval, value, placement) for aval, value in zip(self.out, result)]
+            return from_host(self.out, result, placement)
+        if self.program is None:
+            inputs = list(map(Var, self.avals))
+            outputs = list(map(Var, self.out if primitive.multiple_results else [self.out]))
+            eqn = JaxprEqn(primitive, inputs, outputs, self.params, primitive.effects(self.params))
+            self.program = ClosedJaxpr(Jaxpr([], inputs, outputs, [eqn]), ())
+        results = executable_for(self.program, primitive.name, placement)(args)
+        return results if primitive.multiple_results else results[0]
+
+
+class EagerTrace(Trace):
+    """Computes each primitive at once."""
+
+    def __init__(self) -> None:
+        self.name, self.parent, self.stages, self.dead = "eager evaluation", None, False, False
+
+    def process(self, primitive: Primitive, args: Sequence[Any], params: dict[str, Any]) -> Any:
+        if primitive.impl is not None:
+            return self._interpret(primitive, args, params)
+        placement = default_placement()
+        for arg in args:
+            if type(arg) is not ArrayImpl or arg._placement is not placement:
+                placement = common_placement(args)
+                break
+        if (plans := primitive.plans(params)) is None:
+            return Plan(primitive, args, params).run(args, placement)
+        key = signature(args, params)
+        return (plans.get(key) or plans.store(key, Plan(primitive, args, params))).run(args, placement)
+
+    def _interpret(self, primitive: Primitive, args: Sequence[Any], params: dict[str, Any]) -> Any:
+        if any(type(arg) is not ArrayImpl for arg in args):
+            common_placement(args)  # Raises, naming the escaped tracer.
+        with context.using(self):
+            out = primitive.impl(*args, **params)
+        what = f"The result of {primitive}"
+        return [to_array(x, what) for x in out] if primitive.multiple_results else to_array(out, what)
+
+
+class _EagerWherePossible(Trace):
+    """Computes operations on concrete arrays at once, and passes the rest to the enclosing transformation."""
+
+    def process(self, primitive: Primitive, args: Sequence[Any], params: dict[str, Any]) -> Any:
+        waits = primitive.close is not None or any(type(arg) is not ArrayImpl for arg in args)
+        return (self.parent if waits else state.eager).process(primitive, args, params)
+
+
+@contextlib.contextmanager
+def ensure_compile_time_eval() -> Iterator[None]:
+    """Within this, operations on known values are computed at once even while a function is being traced."""
+    with _EagerWherePossible("ensure_compile_time_eval"):
+        yield
+
+
+context.install_eager_trace(EagerTrace())

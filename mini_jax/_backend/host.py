@@ -1,0 +1,71 @@
+"""The host tier: small operations and programs as functions of NumPy arrays, with nothing compiled."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from mini_jax._core.array import ArrayImpl
+from mini_jax._core.jaxpr import ClosedJaxpr, Literal, derived
+from mini_jax._core.primitive import Primitive
+from mini_jax._core.prune import without_dead_code
+from mini_jax._core.staging import trace_rule
+from mini_jax._core.types import ShapedArray
+
+_asarray = np.asarray
+
+
+def kernel_for(primitive: Primitive, avals: Sequence[ShapedArray], out: Any, params: dict[str, Any]) -> Callable | None:
+    """Returns a function from stored values to C-contiguous results of type `out`, or None if XLA is needed."""
+    outs = out if primitive.multiple_results else [out]
+    if not all(aval.small for aval in (*avals, *outs)):
+        return None
+    expand = primitive.expansion(avals)
+    stored_otherwise = expand is not primitive.expand  # The primitive's own kernel does not know this dtype.
+    kernel = None if stored_otherwise else primitive.host_kernel(avals, out, params)
+    if kernel is None:
+        if expand is None or (whole := program_kernel(trace_rule(functools.partial(expand, **params), avals))) is None:
+            return None
+        return whole if primitive.multiple_results else lambda *values: whole(*values)[0]
+    types = [aval.storage.dtype for aval in outs]
+    if primitive.multiple_results:
+        return lambda *values: [_asarray(result, dtype, "C") for result, dtype in zip(kernel(*values), types)]
+    (dtype,) = types
+    return lambda *values: _asarray(kernel(*values), dtype, "C")
+
+
+@derived
+def program_kernel(program: ClosedJaxpr) -> Callable | None:
+    """Returns a function from stored values to a list of them, if every equation can run on the host."""
+    program = without_dead_code(program)[0]
+    if program.effects or not all(type(const) is ArrayImpl and const.aval.small for const in program.consts):
+        return None
+    jaxpr = program.jaxpr
+    start: list[Any] = [None] * len(jaxpr.invars) + [const._stored() for const in program.consts]
+    slots: dict[Any, int] = {var: i for i, var in enumerate(jaxpr.invars + jaxpr.constvars)}
+
+    def slot(atom: Any) -> int:
+        if atom not in slots:
+            slots[atom] = len(start)
+            start.append(atom.val if type(atom) is Literal else None)
+        return slots[atom]
+
+    steps: list[tuple[Callable, list[int], Any]] = []
+    for eqn in jaxpr.eqns:
+        several, outs = eqn.primitive.multiple_results, [var.aval for var in eqn.outvars]
+        kernel = kernel_for(eqn.primitive, [atom.aval for atom in eqn.invars], outs if several else outs[0], eqn.params)
+        if kernel is None:
+            return None
+        reads, first = list(map(slot, eqn.invars)), len(start)
+        writes = list(map(slot, eqn.outvars))
+        steps.append((kernel, reads, slice(first, first + len(writes)) if several else first))
+    outputs = list(map(slot, jaxpr.outvars))
+
+    def run(*values: np.ndarray) -> list[np.ndarray]:
+        env = [*values, *start[len(values) :]]
+        for kernel, reads, target in steps:
+            env[target] = kernel(*[env[i] for i in reads])
+        return [env[i] for i in outputs]
+
+    return run

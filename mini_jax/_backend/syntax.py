@@ -1,0 +1,74 @@
+"""StableHLO's spelling of types, constants, strings and attributes."""
+
+import functools
+import re
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from mini_jax._core import dtypes
+from mini_jax._core.types import ShapedArray
+
+# Stands where a type would, for the value that orders side effects.
+TOKEN: Any = "!stablehlo.token"
+
+
+@functools.cache
+def element_type(dtype: np.dtype) -> str:
+    kind, bits = dtypes.kind(dtype), dtypes.bits(dtype)
+    if kind == "c":
+        return f"complex<f{bits // 2}>"
+    if kind == "f":
+        return "bf16" if dtype.name == "bfloat16" else f"f{bits}{dtype.name.partition('_')[2].upper()}"
+    return {"b": "i1", "i": f"i{bits}", "u": f"ui{bits}"}[kind]
+
+
+@functools.lru_cache(4096)
+def tensor_type(aval: ShapedArray) -> str:
+    if aval is TOKEN:
+        return TOKEN
+    stored = aval.storage
+    return f"tensor<{''.join([f'{dim}x' for dim in stored.shape])}{element_type(stored.dtype)}>"
+
+
+def dense(value: np.ndarray) -> str:
+    """Returns a constant's elements, exactly."""
+    kind = dtypes.kind(value.dtype)
+    if not value.size:
+        return "dense<>"
+    if kind == "b":
+        return f"dense<{str(value.tolist()).lower()}>"
+    if kind in dtypes.INTEGER and (not value.ndim or dtypes.bits(value.dtype) < 8):
+        return f"dense<{value.tolist()}>"
+    if kind == "f" and not value.ndim:
+        return f"dense<0x{value.tobytes()[::-1].hex().upper()}>"
+    return f'dense<"0x{value.tobytes().hex().upper()}">'
+
+
+def string(text: str) -> str:
+    """Returns any text as a string literal."""
+    data = text.encode("utf-8", "backslashreplace")
+    return '"' + re.sub(rb"[^ !#-\[\]-~]", lambda byte: b"\\%02X" % byte[0][0], data).decode() + '"'
+
+
+def symbol(name: str) -> str:
+    """Returns a readable identifier made from any text."""
+    return re.sub(r"^(?=\d)|[^A-Za-z0-9_]", "_", name)[:80] or "_"
+
+
+def ints(values: Iterable[Any]) -> str:
+    """Returns `[1, 2]`, as the fields of dimension-number attributes are written."""
+    return f"[{', '.join(map(str, values))}]"
+
+
+def array(values: Iterable[Any]) -> str:
+    """Returns a list-of-integers attribute."""
+    items = ", ".join(map(str, values))
+    return f"array<i64: {items}>" if items else "array<i64>"
+
+
+def layouts(orders: Iterable[Iterable[int]]) -> str:
+    """Returns the layouts attribute of a custom call, given each value's axes from minor to major."""
+    lists = [list(order) for order in orders]
+    return ints(f"dense<{order or ''}> : tensor<{len(order)}xindex>" for order in lists)

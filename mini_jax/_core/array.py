@@ -1,0 +1,364 @@
+"""`Array`, the class that concrete and traced arrays share, and the concrete one."""
+
+import operator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from mini_jax._core import dtypes
+from mini_jax._core.context import state
+from mini_jax._core.devices import Placement, default_placement
+from mini_jax._core.types import ShapedArray, ShapeDtypeStruct
+from mini_jax._xla import buffers
+
+
+class Array:
+    """An immutable n-dimensional array, on a device or being traced. Make one with `mini_jax.numpy`.
+
+    Its operators and NumPy-style methods are attached by `mini_jax.numpy._methods`.
+    """
+
+    __slots__ = ("__weakref__", "aval")
+    __module__ = "mini_jax"
+    __hash__ = None  # type: ignore[assignment]
+    __array_priority__ = 100
+    aval: ShapedArray
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        raise TypeError("Array is not called directly; make arrays with jnp.array or jnp.asarray.")
+
+    @property
+    def shape(self) -> tuple[Any, ...]:
+        """The size of each dimension."""
+        return self.aval.shape
+
+    @property
+    def dtype(self) -> Any:
+        """The type of the elements."""
+        return self.aval.dtype
+
+    @property
+    def ndim(self) -> int:
+        """The number of dimensions."""
+        return self.aval.ndim
+
+    @property
+    def size(self) -> int:
+        """The number of elements."""
+        return self.aval.size
+
+    @property
+    def weak_type(self) -> bool:
+        """Whether the array stands for a Python scalar, whose dtype yields to another operand's."""
+        return self.aval.weak_type
+
+    def __len__(self) -> int:
+        return len(self.aval)
+
+    def _concrete(self, purpose: str) -> np.ndarray:
+        """Returns the value for the conversion named by `purpose`, or raises if it is not known yet."""
+        raise NotImplementedError
+
+    def _scalar(self, purpose: str, kinds: str = dtypes.ANY) -> Any:
+        if self.aval.ndim or self.aval.kind not in kinds:
+            raise TypeError(f"{purpose} takes a 0-d {dtypes.describe_kinds(kinds)} array, not {self.aval}.")
+        return self._concrete(purpose).item()
+
+    def __bool__(self) -> bool:
+        if self.aval.size != 1:
+            raise ValueError(f"An array of type {self.aval} is neither true nor false. Use .any(), .all() or .size.")
+        return bool(self._concrete("bool()"))
+
+    def __int__(self) -> int:
+        return int(self._scalar("int()", dtypes.BOOL + dtypes.REAL))
+
+    def __float__(self) -> float:
+        return float(self._scalar("float()", dtypes.BOOL + dtypes.REAL))
+
+    def __complex__(self) -> complex:
+        return complex(self._scalar("complex()"))
+
+    def __index__(self) -> int:
+        return operator.index(self._scalar("An index", dtypes.INTEGER))
+
+    def item(self, *args: int) -> Any:
+        """Returns the only element, or the one at the given index, as a Python scalar."""
+        return self._concrete(".item()").item(*args)
+
+    def tolist(self) -> Any:
+        """Returns the elements as nested Python lists."""
+        return self._concrete(".tolist()").tolist()
+
+    def tobytes(self, order: Any = "C") -> bytes:
+        """Returns the elements' raw bytes."""
+        return self._concrete(".tobytes()").tobytes(order)
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any: ...
+        def __getitem__(self, index: Any) -> "Array": ...
+        def __iter__(self) -> Any: ...
+        def __neg__(self) -> "Array": ...
+        def __add__(self, other: Any) -> "Array": ...
+
+        __pos__ = __abs__ = __invert__ = __neg__
+        __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __rtruediv__ = __add__
+        __floordiv__ = __rfloordiv__ = __mod__ = __rmod__ = __pow__ = __rpow__ = __matmul__ = __add__
+        __and__ = __rand__ = __or__ = __ror__ = __xor__ = __rxor__ = __rmatmul__ = __add__
+        __lshift__ = __rlshift__ = __rshift__ = __rrshift__ = __lt__ = __le__ = __gt__ = __ge__ = __add__
+        __eq__ = __ne__ = __add__  # type: ignore[assignment]
+
+
+class ArrayImpl(Array):
+    """An array with a value: in a device buffer, on the host, or both.
+
+    A host value is small, C-contiguous and read-only, and views neither a buffer nor a user's array.
+    It counts only while the buffer, if there is one, has not been donated or deleted.
+    """
+
+    __slots__ = ("_buf", "_host", "_placement")
+    _buf: Any
+    _host: np.ndarray | None
+    _placement: Placement
+
+    @property
+    def _buffer(self) -> Any:
+        """The device buffer, uploaded on first need."""
+        buffer = self._buf
+        if buffer is None:
+            buffer = self._buf = _put(self.aval, self._host, self._placement)
+        elif buffer.is_deleted():
+            raise self._deleted_error()
+        return buffer
+
+    @property
+    def _dispatched(self) -> Any:
+        """`_buffer` for the C++ dispatcher. What is no buffer sends the call to Python, which says why."""
+        buffer = self._buf
+        if buffer is None:
+            return self._buffer
+        return NotImplemented if buffer.is_deleted() else buffer
+
+    def _stored(self) -> np.ndarray:
+        """Returns the data as a read-only NumPy array of the storage type."""
+        if self._buf is None:
+            return self._host  # type: ignore[return-value]
+        buffer, value = self._buffer, self._host
+        if value is None:
+            value = buffers.read(buffer, self.aval.storage.dtype)
+            if self.aval.small:  # A lasting view would stop the buffer from being donated.
+                value = self._host = value.copy()
+                value.setflags(write=False)
+        return value
+
+    def _deleted_error(self) -> RuntimeError:
+        self._host = None
+        return RuntimeError(
+            f"This {self.aval} array has been deleted, by .delete() or by being donated to a jitted function. "
+            "Use that function's result instead, or take the argument out of donate_argnums."
+        )
+
+    def _concrete(self, purpose: str) -> np.ndarray:
+        if self.aval.kind == "x":
+            raise TypeError(f"{purpose} does not take an array of dtype {self.dtype}; random.key_data gives its bits.")
+        return np.zeros(self.shape, dtypes.float0) if self.aval.kind == "0" else self._stored()
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        # A view, so that assigning to the result's shape cannot reach our own value.
+        return np.array(self._concrete("NumPy").view(), dtype=dtype, copy=copy)
+
+    @property
+    def sharding(self) -> Any:
+        """How the array is laid out over devices."""
+        return self._placement.sharding
+
+    @property
+    def device(self) -> Any:
+        """The device that holds the array."""
+        return self._placement.device
+
+    @property
+    def committed(self) -> bool:
+        """Whether the array was put on its device explicitly, so that operations on it run there."""
+        return self._placement.committed
+
+    def devices(self) -> set[Any]:
+        """Returns the devices that hold the array."""
+        return self.sharding.device_set
+
+    def block_until_ready(self) -> "ArrayImpl":
+        """Waits until the array has been computed, and returns it."""
+        if self._buf is not None:
+            self._buffer.block_until_ready()
+        return self
+
+    def is_ready(self) -> bool:
+        """Whether the array has been computed."""
+        return self._buf is None or self._buffer.is_ready()
+
+    def copy_to_host_async(self) -> None:
+        """Starts the transfer that a later conversion to NumPy needs."""
+        if self._buf is not None and not self._placement.on_host:
+            self._buffer._copy_single_device_array_to_host_async()
+
+    def delete(self) -> None:
+        """Frees the array's memory now. Using it afterwards is an error."""
+        if not self.is_deleted():
+            self._buffer.delete()
+        self._host = None
+
+    def is_deleted(self) -> bool:
+        """Whether the array has been deleted or donated."""
+        return self._buf is not None and self._buf.is_deleted()
+
+    def unsafe_buffer_pointer(self) -> int:
+        """Returns the address of the data on its device."""
+        return self._buffer.unsafe_buffer_pointer()
+
+    def on_device_size_in_bytes(self) -> int:
+        """Returns the device memory that the array takes."""
+        return self._buffer.on_device_size_in_bytes()
+
+    def __repr__(self) -> str:
+        if self.is_deleted():
+            return f"Array({self.aval}, deleted)"
+        if self.aval.kind == "x":
+            return f"Array({self.shape}, dtype={self.dtype}) overlaying:\n{self._stored()}"
+        value = self._concrete("repr")
+        details = (
+            f"dtype={'float0' if self.aval.kind == '0' else self.dtype.name}{', weak_type=True' * self.weak_type})"
+        )
+        if not value.size:
+            return f"Array([], shape={self.shape}, {details}"
+        width = np.get_printoptions()["linewidth"]
+        body = np.array2string(value, prefix="Array(", suffix=",", separator=", ", max_line_width=width)
+        last_line = len(body) - body.rfind("\n") + 1
+        fits = last_line + len(details) + 1 <= width
+        return f"Array({body},{' ' if fits else ' ' * 6}{details}"
+
+    def __str__(self) -> str:
+        return repr(self) if self.aval.kind == "x" else str(self._concrete("str"))
+
+    def __format__(self, spec: str) -> str:
+        if not spec and (self.ndim or self.aval.kind == "x"):
+            return str(self)
+        value = self._concrete("format")
+        return format(value if self.ndim else value[()] if value.dtype.isbuiltin == 1 else value.item(), spec)
+
+    def __reduce__(self) -> tuple:
+        return restore, (np.array(self._stored()), self.dtype, self.weak_type)
+
+    def __copy__(self) -> "ArrayImpl":
+        return moved(self, self._placement)
+
+    def __deepcopy__(self, memo: Any) -> "ArrayImpl":
+        return self.__copy__()
+
+
+_new = object.__new__
+
+
+def _put(aval: ShapedArray, value: Any, placement: Placement) -> Any:
+    if aval.kind == "f" and dtypes.bits(aval.dtype) == 6:
+        raise TypeError(f"XLA cannot hold arrays of dtype {aval.dtype}; convert to a wider float.")
+    return buffers.put(aval.storage, value, placement.xla_sharding, placement.device, placement.committed)
+
+
+def from_host(aval: ShapedArray, value: np.ndarray, placement: Placement) -> ArrayImpl:
+    """Wraps a C-contiguous NumPy array of the storage type that nobody else can write to."""
+    value.setflags(False)
+    array = _new(ArrayImpl)
+    array.aval, array._host, array._buf, array._placement = aval, value, None, placement
+    return array
+
+
+def from_buffer(aval: ShapedArray, buffer: Any, placement: Placement) -> ArrayImpl:
+    array = _new(ArrayImpl)
+    array.aval, array._host, array._buf, array._placement = aval, None, buffer, placement
+    return array
+
+
+def from_numpy(value: Any, dtype: Any, weak_type: bool = False, placement: Placement | None = None) -> ArrayImpl:
+    """Copies NumPy data or a Python scalar into an array of exactly `dtype`."""
+    value, placement = np.asarray(value), placement or default_placement()
+    aval = ShapedArray(value.shape, dtype, weak_type)
+    if aval.kind == "0":
+        value, dtype = np.zeros(value.shape, bool), bool
+    if value.dtype != dtype:
+        value = state.quietly.run(value.astype, dtype, "C")
+    elif aval.small:
+        value = value.copy()
+    return _holding(aval, value, placement)
+
+
+def _holding(aval: ShapedArray, value: np.ndarray, placement: Placement) -> ArrayImpl:
+    if aval.small:
+        return from_host(aval, value, placement)
+    return from_buffer(aval, _put(aval, value, placement), placement)
+
+
+def moved(x: ArrayImpl, placement: Placement) -> ArrayImpl:
+    """Returns a copy of `x` at `placement`."""
+    if x._buf is None or x._placement.on_host or x.device.client is not placement.device.client:
+        return _holding(x.aval, x._stored(), placement)
+    return from_buffer(x.aval, _put(x.aval, x._buffer, placement), placement)
+
+
+def restore(stored: np.ndarray, dtype: Any, weak_type: bool) -> ArrayImpl:
+    """Rebuilds a pickled array. Pickles name this function, so its place and parameters are fixed."""
+    if not isinstance(dtype, dtypes.ExtendedDType):
+        return from_numpy(stored, dtypes.narrow(dtype), weak_type)
+    shape = stored.shape[: stored.ndim - len(dtype.storage_shape)]
+    return _holding(ShapedArray(shape, dtype), np.array(stored, order="C"), default_placement())
+
+
+def is_array_like(x: Any) -> bool:
+    """Whether `to_array` is meant for `x`: an array or a scalar, but not a list."""
+    return isinstance(x, _ARRAY_LIKE) or hasattr(type(x), "__jax_array__") or is_foreign(x)
+
+
+_ARRAY_LIKE = (Array, float, int, np.ndarray, np.generic, complex)
+
+
+def is_foreign(x: Any) -> bool:
+    """Whether `x` is a concrete array of the real JAX, which may share the process."""
+    return type(x).__name__ == "ArrayImpl" and type(x).__module__.startswith("jaxlib")
+
+
+def to_array(x: Any, what: str = "An operand") -> Array:
+    """Returns an array or scalar as an `Array`. `what` names it in the error for anything else."""
+    if isinstance(x, Array):
+        return x
+    if of_kind := dtypes.PYTHON_KINDS.get(type(x)):
+        dtype = dtypes.default(of_kind)
+        try:
+            value = state.quietly.run(np.array, x, dtype)
+        except OverflowError:
+            wider = "enable x64, or " if dtype == dtypes.int32 else ""
+            raise OverflowError(f"{what} is {x}, which does not fit in {dtype}; {wider}give it a dtype.") from None
+        return from_host(ShapedArray((), dtype, True), value, default_placement())
+    if hasattr(type(x), "__jax_array__"):
+        return to_array(x.__jax_array__(), what)
+    if not is_array_like(x):
+        advice = " Convert it with jnp.asarray." if isinstance(x, list | tuple | range) else ""
+        shown = "None" if x is None else f"the {type(x).__name__} {x!r:.60}"
+        raise TypeError(f"{what} must be an array or a scalar, not {shown}.{advice}")
+    if type(x).__name__ == "MaskedArray":
+        raise ValueError(f"{what} is a masked array, whose mask would be lost. Pass x.filled(value) instead.")
+    value = np.asarray(x)
+    try:
+        dtypes.kind(dtype := dtypes.as_dtype(value.dtype))
+    except TypeError:
+        raise TypeError(f"{what} has dtype {value.dtype}, but arrays hold only booleans and numbers.") from None
+    return from_numpy(value, dtypes.narrow(dtype), is_foreign(x) and x.weak_type)
+
+
+def typeof(x: Any) -> ShapedArray:
+    """Returns the shape, dtype and weak type of an array, a scalar or a `ShapeDtypeStruct`."""
+    if isinstance(x, Array):
+        return x.aval
+    if isinstance(x, ShapedArray):
+        return x
+    if isinstance(x, ShapeDtypeStruct) or type(x) is np.ndarray:
+        return ShapedArray(x.shape, *dtypes.type_of(x))
+    return to_array(x, "The value").aval

@@ -1,0 +1,77 @@
+"""The one piece of ambient state: what this thread is tracing, and under which names."""
+
+import contextlib
+import contextvars
+import threading
+from collections.abc import Hashable, Iterator
+from typing import Any
+
+import numpy as np
+
+from mini_jax._core import config
+from mini_jax._xla import Setting
+
+# Part of the C++ dispatcher's key, so that a call under a transformation always reaches Python.
+TRACING = Setting("mini_jax_tracing", False, include_in_jit_key=True)
+
+
+class _State(threading.local):
+    eager: Any  # The trace beneath all others.
+    trace: Any  # The trace that receives each primitive.
+    axes: tuple[tuple[Hashable, Any], ...] = ()  # Named axes and their sizes, outermost first.
+    scope = ""  # The enclosing `named_scope`s, joined by slashes.
+    source: Any = None  # While a program is replayed, the user's line for the current equation.
+
+    def __init__(self) -> None:
+        # NumPy keeps its warning settings in a context variable; entering a prepared context is
+        # fifty times cheaper than `np.errstate`.
+        self.quietly = contextvars.Context()
+        self.quietly.run(np.seterr, all="ignore")
+
+
+state = _State()
+
+
+def install_eager_trace(trace: Any) -> None:
+    """Lets `bind` reach eager evaluation, which lives in a later layer."""
+    _State.eager = _State.trace = trace
+
+
+def cache_key() -> tuple:
+    """Returns all of the ambient state that can change a traced program."""
+    return config.program_key(), state.axes
+
+
+class using:
+    """A context manager that sends primitives to `trace`."""
+
+    __slots__ = ("previous", "trace")
+
+    def __init__(self, trace: Any) -> None:
+        self.trace = trace
+
+    def __enter__(self) -> None:
+        self.previous, state.trace = state.trace, self.trace
+
+    def __exit__(self, *exception: object) -> None:
+        state.trace = self.previous
+
+
+@contextlib.contextmanager
+def named_axis(name: Hashable | None, size: Any) -> Iterator[None]:
+    """Makes an axis known to collectives. `None` names nothing."""
+    previous = state.axes
+    if name is not None:
+        state.axes = (*previous, (name, size))
+    try:
+        yield
+    finally:
+        state.axes = previous
+
+
+def named_axis_size(name: Hashable) -> Any:
+    for known, size in reversed(state.axes):
+        if known == name:
+            return size
+    bound = ", ".join(repr(known) for known, _ in state.axes) or "none"
+    raise NameError(f"No axis is named {name!r} here (named axes: {bound}). Pass axis_name={name!r} to vmap.")

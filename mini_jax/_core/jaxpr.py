@@ -1,0 +1,202 @@
+"""The program representation, and its evaluation."""
+
+import functools
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import Any, TypeVar, cast
+
+import numpy as np
+
+from mini_jax._core import context, source
+from mini_jax._core.array import Array, from_host, to_array
+from mini_jax._core.context import state
+from mini_jax._core.devices import default_placement
+from mini_jax._core.errors import JaxprTypeError
+from mini_jax._core.primitive import NO_EFFECTS, Effect, Primitive
+from mini_jax._core.printer import pretty
+from mini_jax._core.types import ShapedArray
+from mini_jax._core.util import BoundedCache
+
+F = TypeVar("F", bound=Callable)
+
+
+class Var:
+    """A named value in a program. It is compared by identity."""
+
+    __slots__ = ("aval",)
+
+    def __init__(self, aval: ShapedArray) -> None:
+        self.aval = aval
+
+    def __repr__(self) -> str:
+        return f"Var(id={id(self)}):{self.aval}"
+
+
+class Literal:
+    """A scalar constant in a program."""
+
+    __slots__ = ("aval", "val")
+
+    def __init__(self, val: np.ndarray, aval: ShapedArray) -> None:
+        self.val, self.aval = val, aval
+
+    def array(self) -> Array:
+        # A new one each time, since whoever receives it may donate it.
+        return from_host(self.aval, self.val, default_placement())
+
+    def __repr__(self) -> str:
+        return f"{self.val}:{self.aval.str_short(True)}"
+
+
+Atom = Var | Literal
+
+
+class JaxprEqn:
+    """One application of a primitive, with the user's line and the named scopes that it came from."""
+
+    __slots__ = ("effects", "invars", "outvars", "params", "primitive", "scope", "source_info")
+
+    def __init__(
+        self,
+        primitive: Primitive,
+        invars: list[Any],
+        outvars: list[Var],
+        params: dict[str, Any],
+        effects: frozenset[Effect] = NO_EFFECTS,
+        source_info: source.Source | None = None,
+        scope: str = "",
+    ) -> None:
+        self.primitive, self.invars, self.outvars, self.params = primitive, invars, outvars, params
+        self.effects, self.source_info, self.scope = effects, source_info, scope
+
+    def replace(self, **changes: Any) -> "JaxprEqn":
+        return JaxprEqn(**{name: getattr(self, name) for name in self.__slots__} | changes)
+
+    def __repr__(self) -> str:
+        return pretty(Jaxpr([], [v for v in self.invars if type(v) is Var], self.outvars, [self]))
+
+
+class Jaxpr:
+    """A first-order program: equations in order, over constants and inputs."""
+
+    __slots__ = ("__weakref__", "constvars", "effects", "eqns", "invars", "outvars")
+
+    def __init__(self, constvars: list[Var], invars: list[Var], outvars: list[Any], eqns: list[JaxprEqn]) -> None:
+        self.constvars, self.invars, self.outvars, self.eqns = constvars, invars, outvars, eqns
+        self.effects = NO_EFFECTS.union(*[eqn.effects for eqn in eqns if eqn.effects])
+
+    def replace(self, **changes: Any) -> "Jaxpr":
+        return Jaxpr(**{name: getattr(self, name) for name in ("constvars", "invars", "outvars", "eqns")} | changes)
+
+    def __repr__(self) -> str:
+        return pretty(self)
+
+
+class ClosedJaxpr:
+    """A program with the values of its constants. Calling it evaluates it under the current transformation."""
+
+    __slots__ = ("__weakref__", "consts", "jaxpr", "memo")
+
+    def __init__(self, jaxpr: Jaxpr, consts: Sequence[Any]) -> None:
+        self.jaxpr, self.consts = jaxpr, list(consts)
+        self.memo = BoundedCache(256)  # Programs and executables derived from this one, which die with it.
+
+    @property
+    def in_avals(self) -> list[ShapedArray]:
+        return [var.aval for var in self.jaxpr.invars]
+
+    @property
+    def out_avals(self) -> list[ShapedArray]:
+        return [atom.aval for atom in self.jaxpr.outvars]
+
+    @property
+    def eqns(self) -> list[JaxprEqn]:
+        return self.jaxpr.eqns
+
+    @property
+    def effects(self) -> frozenset[Effect]:
+        return self.jaxpr.effects
+
+    @property
+    def literals(self) -> list[Any]:
+        return self.consts
+
+    def with_parts(self, **changes: Any) -> "ClosedJaxpr":
+        """Returns the program with other `invars`, `outvars` or `eqns`."""
+        return ClosedJaxpr(self.jaxpr.replace(**changes), self.consts)
+
+    def __call__(self, *args: Any) -> list[Any]:
+        return eval_jaxpr(self.jaxpr, self.consts, *args)
+
+    def __repr__(self) -> str:
+        return pretty(self.jaxpr)
+
+
+def derived(transform: F) -> F:
+    """Caches a function of a `ClosedJaxpr` and hashable positional arguments on that program."""
+
+    @functools.wraps(transform)
+    def cached(program: ClosedJaxpr, *args: Hashable) -> Any:
+        key = (transform, args, context.cache_key())
+        if key in program.memo:
+            return program.memo[key]
+        return program.memo.store(key, transform(program, *args))
+
+    return cast(F, cached)
+
+
+def subprograms(params: dict[str, Any]) -> Iterator[ClosedJaxpr]:
+    """Yields the programs among an equation's parameters."""
+    for value in params.values():
+        for item in value if isinstance(value, tuple) else (value,):
+            if isinstance(item, ClosedJaxpr):
+                yield item
+
+
+@derived
+def contains(program: ClosedJaxpr, test: Callable[[JaxprEqn], bool]) -> bool:
+    """Whether `test` holds for any equation, at any depth."""
+    return any(test(eqn) or any(contains(sub, test) for sub in subprograms(eqn.params)) for eqn in program.eqns)
+
+
+def join_scopes(outer: str, inner: str) -> str:
+    return f"{outer}/{inner}" if outer and inner else outer or inner
+
+
+def eval_jaxpr(jaxpr: Jaxpr, consts: Sequence[Any], *args: Any) -> list[Any]:
+    """Binds a program's equations in order, and returns its outputs."""
+    if len(args) != len(jaxpr.invars) or len(consts) != len(jaxpr.constvars):
+        raise TypeError(
+            f"The program takes {len(jaxpr.constvars)} constants and {len(jaxpr.invars)} arguments, "
+            f"but was given {len(consts)} and {len(args)}."
+        )
+    env = dict(zip([*jaxpr.constvars, *jaxpr.invars], map(to_array, [*consts, *args])))
+    trace, line, scope = state.trace, state.source, state.scope
+    try:
+        for eqn in jaxpr.eqns:
+            state.source = eqn.source_info or line
+            state.scope = join_scopes(scope, eqn.scope) if eqn.scope else scope
+            operands = [env[atom] if type(atom) is Var else atom.array() for atom in eqn.invars]
+            out = trace.process(eqn.primitive, operands, eqn.params)
+            if eqn.primitive.multiple_results:
+                env.update(zip(eqn.outvars, out))
+            else:
+                env[eqn.outvars[0]] = out
+    finally:
+        state.source, state.scope = line, scope
+    return [env[atom] if type(atom) is Var else atom.array() for atom in jaxpr.outvars]
+
+
+def check_jaxpr(jaxpr: Jaxpr) -> None:
+    """Raises `JaxprTypeError` unless each variable is defined before use, with the type its primitive gives."""
+    defined = {*jaxpr.constvars, *jaxpr.invars}
+    for eqn in jaxpr.eqns:
+        if any(type(atom) is Var and atom not in defined for atom in eqn.invars):
+            raise JaxprTypeError(f"An operand of {eqn.primitive} is used before it is defined.")
+        out = eqn.primitive.result_type(eqn.invars, eqn.params)
+        expected = out if eqn.primitive.multiple_results else [out]
+        found = [var.aval for var in eqn.outvars]
+        if len(found) != len(expected) or not all(map(ShapedArray.matches, found, expected)):
+            raise JaxprTypeError(f"{eqn.primitive} gives {expected}, but its results are declared as {found}.")
+        defined.update(eqn.outvars)
+    if any(type(atom) is Var and atom not in defined for atom in jaxpr.outvars):
+        raise JaxprTypeError("An output of the program is never defined.")

@@ -1,0 +1,185 @@
+"""Primitives: the operations that programs are made of. Each carries all of its own rules."""
+
+import functools
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+from mini_jax._core import dtypes, errors
+from mini_jax._core.array import Array, to_array
+from mini_jax._core.context import state
+from mini_jax._core.types import ShapedArray
+from mini_jax._core.util import BoundedCache, cache_clearers
+
+NO_EFFECTS: frozenset["Effect"] = frozenset()
+REGISTRY: dict[str, "Op"] = {}
+
+
+class Effect:
+    """Something that an equation does besides computing its results, which keeps it in the program."""
+
+    ordered = False  # Whether it must happen in program order.
+    repeatable = True  # Whether a transformation may drop or repeat it.
+
+    def __repr__(self) -> str:
+        return type(self).__name__.removesuffix("Effect")
+
+
+class Primitive:
+    """An operation that transformations treat as a unit. Subclasses supply its rules as methods."""
+
+    multiple_results = False
+    # What transposition does with the mask of where a cotangent can be non-zero; see `_transforms/masks.py`.
+    mask_role: str | None = None
+    # Runs the operation on concrete arrays, for a primitive that is not simply compiled.
+    impl: Any = None
+    # Computes the operation from other primitives; it then needs no `lower` and no `host`.
+    expand: Any = None
+    # `split(trace, args, **params)` divides the operation between the known and staged sides of partial evaluation.
+    split: Any = None
+    # `prune(eqn, used_outputs)` returns an equation that computes only what is used.
+    prune: Any = None
+    # `close(args, params)` traces Python functions among the parameters before the equation is recorded.
+    close: Any = None
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def __repr__(self) -> str:
+        return self.name
+
+    def bind(self, *args: Any, **params: Any) -> Any:
+        """Applies the primitive under the current transformation."""
+        for arg in args:
+            if not isinstance(arg, Array):
+                args = tuple([to_array(x, f"{self.name}: each operand") for x in args])
+                break
+        return state.trace.process(self, args, params)
+
+    def _lacks(self, what: str) -> NotImplementedError:
+        return NotImplementedError(f"The operation {self.name} has no rule for {what}.")
+
+    def infer(self, *avals: ShapedArray, **params: Any) -> Any:
+        """Returns the result's type, or a list of them, and raises if the operands do not fit."""
+        raise self._lacks("the type of its result")
+
+    def result_type(self, args: Sequence[Any], params: dict[str, Any]) -> Any:
+        return self.infer(*[arg.aval for arg in args], **params)
+
+    def effects(self, params: dict[str, Any]) -> frozenset[Effect]:
+        return NO_EFFECTS
+
+    def uses_axis(self, name: Hashable, params: dict[str, Any]) -> bool:
+        """Whether `vmap` over the named axis must see this operation even if no operand is batched."""
+        return False
+
+    def expansion(self, avals: Sequence[ShapedArray]) -> Callable | None:
+        """Returns the function that stands in for the primitive on operands of these types, if any."""
+        return self.expand
+
+    def lower(self, emit: Any, out: Any, *operands: Any, **params: Any) -> Any:
+        """Writes StableHLO for a result of type `out` through `emit`, and returns the value or values."""
+        raise self._lacks("compilation")
+
+    def host_kernel(self, avals: Sequence[ShapedArray], out: Any, params: dict[str, Any]) -> Callable | None:
+        """Returns a function of NumPy arrays that computes the result, or None to leave it to XLA."""
+        return None
+
+    def plans(self, params: dict[str, Any]) -> BoundedCache | None:
+        """Returns where eager evaluation may remember how it ran these parameters."""
+        return None
+
+    def jvp(self, primals: Sequence[Any], tangents: Sequence[Any], **params: Any) -> tuple[Any, Any]:
+        """Returns the result and its tangent. Some, but never all, of `tangents` may be `Zero`."""
+        raise self._lacks("differentiation")
+
+    def transpose(self, cotangent: Any, *args: Any, **params: Any) -> Sequence[Any]:
+        """Returns a cotangent for each of `args` that is an `UndefinedPrimal`, and None for the others."""
+        raise self._lacks("transposition, so it is not linear or cannot be differentiated in reverse")
+
+    def batch(self, args: Sequence[Any], dims: Sequence[int | None], **params: Any) -> tuple[Any, Any]:
+        """Returns the result and its batch dimension. Some, but never all, of `dims` may be None."""
+        raise self._lacks("vmap")
+
+    def batch_over(
+        self, axis: Any, args: Sequence[Any], dims: Sequence[int | None], /, **params: Any
+    ) -> tuple[Any, Any]:
+        """`batch`, for rules that need the mapped axis's name, size or mesh axis."""
+        return self.batch(args, dims, **params)
+
+
+class Op(Primitive):
+    """A built-in primitive that holds no program.
+
+    Its parameters are hashable and normalised (tuples of Python ints, dtypes), and its rules read no options,
+    so its result types are remembered. One test checks the rules of every `Op` against each other.
+    """
+
+    # Whether it only rearranges elements, so that its rules hold for every dtype.
+    moves_data = False
+    # `host(*numpy_arrays, **params)` computes the result as XLA does. Its dtype and layout are fixed afterwards.
+    host: Any = None
+
+    def __init__(self, name: str) -> None:
+        super().__init__(name)
+        self._types, self._plans = BoundedCache(2048), BoundedCache(512)
+        REGISTRY[name] = self
+
+    def result_type(self, args: Sequence[Any], params: dict[str, Any]) -> Any:
+        key = signature(args, params)
+        if (out := self._types.get(key)) is None:
+            try:
+                out = self._types.store(key, self.infer(*key[: len(args)], **params))
+            except (TypeError, ValueError) as error:
+                errors.located(error)
+                raise
+        return out
+
+    def plans(self, params: dict[str, Any]) -> BoundedCache:
+        return self._plans
+
+    def host_kernel(self, avals: Sequence[ShapedArray], out: Any, params: dict[str, Any]) -> Callable | None:
+        if self.host is None:
+            return None
+        kernel = functools.partial(self.host, **params) if params else self.host
+        if self.moves_data:
+            return kernel
+        if any(is_exotic(aval) for aval in (*avals, *(out if self.multiple_results else [out]))):
+            return None
+        halves = [aval.kind == "f" and aval.dtype.itemsize == 2 for aval in avals]
+        if not any(halves):
+            return kernel
+        return lambda *xs: kernel(*[x.astype(np.float32) if half else x for x, half in zip(xs, halves)])
+
+    def require(self, kinds: str, *avals: ShapedArray) -> None:
+        """Raises unless the operands have one dtype, of one of `kinds`."""
+        first = avals[0]
+        if any(aval.dtype != first.dtype for aval in avals):
+            raise TypeError(
+                f"{self.name}: the operands must have one dtype, but are {' and '.join(map(str, avals))}. "
+                "Convert with .astype(), or use the jnp function, which promotes."
+            )
+        if first.kind not in kinds:
+            hint = " float0 is the tangent of an integer, and holds no numbers." if first.kind == "0" else ""
+            raise TypeError(f"{self.name} takes {dtypes.describe_kinds(kinds)} operands, not {first}.{hint}")
+
+
+def is_exotic(aval: ShapedArray) -> bool:
+    """Whether the elements are fp8, int4 or the like, whose arithmetic is left to XLA."""
+    return aval.kind in dtypes.REAL and dtypes.bits(aval.dtype) < (16 if aval.kind == "f" else 8)
+
+
+def signature(args: Sequence[Any], params: dict[str, Any]) -> tuple:
+    """Returns the operands' types and then the parameters, as a key that tells 1, 1.0 and True apart."""
+    if not params:
+        return tuple([arg.aval for arg in args])
+    return (*[arg.aval for arg in args], *params.items(), *map(type, params.values()))
+
+
+def _clear_plans() -> None:
+    for op in REGISTRY.values():
+        op._plans.clear()
+
+
+cache_clearers.append(_clear_plans)

@@ -1,0 +1,67 @@
+"""Programs as text for people."""
+
+import collections
+import enum
+import itertools
+import string
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+
+def _names() -> Iterator[str]:
+    for length in itertools.count(1):
+        yield from map("".join, itertools.product(string.ascii_lowercase, repeat=length))
+
+
+def _program_in(value: Any) -> Any:
+    """Returns the open program if `value` is a program, and None otherwise."""
+    return getattr(value, "jaxpr", value) if hasattr(value, "eqns") else None
+
+
+class _Printer:
+    def __init__(self) -> None:
+        self.names: dict[Any, str] = collections.defaultdict(_names().__next__)
+
+    def atom(self, atom: Any) -> str:
+        return repr(atom) if hasattr(atom, "val") else self.names[atom]
+
+    def binders(self, variables: list[Any]) -> str:
+        return " ".join(f"{self.names[var]}:{var.aval.str_short(True)}" for var in variables)
+
+    def parameter(self, value: Any, indent: str) -> str:
+        if (program := _program_in(value)) is not None:
+            return self.program(program, indent)
+        if isinstance(value, tuple) and any(_program_in(item) is not None for item in value):
+            return (
+                "(" + "".join(f"\n{indent}  {self.parameter(item, indent + '  ')}" for item in value) + f"\n{indent})"
+            )
+        if isinstance(value, enum.Enum | np.dtype):
+            return value.name
+        return getattr(value, "__name__", None) or str(value)
+
+    def equation(self, eqn: Any, indent: str) -> str:
+        results = self.binders(eqn.outvars)
+        shown = [(name, value) for name, value in sorted(eqn.params.items()) if value is not None]
+        params = [f"{name}={self.parameter(value, indent + '  ')}" for name, value in shown]
+        if any("\n" in text or text.endswith("}") for text in params):
+            brackets = "[" + "".join(f"\n{indent}  {text}" for text in params) + f"\n{indent}]"
+        else:
+            brackets = f"[{' '.join(params)}]" if params else ""
+        call = " ".join([f"{eqn.primitive}{brackets}", *map(self.atom, eqn.invars)])
+        return f"{results} = {call}" if results else call
+
+    def program(self, jaxpr: Any, indent: str) -> str:
+        head = f"{{ lambda {self.binders(jaxpr.constvars)}; {self.binders(jaxpr.invars)}. let"
+        body = [self.equation(eqn, indent + "    ") for eqn in jaxpr.eqns]
+        outputs = ", ".join(map(self.atom, jaxpr.outvars))
+        tail = f"in ({outputs}{',' * (len(jaxpr.outvars) == 1)}) }}"
+        one_line = " ".join([head, "".join(body), tail])
+        if len(body) <= 1 and "\n" not in one_line and len(indent + one_line) <= 80:
+            return one_line
+        return "".join([head, *(f"\n{indent}    {line}" for line in body), f"\n{indent}  {tail}"])
+
+
+def pretty(jaxpr: Any) -> str:
+    return _Printer().program(jaxpr, "")

@@ -1,0 +1,161 @@
+"""Staging: running a function on tracers to record it as a program."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from mini_jax._core import config, dtypes, source
+from mini_jax._core.array import Array, ArrayImpl, to_array
+from mini_jax._core.context import state
+from mini_jax._core.jaxpr import Atom, ClosedJaxpr, Jaxpr, JaxprEqn, Literal, Var, check_jaxpr, derived
+from mini_jax._core.primitive import Primitive
+from mini_jax._core.tracing import Trace, Tracer, escaped
+from mini_jax._core.types import ShapedArray
+
+_new = object.__new__
+
+
+class StagedTracer(Tracer):
+    """A variable of the program that is being recorded."""
+
+    __slots__ = ("_var",)
+    _var: Var
+
+    def _made_at(self) -> str:
+        for eqn in self._trace.eqns:
+            if self._var in eqn.outvars:
+                return f"It was made at {source.describe(eqn.source_info)}."
+        return "".join(f"It is the argument {name}." for name in self._trace.inputs_behind(self._var))
+
+    def _origin(self) -> str:
+        trace = self._trace
+        if names := trace.inputs_behind(self._var):
+            listed = ", ".join(names[:4]) + ", ..." * (len(names) > 4)
+            remedy = " If that is a plain Python value, name it in static_argnames." * trace.name.startswith("jit")
+            return f"It depends on the argument{'s' * (len(names) > 1)} {listed} of {trace.name}.{remedy}"
+        return (
+            f"{self._made_at()} Inside {trace.name} even operations on constants are traced; "
+            "compute it with NumPy or Python, or under ensure_compile_time_eval()."
+        )
+
+
+class StagingTrace(Trace):
+    """Records each primitive as an equation. Values from outside become the program's constants."""
+
+    def __init__(self, name: str, input_names: Callable[[], Sequence[str]] | None = None) -> None:
+        super().__init__(name)
+        self.input_names, self.stages = input_names, True
+        self.invars: list[Var] = []
+        self.eqns: list[JaxprEqn] = []
+        self.consts: dict[Var, Array] = {}
+        self.outside: dict[int, Var] = {}  # The variable for each value from outside, by its id.
+
+    def tracer(self, var: Var) -> StagedTracer:
+        tracer = _new(StagedTracer)
+        tracer.aval, tracer._trace, tracer._var = var.aval, self, var
+        return tracer
+
+    def new_input(self, aval: ShapedArray) -> StagedTracer:
+        self.invars.append(Var(aval))
+        return self.tracer(self.invars[-1])
+
+    def adopt(self, value: Array, stand_in: StagedTracer) -> None:
+        """Reads `value`, which the caller keeps alive, as `stand_in` wherever it is closed over."""
+        self.outside[id(value)] = stand_in._var
+
+    def has_adopted(self, tracer: Tracer) -> bool:
+        return id(tracer) in self.outside or super().has_adopted(tracer)
+
+    def atom(self, x: Any) -> Atom:
+        if type(x) is ArrayImpl:
+            if not x.aval.ndim and x.aval.kind != "x":
+                return Literal(x._stored(), x.aval)
+        elif x._trace is self:
+            return x._var
+        if (var := self.outside.get(id(x))) is None:
+            if isinstance(x, Tracer) and x._trace.dead and not self.has_adopted(x):
+                raise escaped(x)
+            var = self.outside[id(x)] = Var(x.aval)
+            self.consts[var] = x
+        return var
+
+    def stage(self, primitive: Primitive, args: Sequence[Array], params: dict[str, Any]) -> Any:
+        """Appends an equation, and returns a tracer for each of its results."""
+        if primitive.close is not None:
+            args, params = primitive.close(args, params)
+        out = primitive.result_type(args, params)
+        outvars = [Var(aval) for aval in out] if primitive.multiple_results else [Var(out)]
+        invars = list(map(self.atom, args))
+        effects = primitive.effects(params)
+        self.eqns.append(JaxprEqn(primitive, invars, outvars, params, effects, source.current(), state.scope))
+        return list(map(self.tracer, outvars)) if primitive.multiple_results else self.tracer(outvars[0])
+
+    process = stage
+
+    def finish(self, outputs: Sequence[Any]) -> ClosedJaxpr:
+        outvars = [self.atom(to_array(x, f"Each result of {self.name}")) for x in outputs]
+        jaxpr = Jaxpr(list(self.consts), self.invars, outvars, self.eqns)
+        if config.enable_checks.value:
+            check_jaxpr(jaxpr)
+        return ClosedJaxpr(jaxpr, list(self.consts.values()))
+
+    def inputs_behind(self, var: Var) -> list[str]:
+        """Returns the names of the inputs that a variable depends on."""
+        needed = {var}
+        for eqn in reversed(self.eqns):
+            if not needed.isdisjoint(eqn.outvars):
+                needed.update(eqn.invars)
+        names = self.input_names() if self.input_names else [f"number {i}" for i in range(len(self.invars))]
+        return [name for name, invar in zip(names, self.invars) if invar in needed]
+
+
+def trace_to_jaxpr(
+    fun: Callable[..., Sequence[Any]],
+    avals: Sequence[ShapedArray],
+    name: str = "a transformation",
+    input_names: Callable[[], Sequence[str]] | None = None,
+) -> ClosedJaxpr:
+    """Returns the program of a function from arrays to a list of arrays."""
+    scope, line = state.scope, state.source
+    state.scope, state.source = "", (None if line else line)  # `NO_LINE` stays in force.
+    try:
+        with StagingTrace(name, input_names) as trace:
+            return trace.finish(fun(*map(trace.new_input, avals)))
+    finally:
+        state.scope, state.source = scope, line
+
+
+@derived
+def lift_constants(program: ClosedJaxpr) -> ClosedJaxpr:
+    """Returns the program that takes `program.consts` as its first inputs."""
+    if not program.consts:
+        return program
+    jaxpr = program.jaxpr
+    return ClosedJaxpr(jaxpr.replace(constvars=[], invars=jaxpr.constvars + jaxpr.invars), ())
+
+
+def lift_tracers(program: ClosedJaxpr) -> tuple[ClosedJaxpr, list[Any]]:
+    """Returns the program that takes its traced constants as its first inputs, and those tracers."""
+    jaxpr = program.jaxpr
+    traced = {var: x for var, x in zip(jaxpr.constvars, program.consts) if isinstance(x, Tracer)}
+    if not traced:
+        return program, []
+    kept = {var: x for var, x in zip(jaxpr.constvars, program.consts) if var not in traced}
+    lifted = jaxpr.replace(constvars=list(kept), invars=[*traced, *jaxpr.invars])
+    return ClosedJaxpr(lifted, list(kept.values())), list(traced.values())
+
+
+def trace_rule(fun: Callable[..., Any], avals: Sequence[ShapedArray]) -> ClosedJaxpr:
+    """Traces library code that implements a primitive, which users' strictness options must not reach."""
+
+    def flat(*args: Array) -> Sequence[Any]:
+        out = fun(*args)
+        return out if isinstance(out, list | tuple) else [out]
+
+    wide = config.enable_x64.value or any(dtypes.narrow(aval.dtype) is not aval.dtype for aval in avals)
+    with (
+        config.enable_x64(wide),
+        config.disable_jit(False),
+        config.numpy_dtype_promotion("standard"),
+        config.numpy_rank_promotion("allow"),
+    ):
+        return trace_to_jaxpr(flat, avals)

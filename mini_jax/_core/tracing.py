@@ -1,0 +1,114 @@
+"""Traces, which give primitives a meaning, and the tracers that stand in for arrays under them."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from mini_jax._core import errors
+from mini_jax._core.array import Array, ArrayImpl
+from mini_jax._core.context import TRACING, state
+from mini_jax._core.primitive import Primitive
+
+
+class Trace:
+    """One running transformation. It receives every primitive inside its `with` block, and is dead after it."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name  # What the user called, for messages.
+        self.parent: Any = state.trace
+        self.stages: bool = self.parent.stages  # Whether everything under it ends up in a program.
+        self.dead = False
+
+    def __enter__(self) -> Any:
+        self._was_tracing = TRACING.swap_local(True)
+        state.trace = self
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        state.trace, self.dead = self.parent, True
+        TRACING.set_local(self._was_tracing)
+
+    def process(self, primitive: Primitive, args: Sequence[Array], params: dict[str, Any]) -> Any:
+        """Applies a primitive. This may be called while `state.trace` is an inner trace."""
+        raise NotImplementedError
+
+    def has_adopted(self, tracer: "Tracer") -> bool:
+        """Whether this trace or an outer one has a live stand-in for a tracer whose own trace has ended."""
+        return self.parent is not None and self.parent.has_adopted(tracer)
+
+
+class Tracer(Array):
+    """An array as one transformation sees it."""
+
+    __slots__ = ("_trace",)
+    _trace: Any
+
+    def _known(self) -> Array | None:
+        """Returns the array beneath this tracer that has its value, if there is one."""
+        return None
+
+    def _origin(self) -> str:
+        """Says why the value is not known, and how to make it so."""
+        return ""
+
+    def _made_at(self) -> str:
+        return ""
+
+    def to_concrete_value(self) -> Array | None:
+        """Returns the value, if it is known despite the transformations around it."""
+        value: Array | None = self
+        while isinstance(value, Tracer):
+            value = value._known()
+        return value
+
+    def _concrete(self, purpose: str) -> np.ndarray:
+        if self._trace.dead:
+            raise escaped(self)
+        # Only conversions to discrete values are allowed, since the others would cut a derivative silently.
+        if purpose in ("bool()", "int()", "An index") and (value := self.to_concrete_value()) is not None:
+            return value._concrete(purpose)
+        if purpose == "bool()":
+            raise errors.TracerBoolConversionError(self)
+        if purpose == "An index":
+            raise errors.TracerIntegerConversionError(self)
+        raise errors.ConcretizationTypeError(self, f"{purpose} needs one; to change the dtype, use .astype().")
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        raise escaped(self) if self._trace.dead else errors.TracerArrayConversionError(self)
+
+    def __copy__(self) -> "Tracer":
+        return self
+
+    def __deepcopy__(self, memo: Any) -> "Tracer":
+        return self
+
+    def __reduce__(self) -> Any:
+        raise errors.ConcretizationTypeError(self, "Pickling needs one.")
+
+    def __repr__(self) -> str:
+        value = self.to_concrete_value()
+        return f"Traced<{self.aval}>" if value is None else f"Traced<{self.aval}>({value})"
+
+
+def escaped(tracer: Tracer) -> errors.UnexpectedTracerError:
+    lines = [
+        f"A traced {tracer.aval} escaped from {tracer._trace.name} and was used outside it.",
+        tracer._made_at(),
+        "Return it from the function, instead of keeping it in a global, an attribute or an outer list.",
+    ]
+    return errors.located(errors.UnexpectedTracerError("\n  ".join(filter(None, lines))))
+
+
+def concrete_value(x: Any) -> Any:
+    """Returns `x` itself, the value beneath a tracer, or None if that is not known."""
+    return x.to_concrete_value() if isinstance(x, Tracer) else x
+
+
+def concrete(x: Any, why: str) -> Any:
+    """Returns a value that must be known while tracing, with arrays as NumPy's. `why` says what needs it."""
+    if isinstance(x, Tracer):
+        if (value := x.to_concrete_value()) is None:
+            raise errors.ConcretizationTypeError(x, why)
+        x = value
+    return np.asarray(x) if isinstance(x, ArrayImpl) else x

@@ -1,0 +1,232 @@
+"""The types of arrays. They are interned, so comparing and hashing one costs nothing."""
+
+import math
+import operator
+import threading
+import weakref
+from collections.abc import Hashable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from mini_jax._core import dtypes
+
+Shape = tuple[Any, ...]  # Each dimension is an int, or a symbolic expression that supports arithmetic.
+
+# Up to this many elements, NumPy is as quick as a compiled kernel.
+SMALL = 16384
+
+_interned: weakref.WeakValueDictionary[tuple, "ShapedArray"] = weakref.WeakValueDictionary()
+_lock = threading.RLock()
+_NO_AXES: frozenset[Hashable] = frozenset()
+
+
+class AbstractValue:
+    """What is known about a value while it is traced."""
+
+    __slots__ = ()
+
+
+class ShapedArray(AbstractValue):
+    """An array's shape and dtype, whether it is weakly typed, and how it lies on a mesh."""
+
+    __slots__ = ("__weakref__", "dtype", "kind", "ndim", "shape", "sharding", "size", "small", "vma", "weak_type")
+    shape: Shape
+    dtype: Any
+    weak_type: bool
+    sharding: Any  # An explicit sharding, or None.
+    vma: frozenset[Hashable]  # The manual mesh axes over which the value varies.
+    ndim: int
+    size: Any
+    kind: str  # `dtypes.kind(dtype)`
+    small: bool  # Whether it may be computed on the host.
+
+    def __new__(
+        cls,
+        shape: Iterable[Any],
+        dtype: Any,
+        weak_type: bool = False,
+        *,
+        sharding: Any = None,
+        vma: frozenset[Hashable] = _NO_AXES,
+    ) -> "ShapedArray":
+        if (known := _interned.get((shape := tuple(shape), dtype, weak_type, sharding, vma))) is not None:
+            return known
+        self = object.__new__(cls)
+        self.shape, self.dtype = canonicalize_shape(shape), dtypes.as_dtype(dtype)
+        self.kind = dtypes.kind(self.dtype)
+        self.weak_type = bool(weak_type) and self.kind in dtypes.NUMBER
+        self.sharding, self.vma = sharding, vma
+        self.ndim, self.size = len(shape), math.prod(self.shape)
+        self.small = type(self.size) is int and self.size <= SMALL and sharding is None
+        with _lock:
+            return _interned.setdefault((self.shape, self.dtype, self.weak_type, sharding, vma), self)
+
+    def update(self, shape: Any = None, dtype: Any = None, weak_type: bool | None = None, **mesh: Any) -> "ShapedArray":
+        """Returns this type with the given parts replaced."""
+        return ShapedArray(
+            self.shape if shape is None else shape,
+            self.dtype if dtype is None else dtype,
+            self.weak_type if weak_type is None else weak_type,
+            sharding=mesh.get("sharding", self.sharding),
+            vma=mesh.get("vma", self.vma),
+        )
+
+    def strip_weak_type(self) -> "ShapedArray":
+        return self.update(weak_type=False) if self.weak_type else self
+
+    def to_tangent_aval(self) -> "ShapedArray":
+        return self if self.kind in "fc" else self.update(dtype=dtypes.tangent_dtype(self.dtype))
+
+    @property
+    def storage(self) -> "ShapedArray":
+        """The type of the buffer that holds such an array."""
+        if self.kind == "x":
+            return self.update(self.shape + self.dtype.storage_shape, self.dtype.storage_dtype)
+        return self.update(dtype=dtypes.bool_) if self.kind == "0" else self
+
+    def matches(self, other: "ShapedArray") -> bool:
+        """Whether the two agree in all but weakness."""
+        return self is other or self.strip_weak_type() is other.strip_weak_type()
+
+    def str_short(self, short_dtypes: bool = False) -> str:
+        name = "float0" if self.kind == "0" else self.dtype.name
+        if short_dtypes and self.kind != "0":
+            name = name.replace("float", "f").replace("uint", "u").replace("int", "i").replace("complex", "c")
+        return f"{name}[{','.join(map(str, self.shape))}]"
+
+    def __str__(self) -> str:
+        return self.str_short()
+
+    def __repr__(self) -> str:
+        return f"ShapedArray({self}{', weak_type=True' * self.weak_type})"
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("A 0-d array has no length.")
+        return self.shape[0]
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __reduce__(self) -> tuple:
+        return ShapedArray, (self.shape, self.dtype, self.weak_type)
+
+
+class ShapeDtypeStruct:
+    """A stand-in for an array, for `eval_shape`, `lower` and callbacks: a shape and a dtype, with no data."""
+
+    __slots__ = ("__weakref__", "dtype", "shape", "sharding", "weak_type")
+
+    def __init__(self, shape: Iterable[Any], dtype: Any, *, sharding: Any = None, weak_type: bool = False) -> None:
+        if dtype is None:
+            raise ValueError("ShapeDtypeStruct needs a dtype, not None.")
+        self.shape, self.dtype = tuple(shape), dtypes.as_dtype(dtype)
+        self.sharding, self.weak_type = sharding, weak_type
+
+    @classmethod
+    def like(cls, x: Any) -> "ShapeDtypeStruct":
+        """Returns the stand-in for anything that has a shape and a dtype."""
+        return cls(x.shape, x.dtype, weak_type=getattr(x, "weak_type", False))
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def _fields(self) -> dict[str, Any]:
+        return {"shape": self.shape, "dtype": self.dtype, "sharding": self.sharding, "weak_type": self.weak_type}
+
+    def update(self, **kwargs: Any) -> "ShapeDtypeStruct":
+        return ShapeDtypeStruct(**self._fields() | kwargs)
+
+    __len__ = ShapedArray.__len__  # type: ignore[assignment]
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, ShapeDtypeStruct) and self._fields() == other._fields()
+
+    def __hash__(self) -> int:
+        return hash(tuple(self._fields().values()))
+
+    def __repr__(self) -> str:
+        extras = "".join(f", {name}={value}" for name, value in list(self._fields().items())[2:] if value)
+        return f"ShapeDtypeStruct(shape={self.shape}, dtype={self.dtype.name}{extras})"
+
+
+def canonicalize_dim(dim: Any, what: str = "A dimension") -> Any:
+    """Returns a size or offset that must be known while tracing, as a Python int."""
+    if type(dim) is int:
+        return dim
+    try:
+        return operator.index(dim)
+    except TypeError:
+        if hasattr(dim, "_origin") and dim.aval.kind in dtypes.INTEGER:
+            raise TypeError(
+                f"{what} must be known while tracing, but is a traced {dim.aval}.\n  {dim._origin()}"
+            ) from None
+        raise TypeError(f"{what} must be an integer, not {dim!r}.") from None
+
+
+def canonicalize_shape(shape: Any, caller: str = "") -> Shape:
+    """Returns a user's shape, which may be one integer, as a tuple of non-negative ints."""
+    prefix = f"{caller}: " if caller else ""
+    if not isinstance(shape, tuple | list) and (not isinstance(shape, Iterable) or getattr(shape, "ndim", 1) == 0):
+        shape = (shape,)
+    dims = tuple([d if type(d) is int else canonicalize_dim(d, f"{prefix}Each size in a shape") for d in shape])
+    if dims and min(dims) < 0:
+        raise TypeError(f"{prefix}A shape cannot have a negative size, as {dims} does.")
+    return dims
+
+
+def canonicalize_axis(axis: Any, ndim: int, caller: str = "") -> int:
+    """Returns an axis counted from the front."""
+    prefix = f"{caller}: " if caller else ""
+    if type(axis) is not int:
+        axis = canonicalize_dim(axis, f"{prefix}An axis")
+    if not -ndim <= axis < ndim:
+        raise np.exceptions.AxisError(f"{prefix}axis {axis} does not exist in an array with {ndim} dimensions.")
+    return axis % ndim
+
+
+def canonicalize_axes(axes: Any, ndim: int, caller: str = "") -> tuple[int, ...]:
+    """Returns one axis, several or `None` (for all) as a tuple of distinct axes, in the order given."""
+    if axes is None:
+        return tuple(range(ndim))
+    if not isinstance(axes, Iterable) or getattr(axes, "ndim", 1) == 0:
+        return (canonicalize_axis(axes, ndim, caller),)
+    result = tuple([canonicalize_axis(axis, ndim, caller) for axis in axes])
+    if len(set(result)) < len(result):
+        raise ValueError(f"{caller}{': ' * bool(caller)}an axis is named twice in {tuple(axes)}.")
+    return result
+
+
+def broadcast_shapes(shapes: Sequence[Shape], caller: str = "broadcast_shapes") -> Shape:
+    """Returns the shape to which NumPy's rules broadcast all of `shapes`, or raises ValueError."""
+    result = list(max(shapes, key=len, default=()))
+    for shape in shapes:
+        for axis, dim in enumerate(shape, len(result) - len(shape)):
+            if result[axis] == 1:
+                result[axis] = dim
+            elif dim != 1 and dim != result[axis]:
+                raise ValueError(
+                    f"{caller}: the shapes {' and '.join(map(str, shapes))} cannot be broadcast together. "
+                    "Counted from the last axis, sizes must be equal or 1; x[:, None] adds an axis of size 1."
+                )
+    return tuple(result)
+
+
+def without(items: Sequence[Any], axes: Iterable[int]) -> tuple:
+    """Returns a shape, or any sequence, less the given positions."""
+    axes = tuple(axes)
+    return tuple([item for axis, item in enumerate(items) if axis not in axes])
+
+
+def inserted(items: Sequence[Any], axis: int, item: Any) -> tuple:
+    return (*items[:axis], item, *items[axis:])
+
+
+def replaced(items: Sequence[Any], axis: int, item: Any) -> tuple:
+    return (*items[:axis], item, *items[axis + 1 :])

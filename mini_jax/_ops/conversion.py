@@ -1,0 +1,199 @@
+"""Operations that keep the values, or the bits, and change the type or nothing at all."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from mini_jax import _ops as ops
+from mini_jax._core import dtypes
+from mini_jax._core.array import Array, ArrayImpl
+from mini_jax._core.context import state
+from mini_jax._core.primitive import Op, is_exotic
+from mini_jax._core.types import ShapedArray
+from mini_jax._core.zeros import Zero, zero_for
+from mini_jax._ops.families import Dims, Linear
+
+__all__ = [
+    "Identity",
+    "bitcast",
+    "bitcast_convert_type_p",
+    "convert",
+    "convert_element_type_p",
+    "copy",
+    "copy_p",
+    "from_storage",
+    "stop_gradient",
+    "stop_gradient_p",
+    "to_storage",
+]
+
+
+class _KeepsAxes(Op):
+    """An operation on one array that touches at most its last axis."""
+
+    def batch(self, args: Sequence[Any], dims: Dims, **params: Any) -> tuple[Any, int]:
+        return self.bind(ops.moveaxis(args[0], dims[0], 0), **params), 0
+
+    def jvp(self, primals: Sequence[Any], tangents: Sequence[Any], **params: Any) -> tuple[Any, Any]:
+        out = self.bind(*primals, **params)
+        return out, zero_for(out)
+
+
+def _saturate(x: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """Converts floats to integers as XLA does: NaN gives 0, and the rest stop at the type's limits."""
+    limits, wide = np.iinfo(dtype), x.astype(np.float64)
+    if ((wide > limits.min - 1) & (wide < limits.max)).all():
+        return wide.astype(dtype)
+    high, low = np.array(limits.max, dtype), np.array(limits.min, dtype)
+    inside = np.where(np.isnan(wide), 0, wide).astype(dtype)
+    return np.where(wide >= limits.max, high, np.where(wide <= limits.min, low, inside))
+
+
+class _Convert(Op):
+    mask_role = "carries"
+
+    def infer(self, x: ShapedArray, *, new_dtype: Any, weak_type: bool) -> ShapedArray:
+        out = x.update(dtype=new_dtype, weak_type=weak_type)
+        if x.kind not in dtypes.ANY or out.kind not in dtypes.ANY:
+            raise (TypeError if "0" in (x.kind, out.kind) else ValueError)(f"{x} cannot be converted to {new_dtype}.")
+        return out
+
+    def lower(self, emit: Any, out: ShapedArray, x: Any, **params: Any) -> Any:
+        if x.aval.kind == "c" and out.kind != "c":
+            if out.kind == "b":
+                return emit.apply(lambda z: ops.ne(z, 0), x)
+            x = emit.apply(ops.real, x)
+        return emit.convert(x, out.dtype)
+
+    def host_kernel(self, avals: Sequence[ShapedArray], out: ShapedArray, params: dict[str, Any]) -> Callable | None:
+        (aval,) = avals
+        if is_exotic(out) and aval.dtype != out.dtype:
+            return None
+        if out.kind in dtypes.INTEGER and aval.kind in dtypes.INEXACT:
+            return lambda x: _saturate(x.real if aval.kind == "c" else x, out.dtype)
+        if aval.kind == "c" and out.kind == "f":
+            return np.real
+        return (lambda x: x.astype(np.float32)) if is_exotic(aval) and aval.dtype != out.dtype else np.asarray
+
+    def jvp(self, primals: Sequence[Any], tangents: Sequence[Any], **params: Any) -> tuple[Any, Any]:
+        out = self.bind(*primals, **params)
+        return out, self.bind(*tangents, **params) if out.aval.kind in dtypes.INEXACT else zero_for(out)
+
+    def transpose(self, cotangent: Any, x: Any, **params: Any) -> list[Any]:
+        if x.aval.kind in dtypes.BITS and cotangent.aval.kind in dtypes.INEXACT:
+            return [Zero(x.aval.to_tangent_aval())]
+        return [convert(cotangent, x.aval.dtype, x.aval.weak_type)]
+
+    def batch(self, args: Sequence[Any], dims: Dims, **params: Any) -> tuple[Any, Any]:
+        return self.bind(*args, **params), dims[0]
+
+
+convert_element_type_p = _Convert("convert_element_type")
+
+
+def convert(x: Array, dtype: Any, weak_type: bool = False) -> Array:
+    """Returns `x` with exactly this dtype and weakness. Complex to real keeps the real part."""
+    aval = x.aval
+    if aval.dtype == dtype and aval.weak_type == weak_type:
+        return x
+    params = {"new_dtype": dtypes.as_dtype(dtype), "weak_type": weak_type}
+    if type(x) is ArrayImpl and not aval.ndim and x._buf is None and not x.committed:
+        # A constant is converted now, so that programs get a literal rather than an equation.
+        out = convert_element_type_p.result_type([x], params)
+        if (kernel := convert_element_type_p.host_kernel([aval], out, params)) is not None:
+            return ops.scalar(state.quietly.run(kernel, x._host), out.dtype, weak_type)
+    return state.trace.process(convert_element_type_p, (x,), params)
+
+
+class _Bitcast(_KeepsAxes):
+    def infer(self, x: ShapedArray, *, new_dtype: Any) -> ShapedArray:
+        if x.dtype != new_dtype and not (x.kind in dtypes.REAL and dtypes.kind(new_dtype) in dtypes.REAL):
+            raise TypeError(f"bitcast_convert_type works between integers and floats, not from {x} to {new_dtype}.")
+        old, new = dtypes.bits(x.dtype), dtypes.bits(new_dtype)
+        if old >= new:
+            return ShapedArray(x.shape + (old // new,) * (old > new), new_dtype)
+        if x.shape[-1:] != (new // old,):
+            raise ValueError(
+                f"bitcast_convert_type: to become {new_dtype}, {x} needs a last axis of size {new // old}."
+            )
+        return ShapedArray(x.shape[:-1], new_dtype)
+
+    def lower(self, emit: Any, out: ShapedArray, x: Any, *, new_dtype: Any) -> Any:
+        return x if x.aval.dtype == new_dtype else emit.op("stablehlo.bitcast_convert", [x], out)
+
+    def host_kernel(self, avals: Sequence[ShapedArray], out: ShapedArray, params: dict[str, Any]) -> Callable | None:
+        if min(dtypes.bits(avals[0].dtype), dtypes.bits(out.dtype)) < 8:
+            return None
+        return lambda x: x.reshape(-1).view(out.dtype).reshape(out.shape)
+
+
+bitcast_convert_type_p = _Bitcast("bitcast_convert_type")
+
+
+def bitcast(x: Array, dtype: Any) -> Array:
+    """Reads the bits of `x` as `dtype`. A change of width adds or removes a last axis."""
+    return bitcast_convert_type_p.bind(x, new_dtype=dtypes.as_dtype(dtype))
+
+
+class Identity(Linear):
+    """An operation that returns its operand, and matters only to transformations."""
+
+    moves_data = True
+    mask_role: str | None = "carries"
+
+    def infer(self, x: ShapedArray, **params: Any) -> ShapedArray:
+        return x
+
+    def lower(self, emit: Any, out: ShapedArray, x: Any, **params: Any) -> Any:
+        return x
+
+    def host(self, x: np.ndarray, **params: Any) -> np.ndarray:
+        return x
+
+    def transpose(self, cotangent: Any, x: Any, **params: Any) -> list[Any]:
+        return [cotangent]
+
+    def batch(self, args: Sequence[Any], dims: Dims, **params: Any) -> tuple[Any, Any]:
+        return self.bind(*args, **params), dims[0]
+
+
+class _StopGradient(Identity):
+    def impl(self, x: Array) -> Array:
+        return x
+
+    def jvp(self, primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any, Any]:
+        return stop_gradient(primals[0]), zero_for(primals[0])
+
+
+copy_p, stop_gradient_p = Identity("copy"), _StopGradient("stop_gradient")
+copy, stop_gradient = copy_p.bind, stop_gradient_p.bind
+
+
+class _Reinterpret(_KeepsAxes):
+    """Passes between an extended dtype and its storage, which is the same data."""
+
+    moves_data = True
+    lower, host = Identity.lower, Identity.host  # type: ignore[assignment]
+
+    def infer(self, x: ShapedArray, *, dtype: Any) -> ShapedArray:
+        if dtype is None:
+            return x.storage
+        out = ShapedArray(x.shape[: x.ndim - len(dtype.storage_shape)], dtype)
+        if not out.storage.matches(x):
+            stored = ShapedArray(dtype.storage_shape, dtype.storage_dtype)
+            raise TypeError(f"Each {dtype} is stored as {stored}, so {x} cannot hold them.")
+        return out
+
+
+_reinterpret_p = _Reinterpret("reinterpret")
+
+
+def to_storage(x: Array) -> Array:
+    """Returns the ordinary array that holds an array of an extended dtype."""
+    return _reinterpret_p.bind(x, dtype=None)
+
+
+def from_storage(x: Array, dtype: dtypes.ExtendedDType) -> Array:
+    """Undoes `to_storage`."""
+    return _reinterpret_p.bind(x, dtype=dtype)

@@ -1,0 +1,183 @@
+"""Reductions over axes with a fixed operation."""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from mini_jax import _ops as ops
+from mini_jax._backend import syntax
+from mini_jax._core import dtypes
+from mini_jax._core.array import Array
+from mini_jax._core.primitive import Op
+from mini_jax._core.types import ShapedArray, without
+from mini_jax._core.zeros import zero_for
+from mini_jax._ops import arithmetic
+from mini_jax._ops.families import Elementwise, Linear, past
+
+__all__ = [
+    "Reduction", "argmax", "argmin", "reduce_and", "reduce_max", "reduce_min", "reduce_or", "reduce_prod", "reduce_sum",
+    "reduce_xor",
+]  # fmt: skip
+
+
+class _OverAxes(Op):
+    def reduced_shape(self, x: ShapedArray, axes: tuple[int, ...]) -> tuple:
+        if len(set(axes)) < len(axes) or not all(0 <= axis < x.ndim for axis in axes):
+            raise ValueError(f"{self.name}: {axes} must be distinct axes of {x}.")
+        return without(x.shape, axes)
+
+    def batch(self, args: Sequence[Any], dims: Sequence[int], *, axes: tuple, **params: Any) -> tuple[Any, int]:
+        (x,), (dim,) = args, dims
+        out = self.bind(x, axes=tuple([past(axis, dim) for axis in axes]), **params)
+        return out, dim - sum(axis < dim for axis in axes)
+
+
+class Reduction(_OverAxes):
+    """Folds an elementwise operation over axes. `identity(dtype)` is the result for no elements."""
+
+    def __init__(self, name: str, combine: Elementwise, ufunc: np.ufunc, identity: Callable[[Any], Any]) -> None:
+        super().__init__(name)
+        self.combine, self.ufunc, self.identity = combine, ufunc, identity
+
+    def __call__(self, x: Array, axes: Iterable[int]) -> Array:
+        axes = tuple(axes)
+        return self.bind(x, axes=axes) if axes else x
+
+    def infer(self, x: ShapedArray, *, axes: tuple[int, ...]) -> ShapedArray:
+        self.require(self.combine.kinds, x)
+        return x.update(self.reduced_shape(x, axes))
+
+    def lower(self, emit: Any, out: ShapedArray, x: Any, *, axes: tuple) -> Any:
+        scalar = ShapedArray((), out.dtype)
+        if self.combine.expansion([scalar]) is None:  # The usual case needs no tracing.
+            region = emit.block([scalar] * 2, lambda a, b: [self.combine.lower(emit, scalar, a, b)])
+        else:
+            region = emit.region(self.combine, [scalar] * 2)
+        start = emit.constant(np.array(self.identity(out.dtype)).astype(out.dtype))
+        return emit.op("stablehlo.reduce", [x, start], out, f"dimensions = {syntax.array(axes)}", [region])
+
+    def host(self, x: np.ndarray, *, axes: tuple) -> np.ndarray:
+        return self.ufunc.reduce(x, axes, x.dtype)
+
+
+def _spread(x: Array, shape: tuple, axes: tuple) -> Array:
+    """Broadcasts a reduction's result back over the axes that it lost."""
+    return ops.broadcast_in_dim(x, shape, without(range(len(shape)), axes))
+
+
+class _Sum(Reduction, Linear):
+    mask_role = "carries"
+
+    def lower(self, emit: Any, out: ShapedArray, x: Any, *, axes: tuple) -> Any:
+        if out.kind == "f" and dtypes.bits(out.dtype) < 32:  # Or a long sum stops growing.
+            wide = super().lower(emit, out.update(dtype=dtypes.float32), emit.convert(x, dtypes.float32), axes=axes)
+            return emit.convert(wide, out.dtype)
+        return super().lower(emit, out, x, axes=axes)
+
+    def transpose(self, cotangent: Any, x: Any, *, axes: tuple) -> list[Any]:
+        return [_spread(cotangent, x.aval.shape, axes)]
+
+
+class _Product(Reduction):
+    def jvp(self, primals: Sequence[Any], tangents: Sequence[Any], *, axes: tuple) -> tuple[Any, Any]:
+        # The product rule over a balanced tree: dividing by each factor would fail at zeros.
+        out, kept = self(primals[0], axes), without(range(primals[0].ndim), axes)
+        count = math.prod(primals[0].shape[axis] for axis in axes)
+        if count == 0:
+            return out, zero_for(out)
+        x, t = (ops.reshape(ops.transpose(v, axes + kept), (count, *out.shape)) for v in (*primals, *tangents))
+        while count > 1:
+            padding = [(0, count % 2, 0)] + [(0, 0, 0)] * out.ndim
+            count = (count + 1) // 2
+            (a, b), (ta, tb) = (ops.split(ops.pad(v, fill, padding), [count, count]) for v, fill in ((x, 1), (t, 0)))
+            x, t = ops.mul(a, b), ops.add(ops.mul(ta, b), ops.mul(a, tb))
+        return out, ops.squeeze(t, [0])
+
+
+class _Extreme(Reduction):
+    def infer(self, x: ShapedArray, *, axes: tuple[int, ...]) -> ShapedArray:
+        out = super().infer(x, axes=axes)
+        if any(x.shape[axis] == 0 for axis in axes):
+            raise ValueError(
+                f"{self.name}: {x} has no elements along the axes {axes}; give jnp's function an initial=."
+            )
+        return out
+
+    def host(self, x: np.ndarray, *, axes: tuple) -> np.ndarray:
+        result = self.ufunc.reduce(x, axes)
+        if x.dtype.kind == "f" and np.count_nonzero(result) < result.size:  # XLA holds that -0 is below 0.
+            signs = self.ufunc.reduce(np.copysign(1, x), axes)
+            return np.where(result == 0, np.copysign(result, signs), result)
+        return result
+
+    def jvp(self, primals: Sequence[Any], tangents: Sequence[Any], *, axes: tuple) -> tuple[Any, Any]:
+        (x,), (t,) = primals, tangents
+        out = self(x, axes)
+        winners = ops.convert(ops.eq(x, _spread(out, x.shape, axes)), t.dtype, t.weak_type)
+        return out, ops.div(reduce_sum(ops.mul(t, winners), axes), reduce_sum(winners, axes))
+
+
+def _bound(largest: bool) -> Callable[[Any], Any]:
+    def identity(dtype: Any) -> Any:
+        value = dtypes.extreme(dtypes.to_real(dtype), largest)
+        return complex(value, value) if dtypes.kind(dtype) == "c" else value
+
+    return identity
+
+
+reduce_sum = _Sum("reduce_sum", arithmetic.add, np.add, lambda dtype: 0)
+reduce_prod = _Product("reduce_prod", arithmetic.mul, np.multiply, lambda dtype: 1)
+reduce_max = _Extreme("reduce_max", arithmetic.max, np.maximum, _bound(False))
+reduce_min = _Extreme("reduce_min", arithmetic.min, np.minimum, _bound(True))
+reduce_and = Reduction("reduce_and", arithmetic.and_, np.bitwise_and, lambda dtype: -1)
+reduce_or = Reduction("reduce_or", arithmetic.or_, np.bitwise_or, lambda dtype: 0)
+reduce_xor = Reduction("reduce_xor", arithmetic.xor, np.bitwise_xor, lambda dtype: 0)
+
+
+class _ArgExtreme(_OverAxes):
+    """The first position of the largest or smallest element along one axis. A NaN beats every number."""
+
+    def __init__(self, name: str, largest: bool) -> None:
+        super().__init__(name)
+        self.largest = largest
+
+    def __call__(self, x: Array, axis: int, index_dtype: Any) -> Array:
+        return self.bind(x, axes=(axis,), index_dtype=dtypes.as_dtype(index_dtype))
+
+    def infer(self, x: ShapedArray, *, axes: tuple[int], index_dtype: Any) -> ShapedArray:
+        self.require(dtypes.BOOL + dtypes.REAL, x)
+        out = ShapedArray(self.reduced_shape(x, axes), index_dtype)
+        if out.kind not in dtypes.INTEGER:
+            raise TypeError(f"{self.name}: positions cannot have dtype {index_dtype}.")
+        if not 0 < x.shape[axes[0]] <= dtypes.extreme(index_dtype, True) + 1:
+            raise ValueError(f"{self.name}: axis {axes[0]} of {x} is empty, or too long for {index_dtype} positions.")
+        return out
+
+    def _better(self, x: Array, i: Array, y: Array, j: Array) -> tuple[Array, Array]:
+        x_nan, y_nan = ops.ne(x, x), ops.ne(y, y)
+        ahead = ops.or_((ops.gt if self.largest else ops.lt)(x, y), ops.and_(x_nan, ops.not_(y_nan)))
+        level = ops.or_(ops.eq(x, y), ops.and_(x_nan, y_nan))
+        wins = ops.or_(ahead, ops.and_(level, ops.lt(i, j)))
+        return ops.select(wins, x, y), ops.select(wins, i, j)
+
+    def lower(self, emit: Any, out: ShapedArray, x: Any, *, axes: tuple[int], index_dtype: Any) -> Any:
+        dtype = x.aval.dtype
+        positions = emit.apply(lambda: ops.iota(index_dtype, x.aval.shape, axes[0]))
+        starts = [emit.constant(dtypes.extreme(dtype, not self.largest), dtype), emit.constant(0, index_dtype)]
+        region = emit.region(self._better, [start.aval for start in starts] * 2)
+        results = [out.update(dtype=dtype), out]
+        return emit.op(
+            "stablehlo.reduce", [x, positions, *starts], results, f"dimensions = {syntax.array(axes)}", [region]
+        )[1]
+
+    def host(self, x: np.ndarray, *, axes: tuple[int], index_dtype: Any) -> np.ndarray:
+        return x.argmax(axes[0]) if self.largest else x.argmin(axes[0])
+
+    def jvp(self, primals: Sequence[Any], tangents: Sequence[Any], **params: Any) -> tuple[Any, Any]:
+        out = self.bind(*primals, **params)
+        return out, zero_for(out)
+
+
+argmax, argmin = _ArgExtreme("argmax", True), _ArgExtreme("argmin", False)

@@ -1,0 +1,78 @@
+"""Moving arrays between the host and devices."""
+
+from typing import Any
+
+import numpy as np
+
+from mini_jax._core import tree
+from mini_jax._core.array import Array, ArrayImpl, is_foreign, moved, to_array
+from mini_jax._core.devices import Placement, committed_to, default_placement
+from mini_jax._core.tracing import Tracer
+from mini_jax._ops.conversion import Identity
+
+__all__ = ["block_until_ready", "copy_to_host_async", "device_get", "device_put", "device_put_p", "place"]
+
+
+class _DevicePut(Identity):
+    """Inside a compiled program, which runs on one device, it does nothing."""
+
+    def impl(self, x: ArrayImpl, *, placement: Placement) -> Array:
+        return x if x._placement is placement else moved(x, placement)
+
+
+device_put_p = _DevicePut("device_put")
+
+
+def place(x: Array, device: Any, caller: str) -> Array:
+    """Commits `x` to a user's `device=` or `out_sharding=` argument, unless that is None."""
+    return x if device is None else device_put_p.bind(x, placement=committed_to(device, caller))
+
+
+def device_put(x: Any, device: Any = None, *, src: Any = None, donate: Any = False, may_alias: Any = None) -> Any:
+    """Returns a pytree of arrays on a device or sharding, or on a matching tree of them.
+
+    With a device the results are committed to it, and operations on them run there. `may_alias=False` forces a copy.
+    `src` and `donate` are hints, and never change the result.
+    """
+    leaves, treedef = tree.flatten(x)
+    targets, donations, aliases = (
+        tree.spread(value, treedef, lambda node: node is None, (name, "the tree given to device_put"))
+        for name, value in (("device", device), ("donate", donate), ("may_alias", may_alias))
+    )
+    results = []
+    for leaf, target, donated, alias in zip(leaves, targets, donations, aliases):
+        if donated and alias:
+            raise ValueError("device_put: donate=True and may_alias=True contradict each other.")
+        array = place(to_array(leaf, "device_put: each leaf"), target, "device_put")
+        if array is leaf and type(array) is ArrayImpl:
+            home = array._placement if array.committed else default_placement()
+            array = moved(array, home) if alias is False or home is not array._placement else array
+        results.append(array)
+    return treedef.unflatten(results)
+
+
+def device_get(x: Any) -> Any:
+    """Returns a pytree with each array as a NumPy array. Keys and other leaves are kept as they are."""
+
+    def fetch(leaf: Any) -> Any:
+        is_plain = (type(leaf) is ArrayImpl and leaf.aval.kind != "x") or is_foreign(leaf)
+        return np.asarray(leaf) if is_plain else leaf
+
+    return tree.map(fetch, copy_to_host_async(x))
+
+
+def _call_on_leaves(x: Any, method: str) -> Any:
+    for leaf in tree.leaves(x):
+        if not isinstance(leaf, Tracer) and hasattr(leaf, method):
+            getattr(leaf, method)()
+    return x
+
+
+def copy_to_host_async(x: Any) -> Any:
+    """Starts copying each array of a pytree to the host, and returns the tree."""
+    return _call_on_leaves(x, "copy_to_host_async")
+
+
+def block_until_ready(x: Any) -> Any:
+    """Waits until each array of a pytree has been computed, and returns the tree."""
+    return _call_on_leaves(x, "block_until_ready")

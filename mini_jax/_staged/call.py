@@ -1,0 +1,115 @@
+"""What all primitives that hold programs share, and the rules of those that simply call one."""
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+from mini_jax._backend.host import program_kernel
+from mini_jax._core.jaxpr import ClosedJaxpr, JaxprEqn, derived, subprograms
+from mini_jax._core.primitive import NO_EFFECTS, Effect, Primitive
+from mini_jax._core.prune import prune
+from mini_jax._core.types import ShapedArray
+from mini_jax._core.util import BoundedCache, cut, merge, omit, pick
+from mini_jax._core.zeros import is_linear, is_nonzero
+from mini_jax._ops.families import Dims
+from mini_jax._transforms.batching import Axis, batch_jaxpr
+from mini_jax._transforms.jvp import jvp_jaxpr, with_zeros
+from mini_jax._transforms.partial_eval import PartialTrace, split
+from mini_jax._transforms.transpose import transpose_jaxpr
+
+
+@derived
+def _mentions_axis(program: ClosedJaxpr, name: Hashable) -> bool:
+    return any(eqn.primitive.uses_axis(name, eqn.params) for eqn in program.eqns)
+
+
+def spread(flags: Sequence[bool], values: Sequence[Any]) -> list[Any]:
+    """Returns the next value for each true flag, and None for each false one."""
+    return merge(flags, [None] * len(flags), values)
+
+
+class Staged(Primitive):
+    """A primitive with programs among its parameters. Its rules turn programs into programs."""
+
+    multiple_results = True
+
+    def effects(self, params: dict[str, Any]) -> frozenset[Effect]:
+        return NO_EFFECTS.union(*[program.effects for program in subprograms(params)])
+
+    def uses_axis(self, name: Hashable, params: dict[str, Any]) -> bool:
+        return name is not None and any(_mentions_axis(program, name) for program in subprograms(params))
+
+    def plans(self, params: dict[str, Any]) -> BoundedCache:
+        return next(subprograms(params)).memo
+
+    def check_operands(self, given: Sequence[ShapedArray], expected: Sequence[ShapedArray]) -> None:
+        if len(given) != len(expected) or not all(map(ShapedArray.matches, given, expected)):
+            raise TypeError(f"{self.name}: the program takes {list(expected)}, but was given {list(given)}.")
+
+
+class CallPrimitive(Staged):
+    """Calls the program in the parameter `jaxpr`. Each rule calls a transformed program in the same way."""
+
+    mask_role = "program"
+
+    def infer(self, *avals: ShapedArray, jaxpr: ClosedJaxpr, **params: Any) -> list[ShapedArray]:
+        self.check_operands(avals, jaxpr.in_avals)
+        return jaxpr.out_avals
+
+    def lower(self, emit: Any, out: Any, *operands: Any, jaxpr: ClosedJaxpr, name: str, **params: Any) -> Any:
+        return emit.call(jaxpr, operands, name)
+
+    def host_kernel(self, avals: Sequence[ShapedArray], out: Any, params: dict[str, Any]) -> Callable | None:
+        return program_kernel(params["jaxpr"])
+
+    def jvp(
+        self, primals: Sequence[Any], tangents: Sequence[Any], *, jaxpr: ClosedJaxpr, **params: Any
+    ) -> tuple[Any, Any]:
+        nonzero = tuple(map(is_nonzero, tangents))
+        program, nonzero_out = jvp_jaxpr(jaxpr, nonzero)
+        outputs, out_tangents = cut(
+            self.bind(*primals, *pick(nonzero, tangents), jaxpr=program, **params), len(nonzero_out)
+        )
+        return outputs, with_zeros(nonzero_out, out_tangents, outputs)
+
+    def batch_over(
+        self, axis: Axis, args: Sequence[Any], dims: Dims, *, jaxpr: ClosedJaxpr, **params: Any
+    ) -> tuple[Any, Any]:
+        program, out_dims = batch_jaxpr(jaxpr, axis, dims)
+        return self.bind(*args, jaxpr=program, **params), out_dims
+
+    def split(self, trace: PartialTrace, args: Sequence[Any], *, jaxpr: ClosedJaxpr, **params: Any) -> list[Any]:
+        unknown = trace.unknowns(args)
+        halves = split(jaxpr, unknown, trace.policy)
+        known, residuals = cut(
+            trace.compute(self, omit(unknown, args), {"jaxpr": halves.known, **params}), halves.num_known
+        )
+        staged = trace.stage(self, [*residuals, *args], {"jaxpr": halves.staged, **params})
+        return trace.join(halves.unknown_outputs, known, staged)
+
+    def prune(self, eqn: JaxprEqn, used_outputs: tuple[bool, ...]) -> JaxprEqn:
+        program, used = prune(eqn.params["jaxpr"], used_outputs)
+        if program is eqn.params["jaxpr"]:
+            return eqn
+        params = eqn.params | {"jaxpr": program}
+        return eqn.replace(invars=pick(used, eqn.invars), outvars=pick(used_outputs, eqn.outvars), params=params)
+
+    def transpose(self, cotangents: Sequence[Any], *args: Any, **params: Any) -> Sequence[Any]:
+        return self.transpose_masked(cotangents, [None] * len(cotangents), [False] * len(args), *args, **params)[0]
+
+    def transpose_masked(
+        self,
+        cotangents: Sequence[Any],
+        masks: Sequence[Any],
+        wanted: Sequence[bool],
+        *args: Any,
+        jaxpr: ClosedJaxpr,
+        **params: Any,
+    ) -> tuple[list[Any], list[Any]]:
+        linear, nonzero = tuple(map(is_linear, args)), tuple(map(is_nonzero, cotangents))
+        masked = tuple([mask is not None for mask in masks])
+        back = transpose_jaxpr(jaxpr, linear, nonzero, None, masked, tuple(pick(linear, wanted)))
+        results = self.bind(
+            *omit(linear, args), *pick(nonzero, cotangents), *pick(masked, masks), jaxpr=back.program, **params
+        )
+        shares, in_masks = cut(results, sum(back.nonzero))
+        return spread(linear, spread(back.nonzero, shares)), spread(linear, spread(back.masked, in_masks))

@@ -1,0 +1,77 @@
+"""How arrays pass through the C++ dispatcher, which sees only buffers."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from mini_jax._backend.executable import Executable
+from mini_jax._core import config, dtypes
+from mini_jax._core.array import Array, ArrayImpl, to_array
+from mini_jax._core.functions import Call
+from mini_jax._core.types import ShapedArray
+from mini_jax._xla import dispatch, trees
+
+_new = object.__new__
+
+
+class _Result:
+    """Marks an output's place in the dispatcher's tree. Unflattening it makes an `Array` of the buffer there."""
+
+    def __init__(self, *type_and_placement: Any) -> None:
+        self.type_and_placement = type_and_placement
+
+
+def _wrap(type_and_placement: tuple, buffers: Sequence[Any]) -> ArrayImpl:
+    array = _new(ArrayImpl)
+    array.aval, array._placement = type_and_placement
+    array._buf, array._host = buffers[0], None
+    return array
+
+
+def _upload(value: np.ndarray) -> tuple[tuple, Any]:
+    """Copies a NumPy argument. Left as a leaf, it would be read after the call returns, racing with its owner."""
+    try:
+        array = to_array(value)
+    except TypeError:
+        return (NotImplemented,), None
+    return (array._buffer,), array.aval
+
+
+# The type is the node's static data, or a key would hit the entry for uint32[2].
+trees.DISPATCH.register_dataclass_node(ArrayImpl, ["_dispatched"], ["aval"])
+trees.DISPATCH.register_node(np.ndarray, _upload, lambda aval, buffers: buffers[0])
+trees.DISPATCH.register_node(_Result, lambda result: ((0,), result.type_and_placement), _wrap)
+
+
+def dispatcher(
+    name: str, miss: Callable, static_argnums: Sequence[int] = (), static_argnames: Sequence[str] = ()
+) -> Any:
+    """Returns a function that calls `miss` for `(result, offer(...) or None)` until a signature has an offer."""
+    return dispatch.make_function(name, miss, static_argnums, static_argnames, config.enable_x64)
+
+
+def offer(executable: Executable, call: Call, arrays: Sequence[Array]) -> dispatch.FastPath | None:
+    """Returns what lets C++ repeat this call, or None if calls like it must keep coming to Python."""
+    placement = executable.placement
+    if executable.has_effects or any(x.device is not placement.device for x in arrays):
+        return None
+    if scalars := [x for x in call.leaves if type(x) not in (ArrayImpl, np.ndarray)]:
+        if not all(type(x) in dtypes.PYTHON_KINDS or isinstance(x, np.number | np.bool_) for x in scalars):
+            return None
+        probe = ShapedArray((), dtypes.float32, True)
+        if dispatch.widens_scalars(probe, placement.xla_sharding, placement.device) != config.enable_x64.value:
+            return None
+    constants, outputs = [x._buffer for x in executable.constants], executable.out_avals
+    inputs = len(constants) + sum(executable.kept)
+    return dispatch.FastPath(
+        xla_executable=executable.xla,
+        out_pytree_def=trees.for_dispatch(call.out_tree, [_Result(aval, placement) for aval in outputs]),
+        in_shardings=[placement.xla_sharding] * inputs,
+        out_shardings=[placement.xla_sharding] * len(outputs),
+        out_avals=[aval.storage for aval in outputs],
+        out_committed=[placement.committed] * len(outputs),
+        kept_var_bitvec=[True] * len(constants) + list(executable.kept),
+        in_device_local_layouts=[None] * inputs,
+        const_args=constants,
+    )

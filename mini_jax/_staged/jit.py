@@ -1,0 +1,205 @@
+"""`jit`."""
+
+import functools
+import types
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from mini_jax._backend.executable import common_placement, executable_for
+from mini_jax._core import config, devices, tree
+from mini_jax._core.array import ArrayImpl
+from mini_jax._core.context import state
+from mini_jax._core.devices import Placement
+from mini_jax._core.functions import Call, check_callable, resolve_arguments, trace_cache
+from mini_jax._core.jaxpr import ClosedJaxpr
+from mini_jax._core.source import function_name
+from mini_jax._core.staging import lift_tracers
+from mini_jax._core.tracebacks import api_boundary
+from mini_jax._core.util import cache_clearers
+from mini_jax._staged import fast_path
+from mini_jax._staged.call import CallPrimitive
+from mini_jax._staged.inspection import abstract_leaves
+from mini_jax._staged.stages import Lowered, Specialization, Traced, check_not_deleted, describe_outputs
+
+_NOT_GIVEN: Any = object()
+_dispatchers: weakref.WeakSet[Any] = weakref.WeakSet()
+
+
+class _JitPrimitive(CallPrimitive):
+    def impl(self, *args: Any, jaxpr: ClosedJaxpr, name: str, placement: Any = None, options: tuple = ()) -> list[Any]:
+        return executable_for(jaxpr, f"jit_{name}", common_placement(args, placement), (), False, options)(args)
+
+    def host_kernel(self, avals: Any, out: Any, params: dict[str, Any]) -> None:
+        return None  # A user's `jit` always compiles.
+
+
+jit_p = _JitPrimitive("jit")
+
+
+def _chosen_placement(shardings: Sequence[Any], device: Any, backend: str | None) -> Placement | None:
+    if device is not None and backend is not None:
+        raise ValueError("jit takes device or backend, but not both.")
+    targets = [*tree.leaves(shardings), device if backend is None else devices.local_devices(backend=backend)[0]]
+    chosen = {devices.committed_to(target, "jit") for target in targets if target is not None}
+    if len(chosen) > 1:
+        raise ValueError(f"jit runs a function on one device, but was given {[p.device for p in chosen]}.")
+    return chosen.pop() if chosen else None
+
+
+class _Jitted:
+    """The Python side of a jitted function, which the dispatcher falls back on."""
+
+    def __init__(self, fun: Callable, given: dict[str, Any]) -> None:
+        self.fun, self.name, self.programs = fun, function_name(fun), trace_cache(fun)
+        self.static = resolve_arguments(fun, given["static_argnums"], given["static_argnames"], "static")
+        self.donate = resolve_arguments(fun, given["donate_argnums"], given["donate_argnames"], "donate")
+        if both := {*self.static[0], *self.static[1]} & {*self.donate[0], *self.donate[1]}:
+            raise ValueError(f"jit({self.name}): the arguments {both} cannot be both static and donated.")
+        self.placement = _chosen_placement(
+            [given["in_shardings"], given["out_shardings"]], given["device"], given["backend"]
+        )
+        self.keep_unused, self.inline = given["keep_unused"], given["inline"]
+        self.options = tuple(sorted((given["compiler_options"] or {}).items()))
+
+    def donated(self, call: Call) -> tuple[bool, ...]:
+        """Returns whether each leaf is donated."""
+        nums, names = self.donate
+        count = len(call.positions) + sum(isinstance(key, int) for key in call.static)
+        chosen = {*names, *(i + count if i < 0 else i for i in nums)}
+        return tuple([key in chosen for key, subtree in call.subtrees() for _ in range(subtree.num_leaves)])
+
+    @api_boundary
+    def miss(self, /, *args: Any, **kwargs: Any) -> tuple[Any, Any]:
+        if config.disable_jit.value:
+            return self.fun(*args, **kwargs), None
+        call = Call("jit", self.fun, args, kwargs, *self.static)
+        arrays = call.arrays()
+        check_not_deleted(call, arrays)
+        program, tracers = lift_tracers(call.trace([x.aval for x in arrays], self.programs))
+        if state.trace is not state.eager or tracers:
+            if self.inline and state.trace.stages:
+                return call.out_tree.unflatten(program(*tracers, *arrays)), None
+            extras = {
+                name: value for name, value in (("placement", self.placement), ("options", self.options)) if value
+            }
+            return call.out_tree.unflatten(jit_p.bind(*tracers, *arrays, jaxpr=program, name=self.name, **extras)), None
+        donated = self.donated(call) if any(self.donate) else ()
+        placement = self.placement or common_placement(arrays)
+        executable = executable_for(program, f"jit_{self.name}", placement, donated, self.keep_unused, self.options)
+        result = call.out_tree.unflatten(executable(arrays))
+        counts_from_end = any(i < 0 for i in self.static[0])  # The dispatcher would take those for arrays.
+        return result, None if counts_from_end else fast_path.offer(executable, call, arrays)
+
+    @api_boundary
+    def trace(self, /, *args: Any, **kwargs: Any) -> Traced:
+        """Returns the function traced for these arguments, of which arrays may be `ShapeDtypeStruct`s."""
+        call = Call("jit", self.fun, args, kwargs, *self.static)
+        program = call.trace(abstract_leaves(call), self.programs)
+        stated = [
+            x.sharding
+            for x in call.leaves
+            if not hasattr(x, "aval") and isinstance(getattr(x, "sharding", None), devices.Sharding)
+        ]
+        placement = self.placement or common_placement(
+            [x for x in call.leaves if type(x) is ArrayImpl], _chosen_placement(stated, None, None)
+        )
+        settings = self.donated(call), placement, self.keep_unused, dict(self.options)
+        return Traced(Specialization(self.name, program, call.in_tree, call.out_tree, *settings))
+
+    def lower(self, /, *args: Any, **kwargs: Any) -> Lowered:
+        """Returns the function as StableHLO for these arguments."""
+        return self.trace(*args, **kwargs).lower()
+
+    @api_boundary
+    def eval_shape(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Returns the shapes and dtypes of the function's result for these arguments."""
+        call = Call("jit", self.fun, args, kwargs, *self.static)
+        return describe_outputs(call.trace(abstract_leaves(call), self.programs), call.out_tree)
+
+
+class _StaticPjitFunction:
+    """Stands before the dispatcher if there are static arguments, which it would refuse without naming them."""
+
+    def __init__(self, dispatcher: Callable, jitted: _Jitted) -> None:
+        self._dispatcher, self._jitted = dispatcher, jitted
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return self._dispatcher(*args, **kwargs)
+        except ValueError as error:
+            if hasattr(error, "_tidied"):  # It comes from the Python side.
+                raise
+        return self._jitted.miss(*args, **kwargs)[0]
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        return self if instance is None else types.MethodType(self, instance)
+
+    def __repr__(self) -> str:
+        return f"<PjitFunction of {self._jitted.fun!r}>"
+
+
+def jit(
+    fun: Callable = _NOT_GIVEN,
+    /,
+    *,
+    in_shardings: Any = None,
+    out_shardings: Any = None,
+    static_argnums: int | Sequence[int] | None = None,
+    static_argnames: str | Sequence[str] | None = None,
+    donate_argnums: int | Sequence[int] | None = None,
+    donate_argnames: str | Sequence[str] | None = None,
+    keep_unused: bool = False,
+    device: Any = None,
+    backend: str | None = None,
+    inline: bool = False,
+    compiler_options: dict[str, Any] | None = None,
+) -> Any:
+    """Returns `fun` compiled by XLA: it is traced once for each combination of shapes, dtypes and static values.
+
+    The result also has `trace`, `lower`, `eval_shape` and `clear_cache`. Without `fun`, `jit` returns a decorator.
+
+    Args:
+        static_argnums, static_argnames: Hashable Python values to specialise on, rather than arrays to trace.
+        donate_argnums, donate_argnames: Arguments whose memory may be reused for the results. They are deleted.
+        in_shardings, out_shardings, device, backend: The device to run on, in place of the arguments'.
+        keep_unused: Keeps arguments that the function ignores as parameters of the compiled program.
+        inline: Inside another staged function, leaves no `jit` equation.
+        compiler_options: XLA's options, by name.
+    """
+    given = {name: value for name, value in locals().items() if name != "fun"}
+    if fun is _NOT_GIVEN:
+        return functools.partial(jit, **given)
+    check_callable(fun, "jit")
+    jitted = _Jitted(fun, given)
+    wrapper = dispatcher = fast_path.dispatcher(jitted.name, jitted.miss, *jitted.static)
+    _dispatchers.add(dispatcher)
+    if any(jitted.static):
+        wrapper = _StaticPjitFunction(dispatcher, jitted)
+    forget = weakref.ref(dispatcher)
+
+    def clear_cache() -> None:
+        jitted.programs.clear()
+        forget()._clear_cache()  # type: ignore[union-attr]
+
+    functools.update_wrapper(wrapper, fun, updated=())
+    own = {name: getattr(jitted, name) for name in ("trace", "lower", "eval_shape")}
+    inherited = {
+        name: value for name, value in getattr(fun, "__dict__", {}).items() if isinstance(fun, types.FunctionType)
+    }
+    vars(wrapper).update(inherited, **own, __name__=jitted.name, __wrapped__=fun, clear_cache=clear_cache)
+    wrapper.__reduce_ex__ = lambda protocol: (functools.partial(jit, **given), (fun,))
+    return wrapper
+
+
+def clear_caches() -> None:
+    """Forgets every traced program and executable in memory. The cache on disk stays."""
+    for clear in cache_clearers:
+        clear()
+    for dispatcher in list(_dispatchers):
+        dispatcher._clear_cache()
+
+
+def disable_jit(disable: bool = True) -> Any:
+    """A context manager within which jitted functions and control flow run as plain Python, for debugging."""
+    return config.disable_jit(disable)

@@ -1,0 +1,214 @@
+"""The stages from a function to machine code: traced, lowered, compiled."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, Protocol, runtime_checkable
+
+from mini_jax._backend.executable import Executable, common_placement
+from mini_jax._backend.lowering import Lowering
+from mini_jax._core import errors, tree
+from mini_jax._core.array import Array, ArrayImpl
+from mini_jax._core.context import state
+from mini_jax._core.devices import Placement
+from mini_jax._core.functions import Call
+from mini_jax._core.jaxpr import ClosedJaxpr
+from mini_jax._core.tracebacks import api_boundary
+from mini_jax._core.tracing import Tracer
+from mini_jax._core.types import ShapedArray, ShapeDtypeStruct
+from mini_jax._staged import fast_path
+from mini_jax._xla import compiler
+
+CompilerOptions = dict[str, str | bool | int | float]
+
+
+class ArgInfo:
+    """The type of one array argument, and whether it is donated."""
+
+    def __init__(self, aval: ShapedArray, donated: bool) -> None:
+        self.shape, self.dtype, self.donated, self._aval = aval.shape, aval.dtype, donated, aval
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, ArgInfo) and vars(self) == vars(other)
+
+    def __hash__(self) -> int:
+        return hash((self._aval, self.donated))
+
+    def __repr__(self) -> str:
+        return f"ArgInfo({self._aval}, donated={self.donated})"
+
+
+class Specialization(NamedTuple):
+    """A jitted function's program for one signature, with all that was asked of its compilation."""
+
+    name: str
+    program: ClosedJaxpr
+    in_tree: Any
+    out_tree: Any
+    donated: tuple[bool, ...]
+    placement: Placement
+    keep_unused: bool
+    options: Mapping[str, Any]
+
+    def lowering(self, platform: str, with_lines: bool = False) -> Lowering:
+        return Lowering(self.program, f"jit_{self.name}", platform, self.donated, self.keep_unused, with_lines)
+
+
+def describe_outputs(program: ClosedJaxpr, out_tree: Any, sharding: Any = None) -> Any:
+    structs = [ShapeDtypeStruct(a.shape, a.dtype, weak_type=a.weak_type, sharding=sharding) for a in program.out_avals]
+    return out_tree.unflatten(structs)
+
+
+def check_not_deleted(call: Call, arrays: Sequence[Array]) -> None:
+    for i, x in enumerate(arrays):
+        if type(x) is ArrayImpl and x.is_deleted():
+            raise RuntimeError(f"{call.title} cannot take the argument {call.leaf_names()[i]}. {x._deleted_error()}")
+
+
+class _Stage:
+    def __init__(self, spec: Specialization) -> None:
+        self._spec = spec
+        self.in_tree, self.out_tree = spec.in_tree, spec.out_tree
+
+    @property
+    def args_info(self) -> Any:
+        """`(args, kwargs)` without the static ones, with an `ArgInfo` for each array."""
+        return self.in_tree.unflatten(map(ArgInfo, self._spec.program.in_avals, self._spec.donated))
+
+    @property
+    def in_avals(self) -> Any:
+        """`(args, kwargs)` without the static ones, with the type of each array."""
+        return self.in_tree.unflatten(self._spec.program.in_avals)
+
+    @property
+    def out_info(self) -> Any:
+        """The result, with a `ShapeDtypeStruct` for each array."""
+        return describe_outputs(self._spec.program, self.out_tree)
+
+    @property
+    def donate_argnums(self) -> tuple[int, ...]:
+        """The positions of the donated arrays among all the arguments' leaves."""
+        return tuple(i for i, donated in enumerate(self._spec.donated) if donated)
+
+
+class Traced(_Stage):
+    """A function traced for one signature. `jaxpr` is its program."""
+
+    @property
+    def jaxpr(self) -> ClosedJaxpr:
+        return self._spec.program
+
+    @property
+    def fun_name(self) -> str:
+        return self._spec.name
+
+    def lower(self, *, lowering_platforms: Sequence[str] | None = None) -> "Lowered":
+        """Returns the program as StableHLO, for the platform it would run on or for the one that is named."""
+        platforms = tuple(lowering_platforms or [self._spec.placement.platform])
+        if not set(platforms) <= {"cpu", "cuda", "tpu"}:
+            raise ValueError(f"lowering_platforms is a tuple of 'cpu', 'cuda' or 'tpu', not {lowering_platforms!r}.")
+        if len(platforms) > 1:
+            raise NotImplementedError("A program is lowered for one platform at a time.")
+        if any(isinstance(const, Tracer) for const in self._spec.program.consts):
+            raise errors.UnexpectedTracerError(
+                f"{self._spec.name} closes over a traced value, so it cannot be lowered by itself."
+            )
+        return Lowered(self._spec, platforms[0])
+
+
+class Lowered(_Stage):
+    """A function as StableHLO, ready to be compiled."""
+
+    def __init__(self, spec: Specialization, platform: str) -> None:
+        super().__init__(spec)
+        self._lowering = spec.lowering(platform)
+
+    def as_text(self, dialect: str | None = None, *, debug_info: bool = False) -> str:
+        """Returns the StableHLO, or with "hlo" the unoptimised HLO. `debug_info` adds the user's lines."""
+        text = (self._spec.lowering(self._lowering.platform, True) if debug_info else self._lowering).text
+        return compiler.to_hlo(text).as_hlo_text() if _is_hlo(dialect) else text
+
+    def compiler_ir(self, dialect: str | None = None) -> Any:
+        """Returns the MLIR module, or with "hlo" the XLA computation."""
+        return (compiler.to_hlo if _is_hlo(dialect) else compiler.parse)(self._lowering.text)
+
+    def cost_analysis(self) -> dict[str, float]:
+        """Returns XLA's estimate of "flops", "bytes accessed" and the like, before it optimises."""
+        return compiler.estimate_cost(self._lowering.text, self._spec.placement.device)
+
+    def compile(self, compiler_options: CompilerOptions | None = None) -> "Compiled":
+        """Compiles the program, with any of XLA's options given by name."""
+        spec = self._spec
+        if self._lowering.platform != spec.placement.platform:
+            raise ValueError(
+                f"{spec.name} was lowered for {self._lowering.platform}, and cannot be compiled for {spec.placement.device}."
+            )
+        return Compiled(spec, Executable(self._lowering, spec.placement, {**spec.options, **(compiler_options or {})}))
+
+
+def _is_hlo(dialect: str | None) -> bool:
+    if dialect not in (None, "stablehlo", "hlo"):
+        raise ValueError(f"The dialect is 'stablehlo' or 'hlo', not {dialect!r}.")
+    return dialect == "hlo"
+
+
+class Compiled(_Stage):
+    """Machine code for one signature. Call it without the static arguments."""
+
+    def __init__(self, spec: Specialization, executable: Executable) -> None:
+        super().__init__(spec)
+        self.__name__, self._executable = spec.name, executable
+        self._dispatch = fast_path.dispatcher(spec.name, self._miss)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self._dispatch(*args, **kwargs)
+
+    @api_boundary
+    def _miss(self, *args: Any, **kwargs: Any) -> tuple[Any, Any]:
+        spec, call = self._spec, Call("compiled", self, args, kwargs)
+        if call.in_tree != spec.in_tree:
+            detail = tree.difference(call.in_tree, spec.in_tree, "this call", "the one it was compiled for")
+            raise TypeError(f"{call.title} takes (args, kwargs) of one structure, without the static ones: {detail}.")
+        arrays = call.arrays()
+        if state.trace is not state.eager and any(isinstance(x, Tracer) for x in arrays):
+            raise TypeError(f"{call.title} is machine code and cannot be transformed; transform the jitted function.")
+        for i, (x, aval) in enumerate(zip(arrays, spec.program.in_avals)):
+            if not x.aval.matches(aval):
+                raise TypeError(f"{call.title} was compiled for {aval} as {call.leaf_names()[i]}, but got {x.aval}.")
+        check_not_deleted(call, arrays)
+        common_placement(arrays, spec.placement if spec.placement.committed else None)
+        call.out_tree = spec.out_tree
+        return spec.out_tree.unflatten(self._executable(arrays)), fast_path.offer(self._executable, call, arrays)
+
+    @property
+    def input_shardings(self) -> Any:
+        """`(args, kwargs)`, with the sharding that each array is expected in."""
+        return self.in_tree.unflatten([self._spec.placement.sharding] * self.in_tree.num_leaves)
+
+    @property
+    def output_shardings(self) -> Any:
+        """The result, with the sharding of each array."""
+        return self.out_tree.unflatten([self._spec.placement.sharding] * self.out_tree.num_leaves)
+
+    def as_text(self) -> str:
+        """Returns the optimised HLO."""
+        return "\n\n".join(module.to_string() for module in self._executable.xla.hlo_modules())
+
+    def cost_analysis(self) -> dict[str, float]:
+        """Returns XLA's estimate of "flops", "bytes accessed" and the like."""
+        return self._executable.xla.cost_analysis()
+
+    def memory_analysis(self) -> Any:
+        """Returns `argument_size_in_bytes`, `output_size_in_bytes`, `temp_size_in_bytes` and more, as attributes."""
+        return self._executable.xla.get_compiled_memory_stats()
+
+    def runtime_executable(self) -> Any:
+        """Returns jaxlib's executable."""
+        return self._executable.xla
+
+
+@runtime_checkable
+class Wrapped(Protocol):
+    """What `jit` returns: a function that can also be taken through the stages."""
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any: ...
+    def trace(self, *args: Any, **kwargs: Any) -> Traced: ...
+    def lower(self, *args: Any, **kwargs: Any) -> Lowered: ...

@@ -1,0 +1,95 @@
+"""Masks, which keep the unselected side of `where` from giving NaN gradients.
+
+The cotangent of an unselected element is zero, but zero times an infinite slope is NaN. So transposition keeps, beside
+a cotangent, a boolean array of where it can be non-zero; None means everywhere. A primitive's `mask_role` says what
+becomes of it:
+
+- "narrows" (select): each case keeps the part where it was chosen.
+- "scales" (multiply, divide): the factor is replaced by 1 outside the mask, which is then carried on.
+- "carries" (sums and data movement): the mask moves as the cotangent does.
+- "program" (jit, checkpoint): `transpose_masked` takes and returns masks.
+- None: the mask is dropped.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+from mini_jax import _ops as ops
+from mini_jax._core import dtypes
+from mini_jax._core.array import Array
+from mini_jax._core.jaxpr import Jaxpr, JaxprEqn, Literal, Var, contains, subprograms
+from mini_jax._core.types import ShapedArray
+from mini_jax._core.zeros import Zero, is_linear
+from mini_jax._ops.families import Elementwise
+
+
+def _narrows(eqn: JaxprEqn) -> bool:
+    return eqn.primitive.mask_role == "narrows"
+
+
+def _scales(eqn: JaxprEqn) -> bool:
+    """Whether it multiplies by something that may not be finite, or divides by what may be zero."""
+    if eqn.primitive.mask_role != "scales":
+        return False
+    return not any(type(a) is Literal and 0 < abs(complex(a.val)) < float("inf") for a in eqn.invars)
+
+
+def _holds(eqn: JaxprEqn, test: Any) -> bool:
+    is_program = eqn.primitive.mask_role == "program"
+    return any(contains(program, test) for program in subprograms(eqn.params)) if is_program else test(eqn)
+
+
+def can_arise(jaxpr: Jaxpr) -> bool:
+    """Whether transposing this program can make a mask."""
+    return any(eqn.primitive.mask_role in ("narrows", "program") and _holds(eqn, _narrows) for eqn in jaxpr.eqns)
+
+
+def wanted_by(jaxpr: Jaxpr, inputs: Sequence[Var]) -> set[Var]:
+    """Returns the variables whose masks would reach a product, or one of `inputs`. No other mask is computed."""
+    wanted = set(inputs)
+    for eqn in jaxpr.eqns:
+        if eqn.primitive.mask_role and (not wanted.isdisjoint(eqn.invars) or _holds(eqn, _scales)):
+            wanted.update(eqn.outvars)
+    return wanted
+
+
+def union(a: Array | None, b: Array | None) -> Array | None:
+    return None if a is None or b is None else ops.or_(a, b)
+
+
+def _fold(mask: Array, aval: ShapedArray) -> Array:
+    """Undoes the broadcasting of an operand of type `aval`."""
+    extra = mask.ndim - aval.ndim
+    axes = [axis for axis, dim in enumerate(mask.shape) if axis < extra or aval.shape[axis - extra] != dim]
+    return ops.reshape(ops.reduce_or(mask, axes), aval.shape)
+
+
+def _moved(eqn: JaxprEqn, cotangents: Sequence[Any], masks: Sequence[Any], args: Sequence[Any]) -> list[Any]:
+    """Moves masks by transposing their indicator functions, which needs no rule of its own."""
+    indicators = [
+        Zero(ct.aval) if type(ct) is Zero else ops.full_like(ct, 1) if mask is None else ops.convert(mask, ct.dtype)
+        for ct, mask in zip(cotangents, masks)
+    ]
+    moved = eqn.primitive.transpose(
+        indicators if eqn.primitive.multiple_results else indicators[0], *args, **eqn.params
+    )
+    return [ops.ne(x, 0) if isinstance(x, Array) else None for x in moved]
+
+
+def transpose_equation(
+    eqn: JaxprEqn, cotangents: Sequence[Any], masks: Sequence[Any], args: Sequence[Any], wanted: Sequence[bool]
+) -> tuple[Sequence[Any], Sequence[Any]]:
+    """Returns the cotangents of an equation's operands, and the masks of those that are `wanted`."""
+    primitive, role = eqn.primitive, eqn.primitive.mask_role
+    if role == "program":
+        return primitive.transpose_masked(cotangents, masks, wanted, *args, **eqn.params)  # type: ignore[attr-defined]
+    if masks[0] is not None and _scales(eqn):
+        args = [x if is_linear(x) else ops.select(masks[0], x, 1) for x in args]
+    shares = primitive.transpose(cotangents if primitive.multiple_results else cotangents[0], *args, **eqn.params)
+    has_mask = role == "narrows" or any(mask is not None for mask in masks)
+    is_number = all(x.aval.kind in dtypes.INEXACT for x in (*cotangents, *filter(is_linear, args)))
+    if not (role and has_mask and is_number and any(wanted)):
+        return shares, [None] * len(args)
+    if role != "narrows" and isinstance(primitive, Elementwise):
+        return shares, [_fold(masks[0], x.aval) if want and is_linear(x) else None for x, want in zip(args, wanted)]
+    return shares, _moved(eqn, cotangents, masks, args)

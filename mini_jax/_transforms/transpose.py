@@ -1,0 +1,128 @@
+"""Transposition: running a linear program backwards, from cotangents of outputs to those of inputs."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from mini_jax import _ops as ops
+from mini_jax._core import source
+from mini_jax._core.array import Array
+from mini_jax._core.context import state
+from mini_jax._core.jaxpr import ClosedJaxpr, Jaxpr, Var, derived, join_scopes
+from mini_jax._core.prune import without_dead_code
+from mini_jax._core.staging import trace_to_jaxpr
+from mini_jax._core.types import ShapedArray
+from mini_jax._core.util import cut, merge, omit, pick
+from mini_jax._core.zeros import UndefinedPrimal, Zero, is_linear, is_nonzero
+from mini_jax._transforms import masks as masking
+from mini_jax._transforms.partial_eval import PartialTrace
+
+Flags = tuple[bool, ...]
+
+
+def cotangent_type(aval: ShapedArray) -> ShapedArray:
+    """The type of a linear value's cotangent. It is its own, even for the integers of `linear_transpose`."""
+    return aval.to_tangent_aval() if aval.kind == "x" else aval
+
+
+def backward_pass(
+    jaxpr: Jaxpr,
+    consts: Sequence[Array],
+    cotangents: Sequence[Any],
+    masks: Sequence[Any] | None = None,
+    wanted_masks: Sequence[bool] = (),
+) -> tuple[list[Any], list[Any]]:
+    """Transposes a program that is linear in all its inputs. Returns their cotangents and masks."""
+    known = dict(zip(jaxpr.constvars, consts))
+    sums: dict[Var, Array] = {}
+    masked: dict[Var, Any] = {}
+    has_masks = any(mask is not None for mask in masks or ()) or masking.can_arise(jaxpr)
+    wanted = masking.wanted_by(jaxpr, pick(wanted_masks, jaxpr.invars)) if has_masks else set()
+
+    def accumulate(atom: Any, share: Any, mask: Any = None) -> None:
+        if share is None or type(share) is Zero or type(atom) is not Var or atom in known:
+            return
+        if atom in wanted:
+            masked[atom] = masking.union(masked[atom], mask) if atom in sums else mask
+        sums[atom] = ops.add_tangents(sums[atom], share) if atom in sums else share
+
+    for atom, cotangent, mask in zip(jaxpr.outvars, cotangents, masks or [None] * len(cotangents)):
+        accumulate(atom, cotangent, mask)
+    line, scope, eqn = state.source, state.scope, None
+    try:
+        for eqn in reversed(jaxpr.eqns):
+            if sums.keys().isdisjoint(eqn.outvars):
+                continue
+            primitive = eqn.primitive
+            state.source, state.scope = eqn.source_info or line, join_scopes(scope, eqn.scope)
+            outs = [sums.pop(var) if var in sums else Zero(cotangent_type(var.aval)) for var in eqn.outvars]
+            args = [
+                atom.array() if type(atom) is not Var else known[atom] if atom in known else UndefinedPrimal(atom.aval)
+                for atom in eqn.invars
+            ]
+            if wanted and not wanted.isdisjoint(eqn.outvars):
+                out_masks = [masked.pop(var, None) for var in eqn.outvars]
+                shares, in_masks = masking.transpose_equation(
+                    eqn, outs, out_masks, args, [a in wanted for a in eqn.invars]
+                )
+                for atom, share, mask in zip(eqn.invars, shares, in_masks):
+                    accumulate(atom, share, mask)
+            else:
+                shares = primitive.transpose(outs if primitive.multiple_results else outs[0], *args, **eqn.params)
+                for atom, share in zip(eqn.invars, shares):
+                    accumulate(atom, share)
+    except Exception as error:
+        if eqn is not None and eqn.source_info is not None and not hasattr(error, "_forward_line"):
+            vars(error)["_forward_line"] = where = source.describe(eqn.source_info)
+            error.add_note(f"This happened in the backward pass, for the {eqn.primitive} made at {where}.")
+        raise
+    finally:
+        state.source, state.scope = line, scope
+    results = [sums[var] if var in sums else Zero(cotangent_type(var.aval)) for var in jaxpr.invars]
+    return results, [masked.get(var) for var in jaxpr.invars]
+
+
+def transpose(
+    fun: Callable, args: Sequence[Any], cotangents: Sequence[Any], masks: Any = None, wanted_masks: Sequence[bool] = ()
+) -> tuple[list[Any], list[Any]]:
+    """Transposes a flat function in its `UndefinedPrimal` arguments, after computing what does not depend on them."""
+    with PartialTrace("transposition") as trace:
+        linear = trace.finish(fun(*[trace.new_input(x.aval) if is_linear(x) else x for x in args]))
+    return backward_pass(linear.jaxpr, linear.consts, cotangents, masks, wanted_masks)
+
+
+class Transposed(NamedTuple):
+    """A transposed program: known inputs, nonzero cotangents and masks -> nonzero cotangents and masks."""
+
+    program: ClosedJaxpr
+    nonzero: Flags  # For each linear input, whether it gets a cotangent.
+    masked: Flags  # And whether it gets a mask.
+
+
+@derived
+def transpose_jaxpr(
+    program: ClosedJaxpr,
+    linear: Flags,
+    nonzero: Flags,
+    force: Flags | None = None,
+    masked: Flags = (),
+    wanted_masks: Flags = (),
+) -> Transposed:
+    """Transposes a program in its `linear` inputs, given cotangents for the `nonzero` outputs.
+
+    The `masked` outputs come with masks. `force` and `wanted_masks` have a flag for each linear input.
+    """
+    in_avals, out_avals = program.in_avals, list(map(cotangent_type, program.out_avals))
+    flags: list[Flags] = []
+
+    def run_backwards(*values: Array) -> list[Array]:
+        known, cotangents, masks = cut(values, linear.count(False), sum(nonzero))
+        args = merge(linear, known, map(UndefinedPrimal, pick(linear, in_avals)))
+        cotangents = merge(nonzero, map(Zero, omit(nonzero, out_avals)), cotangents)
+        shares, masks = transpose(program, args, cotangents, merge(masked, [None] * len(masked), masks), wanted_masks)
+        flags.append(tuple(is_nonzero(share) or (force is not None and force[i]) for i, share in enumerate(shares)))
+        flags.append(tuple(mask is not None and any(wanted_masks[i : i + 1]) for i, mask in enumerate(masks)))
+        return [*map(ops.instantiate, pick(flags[0], shares)), *pick(flags[1], masks)]
+
+    mask_avals = [aval.update(dtype=bool) for aval in pick(masked, out_avals)]
+    result = trace_to_jaxpr(run_backwards, omit(linear, in_avals) + pick(nonzero, out_avals) + mask_avals)
+    return Transposed(without_dead_code(result)[0], *flags)

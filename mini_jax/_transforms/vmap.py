@@ -1,0 +1,148 @@
+"""`vmap`."""
+
+import collections
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+from mini_jax import _ops as ops
+from mini_jax._core import tree
+from mini_jax._core.array import Array, to_array
+from mini_jax._core.functions import Call, check_callable
+from mini_jax._core.tracebacks import api_boundary
+from mini_jax._core.types import canonicalize_dim
+from mini_jax._core.util import like
+from mini_jax._ops.families import batch_at
+from mini_jax._transforms.batching import Axis, batch
+
+
+def _is_none(node: Any) -> bool:
+    return node is None
+
+
+def _check_axes(axes: Any, name: str) -> None:
+    for leaf in tree.leaves(axes):
+        if not isinstance(leaf, int | np.integer) or isinstance(leaf, bool):
+            raise TypeError(f"vmap: {name} must be an int, None or a pytree of those, but holds {leaf!r}.")
+
+
+def _input_dims(call: Call, in_axes: Any) -> list[int | None]:
+    args, kwargs = call.in_tree.children()
+    if isinstance(in_axes, tuple) and len(in_axes) != len(args.children()):
+        raise ValueError(
+            f"{call.title}: in_axes has {len(in_axes)} entries, but the call has {len(args.children())} positional "
+            "arguments. Give one for each; keyword arguments are always mapped along axis 0."
+        )
+    dims = tree.spread(in_axes, args, _is_none, ("in_axes", f"the arguments of {call.title}"))
+    return dims + [0] * kwargs.num_leaves
+
+
+def _mapped_size(call: Call, args: list[Any], dims: list[Any], given: Any) -> Any:
+    """Returns the common size of the mapped axes. It makes the mapped leaves arrays, and their dims non-negative."""
+    sizes = collections.defaultdict(list)
+    for i, dim in enumerate(dims):
+        if dim is not None:
+            if not isinstance(args[i], Array):
+                try:
+                    args[i] = to_array(args[i])
+                except TypeError as error:
+                    problem = str(error).replace("An operand", f"the mapped argument {call.leaf_names()[i]}")
+                    raise (ValueError if np.ndim(args[i]) == 0 else TypeError)(
+                        f"{call.title}: {problem} Give it None in in_axes."
+                    ) from None
+            if not -args[i].ndim <= dim < args[i].ndim:
+                raise ValueError(
+                    f"{call.title}: in_axes maps axis {dim} of {call.leaf_names()[i]}, but that is {args[i].aval} and "
+                    "has no such axis. To pass it whole to each call, give it None in in_axes."
+                )
+            dims[i] = int(dim) % args[i].ndim
+            sizes[args[i].shape[dim]].append(i)
+    if len(found := {*sizes, *([] if given is None else [given])}) == 1:
+        return found.pop()
+    if not found:
+        raise ValueError(f"{call.title}: no array is mapped. Give an axis in in_axes, or the size in axis_size.")
+    names = call.leaf_names()
+    lines = [
+        f"{size} for axis {dims[i]} of {names[i]}, {args[i].aval}" + f", and {len(more)} more" * bool(more)
+        for size, (i, *more) in sizes.items()
+    ]
+    lines += [] if given is None else [f"{given} for axis_size"]
+    raise ValueError(
+        "\n  ".join(
+            [
+                f"{call.title}: the mapped axes must have one size, but it is",
+                *lines,
+                "Give None in in_axes for what is not a batch.",
+            ]
+        )
+    )
+
+
+def _place_outputs(
+    call: Call, outputs: Sequence[Any], dims: Sequence[Any], out_axes: Any, size: Any, sum_match: bool
+) -> list:
+    results = []
+    targets = tree.spread(out_axes, call.out_tree, _is_none, ("out_axes", f"the result of {call.title}"))
+    for i, (x, dim, target) in enumerate(zip(outputs, dims, targets)):
+        if target is None and (dim is None or sum_match):
+            results.append(x if dim is None else ops.reduce_sum(x, [dim]))
+            continue
+        if not isinstance(x, Array):
+            x = to_array(x, f"{call.title}: the {tree.leaf_paths(call.out_tree, 'result')[i]}")
+        rank = x.ndim + (dim is None)
+        if target is None or not -rank <= target < rank:
+            why = "differs across the batch" if target is None else f"has only {rank} axes with the batch"
+            raise ValueError(
+                f"{call.title}: out_axes is {target} for the {tree.leaf_paths(call.out_tree, 'result')[i]}, which {why}."
+            )
+        results.append(batch_at(x, dim, size, int(target) % rank))
+    return results
+
+
+def vmap(
+    fun: Callable,
+    in_axes: Any = 0,
+    out_axes: Any = 0,
+    axis_name: Hashable | None = None,
+    axis_size: int | None = None,
+    spmd_axis_name: Any = None,
+    sum_match: bool = False,
+) -> Callable:
+    """Returns a function that applies `fun` to every slice of its arguments at once.
+
+    Args:
+        in_axes: The axis to map over, or None to pass a value whole. A tuple gives one entry for each positional
+            argument, and an entry may be a prefix of that argument's pytree. Keyword arguments map along axis 0.
+        out_axes: Where the mapped axis goes in each result, in the same form.
+        axis_name: The name by which collectives such as `lax.psum` refer to the mapped axis.
+        axis_size: Its size, which is needed only if no argument is mapped.
+        spmd_axis_name: The mesh axis over which it is sharded.
+        sum_match: Sums a result that varies across the batch, where `out_axes` is None.
+    """
+    check_callable(fun, "vmap")
+    in_axes = tuple(in_axes) if isinstance(in_axes, list) else in_axes
+    if not (in_axes is None or isinstance(in_axes, int | np.integer | tuple)):
+        raise TypeError(
+            f"vmap: in_axes must be an int, None, or a tuple with an entry for each argument; write ({in_axes!r},)."
+        )
+    _check_axes(in_axes, "in_axes")
+    _check_axes(out_axes, "out_axes")
+    if axis_size is not None:
+        axis_size = canonicalize_dim(axis_size, "vmap: axis_size")
+
+    @like(fun)
+    @api_boundary
+    def mapped(*args: Any, **kwargs: Any) -> Any:
+        call = Call("vmap", fun, args, kwargs)
+        dims = _input_dims(call, in_axes)
+        size = _mapped_size(call, call.leaves, dims, axis_size)
+
+        def flat(*leaves: Any) -> list[Any]:
+            outputs, call.out_tree = tree.flatten(call.apply(leaves))
+            return outputs
+
+        outputs, out_dims = batch(flat, Axis(axis_name, size, spmd_axis_name), call.leaves, dims, call.title)
+        return call.out_tree.unflatten(_place_outputs(call, outputs, out_dims, out_axes, size, sum_match))
+
+    return mapped

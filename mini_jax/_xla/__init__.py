@@ -1,0 +1,17 @@
+"""The only code that imports jaxlib. Every difference between jaxlib versions ends here."""
+
+import os
+
+# Must precede jaxlib's import, or creating a client logs to stderr.
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "1")
+
+from jaxlib import _jax, version
+
+JAXLIB_VERSION: str = version.__version__
+JAXLIB_SERIES = tuple(int(part) for part in JAXLIB_VERSION.split(".")[:2])
+
+Device = _jax.Device
+JaxRuntimeError = _jax.JaxRuntimeError
+
+# A value with a global default and thread-local overrides, which can be part of the dispatcher's key.
+Setting = _jax.config.Config

@@ -1,0 +1,61 @@
+"""Starting XLA clients, and choosing among them."""
+
+import threading
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+from jaxlib import _jax
+
+from mini_jax._xla import plugins
+
+_lock = threading.RLock()
+_clients: dict[str, Any] = {}
+
+
+def any_started() -> bool:
+    return bool(_clients)
+
+
+def platform_of(device: Any) -> str:
+    """Returns the name under which programs are lowered for a device: cpu, cuda or tpu."""
+    return "cuda" if device.platform == "gpu" else device.platform
+
+
+def get(platform: str, cpu_devices: int | None = None, asynchronous: bool = True) -> Any:
+    """Returns a platform's client, starting it on first use."""
+    name = "cuda" if platform == "gpu" else platform
+    with _lock:
+        if name == "cpu" and name not in _clients:
+            _clients[name] = _jax.get_tfrt_cpu_client(asynchronous=asynchronous, num_devices=cpu_devices)
+        elif name not in _clients:
+            try:
+                _clients[name] = plugins.start(name)
+            except Exception as error:
+                raise RuntimeError(f"The platform {platform!r} cannot start: {error}") from error
+        return _clients[name]
+
+
+def choose_default(requested: Sequence[str]) -> str:
+    """Returns the first requested platform, all of which must start, or else the best that does."""
+    for platform in requested:
+        if platform != "cpu":
+            try:
+                get(platform)
+            except RuntimeError as error:
+                advice = "It was asked for through JAX_PLATFORMS; set that to cpu to do without it."
+                raise RuntimeError(f"{error}. {advice}") from error.__cause__
+    if requested:
+        return requested[0]
+    failures = []
+    for platform in plugins.installed():
+        try:
+            get(platform)
+        except RuntimeError as error:
+            failures.append(str(error))
+        else:
+            return platform
+    if failures:
+        advice = "Running on the CPU instead; JAX_PLATFORMS=cpu silences this warning."
+        warnings.warn(f"{'. '.join(failures)}. {advice}", RuntimeWarning, stacklevel=2)
+    return "cpu"

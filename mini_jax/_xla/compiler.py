@@ -1,0 +1,90 @@
+"""Compiling StableHLO text, and running and storing the result."""
+
+import functools
+import importlib
+import itertools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from jaxlib import _jax
+
+from mini_jax._xla import JAXLIB_SERIES, plugins
+
+_executions = itertools.count(1)
+
+
+def _options(device: Any, overrides: Mapping[str, Any]) -> Any:
+    options = _jax.CompileOptions()
+    options.device_assignment = _jax.DeviceAssignment.create(np.array([[device.id]]))
+    if device.platform == "cpu" and JAXLIB_SERIES < (0, 12):
+        # YNNPACK's reductions drop NaN from a large maximum, so it gets only the products.
+        kept = "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT,LIBRARY_FUSION_TYPE_INDIVIDUAL_CONVOLUTION"
+        overrides = {"xla_cpu_experimental_ynn_fusion_type": kept, **overrides}
+    if device.platform == "gpu" and (toolkit := plugins.cuda_toolkit_folder()):
+        options.executable_build_options.debug_options.xla_gpu_cuda_data_dir = toolkit
+    options.env_option_overrides = list(overrides.items())
+    return options
+
+
+@functools.cache
+def _mlir_context() -> Any:
+    # Imported late: the MLIR bindings take 50 ms, and plain compilation needs none of them.
+    ir = importlib.import_module("jaxlib.mlir.ir")
+    registry, context = ir.DialectRegistry(), ir.Context()
+    importlib.import_module("jaxlib.mlir._mlir_libs._jax_mlir_ext").register_dialects(registry)
+    context.append_dialect_registry(registry)
+    context.load_all_available_dialects()
+    for dialect in ("stablehlo", "chlo", "sdy"):
+        importlib.import_module(f"jaxlib.mlir.dialects.{dialect}").register_dialect(context)
+    return context
+
+
+def parse(text: str) -> Any:
+    """Returns the verified MLIR module for a program's text."""
+    return importlib.import_module("jaxlib.mlir.ir").Module.parse(text, _mlir_context())
+
+
+def to_hlo(text: str) -> Any:
+    """Returns a program as an unoptimised XLA computation."""
+    return _jax.mlir.mlir_module_to_xla_computation(text)
+
+
+def estimate_cost(text: str, device: Any) -> dict[str, float]:
+    return _jax.hlo_module_cost_analysis(device.client, to_hlo(text).as_hlo_module())
+
+
+def compile_text(text: str, device: Any, overrides: Mapping[str, Any], callbacks: Sequence[Callable]) -> Any:
+    devices, options = _jax.DeviceList((device,)), _options(device, overrides)
+    if callbacks:  # The overload that takes text has no place for them.
+        return device.client.compile_and_load(parse(text), devices, options, list(callbacks))
+    return device.client.compile_and_load(text, devices, options)
+
+
+def serialize(executable: Any, device: Any) -> bytes:
+    return device.client.serialize_executable(executable)
+
+
+def deserialize(data: bytes, device: Any, overrides: Mapping[str, Any], callbacks: Sequence[Callable]) -> Any:
+    """Loads machine code. Damaged `data` can crash the process, so verify it first."""
+    devices = _jax.DeviceList((device,))
+    return device.client.deserialize_executable(data, devices, _options(device, overrides), list(callbacks))
+
+
+def _release_finished_calls() -> None:
+    """jaxlib keeps a little of every call until it is told to let go."""
+    if not next(_executions) % 256:
+        _jax.collect_garbage()
+
+
+def execute(executable: Any, buffers: Sequence[Any], handlers: Sequence[Callable]) -> list[Any]:
+    _release_finished_calls()
+    return executable.execute_sharded(buffers).consume_with_handlers(handlers)
+
+
+def execute_with_effects(executable: Any, buffers: Sequence[Any], handlers: Sequence[Callable]) -> tuple[list, Any]:
+    """Also returns an object whose `block_until_ready` waits for the program's side effects."""
+    _release_finished_calls()
+    results = executable.execute_sharded(buffers, with_tokens=True)
+    done = results.consume_token()
+    return results.consume_with_handlers(handlers), done

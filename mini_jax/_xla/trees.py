@@ -1,0 +1,46 @@
+"""The two pytree registries: users' view, where an array is a leaf, and the dispatcher's."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from jaxlib import _jax
+
+PyTreeDef = _jax.pytree.PyTreeDef
+DictKey = _jax.pytree.DictKey
+SequenceKey = _jax.pytree.SequenceKey
+GetAttrKey = _jax.pytree.GetAttrKey
+FlattenedIndexKey = _jax.pytree.FlattenedIndexKey
+
+TREES = _jax.pytree.PyTreeRegistry()
+DISPATCH = _jax.pytree.PyTreeRegistry()
+
+# A pickled treedef refers to its registry by this name, so the name may never change.
+TREES.__module__, TREES.__name__ = "mini_jax.tree_util", "default_registry"
+
+
+def register_node(cls: type, flatten: Callable, unflatten: Callable, flatten_with_keys: Callable | None) -> None:
+    for registry in (TREES, DISPATCH):
+        registry.register_node(cls, flatten, unflatten, flatten_with_keys)
+
+
+def register_dataclass(cls: type, data_fields: Sequence[str], meta_fields: Sequence[str]) -> None:
+    for registry in (TREES, DISPATCH):
+        registry.register_dataclass_node(cls, list(data_fields), list(meta_fields))
+
+
+def make_node(node_data: Any, children: Sequence[Any], registry: Any = TREES) -> Any:
+    """Returns the treedef with the given root (`None` for a leaf) and subtrees."""
+    return PyTreeDef.from_node_data_and_children(registry, node_data, children)
+
+
+def for_dispatch(treedef: Any, leaves: Sequence[Any]) -> Any:
+    """Returns `treedef` in the dispatcher's registry with `leaves` grafted on, running no user code."""
+    grafts = iter(leaves)
+
+    def rebuild(node: Any) -> Any:
+        data = node.node_data()
+        if data is None:
+            return DISPATCH.flatten(next(grafts))[1]
+        return make_node(data, [rebuild(child) for child in node.children()], DISPATCH)
+
+    return rebuild(treedef)

@@ -1,0 +1,78 @@
+"""The import hook behind the `jax` alias."""
+
+import importlib
+import importlib.machinery
+import importlib.util
+import sys
+import types
+from typing import Any
+
+import mini_jax
+from mini_jax import version
+
+_API_LEVEL = {
+    "__version__": version._JAX_API_VERSION,
+    "__version_info__": tuple(map(int, version._JAX_API_VERSION.split("."))),
+}
+
+
+def _view(name: str, module: types.ModuleType) -> types.ModuleType:
+    """Returns a module that is `module` in all but its name and the version it reports, which libraries test."""
+
+    class View(types.ModuleType):
+        def __getattr__(self, attribute: str) -> Any:
+            if attribute == "version" and module is mini_jax:
+                return importlib.import_module("jax.version")
+            return getattr(module, attribute)
+
+        def __dir__(self) -> list[str]:
+            return dir(module)
+
+    view = View(name, module.__doc__)
+    public = {key: value for key, value in vars(module).items() if not key.startswith("_") and key != "version"}
+    vars(view).update(public, **_API_LEVEL)
+    return view
+
+
+class _Alias:
+    """Finds and loads `jax` and everything under it, so that no such import reaches the real package."""
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> importlib.machinery.ModuleSpec | None:
+        if name.partition(".")[0] != "jax":
+            return None
+        ours = f"mini_{name}"
+        spec = (
+            None
+            if "._" in name
+            else sys.modules[ours].__spec__
+            if ours in sys.modules
+            else importlib.util.find_spec(ours)
+        )
+        if spec is None:
+            raise ModuleNotFoundError(f"No module named {name!r}: `jax` is mini_jax here, which lacks it.", name=name)
+        is_package = spec.submodule_search_locations is not None
+        return importlib.machinery.ModuleSpec(name, self, origin=spec.origin, is_package=is_package)  # type: ignore[arg-type]
+
+    def create_module(self, spec: importlib.machinery.ModuleSpec) -> types.ModuleType | None:
+        return (
+            _view(spec.name, importlib.import_module(f"mini_{spec.name}"))
+            if spec.name in ("jax", "jax.version")
+            else None
+        )
+
+    def exec_module(self, module: types.ModuleType) -> None:
+        # `import` returns whatever is in `sys.modules` afterwards, so both names get one module object.
+        if module.__name__ not in ("jax", "jax.version"):
+            sys.modules[module.__name__] = importlib.import_module(f"mini_{module.__name__}")
+
+
+def install() -> None:
+    """Makes `import jax` give mini_jax from now on, in this process. Call it before anything imports jax."""
+    if any(isinstance(finder, _Alias) for finder in sys.meta_path):
+        return
+    if sys.modules.get("jax") is not None:
+        raise RuntimeError(
+            "The real jax is already imported, so mini_jax cannot take its name. Restart Python (in a notebook, "
+            "the kernel) and call mini_jax.compat.install() first, or write `import mini_jax` to use both."
+        )
+    sys.meta_path.insert(0, _Alias())

@@ -1,0 +1,16 @@
+"""The exceptions that are particular to tracing and running programs."""
+
+from mini_jax._core.errors import (
+    ConcretizationTypeError,
+    InconclusiveDimensionOperation,
+    JAXIndexError,
+    JaxprTypeError,
+    JAXTypeError,
+    KeyReuseError,
+    NonConcreteBooleanIndexError,
+    TracerArrayConversionError,
+    TracerBoolConversionError,
+    TracerIntegerConversionError,
+    UnexpectedTracerError,
+)
+from mini_jax._xla import JaxRuntimeError

@@ -1,0 +1,108 @@
+"""Walks every primitive, and checks each of its rules against the others."""
+
+import importlib
+import pkgutil
+
+import numpy as np
+import primitive_cases
+import pytest
+from support import assert_close, data
+
+import mini_jax as jax
+from mini_jax._core import config
+from mini_jax._core.array import to_array
+from mini_jax._core.jaxpr import subprograms
+from mini_jax._core.primitive import REGISTRY
+
+CASES = {
+    f"{family.name}-{case.name}": case
+    for family in pkgutil.iter_modules(primitive_cases.__path__)
+    for case in importlib.import_module(f"primitive_cases.{family.name}").CASES
+}
+SMOOTH = {
+    name: case for name, case in CASES.items() if any(x.dtype.name in ("float64", "complex128") for x in case.args)
+}
+
+pytestmark = pytest.mark.usefixtures("x64")
+
+
+def each(cases):
+    return pytest.mark.parametrize("case", cases.values(), ids=cases.keys())
+
+
+def run(case, *args):
+    return jax.tree.leaves(case.fun(*map(to_array, args)))
+
+
+def primitives_in(program):
+    for eqn in program.eqns:
+        yield eqn.primitive.name
+        for inner in subprograms(eqn.params):
+            yield from primitives_in(inner)
+
+
+def test_every_primitive_has_a_case():
+    for module in pkgutil.walk_packages(jax.__path__, "mini_jax."):
+        importlib.import_module(module.name)
+    covered = {name for case in CASES.values() for name in primitives_in(jax.make_jaxpr(case.fun)(*case.args))}
+    assert sorted(REGISTRY.keys() - covered) == []
+
+
+@each(CASES)
+def test_type_rule_host_and_xla_agree(case):
+    with config.eager_on_host(True):
+        on_host = run(case, *case.args)
+    compiled = jax.jit(lambda *args: run(case, *args))(*case.args)
+    for aval, x, y in zip(jax.make_jaxpr(case.fun)(*case.args).out_avals, on_host, compiled, strict=True):
+        x, y = np.asarray(x), np.asarray(y)
+        assert (x.shape, x.dtype) == (y.shape, y.dtype) == (aval.shape, aval.dtype)
+        assert_close(x, y, case.tol)
+        if aval.kind == "f" and case.signed_zeros:
+            np.testing.assert_array_equal(np.signbit(x) & (x == 0) & (y == 0), np.signbit(y) & (x == 0) & (y == 0))
+
+
+def smooth_part(case):
+    """Returns the case as a function from its float64 arguments to its inexact results, a point and a direction."""
+    chosen = [i for i, x in enumerate(case.args) if x.dtype.name in ("float64", "complex128")]
+
+    def fun(*values):
+        given = dict(enumerate(case.args)) | dict(zip(chosen, values))
+        return [y for y in run(case, *given.values()) if y.aval.kind in "fc"]
+
+    point = [case.args[i] for i in chosen]
+    return fun, point, [data(*x.shape, dtype=x.dtype, seed=i + 1) for i, x in enumerate(point)]
+
+
+@each(SMOOTH)
+def test_jvp_matches_finite_differences(case):
+    fun, point, direction = smooth_part(case)
+    ahead, behind = (fun(*[x + step * v for x, v in zip(point, direction)]) for step in (1e-6, -1e-6))
+    slopes = [(np.asarray(a) - np.asarray(b)) / 2e-6 for a, b in zip(ahead, behind)]
+    assert_close(jax.jvp(fun, point, direction)[1], slopes, 1e-6)
+
+
+@each(SMOOTH)
+def test_transpose_keeps_inner_products(case):
+    fun, point, direction = smooth_part(case)
+    outputs, pushed = jax.jvp(fun, point, direction)
+    weights = [data(*y.shape, dtype=y.dtype, seed=i + 9) for i, y in enumerate(outputs)]
+    pulled = jax.vjp(fun, *point)[1](weights)
+
+    def inner(xs, ys):
+        return sum(np.sum(np.asarray(x) * np.asarray(y)).real for x, y in zip(xs, ys))
+
+    assert inner(weights, pushed) == pytest.approx(inner(pulled, direction), rel=1e-9, abs=1e-12)
+
+
+@each(CASES)
+def test_batching_matches_a_loop(case):
+    count = len(case.args)
+    layouts = {(0,) * count, (-1,) * count, tuple(-(i % 2) for i in range(count))}
+    layouts |= {tuple(-1 if i == mapped else None for i in range(count)) for mapped in range(count)}
+    # The second element of the batch is as valid as the first: nearby floats, or the same indices reversed.
+    others = [x * x.dtype.type(0.9375) if x.dtype.kind in "fc" else np.flip(x, 0) if x.ndim else x for x in case.args]
+    for axes in layouts:
+        second = [x if axis is None else other for x, other, axis in zip(case.args, others, axes)]
+        batched = [x if axis is None else np.stack([x, y], axis) for x, y, axis in zip(case.args, second, axes)]
+        looped = [np.stack(pair) for pair in zip(run(case, *case.args), run(case, *second))]
+        assert_close(jax.vmap(lambda *args: run(case, *args), axes)(*batched), looped, case.tol)

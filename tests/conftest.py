@@ -1,0 +1,31 @@
+import os
+import tempfile
+
+import pytest
+
+os.environ.setdefault("JAX_PLATFORMS", "cpu")
+os.environ.setdefault("JAX_NUM_CPU_DEVICES", "2")
+os.environ.setdefault("JAX_ENABLE_CHECKS", "1")
+if "JAX_COMPILATION_CACHE_DIR" not in os.environ:  # Tests leave the user's own cache alone.
+    _cache = tempfile.TemporaryDirectory()
+    os.environ["JAX_COMPILATION_CACHE_DIR"] = _cache.name
+
+import mini_jax
+
+
+@pytest.fixture
+def x64():
+    with mini_jax.enable_x64():
+        yield
+
+
+@pytest.fixture(params=["host", "xla"])
+def tier(request):
+    """Runs a test with small eager operations on the host, and again with all of them compiled."""
+    with mini_jax._core.config.eager_on_host(request.param == "host"):
+        yield request.param
+
+
+def pytest_unconfigure():
+    if "_cache" in globals():
+        _cache.cleanup()

@@ -1,0 +1,16 @@
+"""Sample applications of every primitive, one module a family. `_ops/test_rules.py` checks each in every way."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+
+class Case(NamedTuple):
+    name: str
+    fun: Callable  # From arrays to an array or a list of them.
+    args: tuple  # NumPy arrays. Derivatives are checked in those that are float64 or complex128.
+    tol: float | None = None  # Between the host and XLA, if more than rounding.
+    signed_zeros: bool = True  # Whether the host and XLA must agree on the sign of a zero.
+
+
+def case(name, fun, *args, **options):
+    return Case(name, fun, args, **options)

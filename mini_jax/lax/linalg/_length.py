@@ -1,0 +1,83 @@
+"""The Euclidean length, which neither overflows nor underflows unless its result does."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from mini_jax import _ops as ops
+from mini_jax._core import dtypes
+from mini_jax._core.array import Array
+from mini_jax._core.primitive import Op
+from mini_jax._core.types import ShapedArray, without
+from mini_jax._ops.families import past
+
+__all__ = ["length", "yardstick"]
+
+
+def yardstick(size: Array) -> Array:
+    """Returns a constant to divide by that brings `size` near 1: itself, or 1 where it is 0 or not finite."""
+    size = ops.stop_gradient(size)
+    limit = 1 / float(dtypes.finfo(size.dtype).tiny)  # XLA may multiply by the reciprocal, which must be normal.
+    return ops.select(ops.and_(ops.gt(size, 0), ops.is_finite(size)), ops.min(size, limit), 1)
+
+
+def _plain(x: Array, axes: tuple) -> Array:
+    parts = [ops.real(x), ops.imag(x)] if x.aval.kind == "c" else [x]
+    squares = [ops.mul(part, part) for part in parts]
+    return ops.sqrt(ops.reduce_sum(ops.add(*squares) if len(squares) == 2 else squares[0], axes))
+
+
+def _scaled(x: Array, axes: tuple) -> Array:
+    sizes = ops.abs(x)
+    # A power of two, so that scaling rounds nothing.
+    info, largest = dtypes.finfo(sizes.dtype), ops.reduce_max(sizes, axes)
+    big, small = 2.0 ** (info.maxexp // 4), 2.0 ** (info.maxexp * 3 // 4)
+    unit = ops.select(ops.lt(largest, 1 / big), ops.full_like(largest, small), 1)
+    unit = ops.select(ops.gt(largest, big), 1 / small, unit)
+    return ops.div(_plain(ops.mul(x, ops.convert(ops.expand_dims(unit, axes), x.dtype)), axes), unit)
+
+
+class _Length(Op):
+    def infer(self, x: ShapedArray, *, axes: tuple[int, ...]) -> ShapedArray:
+        self.require(dtypes.INEXACT, x)
+        return x.update(without(x.shape, axes), dtypes.to_real(x.dtype))
+
+    def lower(self, emit: Any, out: ShapedArray, x: Any, *, axes: tuple) -> Any:
+        bits = dtypes.bits(out.dtype)
+        # Squares fit in a type twice as wide, which saves the pass that finds the scale.
+        widen = bits < 64 and emit.platform == "cpu"
+        wide = dtypes.float64 if widen or bits == 64 else dtypes.float32
+        x = emit.convert(x, dtypes.to_complex(wide) if x.aval.kind == "c" else wide)
+        method = _plain if widen or not x.aval.size else _scaled
+        return emit.convert(emit.apply(lambda x: method(x, axes), x), out.dtype)
+
+    def host(self, x: np.ndarray, *, axes: tuple) -> np.ndarray:
+        sizes = np.abs(x).astype(np.float64, copy=False)
+        result = np.sqrt(np.add.reduce(sizes * sizes, axes))
+        if np.finfo(x.dtype).bits < 64 or np.all((result > 1e-140) & (result < np.inf)):
+            return result
+        unit = np.ldexp(1.0, np.frexp(sizes.max(axes, keepdims=True, initial=0))[1] - 1)
+        return np.sqrt(np.add.reduce(np.square(sizes / unit), axes)) * unit.squeeze(axes)
+
+    def jvp(self, primals: Sequence[Any], tangents: Sequence[Any], *, axes: tuple) -> tuple[Any, Any]:
+        (x,), (t,) = primals, tangents
+        out = self.bind(x, axes=axes)
+        # At the origin the divisor is infinite: the slope is then 0, the least subgradient, and the curvature NaN.
+        divisor = ops.expand_dims(ops.select(ops.eq(out, 0), ops.rsqrt(out), out), axes)
+        parts = (ops.real, ops.imag) if x.aval.kind == "c" else (lambda v: v,)
+        shares = [ops.mul(part(t), ops.div(part(x), divisor)) for part in parts]
+        return out, ops.reduce_sum(ops.add(*shares) if len(shares) == 2 else shares[0], axes)
+
+    def batch(self, args: Sequence[Any], dims: Sequence[int], *, axes: tuple) -> tuple[Any, int]:
+        (x,), (dim,) = args, dims
+        return length(x, [past(axis, dim) for axis in axes]), dim - sum(axis < dim for axis in axes)
+
+
+length_p = _Length("euclidean_length")
+
+
+def length(x: Array, axes: Iterable[int]) -> Array:
+    """Returns the root of the sum of squared magnitudes over some non-negative axes."""
+    axes = tuple(axes)
+    return length_p.bind(x, axes=axes) if axes else ops.abs(x)

@@ -27,6 +27,9 @@ __all__ = [
     "split",
     "split_p",
     "stack",
+    "stack_p",
+    "unstack",
+    "unstack_p",
 ]
 
 _EVERY_KIND = dtypes.ANY + "x0"
@@ -185,6 +188,52 @@ class _Split(Movement):
         return split(args[0], sizes, past(axis, dims[0])), [dims[0]] * len(sizes)
 
 
+class _Stack(Movement):
+    def infer(self, *parts: ShapedArray, axis: int) -> ShapedArray:
+        self.require(_EVERY_KIND, *parts)
+        first = parts[0]
+        for part in parts:
+            if part.shape != first.shape:
+                raise ValueError(f"stack: the arrays must have one shape, but there are {first} and {part}.")
+        return first.update(inserted(first.shape, axis, len(parts)), weak_type=all(part.weak_type for part in parts))
+
+    def expand(self, *parts: Array, axis: int) -> Array:
+        return concatenate([ops.expand_dims(part, [axis]) for part in parts], axis)
+
+    def host(self, *parts: np.ndarray, axis: int) -> np.ndarray:
+        return np.stack(parts, axis) if axis else np.array(parts)
+
+    def transpose(self, cotangent: Any, *parts: Any, axis: int) -> list[Any]:
+        return [piece if is_linear(part) else None for piece, part in zip(unstack(cotangent, axis), parts)]
+
+    def batch(self, args: Sequence[Any], dims: Dims, *, axis: int) -> tuple[Any, int]:
+        size, target = batch_size(args, dims), next(dim for dim in dims if dim is not None)
+        parts = [batch_at(x, dim, size, target) for x, dim in zip(args, dims)]
+        return stack(parts, past(axis, target)), target + (axis < target)
+
+
+class _Unstack(Movement):
+    multiple_results = True
+
+    def infer(self, x: ShapedArray, *, axis: int) -> list[ShapedArray]:
+        return [x.update(without(x.shape, [axis]))] * x.shape[axis]
+
+    def expand(self, x: Array, *, axis: int) -> list[Array]:
+        return [index_axis(x, index, axis) for index in range(x.shape[axis])]
+
+    def host(self, x: np.ndarray, *, axis: int) -> list[np.ndarray]:
+        return list(np.moveaxis(x, axis, 0) if axis else x)
+
+    def transpose(self, cotangents: Sequence[Any], x: Any, *, axis: int) -> list[Any]:
+        return [stack(list(map(ops.instantiate, cotangents)), axis)]
+
+    def batch(self, args: Sequence[Any], dims: Sequence[int], *, axis: int) -> tuple[Any, Any]:
+        (x,), (dim,) = args, dims
+        rows = unstack(x, past(axis, dim))
+        return rows, [dim - (axis < dim)] * len(rows)
+
+
+stack_p, unstack_p = _Stack("stack"), _Unstack("unstack")
 slice_p, pad_p, concatenate_p, split_p = _Slice("slice"), _Pad("pad"), _Concatenate("concatenate"), _Split("split")
 
 
@@ -224,7 +273,11 @@ def concatenate(parts: Sequence[Array], axis: int = 0) -> Array:
 
 
 def stack(parts: Sequence[Array], axis: int = 0) -> Array:
-    return concatenate([ops.expand_dims(part, [axis]) for part in parts], axis)
+    return stack_p.bind(*parts, axis=axis)
+
+
+def unstack(x: Array, axis: int = 0) -> list[Array]:
+    return unstack_p.bind(x, axis=axis) if x.aval.shape[axis] != 0 else []
 
 
 def split(x: Array, sizes: Iterable[Any], axis: int = 0) -> list[Array]:

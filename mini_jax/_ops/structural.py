@@ -14,7 +14,7 @@ from mini_jax._ops.families import Movement, past
 
 __all__ = [
     "broadcast_in_dim", "broadcast_in_dim_p", "broadcast_to", "expand_dims", "moveaxis", "reshape", "reshape_p", "rev",
-    "rev_p", "squeeze", "transpose", "transpose_p",
+    "rev_p", "squeeze", "squeeze_p", "tile", "tile_p", "transpose", "transpose_p",
 ]  # fmt: skip
 
 
@@ -83,6 +83,45 @@ class _Reshape(Movement):
         return reshape(x, inserted(new_sizes, target, x.shape[dim])), target
 
 
+class _Squeeze(Movement):
+    def infer(self, x: ShapedArray, *, dimensions: tuple[int, ...]) -> ShapedArray:
+        if not all(0 <= axis < x.ndim and x.shape[axis] == 1 for axis in dimensions):
+            raise ValueError(f"squeeze removes only axes of size 1, which the axes {dimensions} of {x} are not.")
+        return x.update(without(x.shape, dimensions))
+
+    def expand(self, x: Array, *, dimensions: tuple) -> Array:
+        return squeeze(x, dimensions)
+
+    def transpose(self, cotangent: Any, x: Any, *, dimensions: tuple) -> list[Any]:
+        return [reshape(cotangent, x.aval.shape)]
+
+    def batch(self, args: Sequence[Any], dims: Sequence[int], *, dimensions: tuple) -> tuple[Any, int]:
+        (x,), (dim,) = args, dims
+        return squeeze(x, [past(axis, dim) for axis in dimensions]), dim - sum(axis < dim for axis in dimensions)
+
+
+def _interleaved(reps: tuple, shape: Shape) -> Shape:
+    return tuple([size for pair in zip(reps, shape) for size in pair])
+
+
+class _Tile(Movement):
+    def infer(self, x: ShapedArray, *, reps: tuple) -> ShapedArray:
+        if len(reps) != x.ndim or any(count < 0 for count in reps):
+            raise TypeError(f"tile needs a non-negative count for each axis of {x}, not {reps}.")
+        return x.update([count * size for count, size in zip(reps, x.shape)])
+
+    def expand(self, x: Array, *, reps: tuple) -> Array:
+        copies = broadcast_in_dim(x, _interleaved(reps, x.shape), range(1, 2 * x.ndim, 2))
+        return reshape(copies, self.infer(x.aval, reps=reps).shape)
+
+    def transpose(self, cotangent: Any, x: Any, *, reps: tuple) -> list[Any]:
+        copies = reshape(cotangent, _interleaved(reps, x.aval.shape))
+        return [ops.reduce_sum(copies, tuple(range(0, copies.ndim, 2)))]
+
+    def batch(self, args: Sequence[Any], dims: Sequence[int], *, reps: tuple) -> tuple[Any, int]:
+        return tile(args[0], inserted(reps, dims[0], 1)), dims[0]
+
+
 class _Transpose(Movement):
     def infer(self, x: ShapedArray, *, permutation: tuple[int, ...]) -> ShapedArray:
         if sorted(permutation) != list(range(x.ndim)):
@@ -124,6 +163,7 @@ class _Rev(Movement):
 
 broadcast_in_dim_p = _BroadcastInDim("broadcast_in_dim")
 reshape_p, transpose_p, rev_p = _Reshape("reshape"), _Transpose("transpose"), _Rev("rev")
+squeeze_p, tile_p = _Squeeze("squeeze"), _Tile("tile")
 
 
 def broadcast_in_dim(x: Array, shape: Iterable[Any], dims: Iterable[int]) -> Array:
@@ -155,6 +195,12 @@ def expand_dims(x: Array, axes: Iterable[int]) -> Array:
 def squeeze(x: Array, axes: Iterable[int]) -> Array:
     """Removes these non-negative axes, which have size 1."""
     return reshape(x, without(x.aval.shape, axes))
+
+
+def tile(x: Array, reps: Iterable[Any]) -> Array:
+    """Repeats the whole of `x` along each axis."""
+    reps = tuple(reps)
+    return x if reps == (1,) * x.aval.ndim else tile_p.bind(x, reps=reps)
 
 
 def transpose(x: Array, permutation: Iterable[int]) -> Array:

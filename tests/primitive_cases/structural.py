@@ -21,6 +21,10 @@ MOVES = {
     "slice-empty": lambda x: ops.slice(x, (0, 2, 0), (2, 2, 4), (1, 2, 1)),
     "concatenate": lambda x: ops.concatenate([x, ops.slice_axis(x, 0, 1, 1)], 1),
     "split": lambda x: ops.split(x, (1, 0, 3), 2)[2],
+    "squeeze": lambda x: ops.squeeze_p.bind(ops.slice_axis(x, 1, 2, 1), dimensions=(1,)),
+    "tile": lambda x: ops.tile(x, (2, 1, 2)),
+    "stack": lambda x: ops.stack([x, ops.rev(x, (0,))], 1),
+    "unstack": lambda x: ops.unstack(x, 1)[2],
     "select": lambda x: ops.select(np.array([True, False, True, True]), x, ops.rev(x, (0,))),
 }
 

@@ -1,0 +1,178 @@
+"""Evenly spaced values."""
+
+import math
+import operator
+from typing import Any
+
+import numpy as np
+
+from mini_jax import _ops as ops
+from mini_jax._core import dtypes
+from mini_jax._core.array import Array, from_numpy
+from mini_jax._core.tracing import concrete
+from mini_jax._core.types import broadcast_shapes, canonicalize_axis, inserted, replaced
+from mini_jax._core.typing import ArrayLike, DTypeLike
+from mini_jax._ops.promotion import as_arrays
+from mini_jax._staged.fused import fused
+from mini_jax.numpy._creation import destination
+
+__all__ = ["arange", "geomspace", "linspace", "logspace"]
+
+
+def _known_real(value: Any) -> Any:
+    if type(value) not in (int, float):
+        value = concrete(value, "arange needs its bounds and step, as they decide the length; try start + arange(n).")
+        if np.ndim(value) or np.iscomplexobj(value):
+            raise ValueError(f"arange takes real scalars, not {value!r:.60}.")
+        value = np.asarray(value).item()
+    if not math.isfinite(value):
+        raise ValueError(f"arange takes finite numbers, not {value}.")
+    return value
+
+
+def arange(
+    start: Any,
+    stop: Any = None,
+    step: Any = None,
+    dtype: DTypeLike | None = None,
+    *,
+    device: Any = None,
+    out_sharding: Any = None,
+) -> Array:
+    """Returns `start, start + step, ...` short of `stop`; or, given one bound, the numbers from 0 short of it.
+
+    The arguments must be known while tracing. With a fractional step, `linspace` is the more accurate.
+    """
+    given = [x for x in (start, stop, step) if x is not None]
+    start, stop = (0, _known_real(start)) if stop is None else (_known_real(start), _known_real(stop))
+    step = 1 if step is None else _known_real(step)
+    if step == 0:
+        raise ZeroDivisionError("arange: the step cannot be zero.")
+    if dtype is not None:
+        dtype = dtypes.requested(dtype, "arange")
+    else:
+        dtype = dtypes.default("i") if all(type(x) is int for x in given) else dtypes.result_type(*given)
+    if start == 0 and step == 1:
+        result = ops.iota(dtype, (max(0, math.ceil(stop)),))
+    elif dtypes.kind(dtype) in dtypes.INTEGER and type(start) is type(stop) is type(step) is int:
+        result = _progression(range(start, stop, step), dtype)
+    else:
+        result = from_numpy(np.arange(start, stop, step, dtype=dtype), dtype)
+    return ops.place(result, destination(device, out_sharding, "arange"), "arange")
+
+
+def _progression(values: range, dtype: Any) -> Array:
+    counter = ops.iota(dtype, (len(values),))
+    if not values:
+        return counter
+    # Each factor may wrap around in the dtype, and the sum is right all the same.
+    start, step = (ops.scalar(np.array(n % 2**64, np.uint64).astype(dtype), dtype) for n in (values.start, values.step))
+    return ops.add(counter if values.step == 1 else ops.mul(counter, step), start)
+
+
+def _count(num: Any, caller: str) -> int:
+    num = operator.index(concrete(num, f"{caller} needs num, as it decides the length."))
+    if num < 0:
+        raise ValueError(f"{caller}: num cannot be negative, but is {num}.")
+    return num
+
+
+def _in_working_dtype(caller: str, dtype: Any, *values: Any) -> tuple[Any, list[Array]]:
+    """Returns the result's dtype, and the values in the inexact one in which it is computed."""
+    arrays = as_arrays(caller, *values)
+    dtype = dtypes.to_inexact(dtypes.result_type(*arrays[:2])) if dtype is None else dtype
+    return dtype, [ops.convert(x, dtypes.to_inexact(dtype)) for x in arrays]
+
+
+def _optional_dtype(dtype: Any, caller: str) -> Any:
+    return None if dtype is None else dtypes.requested(dtype, caller)
+
+
+@fused("num", "endpoint", "retstep", "dtype", "axis")
+def _linspace(start: Any, stop: Any, num: int, endpoint: bool, retstep: bool, dtype: Any, axis: int) -> Any:
+    dtype, (start, stop) = _in_working_dtype("linspace", dtype, start, stop)
+    shape, steps = broadcast_shapes([start.shape, stop.shape], "linspace"), num - bool(endpoint)
+    axis = canonicalize_axis(axis, len(shape) + 1, "linspace")
+    first, last = (ops.expand_dims(ops.broadcast_to(x, shape), [axis]) for x in (start, stop))
+    if steps > 0:
+        # Sixteen bits cannot count far, so the fractions are found in at least 32.
+        real = dtypes.float64 if dtypes.to_real(start.dtype) == dtypes.float64 else dtypes.float32
+        counter = ops.iota(real, replaced((1,) * first.ndim, axis, steps), axis)
+        fraction = ops.convert(ops.div(counter, steps), start.dtype)
+        values = ops.add(ops.mul(first, ops.sub(1, fraction)), ops.mul(last, fraction))
+        values = ops.concatenate([values, last], axis) if endpoint else values
+    else:
+        values = ops.broadcast_to(first, inserted(shape, axis, num))
+    values = ops.convert(ops.floor(values) if dtypes.kind(dtype) in dtypes.INTEGER else values, dtype)
+    if not retstep:
+        return values
+    return values, ops.div(ops.sub(stop, start), steps) if steps > 0 else ops.scalar(np.nan, start.dtype)
+
+
+def linspace(
+    start: ArrayLike,
+    stop: ArrayLike,
+    num: int = 50,
+    endpoint: bool = True,
+    retstep: bool = False,
+    dtype: DTypeLike | None = None,
+    axis: int = 0,
+    *,
+    device: Any = None,
+) -> Any:
+    """Returns `num` evenly spaced values from `start` to `stop` along a new axis, and with `retstep` their spacing."""
+    result = _linspace(
+        start, stop, _count(num, "linspace"), endpoint, retstep, _optional_dtype(dtype, "linspace"), axis
+    )
+    if retstep:
+        return ops.place(result[0], device, "linspace"), result[1]
+    return ops.place(result, device, "linspace")
+
+
+@fused("num", "endpoint", "dtype", "axis")
+def _logspace(start: Any, stop: Any, base: Any, num: int, endpoint: bool, dtype: Any, axis: int) -> Array:
+    dtype, (start, stop, base) = _in_working_dtype("logspace", dtype, start, stop, base)
+    powers = ops.pow(base, _linspace(ops.broadcast_to(start, _joint(start, base)), stop, num, endpoint, False, None, 0))
+    return ops.convert(ops.moveaxis(powers, 0, canonicalize_axis(axis, powers.ndim, "logspace")), dtype)
+
+
+def _joint(x: Array, y: Array) -> tuple:
+    return broadcast_shapes([x.shape, y.shape], "logspace")
+
+
+def logspace(
+    start: ArrayLike,
+    stop: ArrayLike,
+    num: int = 50,
+    endpoint: bool = True,
+    base: ArrayLike = 10.0,
+    dtype: DTypeLike | None = None,
+    axis: int = 0,
+) -> Array:
+    """Returns `base ** linspace(start, stop, num)`."""
+    return _logspace(start, stop, base, _count(num, "logspace"), endpoint, _optional_dtype(dtype, "logspace"), axis)
+
+
+@fused("num", "endpoint", "dtype", "axis")
+def _geomspace(start: Any, stop: Any, num: int, endpoint: bool, dtype: Any, axis: int) -> Array:
+    dtype, (start, stop) = _in_working_dtype("geomspace", dtype, start, stop)
+    sign = ops.sign(start)
+    low, high = (ops.div(ops.log(ops.div(x, sign)), math.log(10)) for x in (start, stop))
+    values = ops.mul(sign, _logspace(low, high, 10, num, endpoint, None, 0))
+    position = ops.iota(dtypes.int32, values.shape)
+    if endpoint:
+        values = ops.select(ops.eq(position, num - 1), stop, values)
+    values = ops.select(ops.eq(position, 0), start, values)
+    return ops.convert(ops.moveaxis(values, 0, canonicalize_axis(axis, values.ndim, "geomspace")), dtype)
+
+
+def geomspace(
+    start: ArrayLike,
+    stop: ArrayLike,
+    num: int = 50,
+    endpoint: bool = True,
+    dtype: DTypeLike | None = None,
+    axis: int = 0,
+) -> Array:
+    """Returns `num` values from exactly `start` to exactly `stop`, each a fixed multiple of the one before."""
+    return _geomspace(start, stop, _count(num, "geomspace"), endpoint, _optional_dtype(dtype, "geomspace"), axis)

@@ -99,6 +99,11 @@ def kind(dtype: Any) -> str:
     return _traits(dtype)[0]
 
 
+def is_supported(dtype: Any) -> bool:
+    """Whether arrays can have this dtype, which is not so for strings, objects and long doubles."""
+    return isinstance(dtype, ExtendedDType) or dtype == float0 or dtype.name in _TRAITS
+
+
 def bits(dtype: Any) -> int:
     return _traits(dtype)[1]
 
@@ -186,12 +191,19 @@ def iinfo(int_type: Any) -> Any:
     return (ml_dtypes() if dtype.name in ML_DTYPE_NAMES else np).iinfo(dtype)
 
 
+@functools.cache
+def integer_range(dtype: Any) -> tuple[int, int]:
+    """Returns the least and the greatest value of an integer dtype."""
+    width = bits(dtype)
+    return (0, 2**width - 1) if kind(dtype) == "u" else (-(2 ** (width - 1)), 2 ** (width - 1) - 1)
+
+
 def extreme(dtype: Any, largest: bool) -> Any:
     """Returns the value that no other of `dtype` is above (or below): an infinity where there is one."""
     if kind(dtype) == "b":
         return largest
     if kind(dtype) in INTEGER:
-        return int(iinfo(dtype).max if largest else iinfo(dtype).min)
+        return integer_range(dtype)[largest]
     if not np.isinf(np.array(np.inf).astype(dtype)):
         return float(finfo(dtype).max if largest else finfo(dtype).min)
     return np.inf if largest else -np.inf

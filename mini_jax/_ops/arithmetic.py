@@ -99,8 +99,7 @@ def _lexicographic(beats: str) -> Callable:
     """max or min of complex numbers: by real part, and then by imaginary part."""
 
     def extreme(x: Array, y: Array) -> Array:
-        compare, a, b = getattr(ops, beats), real(x), real(y)
-        wins = ops.select(ops.eq(a, b), compare(imag(x), imag(y)), compare(a, b))
+        wins = ops.ordered(getattr(ops, beats), x, y)
         return ops.select(or_(ops.ne(x, x), and_(wins, ops.eq(y, y))), x, y)
 
     return extreme

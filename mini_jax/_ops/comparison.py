@@ -14,7 +14,7 @@ from mini_jax._core.types import ShapedArray
 from mini_jax._core.zeros import Zero, is_linear
 from mini_jax._ops.families import Elementwise, Movement, unary, unbroadcast, with_scalars_adopted
 
-__all__ = ["clamp", "eq", "ge", "gt", "is_finite", "le", "lt", "ne", "select", "select_n", "select_n_p"]
+__all__ = ["clamp", "eq", "ge", "gt", "is_finite", "le", "lt", "ne", "ordered", "select", "select_n", "select_n_p"]
 
 
 class _Compare(Elementwise):
@@ -47,6 +47,14 @@ eq, ne = _Equality("eq", np.equal), _Equality("ne", np.not_equal)
 lt, le = _Order("lt", np.less), _Order("le", np.less_equal)
 gt, ge = _Order("gt", np.greater), _Order("ge", np.greater_equal)
 is_finite = unary("is_finite", dtypes.FLOAT, hlo="stablehlo.is_finite", host=np.isfinite, result=lambda _: dtypes.bool_)
+
+
+def ordered(compare: Elementwise, x: Array, y: Array) -> Array:
+    """Applies `lt`, `le`, `gt` or `ge`. Complex numbers go by real part, and then by imaginary part."""
+    if x.aval.kind != "c":
+        return compare(x, y)
+    a, b = ops.real(x), ops.real(y)
+    return select(eq(a, b), compare(ops.imag(x), ops.imag(y)), compare(a, b))
 
 
 class _SelectN(Elementwise, Movement):

@@ -1,47 +1,225 @@
-"""Elementwise arithmetic."""
+"""Elementwise arithmetic, and the parts of complex numbers."""
+
+import math
+import operator
+from typing import Any
+
+import numpy as np
 
 from mini_jax import _ops as ops
+from mini_jax._core import dtypes
 from mini_jax._core.array import Array
-from mini_jax._core.dtypes import INEXACT, NUMBER
+from mini_jax._core.dtypes import ANY, BITS, INEXACT, INTEGER, NUMBER
+from mini_jax._core.tracing import Tracer
 from mini_jax._core.typing import ArrayLike
-from mini_jax._ops.promotion import promote
+from mini_jax._ops.promotion import as_array, as_arrays, promote
 from mini_jax._staged.fused import fused
+from mini_jax.numpy._tables import binary, unary
+from mini_jax.numpy._ufunc import as_ufunc
 
-__all__ = ["add", "hypot", "multiply", "negative", "subtract", "true_divide"]
+__all__ = [
+    "abs", "absolute", "add", "angle", "conj", "conjugate", "divide", "divmod", "fabs", "float_power", "floor_divide",
+    "fmax", "fmin", "fmod", "gcd", "heaviside", "imag", "lcm", "maximum", "minimum", "mod", "multiply", "negative",
+    "positive", "pow", "power", "real", "reciprocal", "remainder", "sign", "square", "subtract", "true_divide",
+]  # fmt: skip
 
 
+@as_ufunc(identity=0, reduce="sum", accumulate="cumsum", at="add")
 def add(x: ArrayLike, y: ArrayLike, /) -> Array:
     """Returns `x + y`, which for booleans is `x | y`."""
     x, y = promote("add", x, y)
     return ops.or_(x, y) if x.aval.kind == "b" else ops.add(x, y)
 
 
+@as_ufunc(identity=1, reduce="prod", accumulate="cumprod", at="multiply")
 def multiply(x: ArrayLike, y: ArrayLike, /) -> Array:
     """Returns `x * y`, which for booleans is `x & y`."""
     x, y = promote("multiply", x, y)
     return ops.and_(x, y) if x.aval.kind == "b" else ops.mul(x, y)
 
 
+@as_ufunc(at="subtract")
 def subtract(x: ArrayLike, y: ArrayLike, /) -> Array:
     """Returns `x - y`."""
     return ops.sub(*promote("subtract", x, y))
 
 
+@as_ufunc()
 def negative(x: ArrayLike, /) -> Array:
-    """Returns `-x`."""
-    return ops.neg(*promote("negative", x, at_least=NUMBER))
+    """Returns `-x`. Unsigned integers wrap around."""
+    return ops.neg(*promote("negative", x))
 
 
-def true_divide(x1: ArrayLike, x2: ArrayLike, /) -> Array:
-    """Returns `x1 / x2`, in floating point."""
-    return ops.div(*promote("true_divide", x1, x2, at_least=INEXACT))
+@as_ufunc(reduce="max", at="max", associative=True)
+def maximum(x: ArrayLike, y: ArrayLike, /) -> Array:
+    """Returns the larger of each pair, or NaN if either is. In a tie each gets half of the derivative."""
+    return ops.max(*promote("maximum", x, y))
+
+
+@as_ufunc(reduce="min", at="min", associative=True)
+def minimum(x: ArrayLike, y: ArrayLike, /) -> Array:
+    """Returns the smaller of each pair, or NaN if either is. In a tie each gets half of the derivative."""
+    return ops.min(*promote("minimum", x, y))
+
+
+def _abs(x: Array) -> Array:
+    return x if x.aval.kind in "bu" else ops.abs(x)
+
+
+def _imag(x: Array) -> Array:
+    return ops.imag(x) if x.aval.kind == "c" else ops.full_like(x, 0)
+
+
+def _fabs(x: Array) -> Array:
+    if x.aval.kind == "c":
+        raise TypeError("fabs takes real numbers; abs gives the magnitude of complex ones.")
+    return ops.abs(x)
+
+
+def _fmod(x: Array, y: Array) -> Array:
+    return ops.rem(x, _nonzero_divisor(y))
+
+
+def _nonzero_divisor(y: Array) -> Array:
+    """Replaces an integer 0 by 1, so that the remainder is 0 as in NumPy."""
+    return ops.select(ops.eq(y, 0), 1, y) if y.aval.kind in INTEGER else y
+
+
+# fmt: off
+positive = unary("positive", lambda x: x, ANY, "`+x`, which is `x` as an array")
+abs = absolute = unary("absolute", _abs, ANY, "the magnitude of each element. The derivative at 0 is 1")
+fabs = unary("fabs", _fabs, INEXACT, "the magnitude of each real element, as a float")
+sign = unary("sign", ops.sign, ANY, "-1, 0 or 1 by the sign of each element, and `x / abs(x)` for complex numbers")
+square = unary("square", ops.square, NUMBER, "`x * x`")
+reciprocal = unary("reciprocal", ops.reciprocal, INEXACT, "`1 / x`, in floating point even for integers")
+real = unary("real", lambda x: ops.real(x) if x.aval.kind == "c" else x, ANY, "the real part of each element")
+imag = unary("imag", _imag, ANY, "the imaginary part of each element")
+conj = conjugate = unary("conjugate", lambda x: ops.conj(x) if x.aval.kind == "c" else x, ANY, "the complex conjugate")
+divide = true_divide = binary("true_divide", ops.div, INEXACT, "`x1 / x2`, in floating point")
+float_power = binary("float_power", ops.pow, INEXACT, "`x1 ** x2` in floating point, of the operands' own width")
+fmod = binary("fmod", _fmod, NUMBER, "the remainder of `x1 / x2` that has the sign of `x1`")
+# fmt: on
+
+
+@fused("deg")
+def angle(z: ArrayLike, deg: bool = False) -> Array:
+    """Returns the angle of each complex number from the positive real axis, in radians unless `deg` is set."""
+    z = as_array(z, "angle")
+    z = z if z.aval.kind in INEXACT else ops.convert(z, dtypes.default("f"), z.weak_type)
+    radians = ops.atan2(imag(z), real(z))
+    return ops.mul(radians, 180 / math.pi) if deg else radians
+
+
+def _real_operands(caller: str, x1: ArrayLike, x2: ArrayLike) -> tuple[Array, Array]:
+    x, y = promote(caller, x1, x2, at_least=NUMBER)
+    if x.aval.kind == "c":
+        raise TypeError(f"{caller} is not defined for complex numbers.")
+    return x, y
+
+
+def _overshoots(rest: Array, y: Array) -> Array:
+    """Whether division towards zero, which left `rest`, ended above the floor."""
+    return ops.and_(ops.ne(rest, 0), ops.ne(ops.lt(rest, 0), ops.lt(y, 0)))
 
 
 @fused()
-def hypot(x1: ArrayLike, x2: ArrayLike, /) -> Array:
-    """Returns `sqrt(x1² + x2²)`, without overflow in the squares."""
-    x, y = map(ops.abs, promote("hypot", x1, x2, at_least=INEXACT))
-    large, small = ops.max(x, y), ops.min(x, y)
-    ratio = ops.div(small, ops.select(ops.eq(large, 0), 1, large))
-    length = ops.mul(large, ops.sqrt(ops.add(1, ops.square(ratio))))
-    return ops.select(ops.or_(ops.eq(x, float("inf")), ops.eq(y, float("inf"))), float("inf"), length)
+def remainder(x1: ArrayLike, x2: ArrayLike, /) -> Array:
+    """Returns `x1 % x2`, which has the sign of `x2`. An integer modulo 0 is 0."""
+    x, y = _real_operands("remainder", x1, x2)
+    rest = _fmod(x, y)
+    if x.aval.kind == "u":
+        return rest
+    rest = ops.select(_overshoots(rest, y), ops.add(rest, y), rest)
+    if x.aval.kind == "i":
+        return rest
+    # A zero takes the sign of y too, by arithmetic that keeps its derivative.
+    return ops.with_sign_of(rest, y)
+
+
+@fused()
+def floor_divide(x1: ArrayLike, x2: ArrayLike, /) -> Array:
+    """Returns `x1 // x2`. Dividing an integer by 0 raises nothing, and gives a value of no meaning."""
+    x, y = _real_operands("floor_divide", x1, x2)
+    if x.aval.kind == "u":
+        return ops.div(x, y)
+    rest = ops.rem(x, y)
+    quotient = ops.div(x if x.aval.kind == "i" else ops.sub(x, rest), y)
+    quotient = ops.select(_overshoots(rest, y), ops.sub(quotient, 1), quotient)
+    if x.aval.kind == "i":
+        return quotient
+    # The plain quotient has the right infinity for y = 0, and the right sign for a zero.
+    plain = ops.div(x, y)
+    return ops.with_sign_of(ops.round_away(ops.select(ops.eq(y, 0), plain, quotient)), plain)
+
+
+@fused()
+def divmod(x1: ArrayLike, x2: ArrayLike, /) -> tuple[Array, Array]:
+    """Returns `(x1 // x2, x1 % x2)`."""
+    x, y = _real_operands("divmod", x1, x2)
+    return floor_divide(x, y), remainder(x, y)
+
+
+def _fixed_exponent(x: Any) -> int | None:
+    """Returns the value of an integer scalar that is known while tracing."""
+    if isinstance(x, Array | np.ndarray):
+        is_fixed = not isinstance(x, Tracer) and not x.ndim and dtypes.issubdtype(x.dtype, np.integer)
+        return int(x) if is_fixed else None
+    return operator.index(x) if isinstance(x, int | np.integer) else None
+
+
+def power(x1: ArrayLike, x2: ArrayLike, /) -> Array:
+    """Returns `x1 ** x2`.
+
+    A fixed integer exponent is multiplied out, and keeps the dtype of `x1`. Integers wrap around on overflow.
+    """
+    if (exponent := _fixed_exponent(x2)) is not None:
+        return ops.integer_pow(promote("power", x1, at_least=NUMBER)[0], exponent)
+    x, y = promote("power", x1, x2, at_least=NUMBER)
+    if x.aval.kind in INTEGER:
+        return ops.wrapping_pow(x, y)
+    if type(x2) is not float and (counts := as_array(x2, "power", 1)).aval.kind in INTEGER:
+        return ops.pow_by_integers(x, counts)
+    return ops.pow(x, y)
+
+
+mod, pow = remainder, power
+
+
+@fused()
+def fmax(x1: ArrayLike, x2: ArrayLike) -> Array:
+    """Like `maximum`, but a NaN loses to any number."""
+    x, y = promote("fmax", x1, x2)
+    return ops.select(ops.or_(ops.ordered(ops.gt, x, y), ops.ne(y, y)), x, y)
+
+
+@fused()
+def fmin(x1: ArrayLike, x2: ArrayLike) -> Array:
+    """Like `minimum`, but a NaN loses to any number."""
+    x, y = promote("fmin", x1, x2)
+    return ops.select(ops.or_(ops.ordered(ops.lt, x, y), ops.ne(y, y)), x, y)
+
+
+@fused()
+def heaviside(x1: ArrayLike, x2: ArrayLike, /) -> Array:
+    """Returns 0 where `x1` is negative, 1 where it is positive, and `x2` where it is zero."""
+    x, at_zero = promote("heaviside", x1, x2, at_least=INEXACT)
+    return ops.select(ops.eq(x, 0), at_zero, ops.max(ops.sign(x), 0))
+
+
+def _integer_operands(caller: str, x1: ArrayLike, x2: ArrayLike) -> tuple[Array, Array]:
+    x, y = promote(caller, *as_arrays(caller, x1, x2))
+    if x.aval.kind not in BITS or x.aval.kind == "b":
+        raise ValueError(f"{caller} takes integers, not {x.dtype}.")
+    return x, y
+
+
+def gcd(x1: ArrayLike, x2: ArrayLike) -> Array:
+    """Returns the greatest common divisor of each pair of integers."""
+    return ops.gcd(*_integer_operands("gcd", x1, x2))
+
+
+@fused()
+def lcm(x1: ArrayLike, x2: ArrayLike) -> Array:
+    """Returns the least common multiple of each pair of integers."""
+    x, y = _integer_operands("lcm", x1, x2)
+    return ops.mul(_abs(x), _abs(ops.div(y, _nonzero_divisor(ops.gcd(x, y)))))

@@ -137,6 +137,29 @@ def astype(x: ArrayLike, dtype: DTypeLike | None, /, *, copy: bool = False, devi
     return ops.copy(result) if copy and result is x else result
 
 
+def reinterpret(x: Array, dtype: Any) -> Array:
+    """Returns the bytes of `x` as `dtype`, resizing the last axis if the width changes."""
+    if x.dtype == dtype:
+        return x
+    old, new = dtypes.bits(x.dtype), dtypes.bits(dtype)
+    if old != new and (not x.ndim or x.shape[-1] * old % new):
+        raise ValueError(f"view: the last axis of {x.aval} does not hold a whole number of {dtype} elements.")
+    shape = (*x.shape[:-1], x.shape[-1] * old // new) if x.ndim else ()
+    # XLA reinterprets only integers and floats.
+    if x.aval.kind == "c":
+        x = ops.stack([ops.real(x), ops.imag(x)], x.ndim)
+    elif x.aval.kind == "b":
+        x = ops.convert(x, np.dtype("uint8"))
+    part = np.dtype("uint8") if dtype == dtypes.bool_ else dtypes.to_real(dtype)
+    if (group := dtypes.bits(part) // dtypes.bits(x.dtype)) > 1:
+        x = ops.reshape(x, (x.size // group, group))
+    parts = x if x.dtype == part else ops.bitcast(x, part)
+    if dtypes.kind(dtype) != "c":
+        return ops.convert(ops.reshape(parts, shape), dtype)
+    pairs = ops.reshape(parts, (*shape, 2))
+    return ops.complex(ops.index_axis(pairs, 0, len(shape)), ops.index_axis(pairs, 1, len(shape)))
+
+
 def copy(a: ArrayLike, order: str | None = None) -> Array:
     """Returns an equal array with memory of its own, which survives if `a` is donated."""
     return array(as_array(a, "copy"), order=order)

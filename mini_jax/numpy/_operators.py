@@ -1,0 +1,74 @@
+"""`Array`'s operators. They are the hottest path, so operands that need no promotion go straight to the primitive."""
+
+from collections.abc import Callable
+from typing import Any
+
+from mini_jax import _ops as ops
+from mini_jax import numpy as jnp
+from mini_jax._core.array import Array, is_array_like
+from mini_jax._core.context import state
+from mini_jax._core.dtypes import ANY, BITS, BOOL, INEXACT, INTEGER, NUMBER, REAL
+from mini_jax.numpy import _arithmetic, _logic
+
+
+def _binary(symbol: str, function: Callable, op: Any = None, kinds: str = "", reflected: bool = False) -> Callable:
+    """Returns a method that calls `function`, or binds `op` itself for like operands of one of `kinds`."""
+    # A comparison checks that an integer is in range, which is left to `function`.
+    compares = op is not None and op.result is not None
+    yields_to = {int: INEXACT if compares else NUMBER, float: INEXACT}
+    scalar = ops.scalar
+
+    def method(self: Array, other: Any) -> Any:
+        aval = self.aval
+        if aval.kind in kinds:
+            if isinstance(other, Array):
+                rank = other.aval.ndim
+                if other.aval.dtype is aval.dtype and (rank == aval.ndim or not rank or not aval.ndim):
+                    return state.trace.process(op, (other, self) if reflected else (self, other), {})
+            elif aval.kind in yields_to.get(type(other), "") and not aval.weak_type:
+                other = scalar(other, aval.dtype, True)
+                return state.trace.process(op, (other, self) if reflected else (self, other), {})
+        if is_array_like(other):
+            return function(other, self) if reflected else function(self, other)
+        if type(other) in (list, tuple, set, dict):  # Or `==` would be False, and `*` would repeat a list.
+            raise TypeError(
+                f"unsupported operand for {symbol}: an Array and a {type(other).__name__}. Convert it with jnp.asarray."
+            )
+        return NotImplemented
+
+    return method
+
+
+_ARITHMETIC: dict[str, tuple] = {
+    "add": ("+", _arithmetic.add, ops.add, NUMBER),
+    "sub": ("-", _arithmetic.subtract, ops.sub, NUMBER),
+    "mul": ("*", _arithmetic.multiply, ops.mul, NUMBER),
+    "truediv": ("/", _arithmetic.true_divide, ops.div, INEXACT),
+    "floordiv": ("//", _arithmetic.floor_divide),
+    "mod": ("%", _arithmetic.remainder),
+    "divmod": ("divmod()", _arithmetic.divmod),
+    "pow": ("**", _arithmetic.power),
+    "matmul": ("@", lambda x, y: jnp.matmul(x, y)),
+    "and": ("&", _logic.bitwise_and, ops.and_, BITS),
+    "or": ("|", _logic.bitwise_or, ops.or_, BITS),
+    "xor": ("^", _logic.bitwise_xor, ops.xor, BITS),
+    "lshift": ("<<", _logic.left_shift, ops.shift_left, INTEGER),
+    "rshift": (">>", _logic.right_shift),
+}
+_COMPARISONS: dict[str, tuple] = {
+    "eq": ("==", _logic.equal, ops.eq, ANY),
+    "ne": ("!=", _logic.not_equal, ops.ne, ANY),
+    "lt": ("<", _logic.less, ops.lt, BOOL + REAL),
+    "le": ("<=", _logic.less_equal, ops.le, BOOL + REAL),
+    "gt": (">", _logic.greater, ops.gt, BOOL + REAL),
+    "ge": (">=", _logic.greater_equal, ops.ge, BOOL + REAL),
+}
+
+OPERATORS: dict[str, Callable] = {
+    **{f"__{name}__": _binary(*row) for name, row in (_ARITHMETIC | _COMPARISONS).items()},
+    **{f"__r{name}__": _binary(*row, reflected=True) for name, row in _ARITHMETIC.items()},  # type: ignore[misc]
+    "__neg__": lambda self: state.trace.process(ops.neg, (self,), {}),
+    "__pos__": lambda self: self,
+    "__abs__": _arithmetic.absolute,
+    "__invert__": _logic.invert,
+}

@@ -1,0 +1,33 @@
+"""Makes the elementwise functions that only promote their arguments and apply one operation."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from mini_jax._core.array import Array
+from mini_jax._core.typing import ArrayLike
+from mini_jax._ops.promotion import promote
+
+F = TypeVar("F", bound=Callable)
+
+
+def named(function: F, name: str, doc: str | None) -> F:
+    """Labels a generated function as `mini_jax.numpy.<name>`, so that help, tracebacks and pickle find it."""
+    function.__name__ = function.__qualname__ = name
+    function.__module__, function.__doc__ = "mini_jax.numpy", doc
+    return function
+
+
+def unary(name: str, op: Callable[..., Any], at_least: str, returns: str) -> Callable[[ArrayLike], Array]:
+    def function(x: ArrayLike, /) -> Array:
+        if isinstance(x, Array) and x.aval.kind in at_least:
+            return op(x)
+        return op(*promote(name, x, at_least=at_least))
+
+    return named(function, name, f"Returns {returns}.")
+
+
+def binary(name: str, op: Callable[..., Any], at_least: str, returns: str) -> Callable[[ArrayLike, ArrayLike], Array]:
+    def function(x1: ArrayLike, x2: ArrayLike, /) -> Array:
+        return op(*promote(name, x1, x2, at_least=at_least))
+
+    return named(function, name, f"Returns {returns}.")

@@ -17,9 +17,22 @@ from mini_jax._ops import arithmetic
 from mini_jax._ops.families import Elementwise, Linear, past
 
 __all__ = [
-    "Reduction", "argmax", "argmin", "reduce_and", "reduce_max", "reduce_min", "reduce_or", "reduce_prod", "reduce_sum",
-    "reduce_xor",
+    "Reduction", "accumulator", "argmax", "argmin", "reduce_and", "reduce_max", "reduce_min", "reduce_or", "reduce_prod",
+    "reduce_sum", "reduce_xor",
 ]  # fmt: skip
+
+
+def start_and_region(emit: Any, combine: Elementwise, identity: Callable[[Any], Any], dtype: Any) -> tuple[Any, str]:
+    """Writes the two things that StableHLO's folds take besides their data."""
+    scalar, start = ShapedArray((), dtype), emit.constant(np.array(identity(dtype)).astype(dtype))
+    if combine.expansion([scalar]) is None:  # The usual case needs no tracing.
+        return start, emit.block([scalar] * 2, lambda a, b: [combine.lower(emit, scalar, a, b)])
+    return start, emit.region(combine, [scalar] * 2)
+
+
+def accumulator(dtype: Any) -> Any:
+    """Returns the dtype in which sums of `dtype` are kept. In fewer than 32 bits, a long sum stops growing."""
+    return dtypes.float32 if dtypes.kind(dtype) == "f" and dtypes.bits(dtype) < 32 else dtype
 
 
 class _OverAxes(Op):
@@ -50,12 +63,7 @@ class Reduction(_OverAxes):
         return x.update(self.reduced_shape(x, axes))
 
     def lower(self, emit: Any, out: ShapedArray, x: Any, *, axes: tuple) -> Any:
-        scalar = ShapedArray((), out.dtype)
-        if self.combine.expansion([scalar]) is None:  # The usual case needs no tracing.
-            region = emit.block([scalar] * 2, lambda a, b: [self.combine.lower(emit, scalar, a, b)])
-        else:
-            region = emit.region(self.combine, [scalar] * 2)
-        start = emit.constant(np.array(self.identity(out.dtype)).astype(out.dtype))
+        start, region = start_and_region(emit, self.combine, self.identity, out.dtype)
         return emit.op("stablehlo.reduce", [x, start], out, f"dimensions = {syntax.array(axes)}", [region])
 
     def host(self, x: np.ndarray, *, axes: tuple) -> np.ndarray:
@@ -71,10 +79,8 @@ class _Sum(Reduction, Linear):
     mask_role = "carries"
 
     def lower(self, emit: Any, out: ShapedArray, x: Any, *, axes: tuple) -> Any:
-        if out.kind == "f" and dtypes.bits(out.dtype) < 32:  # Or a long sum stops growing.
-            wide = super().lower(emit, out.update(dtype=dtypes.float32), emit.convert(x, dtypes.float32), axes=axes)
-            return emit.convert(wide, out.dtype)
-        return super().lower(emit, out, x, axes=axes)
+        wide = accumulator(out.dtype)
+        return emit.convert(super().lower(emit, out.update(dtype=wide), emit.convert(x, wide), axes=axes), out.dtype)
 
     def transpose(self, cotangent: Any, x: Any, *, axes: tuple) -> list[Any]:
         return [_spread(cotangent, x.aval.shape, axes)]

@@ -1,5 +1,7 @@
 """The general tensor product."""
 
+import functools
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -14,6 +16,13 @@ from mini_jax._core.primitive import Op, is_exotic
 from mini_jax._core.types import ShapedArray, without
 from mini_jax._core.zeros import is_linear, is_nonzero, zero_for
 from mini_jax._ops.families import Dims, past
+from mini_jax._ops.precision import (
+    DotAlgorithm,
+    DotAlgorithmPreset,
+    algorithm_attribute,
+    precision_attribute,
+    spelled_out,
+)
 
 __all__ = ["dot_general", "dot_general_p"]
 
@@ -33,6 +42,42 @@ class Bilinear(Op):
         return out, ops.add(*terms) if len(terms) == 2 else terms[0]
 
 
+def _generality(dtype: Any) -> tuple[int, int]:
+    return "biufc".index(dtypes.kind(dtype).replace("u", "i")), dtypes.bits(dtype)
+
+
+def product_dtype(name: str, x: ShapedArray, y: ShapedArray, preferred: Any) -> Any:
+    """Returns the dtype of a product: the preferred one, or else that of the operand that holds more."""
+    own = max(x.dtype, y.dtype, key=_generality)
+    if preferred is None:
+        return own
+    if dtypes.kind(preferred) not in dtypes.ANY or (
+        dtypes.kind(own) in dtypes.INTEGER and _generality(preferred) < _generality(own)
+    ):
+        raise TypeError(f"{name}: preferred_element_type={preferred} is too narrow for the product of {x} and {y}.")
+    return preferred
+
+
+def widened(emit: Any, x: Any, y: Any, out: ShapedArray) -> tuple[Any, Any, Any]:
+    """Returns a product's operands in dtypes that XLA multiplies, and the dtype in which it sums."""
+    first, second = x.aval, y.aval
+    both_fp8 = first.kind == second.kind == "f" and is_exotic(first) and is_exotic(second)
+    if (first.dtype == second.dtype or both_fp8) and first.kind == out.kind:
+        return x, y, max(out.dtype, first.dtype, key=_generality)
+    dtype = max(out.dtype, first.dtype, second.dtype, key=_generality)
+    return emit.convert(x, dtype), emit.convert(y, dtype), dtype
+
+
+def host_dtype(avals: Sequence[ShapedArray], out: ShapedArray) -> Any:
+    """Returns the dtype in which NumPy computes a product as XLA does, or None if there is none."""
+    if any(is_exotic(aval) or _generality(aval.dtype)[0] > _generality(out.dtype)[0] for aval in (*avals, out)):
+        return None
+    if out.kind not in dtypes.INEXACT:
+        return out.dtype
+    wide = [aval.dtype for aval in (*avals, out) if aval.kind in dtypes.INEXACT and aval.dtype.itemsize > 2]
+    return np.result_type(np.float32, *wide)
+
+
 def _roles(ndim: int, contracted: tuple, batch: tuple) -> tuple[tuple, tuple, tuple]:
     """Returns an operand's batch, free and contracted axes."""
     return batch, without(range(ndim), contracted + batch), contracted
@@ -44,6 +89,56 @@ def _both_roles(x: ShapedArray, y: ShapedArray, numbers: DimensionNumbers) -> li
 
 def _sizes(aval: ShapedArray, axes: Sequence[int]) -> list[Any]:
     return [aval.shape[axis] for axis in axes]
+
+
+def _result_shape(x: ShapedArray, y: ShapedArray, numbers: DimensionNumbers) -> list[Any]:
+    (batch, x_free, _), (_, y_free, _) = _both_roles(x, y, numbers)
+    return _sizes(x, batch + x_free) + _sizes(y, y_free)
+
+
+def _reshaped(emit: Any, x: Any, shape: tuple) -> Any:
+    return x if x.aval.shape == shape else emit.op("stablehlo.reshape", [x], x.aval.update(shape))
+
+
+@functools.lru_cache(1024)
+def _merge_plan(x: ShapedArray, y: ShapedArray, numbers: DimensionNumbers) -> tuple[tuple, tuple, Any]:
+    """Returns the operands' shapes, and the dimension numbers, once neighbouring axes of one role are joined."""
+    joined: list[set[int]] = [set(), set()]  # For each operand, the axes that join the one before them.
+    for (i, j), (next_i, next_j) in itertools.pairwise(zip(*numbers[0])):
+        if (next_i, next_j) == (i + 1, j + 1):
+            joined[0].add(next_i)
+            joined[1].add(next_j)
+    shapes = []
+    for aval, (_, free, _), axes in zip((x, y), _both_roles(x, y, numbers), joined):
+        axes.update(axis for axis in free if axis - 1 in free)
+        bounds = itertools.pairwise(without(range(aval.ndim + 1), axes))
+        shapes.append(tuple(math.prod(aval.shape[start:end]) for start, end in bounds))
+
+    def renumbered(axes: tuple, gone: set[int]) -> tuple:
+        return tuple(axis - sum(other < axis for other in gone) for axis in axes if axis not in gone)
+
+    return shapes[0], shapes[1], tuple(tuple(map(renumbered, pair, joined)) for pair in numbers)
+
+
+def _with_axes_merged(emit: Any, x: Any, y: Any, numbers: DimensionNumbers) -> tuple[Any, Any, DimensionNumbers]:
+    """Turns `[B,T,D] @ [D,E]` and its gradients into matrix products. Otherwise XLA's CPU backend copies, slowly."""
+    x_shape, y_shape, numbers = _merge_plan(x.aval, y.aval, numbers)
+    return _reshaped(emit, x, x_shape), _reshaped(emit, y, y_shape), numbers
+
+
+def _apply_algorithm(emit: Any, x: Any, y: Any, out: ShapedArray, given: Any) -> tuple[Any, Any, Any, str]:
+    """Returns the operands as an algorithm stores them, the dtype of its sum, and its attribute."""
+    algorithm = spelled_out(given, x.aval.dtype, y.aval.dtype, out.dtype)
+    total = algorithm.accumulation_type
+    stored = algorithm[:2] if algorithm.num_primitive_operations == 1 else (total, total)
+    x, y = map(emit.convert, (x, y), stored)
+    if emit.platform == "cpu" and set(algorithm[:2]) != {total}:
+        # The CPU has no such units. Rounded operands multiplied in the sum's type are at least as exact.
+        return emit.convert(x, total), emit.convert(y, total), total, ""
+    tensorfloat = str(given).startswith("TF32")
+    if emit.platform == "cpu" and (tensorfloat or total not in (dtypes.float32, dtypes.float64)):
+        return x, y, total, ""
+    return x, y, total, f", {algorithm_attribute(algorithm, tensorfloat)}"
 
 
 class _DotGeneral(Bilinear):
@@ -67,11 +162,10 @@ class _DotGeneral(Bilinear):
                     f"The product of {x} and {y} needs equal sizes along its {role} axes, but axes {x_axes} of the "
                     f"first have {_sizes(x, x_axes)} and axes {y_axes} of the second have {_sizes(y, y_axes)}."
                 )
-        if preferred_element_type is None:
-            self.require(dtypes.ANY, x, y)
-        (batch, x_free, _), (_, y_free, _) = _both_roles(x, y, dimension_numbers)
-        dtype = x.dtype if preferred_element_type is None else preferred_element_type
-        return ShapedArray(_sizes(x, batch + x_free) + _sizes(y, y_free), dtype, x.weak_type and y.weak_type)
+        dtype = product_dtype("dot_general", x, y, preferred_element_type)
+        if type(precision) is DotAlgorithmPreset and dtypes.kind(dtype) == "f":
+            spelled_out(precision, x.dtype, y.dtype, dtype)  # Raises if the operands do not suit it.
+        return ShapedArray(_result_shape(x, y, dimension_numbers), dtype, x.weak_type and y.weak_type)
 
     def lower(
         self,
@@ -84,35 +178,40 @@ class _DotGeneral(Bilinear):
         precision: Any,
         preferred_element_type: Any,
     ) -> Any:
-        if x.aval.dtype != y.aval.dtype or x.aval.kind != out.kind:
-            x, y = emit.convert(x, out.dtype), emit.convert(y, out.dtype)
+        if type(precision) in (DotAlgorithm, DotAlgorithmPreset) and out.kind == "f":
+            x, y, total, attributes = _apply_algorithm(emit, x, y, out, precision)
+        else:
+            x, y, total = widened(emit, x, y, out)
+            attributes = precision_attribute(precision)
+        if emit.platform == "cpu":
+            x, y, dimension_numbers = _with_axes_merged(emit, x, y, dimension_numbers)
         fields = [
             f"{side}_{role}_dimensions = {syntax.ints(axes)}"
             for role, pair in zip(("batching", "contracting"), reversed(dimension_numbers))
             for side, axes in zip(("lhs", "rhs"), pair)
             if axes
         ]
-        attributes = f"dot_dimension_numbers = #stablehlo.dot<{', '.join(fields)}>"
-        if precision is not None:
-            attributes += f", precision_config = {syntax.ints(f'#stablehlo<precision {p.name}>' for p in precision)}"
-        return emit.op("stablehlo.dot_general", [x, y], out, attributes)
+        attributes = f"dot_dimension_numbers = #stablehlo.dot<{', '.join(fields)}>{attributes}"
+        result = ShapedArray(_result_shape(x.aval, y.aval, dimension_numbers), total)
+        return emit.convert(
+            _reshaped(emit, emit.op("stablehlo.dot_general", [x, y], result, attributes), out.shape), out.dtype
+        )
 
     def host_kernel(self, avals: Sequence[ShapedArray], out: ShapedArray, params: dict[str, Any]) -> Callable | None:
-        if any(map(is_exotic, (*avals, out))):
+        if (dtype := host_dtype(avals, out)) is None or type(params["precision"]) in (DotAlgorithm, DotAlgorithmPreset):
             return None
-        (x_batch, x_free, x_sum), (y_batch, y_free, y_sum) = _both_roles(*avals, params["dimension_numbers"])  # type: ignore[call-arg]
+        x, y = avals
+        if (
+            x.dtype == y.dtype == dtype
+            and y.ndim <= 2
+            and params["dimension_numbers"] == (((x.ndim - 1,), (0,)), ((), ()))
+        ):
+            return np.matmul
+        (x_batch, x_free, x_sum), (y_batch, y_free, y_sum) = _both_roles(x, y, params["dimension_numbers"])
         x_groups, y_groups = (x_batch, x_free, x_sum), (y_batch, y_sum, y_free)
         x_order, y_order = sum(x_groups, ()), sum(y_groups, ())
         x_shape, y_shape = (
             [math.prod(_sizes(a, axes)) for axes in groups] for a, groups in zip(avals, (x_groups, y_groups))
-        )
-        inexact = out.kind in dtypes.INEXACT
-        dtype = (
-            np.result_type(
-                np.float32, *(a.dtype for a in (*avals, out) if a.dtype.itemsize > 2 and a.kind in dtypes.INEXACT)
-            )
-            if inexact
-            else out.dtype
         )
 
         def product(x: np.ndarray, y: np.ndarray) -> np.ndarray:
@@ -176,6 +275,6 @@ def dot_general(
 ) -> Array:
     """Multiplies and sums over the contracted axes. The result has the batch axes, then x's others, then y's.
 
-    `precision` is None or a pair of `Precision`s. Operands of different dtypes need a `result_dtype`.
+    `precision` comes from `canonical_precision`. The operands may differ in dtype.
     """
     return dot_general_p.bind(x, y, dimension_numbers=numbers, precision=precision, preferred_element_type=result_dtype)

@@ -101,7 +101,7 @@ def _path(inputs: list[str], output: str, shapes: Sequence[Shape], optimize: Any
         if remaining != 1:
             raise ValueError(f"einsum: the path {path} does not reduce {len(inputs)} operands to one.")
         return path
-    if not optimize or (len(inputs) < 3 and optimize in (True, *_STRATEGIES)):
+    if not optimize or len(inputs) < 3:
         return [range(len(inputs))]
     return _search(f"{','.join(inputs)}->{output}", shapes, optimize)[0]
 

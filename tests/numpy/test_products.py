@@ -128,7 +128,7 @@ A = data(2, 3)
         (lambda: jnp.einsum("i", A), ValueError, "does not name the 2 axes"),
         (lambda: jnp.einsum("ij->k", A), ValueError, "must come from an operand"),
         (lambda: jnp.einsum("i..j", A), ValueError, "at most one"),
-        (lambda: jnp.einsum("ij", A, optimize="best"), ValueError, "optimize takes"),
+        (lambda: jnp.einsum("ij,ij,ij", A, A, A, optimize="best"), ValueError, "optimize takes"),
         (lambda: jnp.einsum("ij,ij", A, A, optimize=[(0, 2)]), ValueError, "does not reduce"),
     ],
 )

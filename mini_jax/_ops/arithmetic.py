@@ -1,6 +1,7 @@
 """Elementwise arithmetic, rounding, complex parts and bit operations."""
 
 import builtins
+import enum
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -48,11 +49,6 @@ def _host_extreme(choose: np.ufunc, of_zeros: Callable) -> Callable:
 
 def _host_sign(x: np.ndarray) -> np.ndarray:
     return np.copysign(np.sign(x), x) if x.dtype.kind == "f" else np.sign(x)
-
-
-def _host_round_away(x: np.ndarray) -> np.ndarray:
-    whole = np.trunc(x)
-    return np.where(np.abs(x - whole) >= 0.5, whole + np.sign(x), whole)
 
 
 def _host_complex(x: np.ndarray, y: np.ndarray) -> np.ndarray:
@@ -162,8 +158,6 @@ abs = Elementwise("abs", "ifc", hlo="stablehlo.abs", host=np.abs, result=dtypes.
 sign = _UnsignedApart("sign", NUMBER, hlo="stablehlo.sign", host=_host_sign)
 floor = unary("floor", FLOAT, hlo="stablehlo.floor", host=np.floor)
 ceil = unary("ceil", FLOAT, hlo="stablehlo.ceil", host=np.ceil)
-round_even = unary("round_even", FLOAT, hlo="stablehlo.round_nearest_even", host=np.rint)
-round_away = unary("round_away", FLOAT, hlo="stablehlo.round_nearest_afz", host=_host_round_away)
 nextafter = _NextAfter("nextafter", FLOAT, hlo="chlo.next_after", partials=[_same, None])
 
 real: Elementwise = LinearElementwise(
@@ -196,6 +190,35 @@ clz = unary("clz", INTEGER, hlo="stablehlo.count_leading_zeros", host=_viewed("u
 
 def reciprocal(x: Array) -> Array:
     return div(1, x)
+
+
+class RoundingMethod(enum.IntEnum):
+    """Where `lax.round` sends a value that lies halfway between two whole numbers."""
+
+    AWAY_FROM_ZERO = 0
+    TO_NEAREST_EVEN = 1
+
+
+class _Round(Elementwise):
+    def lower(self, emit: Any, out: ShapedArray, x: Any, *, rounding_method: RoundingMethod) -> Any:
+        return emit.op(f"stablehlo.round_nearest_{'even' if rounding_method else 'afz'}", [x], out)
+
+    def host(self, x: np.ndarray, *, rounding_method: RoundingMethod) -> np.ndarray:
+        if rounding_method:
+            return np.rint(x)
+        whole = np.trunc(x)
+        return np.where(np.abs(x - whole) >= 0.5, whole + np.sign(x), whole)
+
+
+round_p = _Round("round", FLOAT)
+
+
+def round_even(x: Array) -> Array:
+    return round_p(x, rounding_method=RoundingMethod.TO_NEAREST_EVEN)
+
+
+def round_away(x: Array) -> Array:
+    return round_p(x, rounding_method=RoundingMethod.AWAY_FROM_ZERO)
 
 
 class _IntegerPow(Elementwise):

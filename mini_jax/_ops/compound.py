@@ -16,11 +16,11 @@ from mini_jax._core import dtypes
 from mini_jax._core.array import Array
 from mini_jax._core.dtypes import FLOAT, INEXACT, INTEGER
 from mini_jax._core.types import ShapedArray
-from mini_jax._ops.families import Elementwise, binary, unary
+from mini_jax._ops.families import Elementwise, binary, unary, unbroadcast
 
 __all__ = [
-    "exponent", "gcd", "hypot", "ldexp", "log2", "log10", "logaddexp", "logaddexp2", "pow_by_integers", "signbit",
-    "with_sign_of", "wrapping_pow",
+    "exponent", "gcd", "hypot", "ldexp", "log2", "log10", "logaddexp", "logaddexp2", "mulhi", "pow_by_integers",
+    "signbit", "with_sign_of", "wrapping_pow",
 ]  # fmt: skip
 
 _LN2, _LN10 = math.log(2), math.log(10)
@@ -93,7 +93,7 @@ class _Ldexp(Elementwise):
         return x.update(self.joint_shape([x, n]))
 
     def transpose(self, cotangent: Any, x: Any, n: Any) -> list[Any]:
-        return [ops.families.unbroadcast(ldexp(cotangent, n), x.aval), None]
+        return [unbroadcast(ldexp(cotangent, n), x.aval), None]
 
 
 class _Exponent(Elementwise):
@@ -222,5 +222,36 @@ def pow_by_integers(x: Array, n: Array) -> Array:
     return ops.convert(result, x.dtype, x.weak_type)
 
 
+def _mulhi(x: Array, y: Array) -> Array:
+    if (width := dtypes.bits(x.dtype)) < 64:
+        wide = dtypes.integer(max(8, 2 * width), x.aval.kind == "i")
+        return ops.convert(ops.shift_right_logical(ops.mul(ops.convert(x, wide), ops.convert(y, wide)), width), x.dtype)
+    # Long multiplication of two digits in base 2³², of which the upper one carries the sign.
+    upper = ops.shift_right_arithmetic if x.aval.kind == "i" else ops.shift_right_logical
+    mask = ops.scalar(2**32 - 1, x.dtype)
+    (x1, x0), (y1, y0) = ((upper(z, 32), ops.and_(z, mask)) for z in (x, y))
+    first = ops.add(ops.mul(x1, y0), ops.shift_right_logical(ops.mul(x0, y0), 32))
+    second = ops.add(ops.mul(x0, y1), ops.and_(first, mask))
+    return ops.add(ops.mul(x1, y1), ops.add(upper(first, 32), upper(second, 32)))
+
+
+class _Gcd(Elementwise):
+    """Euclid's algorithm, run until every element has finished."""
+
+    def lower(self, emit: Any, out: ShapedArray, *operands: Any) -> Any:
+        def unfinished(x: Array, y: Array) -> list[Array]:
+            return [ops.reduce_or(ops.ne(y, 0), tuple(range(y.ndim)))]
+
+        def step(x: Array, y: Array) -> list[Array]:
+            done = ops.eq(y, 0)
+            return [ops.select(done, x, y), ops.select(done, y, ops.rem(x, y))]
+
+        regions = [emit.region(fun, [out, out]) for fun in (unfinished, step)]
+        start = [emit.broadcast(x, out.shape) for x in operands]
+        divisor = emit.op("stablehlo.while", start, [out, out], regions=regions)[0]
+        return divisor if out.kind == "u" else emit.apply(ops.abs, divisor)
+
+
+mulhi = binary("mulhi", INTEGER, expand=_mulhi)
 wrapping_pow = binary("wrapping_pow", INTEGER, host=_host_wrapping_pow, expand=_wrapping_pow)
-gcd = binary("gcd", INTEGER, host=np.gcd)
+gcd = _Gcd("gcd", INTEGER, host=np.gcd)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from mini_jax import _ops as ops
-from mini_jax._core import dtypes
+from mini_jax._core import dtypes, errors
 from mini_jax._core.array import Array, ArrayImpl
 from mini_jax._core.context import state
 from mini_jax._core.primitive import Op, is_exotic
@@ -20,6 +20,7 @@ __all__ = [
     "bitcast_convert_type_p",
     "convert",
     "convert_element_type_p",
+    "convert_with_warning",
     "copy",
     "copy_p",
     "from_storage",
@@ -104,6 +105,13 @@ def convert(x: Array, dtype: Any, weak_type: bool = False) -> Array:
         if (kernel := convert_element_type_p.host_kernel([aval], out, params)) is not None:
             return ops.scalar(state.quietly.run(kernel, x._host), out.dtype, weak_type)
     return state.trace.process(convert_element_type_p, (x,), params)
+
+
+def convert_with_warning(x: Array, dtype: Any, weak_type: bool = False) -> Array:
+    """`convert`, with NumPy's warning when imaginary parts are lost."""
+    if x.aval.kind == "c" and dtypes.kind(dtype) in dtypes.REAL:
+        errors.warn(f"Converting {x.aval} to {dtype} drops the imaginary parts.", np.exceptions.ComplexWarning)
+    return convert(x, dtype, weak_type)
 
 
 class _Bitcast(_KeepsAxes):

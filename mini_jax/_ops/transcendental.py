@@ -1,5 +1,6 @@
 """Exponentials, logarithms, roots, and the trigonometric and hyperbolic functions."""
 
+import enum
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -17,6 +18,72 @@ __all__ = [
     "acos", "acosh", "asin", "asinh", "atan", "atan2", "atanh", "cbrt", "cos", "cosh", "exp", "exp2", "expm1", "log",
     "log1p", "logistic", "pow", "rsqrt", "sin", "sinh", "sqrt", "tan", "tanh",
 ]  # fmt: skip
+
+
+class AccuracyMode(enum.Enum):
+    """Asks for a device's most accurate implementation of a function, or for its usual one."""
+
+    HIGHEST = 1
+    DEFAULT = 2
+
+
+class Tolerance:
+    """Asks for an implementation of a function whose error is within these absolute, relative and last-place bounds."""
+
+    def __init__(self, atol: float = 0.0, rtol: float = 0.0, ulps: int = 0) -> None:
+        if min(atol, rtol, ulps) < 0 or not (atol or rtol or ulps):
+            raise ValueError(f"Tolerance needs a positive bound and no negative one, not {atol=}, {rtol=}, {ulps=}.")
+        self.atol, self.rtol, self.ulps = float(atol), float(rtol), int(ulps)
+
+    def __repr__(self) -> str:
+        return f"Tolerance(atol={self.atol}, rtol={self.rtol}, ulps={self.ulps})"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Tolerance) and vars(self) == vars(other)
+
+    def __hash__(self) -> int:
+        return hash((self.atol, self.rtol, self.ulps))
+
+
+class _Tunable(Elementwise):
+    """A function of one operand that takes an optional `accuracy`, which the host's implementation ignores.
+
+    `slope(x, y)` is its derivative, or give `partial`. `careful_slope` is a costlier one for the highest accuracy.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        kinds: str = INEXACT,
+        *,
+        slope: Any = None,
+        partial: Callable | None = None,
+        careful_slope: Callable | None = None,
+        **rules: Any,
+    ) -> None:
+        super().__init__(name, kinds, partials=[partial or (lambda t, x, y: mul(t, slope(x, y)))], **rules)
+        self.careful_slope = careful_slope
+
+    def attributes(self, aval: ShapedArray, accuracy: Tolerance | AccuracyMode | None = None) -> str:
+        if accuracy is None:
+            return ""
+        bounds, mode = "", getattr(accuracy, "name", "TOLERANCE")
+        if isinstance(accuracy, Tolerance):
+            bounds = f"atol = {accuracy.atol:.17e}, rtol = {accuracy.rtol:.17e}, ulps = {accuracy.ulps}, "
+        return f"result_accuracy = #stablehlo.result_accuracy<{bounds}mode = #stablehlo.result_accuracy_mode<{mode}>>"
+
+    def host_kernel(self, avals: Sequence[ShapedArray], out: ShapedArray, params: dict[str, Any]) -> Callable | None:
+        return super().host_kernel(avals, out, {})
+
+    def jvp(self, primals: Sequence[Any], tangents: Sequence[Any], **params: Any) -> tuple[Any, Any]:
+        if params and self.careful_slope and params["accuracy"] is AccuracyMode.HIGHEST:
+            return self(*primals, **params), mul(tangents[0], self.careful_slope(*primals))
+        return super().jvp(primals, tangents, **params)
+
+
+def _bell(x: Array) -> Array:
+    """The slope of the logistic function, without cancellation in the tail."""
+    return mul(logistic(x), logistic(neg(x)))
 
 
 def _one_minus_square(x: Array) -> Array:
@@ -75,26 +142,25 @@ class _Atan2(Elementwise):
 
 
 # fmt: off
-exp = unary("exp", INEXACT, hlo="stablehlo.exponential", host=np.exp, slope=lambda x, y: y)
-expm1 = unary("expm1", INEXACT, hlo="stablehlo.exponential_minus_one", host=np.expm1, slope=lambda x, y: exp(x))
-exp2 = unary("exp2", INEXACT, expand=lambda x: pow(2, x), host=np.exp2, slope=lambda x, y: mul(math.log(2), y))
-log = Elementwise("log", INEXACT, hlo="stablehlo.log", host=np.log, partials=[lambda t, x, y: div(t, x)])
-log1p = Elementwise(
-    "log1p", INEXACT, hlo="stablehlo.log_plus_one", host=_host_log1p, partials=[lambda t, x, y: div(t, add(x, 1))])
-logistic = unary(
-    "logistic", INEXACT, expand=lambda x: reciprocal(add(1, exp(neg(x)))), host=lambda x: 1 / (1 + np.exp(-x)),
-    slope=lambda x, y: mul(y, sub(1, y)))
+exp: Elementwise = _Tunable("exp", hlo="stablehlo.exponential", host=np.exp, slope=lambda x, y: y)
+expm1 = _Tunable("expm1", hlo="stablehlo.exponential_minus_one", host=np.expm1, slope=lambda x, y: exp(x))
+exp2 = _Tunable("exp2", expand=lambda x, accuracy=None: pow(2, x), host=np.exp2, slope=lambda x, y: mul(math.log(2), y))
+log: Elementwise = _Tunable("log", hlo="stablehlo.log", host=np.log, partial=lambda t, x, y: div(t, x))
+log1p = _Tunable("log1p", hlo="stablehlo.log_plus_one", host=_host_log1p, partial=lambda t, x, y: div(t, add(x, 1)))
+logistic: Elementwise = _Tunable(
+    "logistic", expand=lambda x, **accuracy: reciprocal(add(1, exp(neg(x), **accuracy))),
+    host=lambda x: 1 / (1 + np.exp(-x)), slope=lambda x, y: mul(y, sub(1, y)), careful_slope=_bell)
 
-sqrt = unary("sqrt", INEXACT, hlo="stablehlo.sqrt", host=np.sqrt, slope=lambda x, y: div(0.5, y))
-rsqrt = unary(
-    "rsqrt", INEXACT, hlo="stablehlo.rsqrt", host=lambda x: 1 / np.sqrt(x), slope=lambda x, y: mul(-0.5, div(y, x)))
-cbrt = unary("cbrt", FLOAT, hlo="stablehlo.cbrt", host=np.cbrt, slope=lambda x, y: div(1 / 3, square(y)))
+sqrt = _Tunable("sqrt", hlo="stablehlo.sqrt", host=np.sqrt, slope=lambda x, y: div(0.5, y))
+rsqrt: Elementwise = _Tunable(
+    "rsqrt", hlo="stablehlo.rsqrt", host=lambda x: 1 / np.sqrt(x), slope=lambda x, y: mul(-0.5, div(y, x)))
+cbrt = _Tunable("cbrt", FLOAT, hlo="stablehlo.cbrt", host=np.cbrt, slope=lambda x, y: div(1 / 3, square(y)))
 pow: Elementwise = binary(
     "pow", INEXACT, hlo="stablehlo.power", host=_host_pow, slopes=[_pow_slope_in_base, _pow_slope_in_exponent])
 
-sin: Elementwise = unary("sin", INEXACT, hlo="stablehlo.sine", host=np.sin, slope=lambda x, y: cos(x))
-cos: Elementwise = unary("cos", INEXACT, hlo="stablehlo.cosine", host=np.cos, slope=lambda x, y: neg(sin(x)))
-tan = unary("tan", INEXACT, hlo="stablehlo.tan", host=np.tan, slope=lambda x, y: add(1, square(y)))
+sin: Elementwise = _Tunable("sin", hlo="stablehlo.sine", host=np.sin, slope=lambda x, y: cos(x))
+cos: Elementwise = _Tunable("cos", hlo="stablehlo.cosine", host=np.cos, slope=lambda x, y: neg(sin(x)))
+tan = _Tunable("tan", hlo="stablehlo.tan", host=np.tan, slope=lambda x, y: add(1, square(y)))
 asin = unary("asin", INEXACT, hlo="chlo.asin", host=np.arcsin, slope=lambda x, y: rsqrt(_one_minus_square(x)))
 acos = unary("acos", INEXACT, hlo="chlo.acos", host=np.arccos, slope=lambda x, y: neg(rsqrt(_one_minus_square(x))))
 atan = unary("atan", INEXACT, hlo="chlo.atan", host=np.arctan, slope=lambda x, y: reciprocal(add(1, square(x))))
@@ -105,7 +171,9 @@ atan2 = _Atan2(
 
 sinh: Elementwise = unary("sinh", INEXACT, hlo="chlo.sinh", host=np.sinh, slope=lambda x, y: cosh(x))
 cosh: Elementwise = unary("cosh", INEXACT, hlo="chlo.cosh", host=np.cosh, slope=lambda x, y: sinh(x))
-tanh = unary("tanh", INEXACT, hlo="stablehlo.tanh", host=np.tanh, slope=lambda x, y: _one_minus_square(y))
+tanh = _Tunable(
+    "tanh", hlo="stablehlo.tanh", host=np.tanh, slope=lambda x, y: _one_minus_square(y),
+    careful_slope=lambda x: mul(4, _bell(mul(2, x))))
 asinh = unary("asinh", INEXACT, hlo="chlo.asinh", host=np.arcsinh, slope=_asinh_slope)
 acosh = unary(
     "acosh", INEXACT, hlo="chlo.acosh", host=np.arccosh, slope=lambda x, y: mul(rsqrt(sub(x, 1)), rsqrt(add(x, 1))))

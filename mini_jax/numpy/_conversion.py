@@ -5,19 +5,13 @@ from typing import Any
 import numpy as np
 
 from mini_jax import _ops as ops
-from mini_jax._core import dtypes, errors
+from mini_jax._core import dtypes
 from mini_jax._core.array import Array, ArrayImpl, from_numpy, is_foreign, to_array
 from mini_jax._core.typing import ArrayLike, DTypeLike
+from mini_jax._ops.conversion import convert_with_warning
 from mini_jax._ops.promotion import as_array
 
 __all__ = ["array", "asarray", "astype", "copy"]
-
-
-def convert_with_warning(x: Array, dtype: Any, weak_type: bool = False) -> Array:
-    """`ops.convert`, with NumPy's warning when imaginary parts are lost."""
-    if x.aval.kind == "c" and dtypes.kind(dtype) in dtypes.REAL:
-        errors.warn(f"Converting {x.aval} to {dtype} drops the imaginary parts.", np.exceptions.ComplexWarning)
-    return ops.convert(x, dtype, weak_type)
 
 
 def _leaf_types(data: list | tuple, found: set[tuple[Any, bool]], caller: str, depth: int = 0) -> bool:

@@ -1,0 +1,6 @@
+"""Functions for neural networks: activations, softmax, attention, and the `initializers`."""
+
+from mini_jax.nn import initializers
+from mini_jax.nn._activations import *
+from mini_jax.nn._logsumexp import *
+from mini_jax.nn._normalization import *

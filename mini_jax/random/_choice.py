@@ -1,0 +1,150 @@
+"""Shuffling, and choosing among given items or categories."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from mini_jax import _ops as ops
+from mini_jax import lax
+from mini_jax import numpy as jnp
+from mini_jax._core import dtypes
+from mini_jax._core.array import Array
+from mini_jax._core.tracing import concrete
+from mini_jax._core.types import canonicalize_axis, canonicalize_shape, inserted, without
+from mini_jax._core.typing import ArrayLike
+from mini_jax._ops.promotion import as_array, promote_dtypes
+from mini_jax._staged.fused import fused
+from mini_jax.random._continuous import gumbel
+from mini_jax.random._integers import randint
+from mini_jax.random._keys import random_bits
+from mini_jax.random._sampler import real_parameter, sample_shape, sampler, subkeys, unit
+
+__all__ = ["categorical", "choice", "permutation"]
+
+
+@fused("axis")
+def _shuffled(key: Array, x: Array, axis: int) -> Array:
+    """Sorts by random words, often enough that ties are unlikely to survive."""
+    for _ in range(math.ceil(3 * math.log(max(x.size, 1)) / math.log(2**32 - 1))):
+        key, for_order = subkeys(key)
+        x = lax.sort_key_val(random_bits(for_order, 32, x.shape), x, axis)[1]
+    return x
+
+
+@fused("count")
+def _random_order(key: Array, count: int) -> Array:
+    return _shuffled(key, ops.iota(dtypes.default("i"), (count,)), 0)
+
+
+def _count(caller: str, x: Array) -> int:
+    count = np.asarray(concrete(x, f"{caller} needs the number of items.")).item()
+    if count != int(count) or count < 0:
+        raise ValueError(f"{caller}: the number of items must be a whole number and not negative, but is {count}.")
+    return int(count)
+
+
+@sampler(fuse=False)
+def permutation(key: Any, x: ArrayLike, axis: int = 0, independent: bool = False, *, out_sharding: Any = None) -> Array:
+    """Returns `x` shuffled along an axis, or a shuffled `arange(x)` for an integer.
+
+    With `independent`, each vector along the axis gets an order of its own.
+    """
+    items = as_array(x, "permutation")
+    axis = canonicalize_axis(axis, items.ndim or 1, "permutation")
+    if not items.ndim:
+        if items.aval.kind not in dtypes.INTEGER:
+            raise TypeError(f"permutation takes an integer, or an array with at least one axis, not {items.aval}.")
+        return _random_order(key, _count("permutation", items))
+    if items.aval.kind != "x" and (independent or items.ndim == 1):
+        return _shuffled(key, items, axis)
+    if independent:
+        return jnp.take_along_axis(items, _shuffled(key, ops.iota(dtypes.int32, items.shape, axis), axis), axis)
+    return jnp.take(items, _random_order(key, items.shape[axis]), axis, unique_indices=True)
+
+
+@fused("shape", "replace", "mode")
+def _weighted_positions(key: Array, p: Array, shape: tuple, replace: bool, mode: str | None) -> Array:
+    if replace:
+        totals = lax.cumsum(p)
+        positions = jnp.searchsorted(totals, totals[-1] * (1 - unit(key, shape, p.dtype)))
+    else:  # The largest of the log weights plus Gumbel noise are a sample without replacement.
+        positions = lax.top_k(gumbel(key, p.shape, p.dtype, mode) + ops.log(p), math.prod(shape))[1]
+    return ops.reshape(ops.convert(positions, dtypes.default("i")), shape)
+
+
+@sampler(fuse=False)
+def choice(
+    key: Any,
+    a: ArrayLike,
+    shape: Sequence[int] = (),
+    replace: bool = True,
+    p: ArrayLike | None = None,
+    axis: int = 0,
+    mode: str | None = None,
+) -> Array:
+    """Returns items drawn along an axis of `a`, or from `arange(a)` for an integer. `shape` takes that axis's place.
+
+    The weights `p` need not sum to 1. `mode` is passed to `gumbel`, which serves weighted draws without replacement.
+    """
+    items, shape = as_array(a, "choice"), canonicalize_shape(shape, "choice")
+    axis = canonicalize_axis(axis, items.ndim, "choice") if items.ndim else 0
+    count, draws = items.shape[axis] if items.ndim else _count("choice", items), math.prod(shape)
+    if draws == 0:
+        return ops.zeros(items.aval.update((*items.shape[:axis], *shape, *items.shape[axis + 1 :]), weak_type=False))
+    if count == 0 or (draws > count and not replace):
+        raise ValueError(f"choice cannot draw {draws} of {count} items{'' if replace else ' with replace=False'}.")
+    if p is not None:
+        (weights,) = promote_dtypes("choice", real_parameter("choice", "p", p), at_least=dtypes.INEXACT)
+        if weights.shape != (count,):
+            raise ValueError(
+                f"choice: p needs one weight for each of the {count} items, but has shape {weights.shape}."
+            )
+        positions = _weighted_positions(key, weights, shape, bool(replace), mode)
+    elif replace:
+        positions = randint(key, shape, 0, count)
+    else:
+        positions = ops.reshape(ops.slice_axis(_random_order(key, count), 0, draws), shape)
+    return jnp.take(items, positions, axis) if items.ndim else positions
+
+
+def _recentred(logits: Array, axis: int) -> Array:
+    """Subtracts the largest logit where it is so far from 0 that noise added to it would be rounded away."""
+    top = ops.expand_dims(ops.reduce_max(ops.stop_gradient(logits), [axis]), [axis])
+    limit = max(64.0, 1e-3 / float(dtypes.finfo(logits.dtype).eps))
+    return logits - ops.select(ops.is_finite(top) & (ops.abs(top) > limit), top, 0)
+
+
+@sampler("axis", "replace", "mode")
+def categorical(
+    key: Any,
+    logits: ArrayLike,
+    axis: int = -1,
+    shape: Sequence[int] | None = None,
+    replace: bool = True,
+    mode: str | None = None,
+    *,
+    out_sharding: Any = None,
+) -> Array:
+    """Returns positions along `axis`, drawn with the probabilities `softmax(logits, axis)`.
+
+    `shape` must end with the other axes of `logits`; with `replace=False`, the draws along its leading axes are
+    distinct. The noise has the precision of `logits`, so give float32 rather than a 16-bit type. For `mode`, see `gumbel`.
+    """
+    (scores,) = promote_dtypes("categorical", real_parameter("categorical", "logits", logits), at_least=dtypes.INEXACT)
+    axis = canonicalize_axis(axis, scores.ndim, "categorical")
+    count, batch = scores.shape[axis], without(scores.shape, [axis])
+    size = sample_shape("categorical", shape, batch)
+    extra = len(size) - len(batch)
+    draws = math.prod(size[:extra])
+    if count == 0 or (draws > count and not replace):
+        raise ValueError(
+            f"categorical cannot draw {draws} of {count} categories{'' if replace else ' with replace=False'}."
+        )
+    scores = _recentred(scores, axis)
+    noise = gumbel(key, inserted(size, extra + axis, count)[0 if replace else extra :], scores.dtype, mode)
+    if replace:
+        return ops.argmax(ops.add(noise, scores), extra + axis, dtypes.default("i"))
+    best = lax.top_k(ops.moveaxis(noise + scores, axis, -1), draws)[1]
+    return ops.reshape(ops.moveaxis(best, -1, 0), size)

@@ -1,0 +1,113 @@
+"""What samplers share: checking their arguments, and uniform floats."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numpy as np
+
+from mini_jax import _ops as ops
+from mini_jax._core import dtypes, errors
+from mini_jax._core.array import Array
+from mini_jax._core.types import Shape, broadcast_shapes, canonicalize_shape
+from mini_jax._ops.promotion import as_array
+from mini_jax._staged.fused import fused
+from mini_jax.random._keys import as_key, random_bits, split
+
+__all__ = ["between", "open_unit", "prepare", "sample_dtype", "sample_shape", "sampler", "subkeys", "unit"]
+
+F = TypeVar("F", bound=Callable)
+
+
+def sampler(*static: str, fuse: bool = True) -> Callable[[F], F]:
+    """Decorates a sampler, which then receives one typed key, is fused, and has its result put at `out_sharding`.
+
+    `static` names its parameters, besides `shape` and `dtype`, that are not arrays.
+    """
+
+    def decorate(fun: F) -> F:
+        name, draw = fun.__name__, fused("shape", "dtype", *static)(fun) if fuse else fun
+
+        @functools.wraps(fun)
+        def call(key: Any, *args: Any, out_sharding: Any = None, **kwargs: Any) -> Array:
+            try:
+                key = as_key(name, key)
+            except (TypeError, ValueError) as error:
+                raise errors.located(error) from None
+            return ops.place(draw(key, *args, **kwargs), out_sharding, name)
+
+        return cast(F, call)
+
+    return decorate
+
+
+def sample_dtype(caller: str, dtype: Any, kinds: str = dtypes.FLOAT, error: type[Exception] = ValueError) -> Any:
+    """Returns the dtype that was asked for, or the default of the first of `kinds`."""
+    dtype = dtypes.default(kinds[0]) if dtype is None else dtypes.requested(dtype, caller)
+    if dtypes.kind(dtype) not in kinds:
+        raise error(f"{caller} draws {dtypes.describe_kinds(kinds)} values, so its dtype cannot be {dtype}.")
+    return dtype
+
+
+def sample_shape(caller: str, shape: Any, *parameter_shapes: Shape) -> Shape:
+    """Returns the shape that was asked for, to which the parameters must broadcast, or else their joint shape."""
+    joint = broadcast_shapes(parameter_shapes, caller)
+    if shape is None:
+        return joint
+    shape = canonicalize_shape(shape, caller)
+    if len(joint) > len(shape) or any(dim != 1 and dim != size for dim, size in zip(joint[::-1], shape[::-1])):
+        raise ValueError(
+            f"{caller}: parameters of shape {joint} do not broadcast to shape={shape}. "
+            "That is the shape of the whole result, so it must end with the parameters' own."
+        )
+    return shape
+
+
+def real_parameter(caller: str, name: str, value: Any) -> Array:
+    value = as_array(value, caller)
+    if value.aval.kind not in dtypes.BOOL + dtypes.REAL:
+        raise TypeError(f"{caller}: {name} must be real, not {value.aval}.")
+    return value
+
+
+def aligned(x: Array, ndim: int) -> Array:
+    """Returns a parameter as a scalar or with `ndim` axes, either of which combines with a sample in any mode."""
+    return ops.expand_dims(x, range(ndim - x.ndim)) if x.ndim else x
+
+
+def prepare(caller: str, shape: Any, dtype: Any, **parameters: Any) -> tuple[Any, ...]:
+    """Returns the shape and float dtype of a sample, and then its parameters, aligned and in that dtype."""
+    dtype = sample_dtype(caller, dtype)
+    values = [real_parameter(caller, name, value) for name, value in parameters.items()]
+    shape = sample_shape(caller, shape, *[value.shape for value in values])
+    return shape, dtype, *[aligned(ops.convert(value, dtype), len(shape)) for value in values]
+
+
+def subkeys(key: Array, count: int = 2) -> list[Array]:
+    keys = split(key, count)
+    return [ops.index_axis(keys, i) for i in range(count)]
+
+
+def unit(key: Array, shape: Shape, dtype: Any) -> Array:
+    """Returns uniform floats from [0, 1): random bits as the fraction of a number from [1, 2), less 1."""
+    width, digits = dtypes.bits(dtype), dtypes.finfo(dtype).nmant
+    if width < 8:
+        raise TypeError(f"Random floats need a dtype of at least 8 bits, not {dtype}.")
+    drawn, unsigned = 8 if digits < 8 else width, dtypes.integer(width, signed=False)
+    fraction = ops.shift_right_logical(ops.convert(random_bits(key, drawn, shape), unsigned), drawn - digits)
+    one = ops.scalar(np.ones((), dtype).view(unsigned), unsigned)
+    return ops.sub(ops.bitcast(ops.or_(fraction, one), dtype), 1)
+
+
+def open_unit(key: Array, shape: Shape, dtype: Any) -> Array:
+    """`unit`, with 0 moved to the middle of the interval that it stands for, so that its logarithm is typical."""
+    return ops.max(unit(key, shape, dtype), float(dtypes.finfo(dtype).eps) / 2)
+
+
+def between(u: Array, low: Any, high: Any) -> Array:
+    """Maps `unit`'s floats to the interval from `low` to `high`, which are arrays or Python floats."""
+    if not isinstance(low, Array):
+        low, width = ops.scalar(low, u.dtype), ops.scalar(high - low, u.dtype)
+    else:
+        width = ops.sub(high, low)
+    return ops.multiply_add(u, width, low) if dtypes.bits(u.dtype) >= 32 else ops.add(ops.mul(u, width), low)

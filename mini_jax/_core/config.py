@@ -127,6 +127,8 @@ enable_checks = Option(
     "jax_enable_checks", False, boolean, "Type-checks each program after it is traced or transformed.")
 check_tracer_leaks = Option(
     "jax_check_tracer_leaks", False, boolean, "Reports a tracer that outlives its transformation at once.", True)
+check_static_indices = Option(
+    "jax_check_static_indices", False, boolean, "Makes a Python integer that is out of bounds an IndexError.", True)
 traceback_filtering = Option(
     "jax_traceback_filtering", "auto",
     one_of("auto", "off", "tracebackhide", "remove_frames", "quiet_remove_frames"),

@@ -1,0 +1,157 @@
+"""Reading many windows of an array at once."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from mini_jax import _ops as ops
+from mini_jax._backend import syntax
+from mini_jax._core import dtypes
+from mini_jax._core.array import Array, from_numpy
+from mini_jax._core.types import Shape, ShapedArray, inserted
+from mini_jax._ops import windows
+from mini_jax._ops.families import Dims, Movement
+from mini_jax._ops.windows import GatherDimensionNumbers, Mode, ScatterDimensionNumbers
+
+__all__ = ["as_fill", "gather", "gather_p"]
+
+
+def _stored_fill(value: Any, dtype: Any) -> np.ndarray:
+    """The default stands out: NaN, True, the lowest signed integer or the highest unsigned one."""
+    kind = dtypes.kind(dtype)
+    if kind == "0":
+        return np.array(False)
+    if value is None:
+        value = np.nan if kind in dtypes.INEXACT else dtypes.extreme(dtype, kind != "i")
+    return np.array(value).astype(dtype)
+
+
+def as_fill(value: Any, aval: ShapedArray) -> Array:
+    """Returns the scalar that reads outside an array of this type give: `value`, or the default for None."""
+    dtype = aval.dtype
+    if value is None and aval.kind == "x":
+        stored = ops.full(dtype.storage_shape, _stored_fill(None, dtype.storage_dtype), dtype.storage_dtype)
+        return ops.from_storage(stored, dtype)
+    if isinstance(value, Array):
+        fill = ops.convert(value, dtype, aval.weak_type)
+    else:
+        fill = from_numpy(_stored_fill(None, dtype) if value is None else value, dtype, aval.weak_type)
+    if fill.ndim:
+        raise ValueError(f"fill_value must be a scalar, not an array of shape {fill.shape}.")
+    return fill
+
+
+class _Gather(Movement):
+    def infer(
+        self, x: ShapedArray, indices: ShapedArray, *, dimension_numbers: Any, slice_sizes: Shape, **params: Any
+    ) -> ShapedArray:
+        numbers, sizes = dimension_numbers, slice_sizes
+        windows.check_numbers("gather", x, indices, numbers)
+        if len(sizes) != x.ndim or not all(0 <= size <= dim for size, dim in zip(sizes, x.shape)):
+            raise TypeError(f"gather: a window of shape {sizes} does not fit in {x}.")
+        if any(sizes[axis] != 1 for axis in numbers.collapsed_slice_dims) or any(
+            sizes[axis] > 1 for axis in numbers.operand_batching_dims
+        ):
+            raise TypeError(
+                f"gather: slice_sizes={sizes} must be 1 along the collapsed and batching axes of {numbers}."
+            )
+        return x.update(windows.windows_shape(indices.shape[:-1], numbers, sizes))
+
+    def lower(self, emit: Any, out: ShapedArray, x: Any, indices: Any, **params: Any) -> Any:
+        numbers, sizes, shape = params["dimension_numbers"], params["slice_sizes"], x.aval.shape
+        if out.size == 0:
+            return emit.apply(lambda: ops.zeros(out))
+        indices = emit.apply(lambda starts: windows.widened(starts, shape), indices)
+        attributes = (
+            f"dimension_numbers = {windows.attribute('gather', numbers, indices.aval)}, "
+            f"slice_sizes = {syntax.array(sizes)}, indices_are_sorted = {str(params['indices_are_sorted']).lower()}"
+        )
+        result = emit.op("stablehlo.gather", [x, indices], out, attributes)  # It clips.
+        if params["mode"] is not Mode.FILL_OR_DROP:
+            return result
+        kept = emit.apply(lambda starts: windows.inside(starts, shape, numbers, sizes), indices)
+        fill = emit.broadcast(emit.constant(_stored_fill(params["fill_value"], out.dtype)), out.shape)
+        return emit.op("stablehlo.select", [kept, result, fill], out)
+
+    def host_kernel(self, avals: Sequence[ShapedArray], out: ShapedArray, params: dict[str, Any]) -> Any:
+        locate = windows.locator(
+            avals[0].shape, avals[1].shape[:-1], params["dimension_numbers"], params["slice_sizes"]
+        )
+        fills = params["mode"] is Mode.FILL_OR_DROP
+
+        def kernel(x: np.ndarray, indices: np.ndarray) -> np.ndarray:
+            positions, kept = locate(indices)
+            result = x.take(positions)
+            if fills and kept is not None:
+                return np.where(kept, result, _stored_fill(params["fill_value"], out.dtype))
+            return result
+
+        return kernel
+
+    def jvp(self, primals: Sequence[Any], tangents: Sequence[Any], **params: Any) -> tuple[Any, Any]:
+        return self.bind(*primals, **params), self.bind(tangents[0], primals[1], **params | {"fill_value": 0})
+
+    def transpose(self, cotangent: Any, x: Any, indices: Any, **params: Any) -> list[Any]:
+        total = ops.scatter_add(
+            ops.zeros(cotangent.aval.update(x.aval.shape)),
+            indices,
+            cotangent,
+            ScatterDimensionNumbers(*params["dimension_numbers"]),
+            mode=params["mode"],
+            unique=params["unique_indices"],
+            ordered=params["indices_are_sorted"],
+        )
+        return [total, None]
+
+    def batch(self, args: Sequence[Any], dims: Dims, **params: Any) -> tuple[Any, int]:
+        (x, indices), (dim, index_dim) = args, dims
+        numbers, sizes, position = params["dimension_numbers"], params["slice_sizes"], 0
+        if index_dim is None:
+            assert dim is not None
+            numbers, position = windows.with_window_axis(numbers, x.ndim - 1, dim)
+            sizes = inserted(sizes, dim, x.shape[dim])
+        else:
+            indices, numbers = ops.moveaxis(indices, index_dim, 0), windows.with_leading_rows(numbers, dim is not None)
+            params |= {"indices_are_sorted": False, "unique_indices": params["unique_indices"] and dim is not None}
+            if dim is not None:
+                x, sizes = ops.moveaxis(x, dim, 0), (int(x.shape[dim] != 0), *sizes)
+        return self.bind(x, indices, **params | {"dimension_numbers": numbers, "slice_sizes": sizes}), position
+
+
+gather_p = _Gather("gather")
+
+
+def gather(
+    x: Array,
+    indices: Array,
+    numbers: GatherDimensionNumbers,
+    sizes: Iterable[Any],
+    *,
+    mode: Mode = Mode.PROMISE_IN_BOUNDS,
+    fill: Any = None,
+    unique: bool = False,
+    ordered: bool = False,
+) -> Array:
+    """Returns the windows of shape `sizes` whose starts lie along the last axis of `indices`.
+
+    `unique` promises that no two overlap, and `ordered` that the starts are sorted. `fill` may be traced.
+    """
+    sizes = tuple(sizes)
+    if mode is Mode.ONE_HOT:
+        mode, fill = Mode.FILL_OR_DROP, 0
+    # Parameters are cache keys, which cannot tell 0.0 from -0.0, so other fills are selected afterwards.
+    selects = mode is Mode.FILL_OR_DROP and fill is not None and type(fill) is not int
+    result = gather_p.bind(
+        x,
+        indices,
+        dimension_numbers=numbers,
+        slice_sizes=sizes,
+        unique_indices=unique,
+        indices_are_sorted=ordered,
+        mode=Mode.PROMISE_IN_BOUNDS if selects else mode,
+        fill_value=fill if type(fill) is int else None,
+    )
+    if selects:
+        return ops.select(windows.inside(indices, x.shape, numbers, sizes), result, as_fill(fill, x.aval))
+    return result

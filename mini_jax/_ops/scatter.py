@@ -1,0 +1,222 @@
+"""Writing many windows into an array at once, or combining them with what is there."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from mini_jax import _ops as ops
+from mini_jax._core import dtypes
+from mini_jax._core.array import Array
+from mini_jax._core.primitive import Op
+from mini_jax._core.types import Shape, ShapedArray, without
+from mini_jax._core.zeros import is_linear, is_nonzero
+from mini_jax._ops import arithmetic, windows
+from mini_jax._ops.families import Dims, Movement, batch_at, batch_size
+from mini_jax._ops.windows import GatherDimensionNumbers, Mode, ScatterDimensionNumbers
+
+__all__ = ["Scatter", "scatter", "scatter_add", "scatter_max", "scatter_min", "scatter_mul", "scatter_sub"]
+
+
+class Scatter(Op):
+    """Replaces each element of each window by `combine(old, update)`. Windows that overlap are applied in turn."""
+
+    def __init__(self, name: str, kinds: str, combine: Callable[[Array, Array], Array], ufunc: Any = None) -> None:
+        super().__init__(name)
+        self.kinds, self.combine, self.ufunc = kinds, combine, ufunc
+
+    def __call__(
+        self,
+        x: Array,
+        indices: Array,
+        updates: Array,
+        numbers: ScatterDimensionNumbers,
+        *,
+        mode: Mode = Mode.FILL_OR_DROP,
+        unique: bool = False,
+        ordered: bool = False,
+    ) -> Array:
+        """`unique` promises that no two windows overlap, and `ordered` that their starts are sorted."""
+        return self.bind(
+            x, indices, updates, dimension_numbers=numbers, unique_indices=unique, indices_are_sorted=ordered, mode=mode
+        )
+
+    def infer(
+        self, x: ShapedArray, indices: ShapedArray, updates: ShapedArray, *, dimension_numbers: Any, **params: Any
+    ) -> ShapedArray:
+        numbers = dimension_numbers
+        windows.check_numbers(self.name, x, indices, numbers)
+        self.require(self.kinds, x, updates)
+        rows, window = indices.shape[:-1], numbers.update_window_dims
+        if updates.ndim != len(rows) + len(window) or without(updates.shape, window) != rows:
+            raise TypeError(f"{self.name}: apart from its window axes {window}, {updates} must have the shape {rows}.")
+        sizes = windows.window_sizes(x.shape, updates.shape, numbers)
+        if any(sizes[axis] > x.shape[axis] for axis in windows.spanned_axes(x.ndim, numbers)):
+            raise TypeError(f"{self.name}: a window of shape {sizes} does not fit in {x}.")
+        return x
+
+    def lower(self, emit: Any, out: ShapedArray, x: Any, indices: Any, updates: Any, **params: Any) -> Any:
+        if out.size == 0 or updates.aval.size == 0:
+            return x
+        numbers, unique = params["dimension_numbers"], params["unique_indices"]
+        sizes = windows.window_sizes(out.shape, updates.aval.shape, numbers)
+        if params["mode"] is Mode.CLIP:
+            indices = emit.apply(lambda starts: windows.clipped(starts, out.shape, numbers, sizes), indices)
+        else:  # XLA drops the windows that are outside.
+            indices = emit.apply(lambda starts: windows.widened(starts, out.shape), indices)
+        attributes = (
+            f"scatter_dimension_numbers = {windows.attribute('scatter', numbers, indices.aval)}, "
+            f"indices_are_sorted = {str(params['indices_are_sorted']).lower()}, unique_indices = {str(unique).lower()}"
+        )
+        region = emit.region(self.combine, [ShapedArray((), out.dtype)] * 2)
+        return emit.op("stablehlo.scatter", [x, indices, updates], out, attributes, [region])
+
+    def host(self, x: np.ndarray, indices: np.ndarray, updates: np.ndarray, **params: Any) -> np.ndarray:
+        if not (x.size and updates.size):
+            return x
+        numbers = params["dimension_numbers"]
+        sizes = windows.window_sizes(x.shape, updates.shape, numbers)
+        positions, kept = windows.locator(x.shape, indices.shape[:-1], numbers, sizes)(indices)
+        if kept is not None and params["mode"] is not Mode.CLIP:
+            positions = np.where(kept, positions, x.size)
+        if (window := numbers.update_window_dims) and window[0] < indices.ndim - 1:  # XLA goes window by window.
+            order = without(range(updates.ndim), window) + window
+            positions, updates = positions.transpose(order), updates.transpose(order)
+        flat = np.empty(x.size + 1, x.dtype)  # Dropped updates land in the last element.
+        flat[:-1], flat[-1:] = x.reshape(-1), x.flat[0]
+        self.host_at(flat, positions.reshape(-1), updates.reshape(-1))
+        return flat[:-1].reshape(x.shape)
+
+    def host_at(self, flat: np.ndarray, positions: np.ndarray, updates: np.ndarray) -> None:
+        self.ufunc.at(flat, positions, updates)
+
+    def batch(self, args: Sequence[Any], dims: Dims, **params: Any) -> tuple[Any, int]:
+        (x, indices, updates), size, numbers = args, batch_size(args, dims), params["dimension_numbers"]
+        if dims[1] is None:
+            dim = dims[0] or 0
+            numbers, position = windows.with_window_axis(numbers, x.ndim - (dims[0] is not None), dim)
+        else:
+            dim = position = 0
+            indices, numbers = ops.moveaxis(indices, dims[1], 0), windows.with_leading_rows(numbers, True)
+            params["indices_are_sorted"] = False
+        x, updates = batch_at(x, dims[0], size, dim), batch_at(updates, dims[2], size, position)
+        return self.bind(x, indices, updates, **params | {"dimension_numbers": numbers}), dim
+
+    def jvp(self, primals: Sequence[Any], tangents: Sequence[Any], **params: Any) -> tuple[Any, Any]:
+        """The rule for those that are linear in the operand and the updates together."""
+        tangent = self.bind(ops.instantiate(tangents[0]), primals[1], ops.instantiate(tangents[2]), **params)
+        return self.bind(*primals, **params), tangent
+
+
+def _read_back(x: Array, indices: Array, shape: Shape, params: dict[str, Any]) -> Array:
+    """Returns the element of `x` that each update of this shape lands on, or 0 if it is dropped."""
+    if x.size == 0:
+        return ops.zeros(x.aval.update(shape))
+    numbers = GatherDimensionNumbers(*params["dimension_numbers"])
+    return ops.gather(
+        x,
+        indices,
+        numbers,
+        windows.window_sizes(x.shape, shape, numbers),
+        mode=Mode.CLIP if params["mode"] is Mode.CLIP else Mode.FILL_OR_DROP,
+        fill=0,
+        unique=params["unique_indices"],
+        ordered=params["indices_are_sorted"],
+    )
+
+
+class _Set(Scatter, Movement):
+    def host_at(self, flat: np.ndarray, positions: np.ndarray, updates: np.ndarray) -> None:
+        flat[positions] = updates
+
+    def _survivors(self, shape: Shape, indices: Array, updates: Shape, params: dict[str, Any]) -> Array:
+        """Marks the updates that no other overwrites, by writing their serial numbers and reading them back."""
+        numbers, shape_, updates_ = params["dimension_numbers"], list(shape), list(updates)
+        for position, axis in zip(numbers.update_window_dims, windows.spanned_axes(len(shape), numbers)):
+            if axis not in numbers.scatter_dims_to_operand_dims:  # All windows coincide along it.
+                shape_[axis] = updates_[position] = 1
+        dtype = ops.index_dtype(count := math.prod(updates_))
+        serials = ops.reshape(ops.iota(dtype, [count]), updates_)
+        written = self.bind(ops.full(shape_, 0, dtype), indices, serials, **params)
+        return ops.eq(_read_back(written, indices, serials.shape, params), serials)
+
+    def transpose(self, cotangent: Any, x: Any, indices: Any, updates: Any, **params: Any) -> list[Any]:
+        shape, shares = updates.aval.shape, [None] * 3
+        zeros: Any = ops.zeros(cotangent.aval.update(shape))
+        if is_linear(x):
+            shares[0] = self.bind(cotangent, indices, zeros, **params)
+        if is_linear(updates):
+            share: Any = _read_back(cotangent, indices, shape, params)
+            if not params["unique_indices"] and math.prod(indices.shape[:-1]) != 1:
+                share = ops.select(self._survivors(cotangent.shape, indices, shape, params), share, zeros)
+            shares[2] = share
+        return shares
+
+
+class _Add(Scatter):
+    mask_role = "carries"
+
+    def transpose(self, cotangent: Any, x: Any, indices: Any, updates: Any, **params: Any) -> list[Any]:
+        share = _read_back(cotangent, indices, updates.aval.shape, params) if is_linear(updates) else None
+        if share is not None and self is scatter_sub:
+            share = ops.neg(share)
+        return [cotangent if is_linear(x) else None, None, share]
+
+
+class _Multiply(Scatter):
+    def _require_unique(self, indices: Array, params: dict[str, Any]) -> None:
+        if not params["unique_indices"] and math.prod(indices.shape[:-1]) > 1:
+            raise NotImplementedError(
+                "A scattered product has a derivative in its factors only if no index is repeated. Promise that "
+                "with unique_indices=True, or add logarithms instead."
+            )
+
+    def jvp(self, primals: Sequence[Any], tangents: Sequence[Any], **params: Any) -> tuple[Any, Any]:
+        (x, indices, updates), (total, _, update_tangent) = primals, tangents
+        if is_nonzero(total):
+            total = self.bind(total, indices, updates, **params)
+        if is_nonzero(update_tangent):
+            self._require_unique(indices, params)
+            share = ops.mul(update_tangent, _read_back(x, indices, updates.shape, params))
+            total = scatter_add.bind(ops.instantiate(total), indices, share, **params)
+        return self.bind(*primals, **params), total
+
+    def transpose(self, cotangent: Any, x: Any, indices: Any, updates: Any, **params: Any) -> list[Any]:
+        if not is_linear(updates):
+            return [self.bind(cotangent, indices, updates, **params), None, None]
+        if is_linear(x):
+            raise NotImplementedError("scatter_mul is not linear in both factors, so it cannot be transposed.")
+        self._require_unique(indices, params)
+        return [None, None, _read_back(ops.mul(cotangent, x), indices, updates.aval.shape, params)]
+
+
+class _Extreme(Scatter):
+    def host_at(self, flat: np.ndarray, positions: np.ndarray, updates: np.ndarray) -> None:
+        signs = np.copysign(1, flat) if flat.dtype.kind == "f" else None
+        self.ufunc.at(flat, positions, updates)
+        if signs is not None and not flat.all():  # XLA holds that -0 is below 0.
+            self.ufunc.at(signs, positions, np.copysign(1, updates))
+            np.copysign(flat, signs, out=flat, where=flat == 0)
+
+    def jvp(self, primals: Sequence[Any], tangents: Sequence[Any], **params: Any) -> tuple[Any, Any]:
+        # The values that tie for an element share its derivative equally.
+        (x, indices, updates), out = primals, self.bind(*primals, **params)
+        stays = ops.or_(ops.eq(x, out), ops.ne(x, x))
+        wins = ops.eq(updates, _read_back(out, indices, updates.shape, params))
+        ties = scatter_add.bind(ops.convert(stays, dtypes.int32), indices, ops.convert(wins, dtypes.int32), **params)
+        own, given = (ops.select(chosen, ops.instantiate(t), 0) for chosen, t in zip((stays, wins), tangents[::2]))
+        total = scatter_add.bind(own, indices, given, **params)
+        return out, ops.div(total, ops.convert(ops.max(ties, 1), total.dtype, total.weak_type))
+
+
+def _or_for_booleans(logical: Callable, numeric: Callable) -> Callable[[Array, Array], Array]:
+    return lambda old, new: (logical if old.aval.kind == "b" else numeric)(old, new)
+
+
+scatter = _Set("scatter", dtypes.ANY + "x", lambda old, new: new)
+scatter_add = _Add("scatter_add", dtypes.ANY, _or_for_booleans(arithmetic.or_, arithmetic.add), np.add)
+scatter_sub = _Add("scatter_sub", dtypes.NUMBER, arithmetic.sub, np.subtract)
+scatter_mul = _Multiply("scatter_mul", dtypes.ANY, _or_for_booleans(arithmetic.and_, arithmetic.mul), np.multiply)
+scatter_min = _Extreme("scatter_min", dtypes.ANY, arithmetic.min, np.minimum)
+scatter_max = _Extreme("scatter_max", dtypes.ANY, arithmetic.max, np.maximum)

@@ -40,6 +40,8 @@ def _starts(caller: str, x: Array, given: Any, wraps: bool | Sequence[bool]) -> 
             starts.append(start)
         else:
             raise TypeError(f"{caller}: the starts must be integers, not {start.aval}.")
+    if len(found := {start.dtype.name for start in starts if isinstance(start, Array) and not start.weak_type}) > 1:
+        raise TypeError(f"{caller}: the starts must have one dtype, but have {' and '.join(sorted(found))}.")
     dtype = ops.index_dtype(*x.shape, starts=starts)
     return [ops.as_positions(start, dim, dtype, flag) for start, dim, flag in zip(starts, x.shape, flags)]
 

@@ -162,7 +162,9 @@ def unravel_index(indices: ArrayLike, shape: Any) -> tuple[Array, ...]:
     if flat.size and any(type(size) is int and size <= 0 for size in sizes):
         raise ValueError(f"unravel_index: an array of shape {tuple(sizes)} has no positions.")
     arrays = [size for size in sizes if isinstance(size, Array)]
-    return _unravel(promote_dtypes("unravel_index", flat, *arrays)[0] if arrays else flat, *sizes)
+    flat = promote_dtypes("unravel_index", flat, *arrays)[0] if arrays else flat
+    fits = all(isinstance(size, Array) or size - 1 <= dtypes.extreme(flat.dtype, True) for size in sizes)
+    return tuple([ops.convert(part, flat.dtype, flat.weak_type) if fits else part for part in _unravel(flat, *sizes)])
 
 
 @fused()

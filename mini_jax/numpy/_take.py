@@ -240,7 +240,7 @@ def choose(
     if isinstance(choices, Sequence):
         cases = promote_dtypes("choose", *choices)
         common = broadcast_shapes([case.shape for case in cases], "choose")
-        choices = ops.stack([ops.broadcast_to(case, common) for case in cases])
+        choices = ops.stack([ops.broadcast_to(ops.convert(case, case.dtype), common) for case in cases])
     table = as_array(choices, "choose")
     ndim = len(shape := broadcast_shapes([which.shape, table.shape[1:]], "choose"))
     table = ops.expand_dims(table, range(1, 2 + ndim - table.ndim))

@@ -35,6 +35,7 @@ from mini_jax._core.devices import (
 )
 from mini_jax._core.dtypes import float0
 from mini_jax._core.types import ShapeDtypeStruct
+from mini_jax._ops.index_parsing import dslice as ds
 from mini_jax._ops.transfer import block_until_ready, copy_to_host_async, device_get, device_put
 from mini_jax._staged.custom_jvp import custom_jvp
 from mini_jax._staged.inspection import eval_shape, make_jaxpr, named_call, named_scope

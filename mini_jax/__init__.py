@@ -49,7 +49,7 @@ from mini_jax.version import __version__, __version_info__
 # JAX's older names.
 host_count, host_id, host_ids = process_count, process_index, process_indices
 
-_LAZY_MODULES = """ad_checkpoint compat custom_batching custom_derivatives debug example_libraries experimental
+_LAZY_MODULES = """ad_checkpoint compat custom_batching custom_derivatives debug dlpack example_libraries experimental
     flatten_util image nn ops random scipy sharding stages test_util typing""".split()
 
 

@@ -59,10 +59,10 @@ def promote_dtypes(caller: str, *args: Any, at_least: str = dtypes.ANY) -> list[
     ]
 
 
-def check_ranks(caller: str, arrays: Sequence[Array]) -> None:
+def check_ranks(caller: str, arrays: Sequence[Any]) -> None:
     """Warns or raises, if the user has asked for that, when arrays of different rank are to be broadcast."""
     mode = config.numpy_rank_promotion.value
-    if mode != "allow" and len({x.aval.ndim for x in arrays} - {0}) > 1:
+    if mode != "allow" and len({x.ndim for x in arrays} - {0}) > 1:
         shapes = " and ".join(str(x.shape) for x in arrays)
         message = f"{caller}: the shapes {shapes} differ in rank, and jax_numpy_rank_promotion is {mode!r}. Add axes with x[None]."
         if mode == "raise":

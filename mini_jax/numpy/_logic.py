@@ -63,13 +63,13 @@ def _truths(caller: str, x: ArrayLike, y: ArrayLike) -> list[Array]:
     return list(map(truth, arrays))
 
 
-@as_ufunc(identity=True, reduce="all", associative=True)
+@as_ufunc(identity=True, associative=True)
 def logical_and(x: ArrayLike, y: ArrayLike, /) -> Array:
     """Returns whether both of each pair are non-zero."""
     return ops.and_(*_truths("logical_and", x, y))
 
 
-@as_ufunc(identity=False, reduce="any", associative=True)
+@as_ufunc(identity=False, associative=True)
 def logical_or(x: ArrayLike, y: ArrayLike, /) -> Array:
     """Returns whether either of each pair is non-zero."""
     return ops.or_(*_truths("logical_or", x, y))

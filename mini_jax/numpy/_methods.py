@@ -1,24 +1,74 @@
 """Attaches `Array`'s operators and methods: the one place where the core reaches up to this layer."""
 
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from mini_jax import _ops as ops
 from mini_jax import numpy as jnp
 from mini_jax._core import dtypes
-from mini_jax._core.array import Array
+from mini_jax._core.array import Array, ArrayImpl, from_numpy, is_array_like
 from mini_jax._core.typing import ArrayLike, DTypeLike
+from mini_jax.numpy import (
+    _arithmetic,
+    _array_api,
+    _conversion,
+    _cumulative,
+    _diagonals,
+    _dlpack,
+    _moments,
+    _products,
+    _rearranging,
+    _reductions,
+    _rounding,
+    _shapes,
+    _sorting,
+    _where,
+)  # fmt: skip
 from mini_jax.numpy._operators import OPERATORS
 
 # Methods that are the function of the same name, with the array as its first argument.
-_FUNCTIONS = """all any argmax argmin argpartition argsort choose clip conj conjugate copy cumprod cumsum diagonal dot max
-    mean min nonzero prod ptp ravel repeat round searchsorted sort squeeze std sum swapaxes take trace var""".split()
+_FUNCTIONS = {
+    _arithmetic: "conj conjugate",
+    _conversion: "copy",
+    _cumulative: "cumprod cumsum",
+    _diagonals: "diagonal trace",
+    _moments: "mean std var",
+    _products: "dot",
+    _rearranging: "repeat",
+    _reductions: "all any argmax argmin max min prod ptp sum",
+    _rounding: "round",
+    _shapes: "ravel squeeze swapaxes",
+    _sorting: "argsort sort",
+    _where: "clip",
+}
+_LATE = "argpartition choose nonzero searchsorted take".split()
+
+# Iteration takes this many rows at a time, so that neither a long array nor an early exit is costly.
+_ROWS_AT_ONCE = 100
+
+
+class Shard(NamedTuple):
+    """The part of an array that lies on one device."""
+
+    device: Any
+    index: tuple[slice, ...]  # type: ignore[assignment]
+    replica_id: int
+    data: Array
 
 
 def _late(name: str) -> Callable:
     return lambda self, *args, **kwargs: getattr(jnp, name)(self, *args, **kwargs)
+
+
+def _rows(x: Array) -> Iterator[Array]:
+    if type(x) is ArrayImpl and x._placement.on_host and x.aval.kind in dtypes.ANY:
+        for i in range(len(x)):
+            yield from_numpy(x._stored()[i], x.dtype, x.weak_type, x._placement)
+    else:
+        for start in range(0, len(x), _ROWS_AT_ONCE):
+            yield from ops.unstack(ops.slice_axis(x, start, min(start + _ROWS_AT_ONCE, len(x)), 0))
 
 
 def _one_or_many(args: tuple) -> Any:
@@ -38,13 +88,26 @@ class _Methods:
     def __iter__(self: Any) -> Iterator[Array]:
         if not self.ndim:
             raise TypeError("A 0-d array cannot be iterated over.")
-        return (ops.index_axis(self, i, 0) for i in range(self.shape[0]))
+        return _rows(self)
 
     def __reversed__(self: Any) -> Iterator[Array]:
         return iter(ops.rev(self, range(min(self.ndim, 1))))
 
     def __contains__(self: Any, value: Any) -> bool:
+        if not is_array_like(value) or jnp.ndim(value):
+            raise (ValueError if is_array_like(value) else TypeError)(
+                f"`in` looks for one number in an array, not for {value!r:.60}. jnp.isin looks for several."
+            )
         return bool(jnp.any(self == value))
+
+    def __array_namespace__(self: Any, *, api_version: str | None = None) -> Any:
+        if api_version not in (None, supported := _array_api.__array_api_version__):
+            raise ValueError(f"Only version {supported} of the array API is supported, not {api_version}.")
+        return jnp
+
+    def __array_module__(self: Any, types: Any) -> Any:
+        known = all(issubclass(cls, Array | np.ndarray) for cls in types)
+        return self.__array_namespace__() if known else NotImplemented
 
     def __round__(self: Any, ndigits: int | None = None) -> Array:
         rounded = jnp.round(self, ndigits or 0)
@@ -131,7 +194,7 @@ class _Methods:
         """Returns the same bytes read as another dtype. If the width changes, so does the size of the last axis."""
         if type is not None:
             raise NotImplementedError("view: there is only one class of array, so type= must be None.")
-        return self if dtype is None else jnp._conversion.reinterpret(self, dtypes.requested(dtype, "view"))
+        return self if dtype is None else _conversion.reinterpret(self, dtypes.requested(dtype, "view"))
 
     def byteswap(self: Any) -> Array:
         """Returns the array with the bytes of each element, or of each part of a complex one, reversed."""
@@ -142,10 +205,52 @@ class _Methods:
         return ops.reshape(ops.rev(octets, [1]).ravel().view(self.dtype), self.shape)
 
 
+class _ConcreteMethods:
+    """What only an array with a value has."""
+
+    __dlpack__, __dlpack_device__ = _dlpack.export_array, _dlpack.dlpack_device
+
+    def __buffer__(self: Any, flags: int) -> memoryview:
+        """The buffer protocol, which Python uses from version 3.12."""
+        if not self._placement.on_host or self.aval.kind not in dtypes.ANY or self.dtype.isbuiltin != 1:
+            raise BufferError(f"A {self.aval} array on {self.device} has no Python buffer; use np.asarray.")
+        return memoryview(self._stored())
+
+    @property
+    def addressable_shards(self: Any) -> list[Shard]:
+        """The parts of the array that lie on this process's devices."""
+        return [Shard(self.device, (slice(None),) * self.ndim, 0, self)]
+
+    @property
+    def global_shards(self: Any) -> list[Shard]:
+        """The parts of the array on all devices."""
+        return self.addressable_shards
+
+    @property
+    def is_fully_addressable(self: Any) -> bool:
+        """Whether all of the array lies on this process's devices."""
+        return self.sharding.is_fully_addressable
+
+    @property
+    def is_fully_replicated(self: Any) -> bool:
+        """Whether each of the array's devices holds all of it."""
+        return self.sharding.is_fully_replicated
+
+    def addressable_data(self: Any, index: int) -> Array:
+        """Returns the data of one of `addressable_shards`."""
+        return self.addressable_shards[index].data
+
+
+def _members(cls: type) -> dict[str, Any]:
+    return {name: value for name, value in vars(cls).items() if callable(value) or isinstance(value, property)}
+
+
 def _attach() -> None:
-    written = {name: value for name, value in vars(_Methods).items() if callable(value) or isinstance(value, property)}
-    for name, value in (OPERATORS | {name: _late(name) for name in _FUNCTIONS} | written).items():
-        setattr(Array, name, value)
+    functions = {name: getattr(module, name) for module, names in _FUNCTIONS.items() for name in names.split()}
+    functions |= {name: _late(name) for name in _LATE}
+    for cls, members in (Array, OPERATORS | functions | _members(_Methods)), (ArrayImpl, _members(_ConcreteMethods)):
+        for name, member in members.items():
+            setattr(cls, name, member)
 
 
 _attach()

@@ -1,0 +1,3 @@
+"""Resampling images, and other arrays, to new sizes."""
+
+from mini_jax.image._resize import *

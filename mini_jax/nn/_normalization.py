@@ -84,8 +84,8 @@ def standardize(
 ) -> Array:
     """Returns `(x - mean) / sqrt(variance + epsilon)`. A statistic that is not given is taken along the axes.
 
-    `algorithm` matters only with a `mean` and no `variance`. Then "fast" takes `mean(x**2) - mean**2` and "stable" takes
-    `mean((x - mean)**2)`; otherwise the second is used, which a large mean does not spoil.
+    `algorithm` matters only with a `mean` and no `variance`. Then "fast" takes `mean(x**2) - mean**2` and "stable"
+    takes `mean((x - mean)**2)`; otherwise the second is used, which a large mean does not spoil.
     """
     if algorithm not in ("fast", "stable"):
         raise ValueError(f"standardize: algorithm must be 'fast' or 'stable', not {algorithm!r}.")

@@ -130,7 +130,7 @@ def categorical(
     """Returns positions along `axis`, drawn with the probabilities `softmax(logits, axis)`.
 
     `shape` must end with the other axes of `logits`; with `replace=False`, the draws along its leading axes are
-    distinct. The noise has the precision of `logits`, so give float32 rather than a 16-bit type. For `mode`, see `gumbel`.
+    distinct. The noise has the precision of `logits`, so prefer float32 to a 16-bit type. For `mode`, see `gumbel`.
     """
     (scores,) = promote_dtypes("categorical", real_parameter("categorical", "logits", logits), at_least=dtypes.INEXACT)
     axis = canonicalize_axis(axis, scores.ndim, "categorical")

@@ -123,8 +123,8 @@ def gumbel(
 ) -> Array:
     """Returns samples of the standard Gumbel distribution.
 
-    With `mode="low"` float32 samples stay below 16, so events rarer than 1e-7 are missed. "high" draws twice the bits to
-    lengthen that tail, and "highest" refines the other too. The default follows `jax_high_dynamic_range_gumbel`.
+    With `mode="low"` float32 samples stay below 16, so events rarer than 1e-7 are missed. "high" draws twice the bits
+    to lengthen that tail, and "highest" refines the other too. The default follows `jax_high_dynamic_range_gumbel`.
     """
     size, dtype = prepare("gumbel", shape, dtype)
     if mode is None:

@@ -153,7 +153,7 @@ def dirichlet(
     *,
     out_sharding: Any = None,
 ) -> Array:
-    """Returns vectors that sum to 1, with the concentrations along the last axis of `alpha`. `shape` omits that axis."""
+    """Returns vectors that sum to 1, given concentrations along the last axis of `alpha`, which `shape` omits."""
     own, _, orders = prepare("dirichlet", None, dtype, alpha=alpha)
     if not own:
         raise ValueError("dirichlet: alpha needs a last axis, with a concentration for each category.")

@@ -227,8 +227,10 @@ class Emitter:
             self.token = values[-1]
         return list(values[: len(values) - ordered])
 
-    def call(self, program: ClosedJaxpr, operands: Sequence[Value], name: str) -> list[Value]:
-        """Calls a program as a function, which is written once however often it is called."""
+    def call(
+        self, program: ClosedJaxpr, operands: Sequence[Value], name: str, op: str = "func.call", key: str = "callee"
+    ) -> list[Value]:
+        """Calls a program as a function, which is written once however often it is called. `key` precedes its name."""
         if self._isolated:
             return self.inline(program, operands)
         module, ordered = self.module, is_ordered(program)
@@ -238,7 +240,7 @@ class Emitter:
             module.callees[program] = symbol, [array for array, _ in callee.hidden.values()]
         symbol, constants = module.callees[program]
         args = self.with_token([*map(self._closed_over, constants), *operands], ordered)
-        results = self.op("func.call", args, program.out_avals + [TOKEN] * ordered, f"callee = @{symbol}")
+        results = self.op(op, args, program.out_avals + [TOKEN] * ordered, f"{key} = @{symbol}")
         return self.take_token(results, ordered)
 
     def define(self, declaration: str, program: ClosedJaxpr, attributes: dict[int, str] | None = None) -> None:

@@ -45,7 +45,9 @@ def test_tensordot_axes(axes):
 @pytest.mark.parametrize("lengths", [(3, 3), (2, 3), (3, 2), (2, 2)])
 def test_cross(lengths):
     x, y = data(lengths[0], 4), data(5, 1, lengths[1])
-    want = np.cross(np.pad(x, [(0, 3 - lengths[0]), (0, 0)]), np.pad(y, [(0, 0), (0, 0), (0, 3 - lengths[1])]), 0, -1, 0)
+    want = np.cross(
+        np.pad(x, [(0, 3 - lengths[0]), (0, 0)]), np.pad(y, [(0, 0), (0, 0), (0, 3 - lengths[1])]), 0, -1, 0
+    )
     assert_close(jnp.cross(x, y, 0, -1, 0), want[2] if lengths == (2, 2) else want)
 
 

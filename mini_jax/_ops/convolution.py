@@ -1,0 +1,310 @@
+"""The general convolution."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mini_jax import _ops as ops
+from mini_jax._backend import syntax
+from mini_jax._core import dtypes
+from mini_jax._core.array import Array
+from mini_jax._core.types import Shape, ShapedArray, inserted, without
+from mini_jax._core.zeros import is_linear
+from mini_jax._ops.contraction import Bilinear, host_dtype, product_dtype, widened
+from mini_jax._ops.families import Dims, batch_size
+from mini_jax._ops.precision import precision_attribute
+from mini_jax._ops.sliding import HOST_WORK, Window, padding_attribute
+
+__all__ = ["conv_general_dilated_p"]
+
+# On the CPU a depthwise convolution becomes a sum of shifted products, if it has few enough of them and if it is large
+# enough to repay the longer compilation.
+_MOST_SHIFTS, _LEAST_SHIFTED_WORK = 49, 2**17
+
+
+class ConvDimensionNumbers(NamedTuple):
+    """The axes of a convolution's operands and result.
+
+    `lhs_spec` and `out_spec` are (batch, feature, *spatial); `rhs_spec` is (output feature, input feature, *spatial).
+    """
+
+    lhs_spec: Sequence[int]
+    rhs_spec: Sequence[int]
+    out_spec: Sequence[int]
+
+
+def in_order(shape: Shape, spec: Sequence[int]) -> Shape:
+    """Returns the sizes of the axes that `spec` names."""
+    return tuple([shape[axis] for axis in spec])
+
+
+def inverse(spec: Sequence[int]) -> tuple[int, ...]:
+    return tuple(map(spec.index, range(len(spec))))
+
+
+def _flipped(spec: Sequence[int]) -> tuple[int, ...]:
+    return spec[1], spec[0], *spec[2:]
+
+
+def _features_last(numbers: ConvDimensionNumbers) -> ConvDimensionNumbers:
+    """Returns the permutations that lay the operands and the result out as NHWC, HWIO and NHWC."""
+    lhs, rhs, out = numbers
+    return ConvDimensionNumbers((lhs[0], *lhs[2:], lhs[1]), (*rhs[2:], rhs[1], rhs[0]), (out[0], *out[2:], out[1]))
+
+
+class Convolution(NamedTuple):
+    """The parameters of the primitive. Calling it applies the primitive."""
+
+    window_strides: tuple[int, ...]
+    padding: tuple[tuple[Any, Any], ...]
+    lhs_dilation: tuple[int, ...]
+    rhs_dilation: tuple[int, ...]
+    dimension_numbers: ConvDimensionNumbers
+    feature_group_count: Any = 1
+    batch_group_count: Any = 1
+    precision: Any = None
+    preferred_element_type: Any = None
+
+    def __call__(self, x: Array, kernel: Array) -> Array:
+        return conv_general_dilated_p.bind(x, kernel, **self._asdict())
+
+    @property
+    def groups(self) -> Any:
+        return self.feature_group_count * self.batch_group_count
+
+    def window(self, kernel: Shape) -> Window:
+        """Returns the window over the spatial axes, for a kernel of this shape."""
+        sizes = in_order(kernel, self.dimension_numbers.rhs_spec[2:])
+        return Window(sizes, self.window_strides, self.padding, self.lhs_dilation, self.rhs_dilation)
+
+    def with_window(self, window: Window, numbers: Sequence[Sequence[int]], groups: tuple[Any, Any]) -> "Convolution":
+        return Convolution(*window[1:], ConvDimensionNumbers(*numbers), *groups, *self[-2:])
+
+    def out_shape(self, x: Shape, kernel: Shape) -> Shape:
+        lhs, rhs, out = self.dimension_numbers
+        spatial = self.window(kernel).out_shape(in_order(x, lhs[2:]))
+        return in_order((x[lhs[0]] // self.batch_group_count, kernel[rhs[0]], *spatial), inverse(out))
+
+    def check(self, x: ShapedArray, kernel: ShapedArray) -> None:
+        def refuse(why: str) -> ValueError:
+            return ValueError(f"The convolution of {x} with the kernel {kernel}, laid out as {numbers}: {why}.")
+
+        numbers, by_feature, by_batch = self.dimension_numbers, self.feature_group_count, self.batch_group_count
+        if x.ndim != kernel.ndim or x.ndim < 2 or any(sorted(spec) != list(range(x.ndim)) for spec in numbers):
+            raise refuse("both need the same number of axes, at least two, and each must be named once")
+        (batch, features, *spatial), (outputs, inputs, *_) = map(in_order, (x.shape, kernel.shape), numbers)
+        if min(by_feature, by_batch) != 1:
+            raise refuse("feature_group_count and batch_group_count must be positive, and one of them must be 1")
+        if features != inputs * by_feature:
+            raise refuse(
+                f"the input has {features} features, but the kernel takes {inputs} in each of {by_feature} groups"
+            )
+        if outputs % self.groups or batch % by_batch:
+            examples = f" and the {batch} examples" * (by_batch > 1)
+            raise refuse(f"the {outputs} output features{examples} must divide into {self.groups} groups")
+        self.window(kernel.shape).check(tuple(spatial), "conv_general_dilated", ValueError)
+
+    def attributes(self) -> str:
+        def layout(spec: Sequence[int], first: str, second: str) -> str:
+            return syntax.ints(in_order((first, second, *range(len(spec) - 2)), inverse(spec)))
+
+        lhs, rhs, out = map(layout, self.dimension_numbers, "bob", "fif")
+        lists = [
+            f"{name} = {syntax.array(getattr(self, name))}"
+            for name in ("window_strides", "lhs_dilation", "rhs_dilation")
+        ]
+        return (
+            f"dimension_numbers = #stablehlo.conv<{lhs}x{rhs}->{out}>, {', '.join(lists)}, "
+            f"{padding_attribute(self.padding)}, feature_group_count = {self.feature_group_count} : i64, "
+            f"batch_group_count = {self.batch_group_count} : i64{precision_attribute(self.precision)}"
+        )
+
+
+def _merged(x: Array, source: int, target: int, groups: Any = 1) -> Array:
+    """Merges one axis into `target`, as counted without it: outermost within each of that axis's `groups`."""
+    x = ops.moveaxis(x, source, target)
+    before, (size, length), after = x.shape[:target], x.shape[target : target + 2], x.shape[target + 2 :]
+    if groups != 1:
+        x = ops.moveaxis(ops.reshape(x, (*before, size, groups, length // groups, *after)), target, target + 1)
+    return ops.reshape(x, (*before, size * length, *after))
+
+
+def _unmerged(x: Array, axis: int, size: Any, groups: Any = 1) -> Array:
+    """Undoes `_merged`, leaving the new axis of this size at `axis`."""
+    before, length, after = x.shape[:axis], x.shape[axis] // size, x.shape[axis + 1 :]
+    if groups != 1:
+        x = ops.moveaxis(ops.reshape(x, (*before, groups, size, length // groups, *after)), axis, axis + 1)
+    return ops.reshape(x, (*before, size, length, *after))
+
+
+def _regrouped(x: Array, source: int, target: int, groups: Any) -> Array:
+    """Moves the outermost factor of one axis, of size `groups`, to another axis."""
+    return x if groups == 1 else _merged(_unmerged(x, source, groups), source, target)
+
+
+# Forms for the CPU. Each takes and returns arrays with their features last.
+
+
+def _by_shifts(x: Array, kernel: Array, window: Window) -> Array:
+    """A depthwise convolution: for each offset, the shifted input times one weight for each feature."""
+    weights = ops.reshape(kernel, (window.size, x.shape[-1], kernel.shape[-1] // x.shape[-1]))
+    taps = window.with_axis(0).with_axis(x.ndim - 1).taps(x)
+    terms = [ops.mul(ops.expand_dims(tap, [x.ndim]), ops.index_axis(weights, i)) for i, tap in enumerate(taps)]
+    total = functools.reduce(ops.add, terms)
+    return ops.reshape(total, (*total.shape[:-2], kernel.shape[-1]))
+
+
+def _by_sums(x: Array, kernel: Array, window: Window) -> Array:
+    """The gradient of a depthwise kernel: few positions, at each of which a large window is summed."""
+    groups, outputs, last = x.shape[0], kernel.shape[-1], x.ndim - 1
+    positions = window.swapped(x.shape[1:last])
+    # Back in the layout of the forward convolution, which XLA then need not change.
+    x, weights = ops.transpose(x, (last, *range(1, last), 0)), ops.moveaxis(kernel, last - 1, 0)
+    weights = ops.reshape(weights, (*weights.shape[:-1], groups, outputs // groups))
+    taps = positions.with_axis(0).with_axis(last).taps(x)
+    sums = [ops.reduce_sum(ops.mul(ops.expand_dims(tap, [x.ndim]), weights), range(last)) for tap in taps]
+    return ops.reshape(ops.stack(sums), (1, *positions.window_dimensions, outputs))
+
+
+def _depthwise_form(conv: Convolution, x: ShapedArray, kernel: ShapedArray, out: ShapedArray) -> Callable | None:
+    (batch, features, *_), (_, inputs, *window), (_, _, *positions) = map(
+        in_order, (x.shape, kernel.shape, out.shape), conv.dimension_numbers
+    )
+    if conv.groups == 1 or out.size * inputs * math.prod(window) < _LEAST_SHIFTED_WORK:
+        return None
+    if conv.feature_group_count == features and conv.batch_group_count == 1 and math.prod(window) <= _MOST_SHIFTS:
+        return _by_shifts
+    return _by_sums if conv.batch_group_count == batch > 1 and math.prod(positions) <= _MOST_SHIFTS else None
+
+
+def _lower_for_cpu(emit: Any, conv: Convolution, x: Any, kernel: Any, out: ShapedArray) -> Any:
+    orders, window = _features_last(conv.dimension_numbers), conv.window(kernel.aval.shape)
+    if form := _depthwise_form(conv, x.aval, kernel.aval, out):
+        dtype = dtypes.float32 if out.kind == "f" and dtypes.bits(out.dtype) < 32 else out.dtype
+
+        def depthwise(*operands: Array) -> Array:
+            x, kernel = (ops.convert(ops.transpose(v, order), dtype) for v, order in zip(operands, orders))
+            return ops.convert(ops.transpose(form(x, kernel, window), inverse(orders.out_spec)), out.dtype)
+
+        return emit.apply(depthwise, x, kernel)
+
+    # XLA's fast kernel needs the features last, and inside a loop XLA does not arrange that by itself. The barriers
+    # keep it from folding the transpositions back into the convolution.
+    def fenced(value: Any, order: Sequence[int], first: bool = False) -> Any:
+        def move(v: Array) -> Array:
+            return (
+                ops.transpose(*ops.optimization_barrier([v]), order)
+                if first
+                else ops.optimization_barrier([ops.transpose(v, order)])[0]
+            )
+
+        return value if list(order) == sorted(order) else emit.apply(move, value)
+
+    numbers = ConvDimensionNumbers(
+        *(tuple(map(order.index, spec)) for order, spec in zip(orders, conv.dimension_numbers))
+    )
+    operands, attributes = list(map(fenced, (x, kernel), orders)), conv._replace(dimension_numbers=numbers).attributes()
+    result = emit.op("stablehlo.convolution", operands, out.update(in_order(out.shape, orders.out_spec)), attributes)
+    return fenced(result, inverse(orders.out_spec), first=True)
+
+
+def _through_reals(conv: Convolution, dtype: Any, x: Array, kernel: Array) -> Array:
+    """Computes a boolean or complex convolution, for which XLA has no fast kernel."""
+    conv = conv._replace(preferred_element_type=None)
+    if dtype == dtypes.bool_:
+        return ops.ne(conv(ops.convert(x, dtypes.float32), ops.convert(kernel, dtypes.float32)), 0)
+    (a, b), (c, d) = ((ops.real(z), ops.imag(z)) for z in (ops.convert(x, dtype), ops.convert(kernel, dtype)))
+    return ops.complex(ops.sub(conv(a, c), conv(b, d)), ops.add(conv(a, d), conv(b, c)))
+
+
+class _Conv(Bilinear):
+    def infer(self, x: ShapedArray, kernel: ShapedArray, **params: Any) -> ShapedArray:
+        self.require(dtypes.ANY, x)
+        self.require(dtypes.ANY, kernel)
+        (conv := Convolution(**params)).check(x, kernel)
+        dtype = product_dtype(self.name, x, kernel, conv.preferred_element_type)
+        return ShapedArray(conv.out_shape(x.shape, kernel.shape), dtype, x.weak_type and kernel.weak_type)
+
+    def lower(self, emit: Any, out: ShapedArray, x: Any, kernel: Any, **params: Any) -> Any:
+        if 0 in (x.aval.size, kernel.aval.size, out.size):
+            return emit.apply(lambda: ops.zeros(out))
+        conv, (x, kernel, dtype) = Convolution(**params), widened(emit, x, kernel, out)
+        if dtypes.kind(dtype) in "bc":
+            result = emit.apply(functools.partial(_through_reals, conv, dtype), x, kernel)
+        elif emit.platform == "cpu":
+            result = _lower_for_cpu(emit, conv, x, kernel, out.update(dtype=dtype))
+        else:
+            result = emit.op("stablehlo.convolution", [x, kernel], out.update(dtype=dtype), conv.attributes())
+        return emit.convert(result, out.dtype)
+
+    def host_kernel(self, avals: Sequence[ShapedArray], out: ShapedArray, params: dict[str, Any]) -> Callable | None:
+        conv, dtype = Convolution(**params), host_dtype(avals, out)
+        (lhs, rhs, result), groups, by_batch = conv.dimension_numbers, conv.groups, conv.batch_group_count
+        window = conv.window(avals[1].shape).with_axis(0).with_axis(0)
+        shape = batch, features, *_ = in_order(avals[0].shape, lhs)
+        positions, outputs = math.prod(window.out_shape(shape)[2:]), avals[1].shape[rhs[0]]
+        if (
+            dtype is None
+            or batch * features * positions * window.size + math.prod(window.padded_shape(shape)) > HOST_WORK
+        ):
+            return None
+        batch, features = batch // by_batch, features // conv.feature_group_count
+
+        def convolve(x: np.ndarray, kernel: np.ndarray) -> np.ndarray:
+            windows = window.view(x.transpose(lhs).astype(dtype, copy=False), 0)
+            windows = windows.reshape(by_batch, batch, conv.feature_group_count, features, positions, window.size)
+            columns = windows.transpose(1, 0, 2, 3, 5, 4).reshape(batch, groups, features * window.size, positions)
+            rows = (
+                kernel.transpose(rhs)
+                .astype(dtype, copy=False)
+                .reshape(groups, outputs // groups, features * window.size)
+            )
+            return np.matmul(rows, columns).reshape(in_order(out.shape, result)).transpose(inverse(result))
+
+        return convolve
+
+    def transpose(self, cotangent: Any, x: Any, kernel: Any, **params: Any) -> list[Any]:
+        if is_linear(x) and is_linear(kernel):
+            raise NotImplementedError(
+                "A convolution is not linear in both operands at once, so it cannot be transposed."
+            )
+        conv, target = Convolution(**params), (x if is_linear(x) else kernel).aval
+        (lhs, rhs, out), window = conv.dimension_numbers, conv.window(kernel.aval.shape)
+        spatial = in_order(x.aval.shape, lhs[2:])
+        if 0 in (cotangent.size, x.aval.size):
+            share = ops.zeros(target)
+        elif is_linear(x):
+            back = conv.with_window(window.adjoint(spatial), (out, _flipped(rhs), lhs), (conv.groups, 1))
+            share = back(cotangent, ops.rev(_regrouped(kernel, rhs[0], rhs[1], conv.groups), rhs[2:]))
+            share = _regrouped(share, lhs[1], lhs[0], conv.batch_group_count)
+        else:  # The examples are summed over, as features usually are.
+            groups = conv.batch_group_count, conv.feature_group_count
+            share = conv.with_window(window.swapped(spatial), list(map(_flipped, (lhs, out, rhs))), groups)(
+                x, cotangent
+            )
+        share = ops.convert(share, target.dtype, target.weak_type)
+        return [share, None] if is_linear(x) else [None, share]
+
+    def batch(self, args: Sequence[Any], dims: Dims, **params: Any) -> tuple[Any, int]:
+        (x, kernel), (x_dim, kernel_dim), conv = args, dims, Convolution(**params)
+        (lhs, rhs, out), size = conv.dimension_numbers, batch_size(args, dims)
+        if size == 0:
+            one = self.infer(*(v.aval.update(without(v.shape, [dim])) for v, dim in zip(args, dims)), **params)  # type: ignore[list-item]
+            return ops.zeros(one.update(inserted(one.shape, 0, 0))), 0
+        if kernel_dim is None:  # More examples.
+            return _unmerged(conv(_merged(x, x_dim, lhs[0], conv.batch_group_count), kernel), out[0], size), out[0]  # type: ignore[arg-type]
+        if x_dim is None:  # More output features.
+            return _unmerged(conv(x, _merged(kernel, kernel_dim, rhs[0], conv.groups)), out[1], size, conv.groups), out[
+                1
+            ]
+        if conv.batch_group_count != 1:  # More groups.
+            conv, x = conv._replace(batch_group_count=size * conv.groups), _merged(x, x_dim, lhs[0])
+        else:
+            conv, x = conv._replace(feature_group_count=size * conv.groups), _merged(x, x_dim, lhs[1])
+        return _unmerged(conv(x, _merged(kernel, kernel_dim, rhs[0])), out[1], size), out[1]
+
+
+conv_general_dilated_p = _Conv("conv_general_dilated")

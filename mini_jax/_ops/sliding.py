@@ -1,0 +1,172 @@
+"""The geometry of a window that slides over an array, which pooling and convolution share."""
+
+import functools
+import itertools
+import math
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mini_jax import _ops as ops
+from mini_jax._backend import syntax
+from mini_jax._core.array import Array
+from mini_jax._core.types import Shape, inserted, replaced
+
+# The host takes an operation only if all of its windows together have at most this many elements.
+HOST_WORK = 2**20
+
+
+def dilated(size: Any, factor: int) -> Any:
+    """Returns the length of `size` elements that lie `factor` apart."""
+    return (size - 1) * factor + 1 if size != 0 else 0
+
+
+def padding_attribute(padding: tuple) -> str:
+    rows = syntax.ints(map(syntax.ints, padding)) if padding else ""
+    return f"padding = dense<{rows}> : tensor<{len(padding)}x2xi64>"
+
+
+class Window(NamedTuple):
+    """Each field has an entry for each axis. The array is dilated first, and then padded; negative padding cuts."""
+
+    window_dimensions: tuple[Any, ...]
+    window_strides: tuple[int, ...]
+    padding: tuple[tuple[Any, Any], ...]
+    base_dilation: tuple[int, ...]
+    window_dilation: tuple[int, ...]
+
+    def check(self, shape: Shape, caller: str, error: type[Exception] = TypeError) -> None:
+        """Raises unless the window can slide over an array of this shape."""
+        for name, values in self._asdict().items():
+            if len(values) != len(shape):
+                raise error(f"{caller}: {name} needs one entry for each of the sizes {shape}, but is {values}.")
+            if name != "padding" and any(value < 1 for value in values):
+                raise error(f"{caller}: {name} must be positive, but is {values}.")
+        if any(size < 0 for size in self.padded_shape(shape)):
+            raise ValueError(f"{caller}: the padding {self.padding} removes more than the sizes {shape} have.")
+
+    @property
+    def size(self) -> Any:
+        return math.prod(self.window_dimensions)
+
+    @property
+    def spans(self) -> Shape:
+        return tuple(map(dilated, self.window_dimensions, self.window_dilation))
+
+    @property
+    def pad_config(self) -> tuple:
+        return tuple((low, high, factor - 1) for (low, high), factor in zip(self.padding, self.base_dilation))
+
+    @property
+    def is_tiling(self) -> bool:
+        """Whether each window starts where the last one ended."""
+        return all(map(self._tiles, range(len(self.padding))))
+
+    def _tiles(self, axis: int) -> bool:
+        return self.spans[axis] == self.window_dimensions[axis] == self.window_strides[axis]
+
+    def padded_shape(self, shape: Shape) -> Shape:
+        return tuple(dilated(n, factor) + sum(pad) for n, factor, pad in zip(shape, self.base_dilation, self.padding))
+
+    def out_shape(self, shape: Shape) -> Shape:
+        """Returns how many positions the window takes along each axis."""
+        rooms = zip(self.padded_shape(shape), self.spans, self.window_strides)
+        return tuple(max(0, (size - span) // stride + 1) for size, span, stride in rooms)
+
+    def with_axis(self, axis: int) -> "Window":
+        """Returns the window for an array with one more axis, which it leaves alone."""
+        return Window(*(inserted(field, axis, unit) for field, unit in zip(self, (1, 1, (0, 0), 1, 1))))
+
+    def adjoint(self, shape: Shape) -> "Window":
+        """Returns the window over the results that meets, for each element of the array, those that it entered."""
+        padding = [
+            (span - 1 - low, dilated(size, factor) + low - dilated(count, stride))
+            for size, count, span, stride, (low, _), factor in zip(
+                shape, self.out_shape(shape), self.spans, self.window_strides, self.padding, self.base_dilation
+            )
+        ]
+        return self._replace(
+            window_strides=self.base_dilation, padding=tuple(padding), base_dilation=self.window_strides
+        )
+
+    def swapped(self, shape: Shape) -> "Window":
+        """Returns the window in which positions and offsets have changed places, as in a kernel's gradient."""
+        counts = self.out_shape(shape)
+        padding = [
+            (low, span - 1 + dilated(count, stride) - dilated(size, factor) - low)
+            for size, count, span, stride, (low, _), factor in zip(
+                shape, counts, self.spans, self.window_strides, self.padding, self.base_dilation
+            )
+        ]
+        return Window(counts, self.window_dilation, tuple(padding), self.base_dilation, self.window_strides)
+
+    def attributes(self) -> str:
+        """Returns the attributes of a `reduce_window`."""
+        names = ("window_dimensions", "window_strides", "", "base_dilations", "window_dilations")
+        lists = [f"{name} = {syntax.array(field)}" for name, field in zip(names, self) if name]
+        return ", ".join([*lists, padding_attribute(self.padding)])
+
+    def view(self, x: np.ndarray, fill: Any) -> np.ndarray:
+        """Returns a NumPy array's windows: an axis for each position, and then one for each offset."""
+        padded = ops.pad_p.host(x, fill, padding_config=self.pad_config)
+        steps = [
+            step * n
+            for factors in (self.window_strides, self.window_dilation)
+            for step, n in zip(padded.strides, factors)
+        ]
+        return np.lib.stride_tricks.as_strided(padded, self.out_shape(x.shape) + self.window_dimensions, steps)
+
+    def taps(self, x: Array) -> Iterator[Array]:
+        """Yields, for each offset in the window, the element at that offset from every position. Padding is zero."""
+        lengths = list(map(dilated, self.out_shape(x.shape), self.window_strides))
+        padded = ops.pad(x, 0, self.pad_config)
+        for starts in itertools.product(*map(range, [0] * x.ndim, self.spans, self.window_dilation)):
+            yield ops.slice(padded, starts, [start + n for start, n in zip(starts, lengths)], self.window_strides)
+
+    def patches(self, x: Array, fill: Any) -> Array:
+        """Returns the windows of `x`, with each axis replaced by two: the position, and the offset in the window."""
+        counts = self.out_shape(x.shape)
+        shape = tuple(itertools.chain(*zip(counts, self.window_dimensions)))
+        if 0 in counts:
+            return ops.zeros(x.aval.update(shape))
+        x = ops.pad(x, fill, self.pad_config)
+        for axis in reversed(range(len(counts))):
+            count, size, stride = counts[axis], self.window_dimensions[axis], self.window_strides[axis]
+            if self._tiles(axis):
+                x = ops.slice_axis(x, 0, count * size, axis)
+                x = ops.reshape(x, (*x.shape[:axis], count, size, *x.shape[axis + 1 :]))
+            else:
+                starts = range(0, self.spans[axis], self.window_dilation[axis])
+                x = ops.stack(
+                    [ops.slice_axis(x, i, i + dilated(count, stride), axis, stride) for i in starts], axis + 1
+                )
+        return x
+
+    def overlap_add(self, patches: Array, shape: Shape) -> Array:
+        """Sums patches back into an array of this shape: the transposition of `patches`."""
+        if patches.size == 0:
+            return ops.zeros(patches.aval.update(shape))
+        x = patches
+        for axis, length in enumerate(self.padded_shape(shape)):
+            (count, size), stride = x.shape[axis : axis + 2], self.window_strides[axis]
+            if self._tiles(axis):
+                parts, stride = {0: ops.reshape(x, (*x.shape[:axis], count * size, *x.shape[axis + 2 :]))}, 1
+            else:
+                parts = {i * self.window_dilation[axis]: ops.index_axis(x, i, axis + 1) for i in range(size)}
+            spread = []
+            for start, part in parts.items():
+                edges = start, length - start - dilated(part.shape[axis], stride), stride - 1
+                spread.append(ops.pad(part, 0, replaced([(0, 0, 0)] * part.ndim, axis, edges)))
+            x = functools.reduce(ops.add, spread)
+        return self.unpadded(x)
+
+    def unpadded(self, x: Array) -> Array:
+        """Takes the padding and dilation off again."""
+        x = ops.pad(x, 0, [(-low, -high, 0) for low, high in self.padding])
+        return ops.slice(x, [0] * x.ndim, x.shape, self.base_dilation)
+
+
+def offset_axes(ndim: int) -> tuple[int, ...]:
+    """Returns the axes of `Window.patches` that run within a window, for an array of this rank."""
+    return tuple(range(1, 2 * ndim, 2))

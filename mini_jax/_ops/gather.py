@@ -48,7 +48,8 @@ class _Gather(Movement):
     ) -> ShapedArray:
         numbers, sizes = dimension_numbers, slice_sizes
         windows.check_numbers("gather", x, indices, numbers)
-        if len(sizes) != x.ndim or not all(0 <= size <= dim for size, dim in zip(sizes, x.shape)):
+        limits = [dim or 1 for dim in x.shape] if 0 in indices.shape[:-1] else x.shape  # No window is read.
+        if len(sizes) != x.ndim or not all(0 <= size <= dim for size, dim in zip(sizes, limits)):
             raise TypeError(f"gather: a window of shape {sizes} does not fit in {x}.")
         if any(sizes[axis] != 1 for axis in numbers.collapsed_slice_dims) or any(
             sizes[axis] > 1 for axis in numbers.operand_batching_dims

@@ -14,14 +14,15 @@ __all__ = ["as_positions", "index_table", "read_index", "wrapped_positions", "wr
 
 
 def as_positions(index: Any, dim: Any, dtype: Any = None, wraps: bool = True) -> Array:
-    """Returns integers as positions along an axis of size `dim`, in a signed dtype. What is outside stays outside."""
+    """Returns integers as positions along an axis of size `dim`, in an index dtype. What is outside stays so."""
     if type(index) is int:
         return ops.scalar(index + dim if wraps and index < 0 else index, dtype or ops.index_dtype(dim))
     dtype = dtype or ops.index_dtype(dim, starts=[index])
     if index.aval.kind != "u":
         wraps, index = wraps and index.aval.kind == "i", ops.convert(index, dtype)
         return ops.select(ops.lt(index, 0), ops.add(index, dim), index) if wraps else index
-    return ops.convert(ops.min(index, dim) if dtypes.bits(index.dtype) >= dtypes.bits(dtype) else index, dtype)
+    overflows = dtypes.extreme(index.dtype, True) > dtypes.extreme(dtype, True)
+    return ops.convert(ops.min(index, dim) if overflows else index, dtype)
 
 
 def wrapped_positions(index: Array, dim: Any, dtype: Any = None) -> Array:

@@ -109,6 +109,11 @@ class Scatter(Op):
         return self.bind(*primals, **params), tangent
 
 
+def _may_overlap(indices: Array, params: dict[str, Any]) -> bool:
+    rows = without(indices.shape[:-1], params["dimension_numbers"].scatter_indices_batching_dims)
+    return not params["unique_indices"] and math.prod(rows) not in (0, 1)
+
+
 def _read_back(x: Array, indices: Array, shape: Shape, params: dict[str, Any]) -> Array:
     """Returns the element of `x` that each update of this shape lands on, or 0 if it is dropped."""
     if x.size == 0:
@@ -132,13 +137,13 @@ class _Set(Scatter, Movement):
 
     def _survivors(self, shape: Shape, indices: Array, updates: Shape, params: dict[str, Any]) -> Array:
         """Marks the updates that no other overwrites, by writing their serial numbers and reading them back."""
-        numbers, shape_, updates_ = params["dimension_numbers"], list(shape), list(updates)
+        numbers, board, serial_shape = params["dimension_numbers"], list(shape), list(updates)
         for position, axis in zip(numbers.update_window_dims, windows.spanned_axes(len(shape), numbers)):
             if axis not in numbers.scatter_dims_to_operand_dims:  # All windows coincide along it.
-                shape_[axis] = updates_[position] = 1
-        dtype = ops.index_dtype(count := math.prod(updates_))
-        serials = ops.reshape(ops.iota(dtype, [count]), updates_)
-        written = self.bind(ops.full(shape_, 0, dtype), indices, serials, **params)
+                board[axis] = serial_shape[position] = 1
+        dtype = ops.index_dtype(count := math.prod(serial_shape))
+        serials = ops.reshape(ops.iota(dtype, [count]), serial_shape)
+        written = self.bind(ops.full(board, 0, dtype), indices, serials, **params)
         return ops.eq(_read_back(written, indices, serials.shape, params), serials)
 
     def transpose(self, cotangent: Any, x: Any, indices: Any, updates: Any, **params: Any) -> list[Any]:
@@ -148,7 +153,7 @@ class _Set(Scatter, Movement):
             shares[0] = self.bind(cotangent, indices, zeros, **params)
         if is_linear(updates):
             share: Any = _read_back(cotangent, indices, shape, params)
-            if not params["unique_indices"] and math.prod(indices.shape[:-1]) != 1:
+            if _may_overlap(indices, params) and zeros.size != 0:
                 share = ops.select(self._survivors(cotangent.shape, indices, shape, params), share, zeros)
             shares[2] = share
         return shares
@@ -166,7 +171,7 @@ class _Add(Scatter):
 
 class _Multiply(Scatter):
     def _require_unique(self, indices: Array, params: dict[str, Any]) -> None:
-        if not params["unique_indices"] and math.prod(indices.shape[:-1]) > 1:
+        if _may_overlap(indices, params):
             raise NotImplementedError(
                 "A scattered product has a derivative in its factors only if no index is repeated. Promise that "
                 "with unique_indices=True, or add logarithms instead."

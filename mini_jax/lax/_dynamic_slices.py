@@ -40,9 +40,12 @@ def _starts(caller: str, x: Array, given: Any, wraps: bool | Sequence[bool]) -> 
             starts.append(start)
         else:
             raise TypeError(f"{caller}: the starts must be integers, not {start.aval}.")
-    if len(found := {start.dtype.name for start in starts if isinstance(start, Array) and not start.weak_type}) > 1:
-        raise TypeError(f"{caller}: the starts must have one dtype, but have {' and '.join(sorted(found))}.")
+    found = {dtype for dtype, weak in map(dtypes.type_of, given) if not weak}
+    if len(found) > 1:
+        raise TypeError(f"{caller}: the starts must have one dtype, but have {' and '.join(sorted(map(str, found)))}.")
     dtype = ops.index_dtype(*x.shape, starts=starts)
+    if found == {dtypes.uint32} and dtype == dtypes.int32 and not any(getattr(s, "weak_type", False) for s in starts):
+        dtype = dtypes.uint32  # Nothing is negative, so they can go to XLA as they are.
     return [ops.as_positions(start, dim, dtype, flag) for start, dim, flag in zip(starts, x.shape, flags)]
 
 

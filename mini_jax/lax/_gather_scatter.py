@@ -1,5 +1,6 @@
 """XLA's gather and scatter, of which indexing with arrays is a special case."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -155,7 +156,7 @@ def scatter_apply(
         sizes = window_sizes(x.shape, shape, numbers)
         return ops.gather(source, indices, GatherDimensionNumbers(*numbers), sizes, mode=Mode.CLIP)
 
-    if unique_indices:
+    if unique_indices or math.prod(indices.shape[:-1]) == 1:
         return ops.scatter(x, indices, _on_elements(func, read(x)), numbers, **options)
     times = ops.scatter_add(ops.full(x.shape, 0, ones.dtype), indices, ones, numbers, **options)
     if x.size <= ones.size:

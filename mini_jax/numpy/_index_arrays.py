@@ -119,7 +119,8 @@ def ravel_multi_index(
 ) -> Array:
     """Returns the flat positions, in an array of shape `dims`, of the elements that one array for each axis names.
 
-    The mode "raise" needs their values, so under `jit` use "wrap" or "clip". The result has their dtype by default.
+    The mode "raise" needs their values, so under `jit` use "wrap", "clip", or "ignore", which checks nothing. The
+    result has their dtype by default.
     """
     caller = "ravel_multi_index"
     shape = [_known_int(dim, caller, "each dimension") for dim in dims]
@@ -142,7 +143,7 @@ def ravel_multi_index(
     flat = ops.full(broadcast_shapes([part.shape for part in parts], caller), 0, dtype)
     for axis, (part, dim) in enumerate(zip(parts, shape)):
         stride = math.prod(shape[axis + 1 :] if order == "C" else shape[:axis])
-        position = ops.convert(within(caller, part, dim, mode), dtype)
+        position = ops.convert(part if mode == "ignore" else within(caller, part, dim, mode), dtype)
         flat = ops.add(flat, ops.mul(position, stride)) if dim > 1 else flat
     return flat
 
@@ -177,8 +178,6 @@ def _unravel(flat: Array, *sizes: ArrayLike) -> tuple[Array, ...]:
         borrows = ops.lt(digit, 0)  # Division rounds towards zero.
         rest = ops.select(borrows, ops.sub(quotient, 1), quotient)
         digits.append(ops.select(borrows, ops.add(digit, dim), digit))
-    above, below = ops.gt(rest, 0), ops.lt(rest, -1) if rest.aval.kind == "i" else ops.lt(rest, 0)
-    clipped = [
-        ops.select(above, ops.sub(dim, 1), ops.select(below, 0, digit)) for dim, digit in zip(dims, digits[::-1])
-    ]
+    above, below = ops.gt(rest, 0), ops.lt(rest, -1 if rest.aval.kind == "i" else 0)
+    clipped = [ops.select(above, ops.sub(dim, 1), ops.select(below, 0, d)) for dim, d in zip(dims, digits[::-1])]
     return tuple(clipped)

@@ -103,7 +103,7 @@ def _combine_where(old: Array, values: Array, mask: Array, scatter: Scatter, axi
 
 def _update(x: Array, index: Any, values: Array, scatter: Scatter, options: tuple, wraps: bool) -> Array:
     """Updates `x[index]` with values of the type of `x`."""
-    if wraps and not values.aval.ndim and (view := _host_view(x, index)) is not None:
+    if wraps and (view := _host_view(x, index)) is not None and values.aval.shape in ((), view.shape):
         new: Any = values if scatter is ops.scatter else scatter.combine(_from_view(x, view), values)
         if type(new) is ArrayImpl and not new._placement.committed:
             result = x._stored().copy()
@@ -136,9 +136,8 @@ def _update(x: Array, index: Any, values: Array, scatter: Scatter, options: tupl
 
 def _as_values(values: Any, x: ShapedArray) -> Array:
     """Returns the values in the dtype of `x`, or in a wider one if that cannot hold them."""
-    if type(values) in dtypes.PYTHON_KINDS:
-        if type(values) is int and x.kind in dtypes.NUMBER or dtypes.PYTHON_KINDS[type(values)] == x.kind:
-            return ops.scalar(values, x.dtype, x.weak_type)
+    if dtypes.PYTHON_KINDS.get(type(values)) == x.kind or (type(values) is int and x.kind in dtypes.NUMBER):
+        return ops.scalar(values, x.dtype, x.weak_type)
     values = jnp.asarray(values) if isinstance(values, list | tuple) else as_array(values, "x.at[index]")
     if values.aval.dtype != x.dtype:
         try:

@@ -104,13 +104,10 @@ def compress(
             raise ValueError(f"compress: the condition is true at {positions[-1]}, beyond an axis of size {dim}.")
         return take(x, positions, axis, mode="clip", unique_indices=True, indices_are_sorted=True)
     mask, size = ops.slice_axis(_truth(mask), 0, min(dim, mask.size)), _size(size, "compress")
-    kept = ops.slice_axis(x, 0, mask.size, axis).at[(slice(None),) * axis + (_first_true(mask, size),)]
-    if not fill.ndim:
-        return kept.get(mode="fill", fill_value=fill)
-    found = ops.expand_dims(ops.lt(kept.index[-1], mask.size), range(1, x.ndim))
-    return ops.moveaxis(
-        ops.select(found, ops.moveaxis(kept.get(mode="fill"), axis, 0), ops.convert(fill, x.dtype)), 0, axis
-    )
+    positions = _first_true(mask, size)
+    kept = ops.moveaxis(x, axis, 0).at[positions].get(mode="clip" if dim else "fill")
+    found = ops.expand_dims(ops.lt(positions, mask.size), range(1, x.ndim))
+    return ops.moveaxis(ops.select(found, kept, ops.convert(fill, x.dtype, x.weak_type)), 0, axis)
 
 
 def extract(condition: ArrayLike, arr: ArrayLike, *, size: int | None = None, fill_value: ArrayLike = 0) -> Array:

@@ -215,9 +215,8 @@ def within(caller: str, indices: Array, size: Any, mode: str, dtype: Any = None)
     if mode == "raise":
         value = np.asarray(concrete(indices, f"{caller} checks it in the mode 'raise'; use 'wrap' or 'clip' instead."))
         if value.size and not 0 <= int(value.min()) <= int(value.max()) < size:
-            raise ValueError(
-                f"{caller}: indices must be from 0 to {size - 1}, but run from {value.min()} to {value.max()}."
-            )
+            # Programs recognise this error by NumPy's opening words.
+            raise ValueError(f"invalid entry for {caller}: an index is outside 0 to {size - 1}. Use 'wrap' or 'clip'.")
     elif mode != "clip":
         raise ValueError(f"{caller}: mode must be 'raise', 'wrap' or 'clip', not {mode!r}.")
     return ops.min(ops.max(ops.as_positions(indices, size, dtype, False), 0), size - 1)

@@ -55,7 +55,7 @@ def test_dynamic_slices():
         block[1:3, :2] = BLOCK
         return x[1:2, 3:], x[:1, 2:4], x[:, 2:4], x[1], block, x[:, [0, 1, 0, 3, 4]], x[[0, 0, 2, 3]], x[:, [2, 0, 1]].T
 
-    check(run, reference, X, np.int8(-3))
+    check(run, reference, X, np.array(-3, "int8"))
 
 
 def test_batched_starts_differ_by_lane():

@@ -37,7 +37,10 @@ from mini_jax._core.dtypes import float0
 from mini_jax._core.types import ShapeDtypeStruct
 from mini_jax._ops.index_parsing import dslice as ds
 from mini_jax._ops.transfer import block_until_ready, copy_to_host_async, device_get, device_put
+from mini_jax._staged.callbacks import pure_callback
+from mini_jax._staged.checkpoint import checkpoint, checkpoint_policies
 from mini_jax._staged.custom_jvp import custom_jvp
+from mini_jax._staged.custom_vjp import closure_convert, custom_gradient, custom_vjp, fwd_and_bwd
 from mini_jax._staged.inspection import eval_shape, make_jaxpr, named_call, named_scope
 from mini_jax._staged.jit import clear_caches, disable_jit, jit
 from mini_jax._transforms.derivatives import grad, jvp, linear_transpose, linearize, value_and_grad, vjp
@@ -47,7 +50,7 @@ from mini_jax._xla import Device
 from mini_jax.version import __version__, __version_info__
 
 # JAX's older names.
-host_count, host_id, host_ids = process_count, process_index, process_indices
+host_count, host_id, host_ids, remat = process_count, process_index, process_indices, checkpoint
 
 _LAZY_MODULES = """ad_checkpoint compat custom_batching custom_derivatives debug dlpack example_libraries experimental
     flatten_util image nn ops random scipy sharding stages test_util typing""".split()

@@ -13,7 +13,7 @@ import numpy as np
 from mini_jax._backend.lowering import Lowering
 from mini_jax._core import config, errors
 from mini_jax._core.array import ArrayImpl, from_buffer, from_numpy, moved
-from mini_jax._core.devices import Placement, default_placement, placement_on
+from mini_jax._core.devices import Placement, default_placement
 from mini_jax._core.jaxpr import ClosedJaxpr
 from mini_jax._core.tracing import escaped
 from mini_jax._core.types import ShapedArray
@@ -55,6 +55,13 @@ def effects_barrier() -> None:
     unfinished, _pending.unfinished, _pending.token = _pending.unfinished, {}, None
     for execution in unfinished.values():
         execution.block_until_ready()
+
+
+def wait_for_ordered_effects() -> None:
+    """Waiting, rather than chaining the tokens, keeps one failed callback from failing all later ones."""
+    previous, _pending.token = _pending.token, None
+    if previous is not None:
+        previous.block_until_ready()
 
 
 def _compile(lowering: Lowering, device: Any, options: Mapping[str, Any]) -> Any:
@@ -100,7 +107,8 @@ class Executable:
             results = compiler.execute(self.xla, operands, self._handlers)
             return [from_buffer(aval, result, placement) for aval, result in zip(self.out_avals, results)]
         if self.ordered:
-            operands.append(self._next_token())
+            wait_for_ordered_effects()
+            operands.append(from_numpy(np.zeros(0, bool), bool, placement=placement)._buffer)
         results, _pending.unfinished[placement.device] = compiler.execute_with_effects(
             self.xla, operands, self._handlers
         )
@@ -108,13 +116,6 @@ class Executable:
         if self.ordered:
             _pending.token = outputs.pop()
         return outputs
-
-    def _next_token(self) -> Any:
-        # Waiting here, rather than chaining the buffers, keeps one failed callback from failing all later ones.
-        previous, _pending.token = _pending.token, None
-        if previous is not None:
-            previous.block_until_ready()
-        return from_numpy(np.zeros(0, bool), bool, placement=placement_on(self.placement.device, False))._buffer
 
 
 def executable_for(

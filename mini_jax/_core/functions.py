@@ -147,8 +147,8 @@ class Call:
                 raise errors.located(ValueError(f"{self.title}: {what}. {advice}")) from None
         return tuple([(key, type(value), value) for key, value in self.static.items()])
 
-    def apply(self, leaves: Sequence[Any]) -> Any:
-        """Calls the function with other leaves."""
+    def apply(self, leaves: Sequence[Any], fun: Callable | None = None) -> Any:
+        """Calls the function, or another like it, with other leaves."""
         args, kwargs = self.in_tree.unflatten(leaves)
         if self.static:
             args = list(args)
@@ -157,7 +157,7 @@ class Call:
                     kwargs[key] = value
                 else:
                     args.insert(key, value)
-        return self.fun(*args, **kwargs)
+        return (self.fun if fun is None else fun)(*args, **kwargs)
 
     def flat(self, *leaves: Any) -> list[Array]:
         """The function from leaves to leaves. It records `out_tree`."""

@@ -6,7 +6,7 @@ from typing import Any
 from mini_jax._core import config, dtypes, source
 from mini_jax._core.array import Array, ArrayImpl, to_array
 from mini_jax._core.context import state
-from mini_jax._core.jaxpr import Atom, ClosedJaxpr, Jaxpr, JaxprEqn, Literal, Var, check_jaxpr, derived
+from mini_jax._core.jaxpr import Atom, ClosedJaxpr, Jaxpr, JaxprEqn, Literal, Var, check_jaxpr
 from mini_jax._core.primitive import Primitive
 from mini_jax._core.tracing import Trace, Tracer, escaped
 from mini_jax._core.types import ShapedArray
@@ -122,15 +122,6 @@ def trace_to_jaxpr(
             return trace.finish(fun(*map(trace.new_input, avals)))
     finally:
         state.scope, state.source = scope, line
-
-
-@derived
-def lift_constants(program: ClosedJaxpr) -> ClosedJaxpr:
-    """Returns the program that takes `program.consts` as its first inputs."""
-    if not program.consts:
-        return program
-    jaxpr = program.jaxpr
-    return ClosedJaxpr(jaxpr.replace(constvars=[], invars=jaxpr.constvars + jaxpr.invars), ())
 
 
 def lift_tracers(program: ClosedJaxpr) -> tuple[ClosedJaxpr, list[Any]]:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 from mini_jax._backend.host import program_kernel
+from mini_jax._core.context import state
 from mini_jax._core.jaxpr import ClosedJaxpr, JaxprEqn, derived, subprograms
 from mini_jax._core.primitive import NO_EFFECTS, Effect, Primitive
 from mini_jax._core.prune import prune
@@ -113,3 +114,11 @@ class CallPrimitive(Staged):
         )
         shares, in_masks = cut(results, sum(back.nonzero))
         return spread(linear, spread(back.nonzero, shares)), spread(linear, spread(back.masked, in_masks))
+
+
+fused_p = CallPrimitive("fused")
+
+
+def fused_call(program: ClosedJaxpr, args: Sequence[Any], name: str) -> list[Any]:
+    """Applies a library's program as one unit: on the host if all of it can run there, and otherwise compiled."""
+    return state.trace.process(fused_p, args, {"jaxpr": program, "name": name})

@@ -11,14 +11,12 @@ from mini_jax._core.jaxpr import ClosedJaxpr
 from mini_jax._core.prune import without_dead_code
 from mini_jax._core.staging import trace_to_jaxpr
 from mini_jax._core.util import BoundedCache, cache_clearers
-from mini_jax._staged.call import CallPrimitive
+from mini_jax._staged.call import fused_call
 
 F = TypeVar("F", bound=Callable)
 
 # Beneath staging, a program of up to this many equations is replayed inline rather than called.
 _LONGEST_INLINE = 40
-
-fused_p = CallPrimitive("fused")
 
 
 def _trace(fun: Callable, values: list[Any], keywords: list[str], positions: list[int]) -> tuple[ClosedJaxpr, Any]:
@@ -81,10 +79,10 @@ def fused(*static: str) -> Callable[[F], F]:
             if not signature:
                 return fun(*args, **kwargs)
             program, out_tree = found or programs.store(signature, _trace(fun, values, keywords, positions))
-            arrays, trace = [values[i] for i in positions], state.trace
-            if len(program.jaxpr.eqns) <= (_LONGEST_INLINE if trace.stages else 1):
+            arrays = [values[i] for i in positions]
+            if len(program.jaxpr.eqns) <= (_LONGEST_INLINE if state.trace.stages else 1):
                 return out_tree.unflatten(program(*arrays))
-            return out_tree.unflatten(trace.process(fused_p, arrays, {"jaxpr": program, "name": fun.__name__}))
+            return out_tree.unflatten(fused_call(program, arrays, fun.__name__))
 
         return cast(F, call)
 

@@ -21,11 +21,12 @@ class PartialTrace(StagingTrace):
 
     Known values that the staged program needs become its constants, the residuals. With a policy, a result that may
     not be saved is *shared*: it is computed now and also staged, so that the staged program computes it again.
+    When `hoisting` work out of a loop, anything with an effect is staged whole.
     """
 
-    def __init__(self, name: str, policy: Policy = None) -> None:
+    def __init__(self, name: str, policy: Policy = None, hoisting: bool = False) -> None:
         super().__init__(name)
-        self.policy, self.stages = policy, self.parent.stages
+        self.policy, self.hoisting, self.stages = policy, hoisting, self.parent.stages
         self.shared: dict[Var, Array] = {}
 
     def known(self, x: Array) -> Array | None:
@@ -50,6 +51,8 @@ class PartialTrace(StagingTrace):
         return merge(unknown, map(self.share, known, omit(unknown, staged)), pick(unknown, staged))
 
     def process(self, primitive: Primitive, args: Sequence[Array], params: dict[str, Any]) -> Any:
+        if self.hoisting and primitive.effects(params):
+            return self.stage(primitive, args, params)
         for x in args:
             if type(x) is StagedTracer and x._trace is self:
                 break
@@ -89,6 +92,7 @@ def split(
     policy: Policy = None,
     force: tuple[bool, ...] | None = None,
     withheld: tuple[bool, ...] | None = None,
+    hoisting: bool = False,
 ) -> Split:
     """Divides a program by what depends on the `unknown` inputs. The outputs in `force` count as unknown.
 
@@ -97,7 +101,7 @@ def split(
     halves: list[Any] = []
 
     def known_half(*values: Array) -> list[Array]:
-        with PartialTrace("partial evaluation", policy) as trace:
+        with PartialTrace("partial evaluation", policy, hoisting) as trace:
             args: list[Any] = list(map(trace.new_input, program.in_avals))
             for i, value in zip(omit(unknown, range(len(args))), values):
                 args[i] = value if withheld and withheld[i] else trace.share(value, args[i])

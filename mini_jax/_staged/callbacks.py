@@ -1,0 +1,264 @@
+"""Calling Python from a compiled program."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from mini_jax._backend.executable import common_placement, wait_for_ordered_effects
+from mini_jax._backend.syntax import TOKEN
+from mini_jax._core import context, dtypes, tree
+from mini_jax._core.array import Array, ArrayImpl, from_host, is_array_like, moved, to_array
+from mini_jax._core.context import state
+from mini_jax._core.devices import devices, placement_on
+from mini_jax._core.functions import Call, check_callable
+from mini_jax._core.jaxpr import JaxprEqn
+from mini_jax._core.primitive import NO_EFFECTS, Effect, Primitive
+from mini_jax._core.types import ShapedArray
+from mini_jax._core.util import merge, omit, pick
+from mini_jax._core.zeros import zero_for
+from mini_jax._ops.families import Dims, batch_at
+from mini_jax._transforms.batching import Axis, batched_type
+from mini_jax._xla import JaxRuntimeError
+
+_VMAP_METHODS = (None, "sequential", "sequential_unrolled", "expand_dims", "broadcast_all", "legacy_vectorized")
+_TARGETS = {"cpu": "xla_ffi_python_cpu_callback", "cuda": "xla_ffi_python_gpu_callback"}
+
+
+class DebugEffect(Effect):
+    """A print or debugging callback."""
+
+
+class OrderedDebugEffect(DebugEffect):
+    """A print or debugging callback that keeps its place among the other ordered ones."""
+
+    ordered = True
+
+
+class IOEffect(Effect):
+    """A callback that must run exactly once."""
+
+    repeatable = False
+
+
+class OrderedIOEffect(IOEffect):
+    """A callback that must run exactly once, in program order."""
+
+    ordered = True
+
+
+_DEBUG = {False: DebugEffect(), True: OrderedDebugEffect()}
+_IO = {False: IOEffect(), True: OrderedIOEffect()}
+
+
+def _widened(aval: ShapedArray) -> tuple[str, int] | None:
+    """Returns the kind and size of the 64-bit NumPy type that is narrowed to this one, if there is one."""
+    return (aval.kind, 2 * aval.dtype.itemsize) if dtypes.to_real(aval.dtype).itemsize == 4 else None
+
+
+class _PythonFunction:
+    """A user's callback as a function of stored NumPy values, whose results it checks as jaxlib does not."""
+
+    def __init__(self, call: Call, out_tree: Any) -> None:
+        self.call, self.out_tree, self.__name__ = call, out_tree, call.title
+        self.is_operand = list(map(is_array_like, call.leaves))
+        self.operands = [to_array(x, f"{call.title}: each argument") for x in pick(self.is_operand, call.leaves)]
+        self.others, self.avals, call.leaves = omit(self.is_operand, call.leaves), [x.aval for x in self.operands], []
+
+    def __call__(self, values: Sequence[np.ndarray], out_avals: Sequence[ShapedArray]) -> list[np.ndarray]:
+        cpu = placement_on(devices("cpu")[0], False)
+        arrays = [
+            from_host(
+                aval.update(value.shape[: value.ndim - aval.storage.ndim + aval.ndim]), np.array(value, order="C"), cpu
+            )
+            for aval, value in zip(self.avals, values)
+        ]
+        with context.using(state.eager):
+            result = self.call.apply(merge(self.is_operand, self.others, arrays))
+        if self.out_tree is None:
+            return []
+        results, found = tree.flatten(result)
+        if len(results) != len(out_avals):
+            try:  # A list may stand for an array.
+                results = self.out_tree.flatten_up_to(result)
+            except ValueError:
+                detail = tree.difference(found, self.out_tree, "its result", "result_shape_dtypes")
+                raise TypeError(f"{self.__name__}: {detail}.") from None
+        return [self._checked(x, aval, i) for i, (x, aval) in enumerate(zip(results, out_avals))]
+
+    def _checked(self, x: Any, aval: ShapedArray, index: int) -> np.ndarray:
+        if type(x) is ArrayImpl and x.aval.matches(aval):
+            return x._stored()
+        value = np.asarray(x)
+        fits = aval.kind != "x" and (value.dtype == aval.dtype or (value.dtype.kind, value.itemsize) == _widened(aval))
+        if value.shape != aval.shape or not (
+            fits or (type(x) in dtypes.PYTHON_KINDS and value.dtype.kind == aval.kind)
+        ):
+            path, shape = tree.leaf_paths(self.out_tree, "result")[index], ",".join(map(str, value.shape))
+            raise TypeError(
+                f"{self.__name__}: the {path} is {value.dtype}[{shape}], but result_shape_dtypes promised {aval}."
+            )
+        return np.asarray(value, aval.storage.dtype, "C")
+
+
+class _ElementByElement:
+    """A callback under `vmap`. Python makes the loop, so the program holds one call whatever the batch's size."""
+
+    def __init__(self, inner: Any, dims: Dims, size: int) -> None:
+        self.inner, self.dims, self.size, self.__name__ = inner, dims, size, inner.__name__
+
+    def __call__(self, values: Sequence[np.ndarray], out_avals: Sequence[ShapedArray]) -> list[np.ndarray]:
+        rows = [aval.update(aval.shape[1:]) for aval in out_avals]
+        results = [np.empty(aval.storage.shape, aval.storage.dtype) for aval in out_avals]
+        for i in range(self.size):
+            element = [x if dim is None else np.asarray(x.take(i, dim)) for x, dim in zip(values, self.dims)]
+            for result, row in zip(results, self.inner(element, rows)):
+                result[i] = row
+        return results
+
+
+class _Callback(Primitive):
+    multiple_results = True
+
+    def effects(self, params: dict[str, Any]) -> frozenset[Effect]:
+        return NO_EFFECTS if params["effect"] is None else frozenset([params["effect"]])
+
+    def infer(self, *avals: ShapedArray, results: tuple[ShapedArray, ...], **params: Any) -> list[ShapedArray]:
+        return list(results)
+
+    def impl(
+        self, *args: ArrayImpl, callback: Any, results: tuple[ShapedArray, ...], effect: Any, **params: Any
+    ) -> list[Array]:
+        if effect is not None and effect.ordered:
+            wait_for_ordered_effects()
+        placement = common_placement(args)
+        try:
+            values = callback([x._stored() for x in args], results)
+        except Exception as error:
+            if isinstance(effect, DebugEffect):
+                raise
+            raise JaxRuntimeError(f"{callback.__name__} raised {type(error).__name__}: {error}") from error
+        return [
+            moved(from_host(aval, np.array(value, order="C"), placement), placement)
+            for aval, value in zip(results, values)
+        ]
+
+    def lower(self, emit: Any, out: Any, *operands: Any, callback: Any, effect: Any, **params: Any) -> Any:
+        if emit.platform not in _TARGETS:
+            raise NotImplementedError(
+                f"{callback.__name__}: callbacks from compiled programs run on CPU and GPU, not {emit.platform}."
+            )
+        ordered = effect is not None and effect.ordered
+
+        def entry(*values: Any) -> tuple:  # The token comes first, as None, and goes back the same way.
+            return (*values[:ordered], *callback(values[ordered:], out))
+
+        config = f"index = {len(emit.module.callbacks)} : ui64"
+        emit.module.callbacks.append(entry)
+        args, types = [emit.token] * ordered + list(operands), [TOKEN] * ordered + out
+        results = emit.custom_call(_TARGETS[emit.platform], args, types, config, has_side_effect=effect is not None)
+        if ordered:
+            emit.token = results.pop(0)
+        return results
+
+    def jvp(self, primals: Sequence[Any], tangents: Sequence[Any], **params: Any) -> tuple[Any, Any]:
+        if any(aval.kind in dtypes.INEXACT for aval in params["results"]):
+            raise ValueError(
+                f"{params['callback'].__name__} is Python code, which cannot be differentiated. "
+                "Give it a derivative with custom_jvp, or pass its arguments through lax.stop_gradient."
+            )
+        outputs = self.bind(*primals, **params)
+        return outputs, list(map(zero_for, outputs))
+
+    def batch_over(
+        self,
+        axis: Axis,
+        args: Sequence[Any],
+        dims: Dims,
+        *,
+        callback: Any,
+        results: tuple,
+        effect: Any,
+        vmap_method: Any,
+    ) -> tuple[Any, Any]:
+        if isinstance(effect, OrderedIOEffect):
+            raise ValueError(f"{callback.__name__} is ordered, but the elements of a vmap have no order. Use lax.map.")
+        if vmap_method in (None, "sequential", "sequential_unrolled"):
+            callback = _ElementByElement(callback, dims, axis.size)
+        else:
+            size = axis.size if vmap_method == "broadcast_all" else 1
+            args = [
+                x if dim is None and vmap_method == "legacy_vectorized" else batch_at(x, dim, size)
+                for x, dim in zip(args, dims)
+            ]
+        results = tuple(batched_type(aval, 0, axis.size) for aval in results)
+        return self.bind(*args, callback=callback, results=results, effect=effect, vmap_method=vmap_method), [0] * len(
+            results
+        )
+
+
+pure_callback_p, io_callback_p, debug_callback_p = map(_Callback, ("pure_callback", "io_callback", "debug_callback"))
+
+
+def is_callback(eqn: JaxprEqn) -> bool:
+    return isinstance(eqn.primitive, _Callback)
+
+
+def _call_back(
+    primitive: _Callback,
+    callback: Callable,
+    shapes: Any,
+    args: tuple,
+    kwargs: dict,
+    effect: Any,
+    vmap_method: Any = None,
+) -> Any:
+    check_callable(callback, primitive.name)
+    structs, out_tree = tree.flatten(shapes)
+    for struct in structs:
+        if not (hasattr(struct, "shape") and hasattr(struct, "dtype")):
+            raise TypeError(
+                f"{primitive}: result_shape_dtypes must hold arrays or ShapeDtypeStructs, not {struct!r:.60}."
+            )
+        if dtypes.narrow(dtypes.as_dtype(struct.dtype)) != struct.dtype:
+            raise ValueError(f"{primitive}: a result cannot have dtype {struct.dtype} while 64-bit types are off.")
+    function = _PythonFunction(
+        Call(primitive.name, callback, args, kwargs), None if primitive is debug_callback_p else out_tree
+    )
+    operands, function.operands = function.operands, []  # The program must not keep them alive.
+    results = tuple(ShapedArray(struct.shape, struct.dtype) for struct in structs)
+    return out_tree.unflatten(
+        primitive.bind(*operands, callback=function, results=results, effect=effect, vmap_method=vmap_method)
+    )
+
+
+def pure_callback(
+    callback: Callable,
+    result_shape_dtypes: Any,
+    *args: Any,
+    sharding: Any = None,
+    vmap_method: str | None = None,
+    **kwargs: Any,
+) -> Any:
+    """Calls a Python function without side effects, also from compiled code. It may be skipped if its result is unused.
+
+    Args:
+        result_shape_dtypes: The pytree that it returns, with a `ShapeDtypeStruct` for each array.
+        sharding: The device that makes the call; a program has only one today.
+        vmap_method: Under `vmap`, "sequential" (the default) calls it for each element. "expand_dims" calls it once,
+            giving unbatched arguments a leading axis of size 1, and "broadcast_all" one of the batch's size.
+    """
+    if vmap_method not in _VMAP_METHODS:
+        raise ValueError(f"pure_callback: vmap_method is one of {_VMAP_METHODS[:-1]}, not {vmap_method!r}.")
+    return _call_back(pure_callback_p, callback, result_shape_dtypes, args, kwargs, None, vmap_method)
+
+
+def io_callback(
+    callback: Callable, result_shape_dtypes: Any, *args: Any, sharding: Any = None, ordered: bool = False, **kwargs: Any
+) -> Any:
+    """Like `pure_callback`, for a function with side effects: it runs exactly once, and if `ordered`, in program order."""
+    return _call_back(io_callback_p, callback, result_shape_dtypes, args, kwargs, _IO[bool(ordered)])
+
+
+def debug_callback(callback: Callable, args: tuple, kwargs: dict[str, Any], ordered: bool) -> None:
+    _call_back(debug_callback_p, callback, None, args, kwargs, _DEBUG[bool(ordered)])

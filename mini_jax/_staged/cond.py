@@ -1,0 +1,177 @@
+"""The `cond` primitive: runs the one of several programs that an int32 index chooses."""
+
+import collections
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from mini_jax import _ops as ops
+from mini_jax._backend.emitter import is_ordered
+from mini_jax._backend.host import program_kernel
+from mini_jax._backend.syntax import TOKEN
+from mini_jax._core.array import Array
+from mini_jax._core.jaxpr import ClosedJaxpr, JaxprEqn, Var, contains, derived
+from mini_jax._core.prune import prune
+from mini_jax._core.staging import trace_to_jaxpr
+from mini_jax._core.types import ShapedArray
+from mini_jax._core.util import cut, either, merge, omit, pick
+from mini_jax._core.zeros import is_linear, is_nonzero
+from mini_jax._ops.families import Dims
+from mini_jax._staged.call import Staged, spread
+from mini_jax._staged.callbacks import is_callback
+from mini_jax._staged.lanes import borrow
+from mini_jax._staged.scan import scan_flat
+from mini_jax._transforms.batching import Axis, batch, batch_jaxpr, is_batched, leading
+from mini_jax._transforms.jvp import jvp_jaxpr, with_zeros
+from mini_jax._transforms.partial_eval import PartialTrace, Split, split
+from mini_jax._transforms.transpose import transpose_jaxpr
+
+Branches = tuple[ClosedJaxpr, ...]
+
+
+def select_branch(index: Array, branches: Sequence[Callable], args: Sequence[Array]) -> list[Array]:
+    """Runs every branch and keeps the chosen one's results, which suits lanes that choose differently."""
+    results = [branch(*[borrow(ops.eq(index, i), x) for x in args]) for i, branch in enumerate(branches)]
+    which = ops.ne(index, 0) if len(branches) == 2 else index
+    return [ops.select_n(which, *cases) for cases in zip(*results)]
+
+
+def _agreeing(
+    attempt: Callable[[Any, Any], Any], branches: Branches, flags_of: Callable[[Any], Sequence[bool]]
+) -> list[Any]:
+    """Transforms each branch twice: freely, and then forced to the union of the flags that they came out with."""
+    union = either(*[flags_of(attempt(branch, None)) for branch in branches])
+    return [attempt(branch, union) for branch in branches]
+
+
+def _residual_slots(splits: Sequence[Split]) -> tuple[tuple[ShapedArray, ...], list[tuple[int, ...]]]:
+    """Returns the types of a set of slots that can hold any branch's residuals, and each branch's slots."""
+    slots: dict[tuple[ShapedArray, int], int] = {}
+    assigned = []
+    for halves in splits:
+        seen: collections.Counter[ShapedArray] = collections.Counter()
+        own = []
+        for aval in halves.known.out_avals[halves.num_known :]:
+            seen[aval] += 1
+            own.append(slots.setdefault((aval, seen[aval]), len(slots)))
+        assigned.append(tuple(own))
+    return tuple(aval for aval, _ in slots), assigned
+
+
+@derived
+def _filling_slots(known: ClosedJaxpr, avals: tuple[ShapedArray, ...], slots: tuple[int, ...]) -> ClosedJaxpr:
+    def padded(*args: Array) -> list[Array]:
+        outputs, residuals = cut(known(*args), len(known.out_avals) - len(slots))
+        own = dict(zip(slots, residuals))
+        return outputs + [own[i] if i in own else ops.zeros(aval) for i, aval in enumerate(avals)]
+
+    return trace_to_jaxpr(padded, known.in_avals)
+
+
+@derived
+def _reading_slots(staged: ClosedJaxpr, avals: tuple[ShapedArray, ...], slots: tuple[int, ...]) -> ClosedJaxpr:
+    residuals, inputs = cut(staged.jaxpr.invars, len(slots))
+    own = dict(zip(slots, residuals))
+    return staged.with_parts(invars=[own.get(i) or Var(aval) for i, aval in enumerate(avals)] + inputs)
+
+
+def _for_platform(branches: Branches, platforms: tuple, platform: str) -> ClosedJaxpr:
+    for branch, names in zip(branches, platforms):
+        if names is None or platform in names:
+            return branch
+    raise NotImplementedError(f"platform_dependent has no branch for {platform}, and no default.")
+
+
+class _Cond(Staged):
+    """With the parameter `platforms`, the platform chooses the branch when it is lowered, and the index is ignored."""
+
+    def infer(self, index: ShapedArray, *avals: ShapedArray, branches: Branches, **params: Any) -> list[ShapedArray]:
+        for branch in branches:
+            self.check_operands(avals, branch.in_avals)
+            self.check_operands(branch.out_avals, branches[0].out_avals)
+        columns = zip(*[branch.out_avals for branch in branches])
+        return [column[0].update(weak_type=all(aval.weak_type for aval in column)) for column in columns]
+
+    def lower(self, emit: Any, out: Any, index: Any, *operands: Any, branches: Branches, platforms: Any = None) -> Any:
+        if platforms is not None:
+            return emit.inline(_for_platform(branches, platforms, emit.platform), operands)
+        ordered, token = any(map(is_ordered, branches)), emit.token
+
+        def region(branch: ClosedJaxpr) -> str:
+            emit.token = token
+            return emit.block([], lambda: emit.with_token(emit.inline(branch, operands), ordered))
+
+        regions = list(map(region, branches))
+        return emit.take_token(emit.op("stablehlo.case", [index], out + [TOKEN] * ordered, regions=regions), ordered)
+
+    def host_kernel(self, avals: Sequence[ShapedArray], out: Any, params: dict[str, Any]) -> Callable | None:
+        kernels: list[Any] = [] if "platforms" in params else list(map(program_kernel, params["branches"]))
+        return (lambda index, *values: kernels[index](*values)) if kernels and all(kernels) else None
+
+    def jvp(
+        self, primals: Sequence[Any], tangents: Sequence[Any], *, branches: Branches, **params: Any
+    ) -> tuple[Any, Any]:
+        nonzero = tuple(map(is_nonzero, tangents[1:]))
+        programs, flags = zip(
+            *_agreeing(lambda b, force: jvp_jaxpr(b, nonzero, force), branches, lambda found: found[1])
+        )
+        outputs, out_tangents = cut(
+            self.bind(*primals, *pick(nonzero, tangents[1:]), branches=programs, **params), len(flags[0])
+        )
+        return outputs, with_zeros(flags[0], out_tangents, outputs)
+
+    def split(self, trace: PartialTrace, args: Sequence[Any], *, branches: Branches, **params: Any) -> list[Any] | None:
+        unknown = trace.unknowns(args)
+        if unknown[0]:
+            return None
+        splits = _agreeing(
+            lambda b, force: split(b, unknown[1:], trace.policy, force), branches, lambda s: s.unknown_outputs
+        )
+        avals, slots = _residual_slots(splits)
+        known_branches = tuple(_filling_slots(halves.known, avals, own) for halves, own in zip(splits, slots))
+        staged_branches = tuple(_reading_slots(halves.staged, avals, own) for halves, own in zip(splits, slots))
+        results = trace.compute(self, omit(unknown, args), {"branches": known_branches, **params})
+        known, residuals = cut(results, splits[0].num_known)
+        staged = trace.stage(self, [args[0], *residuals, *args[1:]], {"branches": staged_branches, **params})
+        return trace.join(splits[0].unknown_outputs, known, staged)
+
+    def transpose(
+        self, cotangents: Sequence[Any], index: Any, *args: Any, branches: Branches, **params: Any
+    ) -> list[Any]:
+        linear, nonzero = tuple(map(is_linear, args)), tuple(map(is_nonzero, cotangents))
+        backs = _agreeing(
+            lambda b, force: transpose_jaxpr(b, linear, nonzero, force), branches, lambda back: back.nonzero
+        )
+        programs = tuple(back.program for back in backs)
+        shares = self.bind(index, *omit(linear, args), *pick(nonzero, cotangents), branches=programs, **params)
+        return [None, *spread(linear, spread(backs[0].nonzero, shares))]
+
+    def batch_over(
+        self, axis: Axis, args: Sequence[Any], dims: Dims, *, branches: Branches, **params: Any
+    ) -> tuple[Any, Any]:
+        if dims[0] is None:
+            found = _agreeing(
+                lambda b, force: batch_jaxpr(b, axis, dims[1:], force), branches, lambda f: is_batched(f[1])
+            )
+            return self.bind(*args, branches=tuple(program for program, _ in found), **params), found[0][1]
+        if not any(contains(branch, is_callback) for branch in branches):
+            return batch(lambda index, *operands: select_branch(index, branches, operands), axis, args, dims)
+        # A callback must run only for the elements that take its branch, so they go one at a time.
+        mapped = is_batched(dims)
+        xs = [ops.moveaxis(x, dim, 0) for x, dim in pick(mapped, zip(args, dims))]
+        results = scan_flat(
+            lambda *rows: self.bind(*merge(mapped, omit(mapped, args), rows), branches=branches), [], xs, axis.size
+        )
+        return results, leading([True] * len(results))
+
+    def prune(self, eqn: JaxprEqn, used_outputs: tuple[bool, ...]) -> JaxprEqn:
+        branches = eqn.params["branches"]
+        programs, used = zip(*_agreeing(lambda b, keep: prune(b, used_outputs, keep), branches, lambda found: found[1]))
+        if all(new is old for new, old in zip(programs, branches)):
+            return eqn
+        invars = pick((True, *used[0]), eqn.invars)
+        return eqn.replace(
+            invars=invars, outvars=pick(used_outputs, eqn.outvars), params=eqn.params | {"branches": programs}
+        )
+
+
+cond_p = _Cond("cond")

@@ -1,0 +1,277 @@
+"""The `while` primitive: a loop over `(constants, carry)`, whose test and body both take all of those."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from mini_jax import _ops as ops
+from mini_jax._backend.emitter import is_ordered
+from mini_jax._core import dtypes
+from mini_jax._core.array import Array
+from mini_jax._core.jaxpr import ClosedJaxpr, JaxprEqn, Var, derived
+from mini_jax._core.prune import prune
+from mini_jax._core.staging import trace_to_jaxpr
+from mini_jax._core.types import ShapedArray
+from mini_jax._core.util import cut, either, fixed_point, omit, pick
+from mini_jax._core.zeros import is_linear, is_nonzero
+from mini_jax._ops.families import Dims, batch_at
+from mini_jax._staged.bodies import interleave, share_constants, without_effects
+from mini_jax._staged.call import Staged, fused_call, spread
+from mini_jax._staged.cond import cond_p, select_branch
+from mini_jax._staged.lanes import any_lane
+from mini_jax._staged.loop import emit_loop
+from mini_jax._transforms.batching import Axis, batch_jaxpr, is_batched, leading
+from mini_jax._transforms.jvp import jvp_jaxpr, with_zeros
+from mini_jax._transforms.partial_eval import PartialTrace, split
+from mini_jax._transforms.transpose import transpose_jaxpr
+
+Flags = tuple[bool, ...]
+
+# The state after step i is kept in slot ctz(i). With 32-bit counters, the starting state gets slot 32.
+_SLOTS = 33
+
+
+def while_flat(test: Callable[..., Array], step: Callable[..., Sequence[Array]], carry: Sequence[Array]) -> list[Array]:
+    """Loops library code over flat state."""
+    avals = [x.aval for x in carry]
+    (cond, body), consts = share_constants(
+        [trace_to_jaxpr(lambda *xs: [test(*xs)], avals), trace_to_jaxpr(step, avals)]
+    )
+    return while_p.bind(*consts, *carry, cond_jaxpr=cond, body_jaxpr=body, num_consts=len(consts))
+
+
+@derived
+def _jvp_loop(
+    body: ClosedJaxpr, cond: ClosedJaxpr, nonzero: Flags, num_consts: int
+) -> tuple[ClosedJaxpr, ClosedJaxpr, Flags]:
+    consts = nonzero[:num_consts]
+    carry = fixed_point(lambda flags: jvp_jaxpr(body, consts + flags, flags)[1], nonzero[num_consts:])
+    program, _ = jvp_jaxpr(body, consts + carry, carry)
+    sizes = (num_consts, len(carry)), (sum(consts), sum(carry))
+    ignored = list(map(Var, program.in_avals[len(nonzero) :]))
+    new_cond = cond.with_parts(invars=interleave(cond.jaxpr.invars + ignored, *sizes))
+    return program.with_parts(invars=interleave(program.jaxpr.invars, *sizes)), new_cond, consts + carry
+
+
+@derived
+def _known_loop(body: ClosedJaxpr, cond: ClosedJaxpr, unknown: Flags, num_consts: int) -> tuple[Flags, Any, Any]:
+    """Returns which inputs come to be unknown, and the test and body over the others (None if the test needs more)."""
+    consts = unknown[:num_consts]
+    carry = fixed_point(lambda flags: split(body, consts + flags, None, flags).unknown_outputs, unknown[num_consts:])
+    halves = [split(cond, consts + carry), split(body, consts + carry, None, carry)]
+    if halves[0].unknown_outputs[0]:
+        return consts + carry, None, None
+    every_input = (True,) * (consts + carry).count(False)
+    wanted = [tuple(i < half.num_known for i in range(len(half.known.out_avals))) for half in halves]
+    return consts + carry, *(prune(half.known, used, every_input)[0] for half, used in zip(halves, wanted))  # type: ignore[return-value]
+
+
+@derived
+def _per_lane(body: ClosedJaxpr, cond: ClosedJaxpr, num_consts: int) -> ClosedJaxpr:
+    """Returns the loop rewritten so that, under `vmap`, it runs until every lane has ended and ended lanes rest."""
+    resting = ClosedJaxpr(body.jaxpr.replace(constvars=[], eqns=[], outvars=body.jaxpr.invars[num_consts:]), ())
+
+    def loop(*args: Array) -> list[Array]:
+        def step(active: Array, *carry: Array) -> list[Array]:
+            operands = ops.convert(active, dtypes.int32), *args[:num_consts], *carry
+            new = cond_p.bind(*operands, branches=(resting, body))
+            return [ops.and_(active, cond(*args[:num_consts], *new)[0]), *new]
+
+        return while_flat(lambda active, *_: any_lane(active), step, [*cond(*args), *args[num_consts:]])[1:]
+
+    return trace_to_jaxpr(loop, body.in_avals)
+
+
+def _slot(count: Array) -> Array:
+    """The number of trailing zero bits."""
+    return ops.population_count(ops.sub(ops.and_(count, ops.neg(count)), 1))
+
+
+@derived
+def _reverse_sweep(
+    body: ClosedJaxpr, cond: ClosedJaxpr, linear: Flags, num_consts: int
+) -> tuple[ClosedJaxpr, Flags, Flags]:
+    """Returns the program from known inputs and the linear carry's cotangents to those of the linear inputs.
+
+    It counts the steps, keeping one state for each bit of the count. Going backwards, it replays the states
+    between `i & (i - 1)`, which is always at hand, and `i - 1`: n log n steps in all, in constant memory.
+    All lanes of a `vmap` share the counters, and each rests once it is past its own number of steps.
+    """
+    body, cond = without_effects(body), without_effects(cond)
+    linear, test, advance = _known_loop(body, cond, linear, num_consts)
+    if test is None:
+        raise NotImplementedError("This while_loop is not linear: when it ends depends on the values to transpose.")
+    linear_carry = linear[num_consts:]
+    back = transpose_jaxpr(
+        body, linear, linear_carry, (False,) * sum(linear[:num_consts]) + (True,) * sum(linear_carry)
+    )
+    num_fixed, num_state = linear[:num_consts].count(False), linear_carry.count(False)
+    num_sums = len(back.program.out_avals) - sum(linear_carry)
+
+    def sweep(*args: Array) -> list[Array]:
+        fixed, start, cotangents = cut(args, num_fixed, num_state)
+        zero = ops.scalar(0, dtypes.int32)
+
+        def if_active(active: Array, fun: Callable, inputs: Sequence[Array], otherwise: Sequence[Array]) -> list[Array]:
+            return select_branch(ops.convert(active, dtypes.int32), [lambda *_: otherwise, fun], [*fixed, *inputs])
+
+        def forward(count: Array, active: Array, values: Sequence[Array]) -> list[Array]:
+            state, saved = cut(values, num_state)
+            count, state = ops.add(count, 1), if_active(active, advance, state, state)
+            return [count, *state, *(ops.put_row(slots, _slot(count), x) for slots, x in zip(saved, state))]
+
+        def count_step(active: Array, steps: Array, count: Array, *values: Array) -> list[Array]:
+            count, *rest = forward(count, active, values)
+            still = ops.and_(active, test(*fixed, *rest[:num_state])[0])
+            return [still, ops.select(active, count, steps), count, *rest]
+
+        saved = [ops.broadcast_to(x, (_SLOTS, *x.shape)) for x in start]
+        _, steps, most, *rest = while_flat(
+            lambda active, *_: any_lane(active), count_step, [*test(*fixed, *start), zero, zero, *start, *saved]
+        )
+
+        def backward(count: Array, *values: Array) -> list[Array]:
+            saved, totals = cut(values, num_state)
+            previous = ops.sub(count, 1)
+            nearest = ops.and_(count, previous)
+            _, *replayed = while_flat(
+                lambda i, *_: ops.lt(i, previous),
+                lambda i, *xs: forward(i, ops.lt(i, steps), xs),
+                [nearest, *(ops.take_row(slots, _slot(nearest)) for slots in saved), *saved],
+            )
+
+            def pull(*operands: Array) -> list[Array]:
+                shares = back.program(*operands)
+                return [*map(ops.add_tangents, totals[:num_sums], shares), *shares[num_sums:]]
+
+            inputs = [*replayed[:num_state], *totals[num_sums:]]
+            return [previous, *replayed[num_state:], *if_active(ops.lt(previous, steps), pull, inputs, totals)]
+
+        sums = map(ops.zeros, back.program.out_avals[:num_sums])
+        return while_flat(lambda count, *_: ops.gt(count, 0), backward, [most, *rest[num_state:], *sums, *cotangents])[
+            1 + num_state :
+        ]
+
+    return trace_to_jaxpr(sweep, back.program.in_avals), linear, back.nonzero
+
+
+class _While(Staged):
+    def infer(
+        self, *avals: ShapedArray, cond_jaxpr: ClosedJaxpr, body_jaxpr: ClosedJaxpr, num_consts: int
+    ) -> list[ShapedArray]:
+        for expected in (cond_jaxpr.in_avals, body_jaxpr.in_avals, [*avals[:num_consts], *body_jaxpr.out_avals]):
+            self.check_operands(avals, expected)
+        return body_jaxpr.in_avals[num_consts:]
+
+    def lower(
+        self, emit: Any, out: Any, *operands: Any, cond_jaxpr: ClosedJaxpr, body_jaxpr: ClosedJaxpr, num_consts: int
+    ) -> Any:
+        consts, carry = cut(operands, num_consts)
+        ordered = is_ordered(cond_jaxpr) or is_ordered(body_jaxpr)
+
+        def test(*state: Any) -> Any:
+            return emit.inline(cond_jaxpr, [*consts, *state])[0]
+
+        def step(*state: Any) -> list[Any]:
+            return emit.inline(body_jaxpr, [*consts, *state])
+
+        if not cond_jaxpr.effects:
+            return emit_loop(emit, carry, test, step, ordered)
+
+        def step_and_test(_: Any, *state: Any) -> list[Any]:  # XLA's test region cannot pass a token on.
+            new = step(*state)
+            return [test(*new), *new]
+
+        return emit_loop(emit, [test(*carry), *carry], lambda going, *_: going, step_and_test, ordered)[1:]
+
+    def jvp(
+        self,
+        primals: Sequence[Any],
+        tangents: Sequence[Any],
+        *,
+        cond_jaxpr: ClosedJaxpr,
+        body_jaxpr: ClosedJaxpr,
+        num_consts: int,
+    ) -> tuple[Any, Any]:
+        body, cond, nonzero = _jvp_loop(body_jaxpr, cond_jaxpr, tuple(map(is_nonzero, tangents)), num_consts)
+        consts, carry = cut(nonzero, num_consts)
+        values = [*primals, *map(ops.instantiate, pick(nonzero, tangents))]
+        args = interleave(values, (num_consts, len(carry)), (sum(consts), sum(carry)))
+        outputs, out_tangents = cut(
+            self.bind(*args, cond_jaxpr=cond, body_jaxpr=body, num_consts=num_consts + sum(consts)), len(carry)
+        )
+        return outputs, with_zeros(carry, out_tangents, outputs)
+
+    def split(
+        self,
+        trace: PartialTrace,
+        args: Sequence[Any],
+        *,
+        cond_jaxpr: ClosedJaxpr,
+        body_jaxpr: ClosedJaxpr,
+        num_consts: int,
+    ) -> list[Any] | None:
+        if not any(given := trace.unknowns(args)):
+            return None
+        unknown, cond, body = _known_loop(body_jaxpr, cond_jaxpr, given, num_consts)
+        if cond is None:
+            return None
+        params = {"cond_jaxpr": cond, "body_jaxpr": body, "num_consts": unknown[:num_consts].count(False)}
+        known = trace.compute(self, omit(unknown, args), params)
+        # Nothing can be saved from a loop of unknown length, so the staged one computes the known carry again.
+        params = {
+            "cond_jaxpr": without_effects(cond_jaxpr),
+            "body_jaxpr": without_effects(body_jaxpr),
+            "num_consts": num_consts,
+        }
+        staged, unknown_carry = trace.stage(self, args, params), unknown[num_consts:]
+        return trace.join(unknown_carry, known, staged if trace.policy is not None else pick(unknown_carry, staged))
+
+    def transpose(
+        self, cotangents: Sequence[Any], *args: Any, cond_jaxpr: ClosedJaxpr, body_jaxpr: ClosedJaxpr, num_consts: int
+    ) -> list[Any]:
+        sweep, linear, nonzero = _reverse_sweep(body_jaxpr, cond_jaxpr, tuple(map(is_linear, args)), num_consts)
+        operands = [*omit(linear, args), *map(ops.instantiate, pick(linear[num_consts:], cotangents))]
+        return spread(linear, spread(nonzero, fused_call(sweep, operands, "reverse_while")))
+
+    def batch_over(
+        self,
+        axis: Axis,
+        args: Sequence[Any],
+        dims: Dims,
+        *,
+        cond_jaxpr: ClosedJaxpr,
+        body_jaxpr: ClosedJaxpr,
+        num_consts: int,
+    ) -> tuple[Any, Any]:
+        const_dims, carry_dims = tuple(dims[:num_consts]), dims[num_consts:]
+
+        def attempt(batched: Flags) -> tuple[ClosedJaxpr, tuple]:
+            return batch_jaxpr(body_jaxpr, axis, const_dims + leading(batched), batched)
+
+        batched = fixed_point(lambda flags: is_batched(attempt(flags)[1]), is_batched(carry_dims))
+        cond, (test_dim,) = batch_jaxpr(cond_jaxpr, axis, const_dims + leading(batched))
+        if test_dim is not None:
+            program, out_dims = batch_jaxpr(_per_lane(body_jaxpr, cond_jaxpr, num_consts), axis, dims)
+            return fused_call(program, args, "batched_while"), out_dims
+        carry = [
+            batch_at(x, dim, axis.size) if flag else x for x, dim, flag in zip(args[num_consts:], carry_dims, batched)
+        ]
+        results = self.bind(
+            *args[:num_consts], *carry, cond_jaxpr=cond, body_jaxpr=attempt(batched)[0], num_consts=num_consts
+        )
+        return results, leading(batched)
+
+    def prune(self, eqn: JaxprEqn, used_outputs: Flags) -> JaxprEqn:
+        cond, body, num_consts = (eqn.params[name] for name in ("cond_jaxpr", "body_jaxpr", "num_consts"))
+        needed = either(prune(cond)[1], (False,) * num_consts + used_outputs)
+        used = fixed_point(lambda flags: prune(body, flags[num_consts:])[1], needed)
+        params = {"cond_jaxpr": prune(cond, None, used)[0], "body_jaxpr": prune(body, used[num_consts:], used)[0]}
+        if params["cond_jaxpr"] is cond and params["body_jaxpr"] is body:
+            return eqn
+        outvars = pick(used[num_consts:], eqn.outvars)
+        return eqn.replace(
+            invars=pick(used, eqn.invars), outvars=outvars, params=params | {"num_consts": sum(used[:num_consts])}
+        )
+
+
+while_p = _While("while")

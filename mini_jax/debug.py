@@ -1,0 +1,5 @@
+"""Seeing values from inside compiled and transformed code."""
+
+from mini_jax._staged.callbacks import DebugEffect, OrderedDebugEffect
+from mini_jax._staged.debugger import breakpoint
+from mini_jax._staged.printing import callback, log, print

@@ -79,6 +79,11 @@ def check(fun, reference, *args, tol=None, jit=True):
     return got
 
 
+def agree(use, *args, **options):
+    """Checks that `use(xp, *args)` is the same for NumPy and for us."""
+    return check(lambda *xs: use(jax.numpy, *xs), lambda *xs: use(np, *xs), *args, **options)
+
+
 def run_python(*args, code=None, cwd=None, **env):
     """Runs a fresh interpreter that can import mini_jax. A variable given as None is unset."""
     root = str(Path(jax.__file__).parent.parent)

@@ -12,14 +12,23 @@ from mini_jax._core import dtypes
 from mini_jax._core.array import Array
 from mini_jax._core.primitive import Op
 from mini_jax._core.types import ShapedArray, replaced
-from mini_jax._ops import arithmetic
-from mini_jax._ops.families import Elementwise, Linear, binary, past
+from mini_jax._ops import arithmetic, compound
+from mini_jax._ops.families import Elementwise, Linear, past
 from mini_jax._ops.reductions import accumulator, reduce_max, reduce_min, start_and_region
 
 __all__ = ["Cumulative", "cumlogsumexp", "cummax", "cummin", "cumprod", "cumsum"]
 
 # On a CPU, an axis at least this long is walked by a loop. A shorter one stays a window, which XLA can fuse.
 _SHORTEST_LOOP = 32
+
+
+def counted_loop(emit: Any, count: int, start: Sequence[Any], body: Callable, dtype: Any = dtypes.int64) -> list[Any]:
+    """Writes `for i in range(count): state = body(i, *state)`, and returns the last state."""
+    carried = [emit.constant(0, dtype), *start]
+    types = [value.aval for value in carried]
+    test = emit.block(types, lambda i, *state: [emit.apply(lambda i: ops.lt(i, count), i)])
+    step = emit.block(types, lambda i, *state: [emit.apply(lambda i: ops.add(i, 1), i), *body(i, *state)])
+    return emit.op("stablehlo.while", carried, types, regions=[test, step])[1:]
 
 
 class Cumulative(Op):
@@ -72,10 +81,7 @@ class Cumulative(Op):
     def _loop(self, emit: Any, x: Any, axis: int, reverse: bool) -> Any:
         shape, dtype = x.aval.shape, x.aval.dtype
         size, layer = shape[axis], x.aval.update(replaced(shape, axis, 1))
-        zero = emit.constant(0, dtypes.int64)
-        carried = [zero, emit.broadcast(emit.constant(np.zeros((), dtype)), shape)]
-        carried += emit.apply(lambda: self.first_state(layer.shape, dtype))
-        types = [value.aval for value in carried]
+        blank = emit.broadcast(emit.constant(np.zeros((), dtype)), shape)
 
         def body(count: Any, result: Any, *state: Any) -> list[Any]:
             position = emit.apply(lambda i: ops.sub(size - 1, i), count) if reverse else count
@@ -83,10 +89,9 @@ class Cumulative(Op):
             item = emit.op("stablehlo.dynamic_slice", [x, *corner], layer, f"slice_sizes = {syntax.array(layer.shape)}")
             total, *rest = emit.apply(self.step, item, *state)
             result = emit.op("stablehlo.dynamic_update_slice", [result, emit.convert(total, dtype), *corner], x.aval)
-            return [emit.apply(lambda i: ops.add(i, 1), count), result, *rest]
+            return [result, *rest]
 
-        test = emit.block(types, lambda count, *_: [emit.apply(lambda i: ops.lt(i, size), count)])
-        return emit.op("stablehlo.while", carried, types, regions=[test, emit.block(types, body)])[1]
+        return counted_loop(emit, size, [blank, *emit.apply(lambda: self.first_state(layer.shape, dtype))], body)[0]
 
     def accumulate(self, x: np.ndarray, axis: int) -> np.ndarray:
         return self.ufunc.accumulate(x, axis, self.running_dtype(x.dtype))
@@ -154,21 +159,14 @@ class _Extreme(Cumulative):
         return result
 
 
-def _gap(x: Array, y: Array) -> Array:
-    """`x - y`, but 0 between equal infinities."""
-    return ops.select(ops.and_(ops.eq(x, y), ops.not_(ops.is_finite(x))), 0, ops.sub(x, y))
+class _LogSumExp(Cumulative):
+    def infer(self, x: ShapedArray, **params: Any) -> ShapedArray:
+        self.require(dtypes.FLOAT, x)
+        return super().infer(x, **params)
 
-
-_add_logarithms = binary(
-    "add_logarithms",
-    dtypes.FLOAT,
-    expand=lambda x, y: ops.add(ops.max(x, y), ops.log1p(ops.exp(ops.neg(ops.abs(_gap(x, y)))))),
-    host=np.logaddexp,
-    slopes=[lambda x, y, z: ops.logistic(_gap(x, y)), lambda x, y, z: ops.logistic(_gap(y, x))],
-)
 
 cumsum = _Sum("cumsum", arithmetic.add, np.add, lambda dtype: 0)
 cumprod = Cumulative("cumprod", arithmetic.mul, np.multiply, lambda dtype: 1)
 cummax = _Extreme("cummax", arithmetic.max, np.maximum, reduce_max.identity)
 cummin = _Extreme("cummin", arithmetic.min, np.minimum, reduce_min.identity)
-cumlogsumexp = Cumulative("cumlogsumexp", _add_logarithms, np.logaddexp, lambda dtype: -math.inf)
+cumlogsumexp = _LogSumExp("cumlogsumexp", compound.logaddexp, np.logaddexp, lambda dtype: -math.inf)

@@ -10,16 +10,26 @@ from mini_jax import _ops as ops
 from mini_jax._core import dtypes
 from mini_jax._core.array import Array
 from mini_jax._core.primitive import Op, is_exotic
-from mini_jax._core.types import ShapedArray, replaced
+from mini_jax._core.types import ShapedArray, replaced, without
 from mini_jax._core.zeros import is_nonzero, zero_for
 from mini_jax._ops.families import Dims, batch_at, batch_size, past
+from mini_jax._ops.windows import GatherDimensionNumbers
 
-__all__ = ["argsort", "order_reversed", "precedes", "sort", "sort_p", "top_k", "top_k_p"]
+__all__ = ["argsort", "order_reversed", "precedes", "sort", "sort_p", "take_along", "top_k", "top_k_p"]
 
 # XLA's CPU sort is several times faster on a single integer operand than on anything that needs its comparator called.
 # So arrays of at least this many elements are sorted as integers, if that takes no more passes than given here.
 _SMALLEST_AS_INTEGERS, _MOST_PASSES = 2048, 3
 _UINT64 = np.dtype("uint64")
+
+
+def take_along(x: Array, positions: Array, axis: int) -> Array:
+    """NumPy's `take_along_axis`, for positions that are in bounds and match `x` along every other axis."""
+    if positions.size == 0:
+        return ops.zeros(x.aval.update(positions.shape))
+    others = without(range(x.ndim), [axis])
+    numbers = GatherDimensionNumbers((), (axis,), (axis,), others, others)
+    return ops.gather(x, ops.expand_dims(positions, [x.ndim]), numbers, (1,) * x.ndim)
 
 
 def _real_keys(keys: Sequence[Array]) -> list[Array]:
@@ -76,16 +86,12 @@ def _sort_by_digits(*operands: Array, dimension: int, num_keys: int) -> list[Arr
         digits += [ops.shift_right_logical(wide, 32), wide] if rank.dtype == _UINT64 else [wide]
     order, positions = None, ops.iota(_UINT64, operands[0].shape, dimension)
     for digit in reversed(digits):
-        digit = digit if order is None else _permuted(digit, order, dimension)
+        digit = digit if order is None else take_along(digit, order, dimension)
         (packed,) = sort([ops.or_(ops.shift_left(digit, 32), positions)], dimension, is_stable=False)
         moves = ops.convert(ops.and_(packed, (1 << 31) - 1), dtypes.int32)
-        order = moves if order is None else _permuted(order, moves, dimension)
+        order = moves if order is None else take_along(order, moves, dimension)
     assert order is not None
-    return [_permuted(x, order, dimension) for x in operands]
-
-
-def _permuted(x: Array, order: Array, axis: int) -> Array:
-    return ops.take_along(x, order, axis)
+    return [take_along(x, order, dimension) for x in operands]
 
 
 class _Sort(Op):
@@ -137,18 +143,15 @@ class _Sort(Op):
         return [np.take_along_axis(x, order, dimension) for x in operands]
 
     def jvp(self, primals: Sequence[Any], tangents: Sequence[Any], *, dimension: int, **params: Any) -> tuple[Any, Any]:
-        positions = _positions(primals[0], dimension)
+        shape = primals[0].shape
+        positions = ops.iota(ops.index_dtype(shape[dimension]), shape, dimension)
         *outs, order = self.bind(*primals, positions, dimension=dimension, **params)
-        return outs, [_permuted(t, order, dimension) if is_nonzero(t) else t for t in tangents]
+        return outs, [take_along(t, order, dimension) if is_nonzero(t) else t for t in tangents]
 
     def batch(self, args: Sequence[Any], dims: Dims, *, dimension: int, **params: Any) -> tuple[Any, Any]:
         size, target = batch_size(args, dims), next(dim for dim in dims if dim is not None)
         aligned = [batch_at(x, dim, size, target) for x, dim in zip(args, dims)]
         return self.bind(*aligned, dimension=past(dimension, target), **params), [target] * len(args)
-
-
-def _positions(x: Array, axis: int) -> Array:
-    return ops.iota(dtypes.int32 if x.shape[axis] < 2**31 else dtypes.int64, x.shape, axis)
 
 
 class _TopK(Op):
@@ -182,7 +185,7 @@ class _TopK(Op):
 
     def jvp(self, primals: Sequence[Any], tangents: Sequence[Any], *, k: int, axis: int) -> tuple[Any, Any]:
         values, order = top_k(primals[0], k, axis)
-        return [values, order], [_permuted(tangents[0], order, axis), zero_for(order)]
+        return [values, order], [take_along(tangents[0], order, axis), zero_for(order)]
 
     def batch(self, args: Sequence[Any], dims: Sequence[int], *, k: int, axis: int) -> tuple[Any, Any]:
         return top_k(ops.moveaxis(args[0], dims[0], 0), k, axis + 1), [0, 0]

@@ -22,8 +22,8 @@ def _count(x: Array, axes: Sequence[int], mask: Array | None, keepdims: bool, dt
     """Returns how many elements a reduction meets."""
     if mask is None:
         return ops.scalar(float(math.prod(x.shape[axis] for axis in axes)), dtype)
-    counter = dtypes.int32 if x.size < 2**31 else dtypes.int64
-    return ops.convert(fold(ops.reduce_sum, ops.convert(mask, counter), axes, None, keepdims), dtype)
+
+    return ops.convert(fold(ops.reduce_sum, ops.convert(mask, ops.index_dtype(x.size)), axes, None, keepdims), dtype)
 
 
 def _mean_of(x: Array, axes: Sequence[int], mask: Array | None, keepdims: bool) -> Array:

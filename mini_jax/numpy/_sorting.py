@@ -6,13 +6,13 @@ from typing import Any
 from mini_jax import _ops as ops
 from mini_jax._core import dtypes
 from mini_jax._core.array import Array
-from mini_jax._core.types import canonicalize_axis
+from mini_jax._core.types import canonicalize_axis, canonicalize_dim
 from mini_jax._core.typing import ArrayLike, DTypeLike
-from mini_jax._ops.promotion import as_array, as_arrays
+from mini_jax._ops.promotion import as_array, as_arrays, promote_dtypes
 from mini_jax._staged.fused import fused
 from mini_jax.numpy._reductions import along
 
-__all__ = ["argsort", "lexsort", "sort", "sort_complex"]
+__all__ = ["argpartition", "argsort", "digitize", "lexsort", "partition", "searchsorted", "sort", "sort_complex"]
 
 
 def _sortable(caller: str, a: ArrayLike, axis: int | None, kind: None, order: None) -> tuple[Array, int]:
@@ -81,3 +81,87 @@ def lexsort(keys: ArrayLike | Sequence[ArrayLike], axis: int = -1) -> Array:
     if arrays[0].ndim == 0:
         return ops.scalar(0, dtypes.default("i"))
     return ops.argsort(arrays[::-1], canonicalize_axis(axis, arrays[0].ndim, "lexsort"), dtypes.default("i"))
+
+
+def _split_after(caller: str, x: Array, kth: int | Sequence[int], axis: int) -> list[Array]:
+    """Cuts an axis after the last of the positions `kth`."""
+    size = x.shape[axis]
+    cuts = [canonicalize_dim(k, f"{caller}: kth") for k in (kth if isinstance(kth, Sequence) else [kth])]
+    if not cuts or not all(-size <= k < size for k in cuts):
+        raise ValueError(f"{caller}: kth={kth} is not a position along an axis of length {size}.")
+    count = max(k % size for k in cuts) + 1
+    return ops.split(x, [count, size - count], axis)
+
+
+@fused("kth", "axis")
+def partition(a: ArrayLike, kth: int | Sequence[int], axis: int | None = -1) -> Array:
+    """Returns the array with its smallest elements, up to position `kth`, in rising order; the rest follow, falling."""
+    x, axis = along("partition", as_array(a, "partition"), axis)
+    low, high = _split_after("partition", sort(x, axis), kth, axis)
+    return ops.concatenate([low, ops.rev(high, [axis])], axis)
+
+
+@fused("kth", "axis")
+def argpartition(a: ArrayLike, kth: int | Sequence[int], axis: int | None = -1) -> Array:
+    """Returns the positions of the smallest elements, up to rank `kth`, by rank; and then all the other positions."""
+    x, axis = along("argpartition", as_array(a, "argpartition"), axis)
+    low, high = _split_after("argpartition", ops.argsort([x], axis, ops.index_dtype(x.shape[axis])), kth, axis)
+    return ops.concatenate([low, sort(high, axis)], axis)
+
+
+def _count_by_comparing(a: Array, v: Array, right: bool) -> Array:
+    return ops.reduce_sum(ops.convert(ops.is_passed(ops.expand_dims(a, [1]), v, right), ops.index_dtype(a.size)), [0])
+
+
+def _count_by_sorting(a: Array, v: Array, right: bool) -> Array:
+    dtype = ops.index_dtype(a.size + v.size)
+
+    def places(x: Array) -> Array:
+        return ops.argsort([ops.argsort([x], 0, dtype)], 0, dtype)
+
+    first = a.size if right else 0  # The sort is stable, so whichever comes first wins ties.
+    among_all = ops.slice_axis(places(ops.concatenate([a, v] if right else [v, a])), first, first + v.size)
+    return ops.sub(among_all, places(v))
+
+
+_SEARCHES = {
+    "scan": ops.searchsorted,
+    "scan_unrolled": lambda a, v, right: ops.searchsorted(a, v, right, unrolled=True),
+    "sort": _count_by_sorting,
+    "compare_all": _count_by_comparing,
+}
+
+
+@fused("side", "method")
+def searchsorted(
+    a: ArrayLike, v: ArrayLike, side: str = "left", sorter: ArrayLike | None = None, *, method: str = "scan"
+) -> Array:
+    """Returns where each of `v` would go in the sorted vector `a`, as int32 unless `a` is too long for that.
+
+    `method` changes only the speed: "scan" is a binary search, which suits a CPU; "scan_unrolled" is the same without a
+    loop; "sort" suits many queries on an accelerator, and "compare_all" a short `a`.
+    """
+    a, v = promote_dtypes("searchsorted", a, v)
+    if side not in ("left", "right") or method not in _SEARCHES:
+        raise ValueError(
+            f"searchsorted: side is 'left' or 'right', and method one of {list(_SEARCHES)}; got {side!r} and {method!r}."
+        )
+    if a.ndim != 1:
+        raise ValueError(f"searchsorted looks in a vector, not in {a.aval}; vmap it to search in each row.")
+    if sorter is not None:
+        if (order := as_array(sorter, "searchsorted")).shape != a.shape:
+            raise ValueError(f"searchsorted: sorter must hold one position for each of {a.aval}, not {order.aval}.")
+        a = a[order]
+    return ops.reshape(_SEARCHES[method](a, ops.reshape(v, (v.size,)), side == "right"), v.shape)
+
+
+@fused("right", "method")
+def digitize(x: ArrayLike, bins: ArrayLike, right: bool = False, *, method: str | None = None) -> Array:
+    """Returns the bin of each element, among edges that rise or fall. `method` is that of `searchsorted`."""
+    x, bins = promote_dtypes("digitize", x, bins)
+    if bins.ndim != 1:
+        raise ValueError(f"digitize: the edges must be a vector, not {bins.aval}.")
+    rising = ops.not_(ops.precedes([bins[-1]], [bins[0]])) if bins.size else True
+    edges = ops.select(rising, bins, ops.rev(bins, [0]))
+    found = searchsorted(edges, x, "left" if right else "right", method=method or "scan")
+    return ops.select(rising, found, ops.sub(bins.size, found))

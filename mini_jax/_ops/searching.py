@@ -1,0 +1,78 @@
+"""Binary search in sorted rows."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from mini_jax import _ops as ops
+from mini_jax._core import dtypes
+from mini_jax._core.array import Array
+from mini_jax._core.primitive import Op
+from mini_jax._core.types import ShapedArray
+from mini_jax._core.zeros import zero_for
+from mini_jax._ops.cumulative import counted_loop
+from mini_jax._ops.families import Dims, all_to_front
+
+__all__ = ["is_passed", "searchsorted"]
+
+
+def is_passed(element: Array, query: Array, right: bool) -> Array:
+    """Returns where a search for `query` goes past `element`. With `right` it also passes equal ones."""
+    return ops.not_(ops.precedes([query], [element])) if right else ops.precedes([element], [query])
+
+
+class _SearchSorted(Op):
+    def infer(self, rows: ShapedArray, queries: ShapedArray, *, right: bool, unrolled: bool) -> ShapedArray:
+        self.require(dtypes.ANY, rows, queries)
+        if not (rows.ndim and queries.ndim) or rows.shape[:-1] != queries.shape[:-1]:
+            raise TypeError(f"searchsorted: {rows} and {queries} may differ only along their last axis.")
+        return ShapedArray(queries.shape, ops.index_dtype(rows.shape[-1]))
+
+    def lower(self, emit: Any, out: ShapedArray, rows: Any, queries: Any, *, right: bool, unrolled: bool) -> Any:
+        size = rows.aval.shape[-1]
+        steps = size.bit_length()
+
+        def settle_bit(step: Array, count: Array, rows: Array, queries: Array) -> Array:
+            """The count is built from its highest bit down, so no sum can overflow."""
+            trial = ops.or_(count, ops.shift_right_logical(1 << (steps - 1), step))
+            last = ops.take_along(rows, ops.sub(ops.min(trial, size), 1), rows.ndim - 1)
+            return ops.select(ops.and_(ops.le(trial, size), is_passed(last, queries, right)), trial, count)
+
+        def body(step: Any, count: Any) -> list[Any]:
+            return [emit.apply(settle_bit, step, count, rows, queries)]
+
+        count = emit.broadcast(emit.constant(0, out.dtype), out.shape)
+        if steps > 1 and not unrolled:
+            return counted_loop(emit, steps, [count], body, out.dtype)[0]
+        for step in range(steps):
+            (count,) = body(emit.constant(step, out.dtype), count)
+        return count
+
+    def host(self, rows: np.ndarray, queries: np.ndarray, *, right: bool, unrolled: bool) -> np.ndarray:
+        if rows.dtype.kind == "c":  # NumPy puts a NaN imaginary part last; as a pair of fields it sorts as we do.
+            pair = np.dtype([("real", rows.real.dtype), ("imag", rows.real.dtype)])
+            rows, queries = rows.view(pair), queries.view(pair)
+        counts = np.empty(queries.shape, np.intp)
+        for row in np.ndindex(rows.shape[:-1]):
+            counts[row] = rows[row].searchsorted(queries[row], "right" if right else "left")
+        return counts
+
+    def jvp(self, primals: Sequence[Any], tangents: Sequence[Any], **params: Any) -> tuple[Any, Any]:
+        out = self.bind(*primals, **params)
+        return out, zero_for(out)
+
+    def batch(self, args: Sequence[Any], dims: Dims, **params: Any) -> tuple[Any, int]:
+        if dims[0] is not None:
+            return self.bind(*all_to_front(args, dims), **params), 0
+        queries = ops.moveaxis(args[1], dims[1], -1)  # More queries for the same rows, which are not copied.
+        longer = ops.reshape(queries, (*queries.shape[:-2], queries.shape[-2] * queries.shape[-1]))
+        return ops.reshape(self.bind(args[0], longer, **params), queries.shape), queries.ndim - 1
+
+
+_searchsorted_p = _SearchSorted("searchsorted")
+
+
+def searchsorted(rows: Array, queries: Array, right: bool, unrolled: bool = False) -> Array:
+    """Returns how many elements of its sorted row each query passes. Rows lie along the last axis of both."""
+    return _searchsorted_p.bind(rows, queries, right=right, unrolled=unrolled)

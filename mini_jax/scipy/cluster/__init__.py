@@ -1,0 +1,3 @@
+"""Clustering."""
+
+from mini_jax.scipy.cluster import vq

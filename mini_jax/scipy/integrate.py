@@ -1,0 +1,5 @@
+"""Integration of sampled functions."""
+
+from mini_jax.numpy import trapezoid
+
+__all__ = ["trapezoid"]

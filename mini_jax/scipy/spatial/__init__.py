@@ -1,0 +1,3 @@
+"""Geometry in space."""
+
+from mini_jax.scipy.spatial import transform

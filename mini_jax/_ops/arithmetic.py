@@ -48,6 +48,9 @@ def _host_extreme(choose: np.ufunc, of_zeros: Callable) -> Callable:
 
 
 def _host_sign(x: np.ndarray) -> np.ndarray:
+    if x.dtype.kind == "c":
+        size = np.where(x == 0, 1, np.abs(x))
+        return _host_complex(x.real / size, x.imag / size)
     return np.copysign(np.sign(x), x) if x.dtype.kind == "f" else np.sign(x)
 
 
@@ -79,10 +82,9 @@ def _negated(t: Any, *values: Any) -> Any:
     return neg(t)
 
 
-def _share_of_tie(x: Array, other: Array, z: Array) -> Array:
-    """The slope of max or min: 1 for the winner, and a half each in a tie."""
-    one = ops.select(ops.eq(other, z), ops.scalar(0.5, z.dtype, True), ops.scalar(1, z.dtype, True))
-    return ops.select(ops.eq(x, z), one, 0)
+def _winners_share(t: Array, x: Array, other: Array, z: Array) -> Array:
+    """The tangent of max or min: all for the winner, and half each in a tie. Selecting keeps out a loser's NaN."""
+    return ops.select(ops.eq(x, z), ops.select(ops.eq(other, z), mul(t, 0.5), t), 0)
 
 
 def _abs_partial(t: Array, x: Array, y: Array) -> Array:
@@ -106,11 +108,29 @@ class _Extreme(Elementwise):
         return _lexicographic("gt" if self.name == "max" else "lt") if avals[0].kind == "c" else None
 
 
-class _UnsignedApart(Elementwise):
-    """An operation that StableHLO lacks for unsigned integers."""
-
+class _Sign(Elementwise):
     def expansion(self, avals: Sequence[ShapedArray]) -> Callable | None:
-        return (lambda x: min(x, 1)) if avals[0].kind == "u" else None
+        return (lambda x: min(x, 1)) if avals[0].kind == "u" else None  # StableHLO has no unsigned form.
+
+    def jvp(self, primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any, Any]:
+        (x,), (t,) = primals, tangents
+        out = sign(x)
+        if x.aval.kind != "c":
+            return out, zero_for(out)
+        turn = div(imag(mul(t, conj(out))), ops.select(ops.eq(x, 0), 1, abs(x)))
+        return out, mul(complex(0, turn), out)
+
+
+def _complex_square(z: Array) -> Array:
+    """Factors the real part, whose two squares may cancel or overflow."""
+    a, b = real(z), imag(z)
+    cancels = and_(ops.eq(abs(a), abs(b)), ops.is_finite(a))
+    return complex(ops.select(cancels, 0, mul(sub(a, b), add(a, b))), mul(2, mul(a, b)))
+
+
+class _Square(Elementwise):
+    def expansion(self, avals: Sequence[ShapedArray]) -> Callable | None:
+        return _complex_square if avals[0].kind == "c" else self.expand
 
 
 class _NextAfter(Elementwise):
@@ -146,16 +166,17 @@ div: Elementwise = LinearElementwise(
 rem = Elementwise(
     "rem", REAL, hlo="stablehlo.remainder", host=_host_rem,
     partials=[_same, lambda t, x, y, z: mul(t, round_even(div(sub(z, x), y)))])
-square = unary("square", NUMBER, expand=lambda x: mul(x, x), host=np.square, slope=lambda x, y: mul(2, x))
+square = _Square(
+    "square", NUMBER, expand=lambda x: mul(x, x), host=np.square, partials=[lambda t, x, y: mul(t, mul(2, x))])
 
 max = _Extreme(
     "max", ANY, hlo="stablehlo.maximum", host=_host_extreme(np.maximum, np.add),
-    partials=[lambda t, x, y, z: mul(t, _share_of_tie(x, y, z)), lambda t, x, y, z: mul(t, _share_of_tie(y, x, z))])
+    partials=[_winners_share, lambda t, x, y, z: _winners_share(t, y, x, z)])
 min = _Extreme(
     "min", ANY, hlo="stablehlo.minimum", host=_host_extreme(np.minimum, lambda x, y: -(-x - y)),
     partials=max.partials)
 abs = Elementwise("abs", "ifc", hlo="stablehlo.abs", host=np.abs, result=dtypes.to_real, partials=[_abs_partial])
-sign = _UnsignedApart("sign", NUMBER, hlo="stablehlo.sign", host=_host_sign)
+sign = _Sign("sign", NUMBER, hlo="stablehlo.sign", host=_host_sign)
 floor = unary("floor", FLOAT, hlo="stablehlo.floor", host=np.floor)
 ceil = unary("ceil", FLOAT, hlo="stablehlo.ceil", host=np.ceil)
 nextafter = _NextAfter("nextafter", FLOAT, hlo="chlo.next_after", partials=[_same, None])

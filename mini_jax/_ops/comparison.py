@@ -120,7 +120,7 @@ def select(condition: Any, if_true: Any, if_false: Any) -> Array:
 
 
 def _clamp_partial(applies: Callable) -> Callable:
-    return lambda t, low, x, high, out: ops.mul(t, ops.convert(applies(low, x, high), t.dtype))
+    return lambda t, low, x, high, out: select(applies(low, x, high), t, 0)
 
 
 # `clamp(low, x, high)`. At a bound the derivative is zero, as in JAX.

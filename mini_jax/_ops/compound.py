@@ -134,6 +134,14 @@ def _log2(x: Array) -> Array:
     return ops.select(is_power, ops.round_even(y), y)
 
 
+def _log10(x: Array) -> Array:
+    y = _scaled(ops.log(x), 1 / _LN10)
+    if x.aval.kind == "c":
+        return y
+    whole = ops.round_even(y)
+    return ops.select(ops.eq(ops.pow(10, whole), x), whole, y)
+
+
 def _gap(x: Array, y: Array) -> Array:
     """`x - y`, but 0 between equal infinities."""
     gap = ops.sub(x, y)
@@ -182,7 +190,7 @@ def _cosine(side: Array, length: Array) -> Array:
 log2 = Elementwise(
     "log2", INEXACT, host=np.log2, expand=_in_float32(_log2), partials=[lambda t, x, y: ops.div(ops.div(t, _LN2), x)])
 log10 = Elementwise(
-    "log10", INEXACT, host=np.log10, expand=_in_float32(lambda x: _scaled(ops.log(x), 1 / _LN10)),
+    "log10", INEXACT, host=np.log10, expand=_in_float32(_log10),
     partials=[lambda t, x, y: ops.div(ops.div(t, _LN10), x)])
 logaddexp, logaddexp2 = _LogAddExp("logaddexp", 1, np.logaddexp), _LogAddExp("logaddexp2", _LN2, np.logaddexp2)
 hypot = binary(
@@ -214,12 +222,12 @@ def _host_wrapping_pow(x: np.ndarray, n: np.ndarray) -> np.ndarray:
 def pow_by_integers(x: Array, n: Array) -> Array:
     """Returns floats to integer powers, with the right sign even where a float cannot tell that a power is odd."""
     wide = x if dtypes.bits(x.dtype) >= 32 else ops.convert(x, dtypes.float32)
-    powers = ops.convert(n, wide.dtype, x.weak_type)
+    powers = ops.convert(n, wide.dtype)
     result = ops.pow(wide, powers)
     if x.aval.kind == "f":
         lost_parity = ops.and_(_is_odd(n), ops.eq(ops.rem(powers, 2), 0))
         result = ops.select(ops.and_(lost_parity, signbit(x)), ops.neg(result), result)
-    return ops.convert(result, x.dtype, x.weak_type)
+    return ops.convert(result, x.dtype, x.weak_type and n.weak_type)
 
 
 def _mulhi(x: Array, y: Array) -> Array:

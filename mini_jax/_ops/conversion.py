@@ -174,7 +174,12 @@ class _StopGradient(Identity):
         return stop_gradient(primals[0]), zero_for(primals[0])
 
 
-copy_p, stop_gradient_p = Identity("copy"), _StopGradient("stop_gradient")
+class _Copy(Identity):
+    def transpose(self, cotangent: Any, x: Any) -> list[Any]:
+        return [copy(cotangent)]
+
+
+copy_p, stop_gradient_p = _Copy("copy"), _StopGradient("stop_gradient")
 copy, stop_gradient = copy_p.bind, stop_gradient_p.bind
 
 

@@ -12,7 +12,7 @@ from mini_jax._core.array import Array
 from mini_jax._core.dtypes import FLOAT, INEXACT
 from mini_jax._core.types import ShapedArray
 from mini_jax._ops.arithmetic import add, div, mul, neg, reciprocal, square, sub
-from mini_jax._ops.families import Elementwise, binary, unary
+from mini_jax._ops.families import Elementwise, binary
 
 __all__ = [
     "acos", "acosh", "asin", "asinh", "atan", "atan2", "atanh", "cbrt", "cos", "cosh", "exp", "exp2", "expm1", "log",
@@ -45,10 +45,16 @@ class Tolerance:
         return hash((self.atol, self.rtol, self.ulps))
 
 
-class _Tunable(Elementwise):
-    """A function of one operand that takes an optional `accuracy`, which the host's implementation ignores.
+class _Function(Elementwise):
+    """A function of one operand. It takes an optional `accuracy`, which the host's implementation ignores.
 
-    `slope(x, y)` is its derivative, or give `partial`. `careful_slope` is a costlier one for the highest accuracy.
+    Args:
+        slope: Its derivative `slope(x, y)` at `y = f(x)`; or give `partial`.
+        careful_slope: A costlier derivative `careful_slope(x)`, for the highest accuracy.
+        of_parts: Computes it from the parts of a complex number, where XLA's own form is inaccurate.
+        signs: For the real and the imaginary part of a complex result, 1 if it has the sign of the operand's and -1
+            if the opposite. That picks the side of a branch cut by the sign of a zero, which XLA ignores.
+        undefined: Marks the complex infinities at which XLA gives NaN in both parts, and NumPy may not.
     """
 
     def __init__(
@@ -59,10 +65,13 @@ class _Tunable(Elementwise):
         slope: Any = None,
         partial: Callable | None = None,
         careful_slope: Callable | None = None,
+        of_parts: Any = None,
+        signs: tuple[int, int] = (0, 0),
+        undefined: Any = None,
         **rules: Any,
     ) -> None:
         super().__init__(name, kinds, partials=[partial or (lambda t, x, y: mul(t, slope(x, y)))], **rules)
-        self.careful_slope = careful_slope
+        self.careful_slope, self.of_parts, self.signs, self.undefined = careful_slope, of_parts, signs, undefined
 
     def attributes(self, aval: ShapedArray, accuracy: Tolerance | AccuracyMode | None = None) -> str:
         if accuracy is None:
@@ -72,13 +81,51 @@ class _Tunable(Elementwise):
             bounds = f"atol = {accuracy.atol:.17e}, rtol = {accuracy.rtol:.17e}, ulps = {accuracy.ulps}, "
         return f"result_accuracy = #stablehlo.result_accuracy<{bounds}mode = #stablehlo.result_accuracy_mode<{mode}>>"
 
+    def expansion(self, avals: Sequence[ShapedArray]) -> Callable | None:
+        if avals[0].kind == "c" and self.of_parts:
+            return lambda z, accuracy=None: self.of_parts(ops.real(z), ops.imag(z))
+        return self.expand
+
+    def _signed(self, z: Array, result: Array) -> Array:
+        def part(of: Callable, sign: int) -> Array:
+            return ops.with_sign_of(of(result), of(z) if sign > 0 else neg(of(z))) if sign else of(result)
+
+        return ops.complex(*map(part, (ops.real, ops.imag), self.signs))
+
+    def lower(self, emit: Any, out: ShapedArray, x: Any, **params: Any) -> Any:
+        result = super().lower(emit, out, x, **params)
+        return emit.apply(self._signed, x, result) if out.kind == "c" and any(self.signs) else result
+
     def host_kernel(self, avals: Sequence[ShapedArray], out: ShapedArray, params: dict[str, Any]) -> Callable | None:
+        if out.kind == "c" and self.undefined:
+            return lambda z: np.where(self.undefined(z), complex(np.nan, np.nan), self.host(z))
         return super().host_kernel(avals, out, {})
 
     def jvp(self, primals: Sequence[Any], tangents: Sequence[Any], **params: Any) -> tuple[Any, Any]:
         if params and self.careful_slope and params["accuracy"] is AccuracyMode.HIGHEST:
             return self(*primals, **params), mul(tangents[0], self.careful_slope(*primals))
         return super().jvp(primals, tangents, **params)
+
+
+def _swing(circular: Array, hyperbolic: Array) -> Array:
+    """The product of the two, which stays zero with the first even if the second has overflowed."""
+    return mul(circular, ops.select(ops.eq(circular, 0), ops.sign(hyperbolic), hyperbolic))
+
+
+def _complex_sin(a: Array, b: Array) -> Array:
+    return ops.complex(_swing(sin(a), cosh(b)), mul(cos(a), sinh(b)))
+
+
+def _complex_cos(a: Array, b: Array) -> Array:
+    return ops.complex(mul(cos(a), cosh(b)), neg(_swing(sin(a), sinh(b))))
+
+
+def _complex_sinh(a: Array, b: Array) -> Array:
+    return ops.complex(mul(cos(b), sinh(a)), _swing(sin(b), cosh(a)))
+
+
+def _complex_exp2(a: Array, b: Array) -> Array:
+    return exp(ops.complex(mul(a, math.log(2)), mul(b, math.log(2))))
 
 
 def _bell(x: Array) -> Array:
@@ -91,9 +138,13 @@ def _one_minus_square(x: Array) -> Array:
     return mul(sub(1, x), add(1, x))
 
 
+def _asin_slope(x: Array, y: Array) -> Array:
+    return mul(rsqrt(sub(1, x)), rsqrt(add(1, x))) if x.aval.kind == "c" else rsqrt(_one_minus_square(x))
+
+
 def _asinh_slope(x: Array, y: Array) -> Array:
     if x.aval.kind == "c":
-        return rsqrt(add(1, square(x)))
+        return _asin_slope(mul(1j, x), y)
     scale = _size(x, ops.full_like(x, 1, ()))  # Keeps x² from overflowing.
     return div(rsqrt(add(square(reciprocal(scale)), square(div(x, scale)))), scale)
 
@@ -109,6 +160,7 @@ def _over_squared_norm(numerator: Array, x: Array, y: Array) -> Array:
     if x.aval.kind == "c":
         return div(numerator, add(square(x), square(y)))
     scale = _size(x, y)
+    numerator = ops.select(ops.eq(ops.abs(numerator), math.inf), 0, numerator)
     return div(div(div(numerator, scale), add(square(div(x, scale)), square(div(y, scale)))), scale)
 
 
@@ -119,7 +171,7 @@ def _pow_slope_in_base(x: Array, y: Array, z: Array) -> Array:
 
 
 def _pow_slope_in_exponent(x: Array, y: Array, z: Array) -> Array:
-    return mul(log(ops.select(ops.eq(x, 0), 1, x)), z)
+    return mul(log(ops.select(ops.or_(ops.eq(x, 0), ops.eq(z, 0)), 1, x)), z)
 
 
 def _host_log1p(x: np.ndarray) -> np.ndarray:
@@ -127,8 +179,10 @@ def _host_log1p(x: np.ndarray) -> np.ndarray:
         return np.log1p(x)
     # NumPy adds 1 first for complex numbers, which loses the small ones.
     a, b = x.real.astype(np.float64), x.imag.astype(np.float64)
-    near_zero = np.log1p(a * (2 + a) + b * b) / 2 + 1j * np.arctan2(b, 1 + a)
-    return np.where(np.abs(x) < 0.5, near_zero, np.log1p(x))
+    result = np.empty_like(x)
+    result.real = np.where(np.abs(x) < 0.5, np.log1p(a * (2 + a) + b * b) / 2, np.log(np.hypot(1 + a, b)))
+    result.imag = np.arctan2(b, 1 + a)
+    return result
 
 
 def _host_pow(x: np.ndarray, y: np.ndarray) -> np.ndarray:
@@ -142,40 +196,51 @@ class _Atan2(Elementwise):
 
 
 # fmt: off
-exp: Elementwise = _Tunable("exp", hlo="stablehlo.exponential", host=np.exp, slope=lambda x, y: y)
-expm1 = _Tunable("expm1", hlo="stablehlo.exponential_minus_one", host=np.expm1, slope=lambda x, y: exp(x))
-exp2 = _Tunable("exp2", expand=lambda x, accuracy=None: pow(2, x), host=np.exp2, slope=lambda x, y: mul(math.log(2), y))
-log: Elementwise = _Tunable("log", hlo="stablehlo.log", host=np.log, partial=lambda t, x, y: div(t, x))
-log1p = _Tunable("log1p", hlo="stablehlo.log_plus_one", host=_host_log1p, partial=lambda t, x, y: div(t, add(x, 1)))
-logistic: Elementwise = _Tunable(
+exp: Elementwise = _Function(
+    "exp", hlo="stablehlo.exponential", host=np.exp, slope=lambda x, y: y, undefined=lambda z: np.isinf(z.imag))
+expm1 = _Function("expm1", hlo="stablehlo.exponential_minus_one", host=np.expm1, slope=lambda x, y: exp(x))
+exp2 = _Function(
+    "exp2", expand=lambda x, accuracy=None: pow(2, x), host=np.exp2, slope=lambda x, y: mul(math.log(2), y),
+    of_parts=_complex_exp2)
+log: Elementwise = _Function("log", hlo="stablehlo.log", host=np.log, partial=lambda t, x, y: div(t, x))
+log1p = _Function("log1p", hlo="stablehlo.log_plus_one", host=_host_log1p, partial=lambda t, x, y: div(t, add(x, 1)))
+logistic: Elementwise = _Function(
     "logistic", expand=lambda x, **accuracy: reciprocal(add(1, exp(neg(x), **accuracy))),
     host=lambda x: 1 / (1 + np.exp(-x)), slope=lambda x, y: mul(y, sub(1, y)), careful_slope=_bell)
 
-sqrt = _Tunable("sqrt", hlo="stablehlo.sqrt", host=np.sqrt, slope=lambda x, y: div(0.5, y))
-rsqrt: Elementwise = _Tunable(
-    "rsqrt", hlo="stablehlo.rsqrt", host=lambda x: 1 / np.sqrt(x), slope=lambda x, y: mul(-0.5, div(y, x)))
-cbrt = _Tunable("cbrt", FLOAT, hlo="stablehlo.cbrt", host=np.cbrt, slope=lambda x, y: div(1 / 3, square(y)))
+sqrt = _Function("sqrt", hlo="stablehlo.sqrt", host=np.sqrt, slope=lambda x, y: div(0.5, y), signs=(0, 1))
+rsqrt: Elementwise = _Function(
+    "rsqrt", hlo="stablehlo.rsqrt", host=lambda x: 1 / np.sqrt(x), slope=lambda x, y: mul(-0.5, div(y, x)),
+    signs=(0, -1))
+cbrt = _Function("cbrt", FLOAT, hlo="stablehlo.cbrt", host=np.cbrt, slope=lambda x, y: div(1 / 3, square(y)))
 pow: Elementwise = binary(
     "pow", INEXACT, hlo="stablehlo.power", host=_host_pow, slopes=[_pow_slope_in_base, _pow_slope_in_exponent])
 
-sin: Elementwise = _Tunable("sin", hlo="stablehlo.sine", host=np.sin, slope=lambda x, y: cos(x))
-cos: Elementwise = _Tunable("cos", hlo="stablehlo.cosine", host=np.cos, slope=lambda x, y: neg(sin(x)))
-tan = _Tunable("tan", hlo="stablehlo.tan", host=np.tan, slope=lambda x, y: add(1, square(y)))
-asin = unary("asin", INEXACT, hlo="chlo.asin", host=np.arcsin, slope=lambda x, y: rsqrt(_one_minus_square(x)))
-acos = unary("acos", INEXACT, hlo="chlo.acos", host=np.arccos, slope=lambda x, y: neg(rsqrt(_one_minus_square(x))))
-atan = unary("atan", INEXACT, hlo="chlo.atan", host=np.arctan, slope=lambda x, y: reciprocal(add(1, square(x))))
+sin: Elementwise = _Function("sin", hlo="stablehlo.sine", host=np.sin, slope=lambda x, y: cos(x), of_parts=_complex_sin)
+cos: Elementwise = _Function(
+    "cos", hlo="stablehlo.cosine", host=np.cos, slope=lambda x, y: neg(sin(x)), of_parts=_complex_cos)
+tan = _Function(
+    "tan", hlo="stablehlo.tan", host=np.tan, slope=lambda x, y: add(1, square(y)),
+    undefined=lambda z: np.isinf(z.real) & np.isfinite(z.imag))
+asin = _Function("asin", hlo="chlo.asin", host=np.arcsin, slope=_asin_slope, signs=(1, 1))
+acos = _Function("acos", hlo="chlo.acos", host=np.arccos, slope=lambda x, y: neg(_asin_slope(x, y)), signs=(0, -1))
+atan = _Function(
+    "atan", hlo="chlo.atan", host=np.arctan, slope=lambda x, y: reciprocal(add(1, square(x))), signs=(1, 1))
 atan2 = _Atan2(
     "atan2", INEXACT, hlo="stablehlo.atan2", host=np.arctan2,
     partials=[lambda t, x, y, z: mul(t, _over_squared_norm(y, x, y)),
               lambda t, x, y, z: mul(t, _over_squared_norm(neg(x), x, y))])
 
-sinh: Elementwise = unary("sinh", INEXACT, hlo="chlo.sinh", host=np.sinh, slope=lambda x, y: cosh(x))
-cosh: Elementwise = unary("cosh", INEXACT, hlo="chlo.cosh", host=np.cosh, slope=lambda x, y: sinh(x))
-tanh = _Tunable(
+sinh: Elementwise = _Function("sinh", hlo="chlo.sinh", host=np.sinh, slope=lambda x, y: cosh(x), of_parts=_complex_sinh)
+cosh: Elementwise = _Function(
+    "cosh", hlo="chlo.cosh", host=np.cosh, slope=lambda x, y: sinh(x), of_parts=lambda a, b: _complex_cos(b, neg(a)))
+tanh = _Function(
     "tanh", hlo="stablehlo.tanh", host=np.tanh, slope=lambda x, y: _one_minus_square(y),
-    careful_slope=lambda x: mul(4, _bell(mul(2, x))))
-asinh = unary("asinh", INEXACT, hlo="chlo.asinh", host=np.arcsinh, slope=_asinh_slope)
-acosh = unary(
-    "acosh", INEXACT, hlo="chlo.acosh", host=np.arccosh, slope=lambda x, y: mul(rsqrt(sub(x, 1)), rsqrt(add(x, 1))))
-atanh = unary("atanh", INEXACT, hlo="chlo.atanh", host=np.arctanh, slope=lambda x, y: reciprocal(_one_minus_square(x)))
+    careful_slope=lambda x: mul(4, _bell(mul(2, x))), undefined=lambda z: np.isinf(z.imag) & np.isfinite(z.real))
+asinh = _Function("asinh", hlo="chlo.asinh", host=np.arcsinh, slope=_asinh_slope, signs=(1, 1))
+acosh = _Function(
+    "acosh", hlo="chlo.acosh", host=np.arccosh, slope=lambda x, y: mul(rsqrt(sub(x, 1)), rsqrt(add(x, 1))),
+    signs=(0, 1))
+atanh = _Function(
+    "atanh", hlo="chlo.atanh", host=np.arctanh, slope=lambda x, y: reciprocal(_one_minus_square(x)), signs=(1, 1))
 # fmt: on

@@ -9,10 +9,10 @@ import numpy as np
 from mini_jax import _ops as ops
 from mini_jax._core import dtypes
 from mini_jax._core.array import Array
-from mini_jax._core.dtypes import ANY, BITS, INEXACT, INTEGER, NUMBER
+from mini_jax._core.dtypes import ANY, INEXACT, INTEGER, NUMBER
 from mini_jax._core.tracing import Tracer
 from mini_jax._core.typing import ArrayLike
-from mini_jax._ops.promotion import as_array, as_arrays, promote
+from mini_jax._ops.promotion import as_array, promote
 from mini_jax._staged.fused import fused
 from mini_jax.numpy._tables import binary, unary
 from mini_jax.numpy._ufunc import as_ufunc
@@ -105,7 +105,7 @@ fmod = binary("fmod", _fmod, NUMBER, "the remainder of `x1 / x2` that has the si
 def angle(z: ArrayLike, deg: bool = False) -> Array:
     """Returns the angle of each complex number from the positive real axis, in radians unless `deg` is set."""
     z = as_array(z, "angle")
-    z = z if z.aval.kind in INEXACT else ops.convert(z, dtypes.default("f"), z.weak_type)
+    z = ops.convert(z, z.dtype if z.aval.kind in INEXACT else dtypes.default("f"))
     radians = ops.atan2(imag(z), real(z))
     return ops.mul(radians, 180 / math.pi) if deg else radians
 
@@ -203,12 +203,12 @@ def fmin(x1: ArrayLike, x2: ArrayLike) -> Array:
 def heaviside(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """Returns 0 where `x1` is negative, 1 where it is positive, and `x2` where it is zero."""
     x, at_zero = promote("heaviside", x1, x2, at_least=INEXACT)
-    return ops.select(ops.eq(x, 0), at_zero, ops.max(ops.sign(x), 0))
+    return ops.select(ops.eq(x, 0), at_zero, ops.select(ops.lt(x, 0), 0, ops.sign(x)))
 
 
 def _integer_operands(caller: str, x1: ArrayLike, x2: ArrayLike) -> tuple[Array, Array]:
-    x, y = promote(caller, *as_arrays(caller, x1, x2))
-    if x.aval.kind not in BITS or x.aval.kind == "b":
+    x, y = promote(caller, x1, x2)
+    if x.aval.kind not in INTEGER:
         raise ValueError(f"{caller} takes integers, not {x.dtype}.")
     return x, y
 

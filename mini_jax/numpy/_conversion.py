@@ -7,6 +7,7 @@ import numpy as np
 from mini_jax import _ops as ops
 from mini_jax._core import dtypes
 from mini_jax._core.array import Array, ArrayImpl, from_numpy, is_foreign, to_array
+from mini_jax._core.devices import committed_to, default_placement
 from mini_jax._core.typing import ArrayLike, DTypeLike
 from mini_jax._ops.conversion import convert_with_warning
 from mini_jax._ops.promotion import as_array
@@ -35,8 +36,6 @@ def _leaf_types(data: list | tuple, found: set[tuple[Any, bool]], caller: str, d
 
 
 def _numeric(data: Any, caller: str) -> np.ndarray:
-    if type(data).__name__ == "MaskedArray":
-        to_array(data, f"{caller}: the data")
     value = np.asarray(memoryview(data) if isinstance(data, bytes) else data)
     if value.dtype.kind in "OSUMm":
         shown = f"dtype {value.dtype}" if value.ndim else f"{data!r:.60}"
@@ -115,11 +114,13 @@ def asarray(
     device: Any = None,
     out_sharding: Any = None,
 ) -> Array:
-    """Like `array`, but returns an `Array` of the right dtype as it is."""
+    """Like `array`, but returns an `Array` of the right dtype as it is. Other data is copied all the same."""
     if isinstance(a, Array) and dtype is order is copy is device is out_sharding is None:
         return a
     if copy is False and not isinstance(a, Array):
-        raise ValueError(f"asarray: a {type(a).__name__} cannot become an array without a copy; leave out copy=False.")
+        target = default_placement() if device is None else committed_to(device, "asarray")
+        if not target.on_host:
+            raise ValueError(f"asarray: host data cannot reach {target.device} without a copy; leave out copy=False.")
     return array(a, dtype, copy, order, device=device, out_sharding=out_sharding)
 
 

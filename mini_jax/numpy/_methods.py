@@ -17,13 +17,16 @@ from mini_jax.numpy import (
     _cumulative,
     _diagonals,
     _dlpack,
+    _indexing,
     _moments,
     _products,
     _rearranging,
     _reductions,
     _rounding,
+    _selecting,
     _shapes,
     _sorting,
+    _take,
     _where,
 )  # fmt: skip
 from mini_jax.numpy._operators import OPERATORS
@@ -39,11 +42,13 @@ _FUNCTIONS = {
     _rearranging: "repeat",
     _reductions: "all any argmax argmin max min prod ptp sum",
     _rounding: "round",
+    _selecting: "nonzero",
     _shapes: "ravel squeeze swapaxes",
     _sorting: "argsort sort",
+    _take: "choose take",
     _where: "clip",
 }
-_LATE = "argpartition choose nonzero searchsorted take".split()
+_LATE = "argpartition searchsorted".split()
 
 # Iteration takes this many rows at a time, so that neither a long array nor an early exit is costly.
 _ROWS_AT_ONCE = 100
@@ -79,8 +84,7 @@ def _one_or_many(args: tuple) -> Any:
 class _Methods:
     """The methods and properties that are more than a function under another name."""
 
-    def __getitem__(self: Any, index: Any) -> Array:
-        return jnp._indexing.getitem(self, index)
+    __getitem__ = _indexing.getitem
 
     def __setitem__(self: Any, index: Any, value: Any) -> None:
         raise TypeError("Arrays are immutable, so `x[i] = y` cannot work. Write `x = x.at[i].set(y)` instead.")
@@ -94,10 +98,10 @@ class _Methods:
         return iter(ops.rev(self, range(min(self.ndim, 1))))
 
     def __contains__(self: Any, value: Any) -> bool:
-        if not is_array_like(value) or jnp.ndim(value):
-            raise (ValueError if is_array_like(value) else TypeError)(
-                f"`in` looks for one number in an array, not for {value!r:.60}. jnp.isin looks for several."
-            )
+        if not is_array_like(value):
+            raise TypeError(f"`in` looks for a number in an array, not for {value!r:.60}.")
+        if jnp.ndim(value) or not self.ndim:
+            raise ValueError("`in` looks for one number in an array that has axes. jnp.isin looks for several.")
         return bool(jnp.any(self == value))
 
     def __array_namespace__(self: Any, *, api_version: str | None = None) -> Any:
@@ -116,7 +120,7 @@ class _Methods:
     @property
     def at(self: Any) -> Any:
         """Indexed reads and updates that return a new array, as in `x.at[i].set(y)` and `x.at[i].add(y)`."""
-        return jnp._indexing.At(self)
+        return _indexing.At(self)
 
     @property
     def T(self: Any) -> Array:

@@ -4,6 +4,8 @@ import math
 import operator
 from collections.abc import Callable
 
+import numpy as np
+
 from mini_jax import _ops as ops
 from mini_jax._core import dtypes
 from mini_jax._core.array import Array
@@ -12,7 +14,7 @@ from mini_jax._core.tracing import concrete
 from mini_jax._core.typing import ArrayLike
 from mini_jax._ops.promotion import as_array, as_arrays, check_ranks, promote
 from mini_jax._staged.fused import fused
-from mini_jax.numpy._tables import binary, unary
+from mini_jax.numpy._tables import binary, strong, unary
 
 __all__ = [
     "around", "ceil", "copysign", "floor", "frexp", "ldexp", "modf", "nan_to_num", "nextafter", "rint", "round",
@@ -118,12 +120,13 @@ def copysign(x1: ArrayLike, x2: ArrayLike, /) -> Array:
 
 @fused()
 def spacing(x: ArrayLike, /) -> Array:
-    """Returns the step from each element to the next float away from zero."""
+    """Returns the step from each element to the next float away from zero; for float16 it is upwards, as in NumPy."""
     (x,) = promote("spacing", x, at_least=INEXACT)
     if x.aval.kind == "c":
         raise ValueError("spacing takes real numbers, as complex ones have no next.")
-    x = ops.stop_gradient(x)
-    outwards = copysign(ops.full_like(x, math.inf, ()), x)
+    x = ops.stop_gradient(strong(x))
+    infinity = ops.full_like(x, math.inf, ())
+    outwards = infinity if x.dtype == np.float16 else copysign(infinity, x)
     step = ops.sub(ops.nextafter(x, outwards), x)
     # XLA flushes a subnormal difference to zero.
     return ops.select(ops.eq(step, 0), ops.nextafter(ops.full_like(x, 0, ()), outwards), step)
@@ -131,7 +134,7 @@ def spacing(x: ArrayLike, /) -> Array:
 
 def frexp(x: ArrayLike, /) -> tuple[Array, Array]:
     """Returns `(m, e)` with `x == m * 2**e`, where `0.5 <= abs(m) < 1` and `e` is int32."""
-    x = _real_float("frexp", x)
+    x = strong(_real_float("frexp", x))
     exponent = ops.exponent(x)
     return ops.ldexp(x, ops.neg(exponent)), exponent
 
@@ -144,7 +147,7 @@ def ldexp(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     check_ranks("ldexp", [x, exponent])
     if dtypes.bits(exponent.dtype) >= 32 and exponent.dtype != dtypes.int32:
         exponent = ops.min(exponent if exponent.aval.kind == "u" else ops.max(exponent, -(2**15)), 2**15)
-    return ops.ldexp(_real_float("ldexp", x), ops.convert(exponent, dtypes.int32))
+    return ops.ldexp(strong(_real_float("ldexp", x)), ops.convert(exponent, dtypes.int32))
 
 
 @fused("copy")

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from mini_jax import _ops as ops
 from mini_jax._core.array import Array
 from mini_jax._core.typing import ArrayLike
 from mini_jax._ops.promotion import promote
@@ -15,6 +16,11 @@ def named(function: F, name: str, doc: str | None) -> F:
     function.__name__ = function.__qualname__ = name
     function.__module__, function.__doc__ = "mini_jax.numpy", doc
     return function
+
+
+def strong(x: Array) -> Array:
+    """Returns `x` without a weak type, as JAX does from a few functions even for a Python scalar."""
+    return ops.convert(x, x.dtype)
 
 
 def unary(name: str, op: Callable[..., Any], at_least: str, returns: str) -> Callable[[ArrayLike], Array]:

@@ -8,7 +8,7 @@ from mini_jax._core.dtypes import INEXACT
 from mini_jax._core.typing import ArrayLike
 from mini_jax._ops.promotion import promote
 from mini_jax._staged.fused import fused
-from mini_jax.numpy._tables import binary, unary
+from mini_jax.numpy._tables import binary, strong, unary
 from mini_jax.numpy._ufunc import as_ufunc
 
 __all__ = [
@@ -21,8 +21,10 @@ exp = unary("exp", ops.exp, INEXACT, "e to the power of each element")
 exp2 = unary("exp2", ops.exp2, INEXACT, "2 to the power of each element")
 expm1 = unary("expm1", ops.expm1, INEXACT, "`exp(x) - 1`, accurately for small `x`")
 log = unary("log", ops.log, INEXACT, "the natural logarithm of each element")
-log2 = unary("log2", ops.log2, INEXACT, "the logarithm to base 2, which is exact for powers of 2")
-log10 = unary("log10", ops.log10, INEXACT, "the logarithm to base 10")
+log2 = unary("log2", lambda x: ops.log2(strong(x)), INEXACT, "the logarithm to base 2, which is exact for powers of 2")
+log10 = unary(
+    "log10", lambda x: ops.log10(strong(x)), INEXACT, "the logarithm to base 10, which is exact for powers of 10"
+)
 log1p = unary("log1p", ops.log1p, INEXACT, "`log(1 + x)`, accurately for small `x`")
 sqrt = unary("sqrt", ops.sqrt, INEXACT, "the square root of each element: NaN for a negative real one")
 cbrt = unary("cbrt", ops.cbrt, INEXACT, "the real cube root of each element")

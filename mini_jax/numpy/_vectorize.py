@@ -34,12 +34,12 @@ def _record_sizes(sizes: dict[str, Any], names: tuple[str, ...], x: Array) -> No
             raise ValueError(f"vectorize: the dimension {name!r} has size {sizes[name]}, but {size} in {x.aval}.")
 
 
-def _checked(result: Any, outputs: CoreDims | None, sizes: dict[str, Any]) -> Any:
+def _checked(result: Any, outputs: CoreDims, sizes: dict[str, Any]) -> Any:
     """Returns a function's result as arrays, if it has the core dimensions that the signature gives."""
     arrays = [to_array(y, "vectorize: each result") for y in (result if isinstance(result, tuple) else [result])]
-    if outputs is not None and len(outputs) != len(arrays):
+    if len(outputs) != len(arrays):
         raise TypeError(f"vectorize: the signature has {len(outputs)} results, but the function gave {len(arrays)}.")
-    for names, y in zip(outputs or [()] * len(arrays), arrays):
+    for names, y in zip(outputs, arrays):
         if y.ndim != len(names):
             raise ValueError(f"vectorize: a result should have the axes ({','.join(names)}), but is {y.aval}.")
         _record_sizes(sizes, names, y)
@@ -92,7 +92,8 @@ def vectorize(pyfunc: Callable, *, excluded: Collection[int | str] = frozenset()
 
         def on_cores(*cores: Array) -> Any:
             given = dict(enumerate(args)) | dict(zip(arrays, cores))
-            return _checked(pyfunc(*given.values(), **kwargs), outputs, sizes)
+            result = pyfunc(*given.values(), **kwargs)
+            return result if outputs is None else _checked(result, outputs, sizes)
 
         return _broadcast_call(on_cores, list(arrays.values()), [len(core[i]) for i in arrays])
 

@@ -56,10 +56,11 @@ def fromfunction(function: Callable, shape: Any, *, dtype: DTypeLike = float, **
 
 def _range(key: Any, caller: str) -> Array:
     """Returns the values that a slice stands for."""
-    if not isinstance(key, slice) or key.stop is None:
+    if not isinstance(key, slice):
         raise TypeError(f"{caller} takes ranges, written start:stop, start:stop:step or start:stop:5j, not {key!r}.")
     why = f"{caller} needs the bounds and steps of its ranges, as they decide the shape."
-    start, stop, step = (concrete(x, why) for x in (0 if key.start is None else key.start, key.stop, key.step))
+    start, stop = (0 if bound is None else concrete(bound, why) for bound in (key.start, key.stop))
+    step = concrete(key.step, why)
     if step is not None and dtypes.kind(dtypes.result_type(step)) == "c":
         return linspace(start, stop, int(abs(step)))
     return arange(start, stop, step)

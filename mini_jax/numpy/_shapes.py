@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from mini_jax import _ops as ops
-from mini_jax._core import types
-from mini_jax._core.array import Array
+from mini_jax._core import errors, types
+from mini_jax._core.array import Array, is_array_like
 from mini_jax._core.types import canonicalize_axes, canonicalize_axis, canonicalize_shape, without
 from mini_jax._core.typing import ArrayLike
 from mini_jax._ops.promotion import as_array, as_arrays
@@ -29,21 +29,28 @@ def one_or_more(value: Any, what: str) -> tuple[int, ...]:
     return integers(value if several else (value,), what)
 
 
-def shape(a: Any) -> tuple[int, ...]:
+def _shape(a: Any, caller: str) -> tuple[int, ...]:
+    if hasattr(a, "shape"):
+        return tuple(a.shape)
+    if is_array_like(a):
+        return () if isinstance(a, int) else as_array(a, caller).shape
+    errors.warn(f"{caller} is for arrays and scalars; for a {type(a).__name__}, use numpy.{caller}.", DeprecationWarning)
+    return np.shape(a)
+
+
+def shape(a: ArrayLike) -> tuple[int, ...]:
     """Returns the size of each dimension of an array or a scalar."""
-    if isinstance(a, list | tuple):
-        return (len(a), *(shape(a[0]) if a else ()))
-    return tuple(a.shape) if hasattr(a, "shape") else as_array(a, "shape").shape if hasattr(a, "__jax_array__") else ()
+    return _shape(a, "shape")
 
 
-def ndim(a: Any) -> int:
+def ndim(a: ArrayLike) -> int:
     """Returns the number of dimensions of an array or a scalar."""
-    return len(shape(a))
+    return len(_shape(a, "ndim"))
 
 
-def size(a: Any, axis: int | Sequence[int] | None = None) -> int:
+def size(a: ArrayLike, axis: int | Sequence[int] | None = None) -> int:
     """Returns the number of elements, in all or along the given axes."""
-    dims = shape(a)
+    dims = _shape(a, "size")
     return math.prod([dims[i] for i in canonicalize_axes(axis, len(dims), "size")])
 
 

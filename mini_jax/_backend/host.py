@@ -22,7 +22,7 @@ def kernel_for(primitive: Primitive, avals: Sequence[ShapedArray], out: Any, par
     if not all(aval.small for aval in (*avals, *outs)):
         return None
     expand = primitive.expansion(avals)
-    stored_otherwise = expand is not primitive.expand  # The primitive's own kernel does not know this dtype.
+    stored_otherwise = expand != primitive.expand  # The primitive's own kernel does not know this dtype.
     kernel = None if stored_otherwise else primitive.host_kernel(avals, out, params)
     if kernel is None:
         if expand is None or (whole := program_kernel(trace_rule(functools.partial(expand, **params), avals))) is None:

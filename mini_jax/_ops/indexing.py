@@ -100,7 +100,7 @@ def read_index(
 ) -> Array:
     """Returns `x[index]`. Any integer among the starts may have been replaced by an array that holds it."""
     if 0 in layout.shape:
-        return ops.zeros(x.aval.update(layout.shape))
+        return ops.reshape(ops.slice_axis(ops.reshape(x, [x.size]), 0, 0), layout.shape)
     if x.size == 0:
         if mode is not Mode.FILL_OR_DROP:
             raise IndexError(f"Every index is out of bounds for {x.aval}, which is empty.")
@@ -129,8 +129,6 @@ def write_index(
     values = ops.broadcast_to(values, layout.shape)
     if layout.known and all(span is None or span.step == 1 for span in layout.spans):
         values = ops.reshape(values, [span.size if span else 1 for span in layout.spans])
-        if values.shape == x.shape:
-            return scatter.combine(x, values)
         corner = _positions(x.shape, layout, starts)
         if scatter is not ops.scatter:
             values = scatter.combine(ops.dynamic_slice(x, corner, values.shape), values)

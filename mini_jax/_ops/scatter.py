@@ -19,8 +19,21 @@ from mini_jax._ops.windows import GatherDimensionNumbers, Mode, ScatterDimension
 __all__ = ["Scatter", "scatter", "scatter_add", "scatter_max", "scatter_min", "scatter_mul", "scatter_sub"]
 
 
+# Narrow floats accumulate in float32, or a long sum stops growing. That costs a pass over the whole operand, so it is
+# not done for up to this many updates of one element.
+_SHALLOW = 16
+
+
+def _depth(indices: Any, params: dict[str, Any]) -> Any:
+    """Returns the most updates that can land on one element."""
+    rows = without(indices.shape[:-1], params["dimension_numbers"].scatter_indices_batching_dims)
+    return 1 if params["unique_indices"] else math.prod(rows)
+
+
 class Scatter(Op):
     """Replaces each element of each window by `combine(old, update)`. Windows that overlap are applied in turn."""
+
+    accumulates = False  # Whether rounding errors build up over the updates of one element.
 
     def __init__(self, name: str, kinds: str, combine: Callable[[Array, Array], Array], ufunc: Any = None) -> None:
         super().__init__(name)
@@ -69,8 +82,13 @@ class Scatter(Op):
             f"scatter_dimension_numbers = {windows.attribute('scatter', numbers, indices.aval)}, "
             f"indices_are_sorted = {str(params['indices_are_sorted']).lower()}, unique_indices = {str(unique).lower()}"
         )
-        region = emit.region(self.combine, [ShapedArray((), out.dtype)] * 2)
-        return emit.op("stablehlo.scatter", [x, indices, updates], out, attributes, [region])
+        dtype = out.dtype
+        if self.accumulates and out.kind == "f" and dtypes.bits(dtype) < 32 and _depth(indices.aval, params) > _SHALLOW:
+            dtype = dtypes.float32
+        operands = [emit.convert(x, dtype), indices, emit.convert(updates, dtype)]
+        region = emit.region(self.combine, [ShapedArray((), dtype)] * 2)
+        result = emit.op("stablehlo.scatter", operands, out.update(dtype=dtype), attributes, [region])
+        return emit.convert(result, out.dtype)
 
     def host(self, x: np.ndarray, indices: np.ndarray, updates: np.ndarray, **params: Any) -> np.ndarray:
         if not (x.size and updates.size):
@@ -107,11 +125,6 @@ class Scatter(Op):
         """The rule for those that are linear in the operand and the updates together."""
         tangent = self.bind(ops.instantiate(tangents[0]), primals[1], ops.instantiate(tangents[2]), **params)
         return self.bind(*primals, **params), tangent
-
-
-def _may_overlap(indices: Array, params: dict[str, Any]) -> bool:
-    rows = without(indices.shape[:-1], params["dimension_numbers"].scatter_indices_batching_dims)
-    return not params["unique_indices"] and math.prod(rows) not in (0, 1)
 
 
 def _read_back(x: Array, indices: Array, shape: Shape, params: dict[str, Any]) -> Array:
@@ -153,14 +166,14 @@ class _Set(Scatter, Movement):
             shares[0] = self.bind(cotangent, indices, zeros, **params)
         if is_linear(updates):
             share: Any = _read_back(cotangent, indices, shape, params)
-            if _may_overlap(indices, params) and zeros.size != 0:
+            if _depth(indices, params) != 1 and zeros.size != 0:
                 share = ops.select(self._survivors(cotangent.shape, indices, shape, params), share, zeros)
             shares[2] = share
         return shares
 
 
 class _Add(Scatter):
-    mask_role = "carries"
+    mask_role, accumulates = "carries", True
 
     def transpose(self, cotangent: Any, x: Any, indices: Any, updates: Any, **params: Any) -> list[Any]:
         share = _read_back(cotangent, indices, updates.aval.shape, params) if is_linear(updates) else None
@@ -170,8 +183,10 @@ class _Add(Scatter):
 
 
 class _Multiply(Scatter):
+    accumulates = True
+
     def _require_unique(self, indices: Array, params: dict[str, Any]) -> None:
-        if _may_overlap(indices, params):
+        if _depth(indices, params) not in (0, 1):
             raise NotImplementedError(
                 "A scattered product has a derivative in its factors only if no index is repeated. Promise that "
                 "with unique_indices=True, or add logarithms instead."
@@ -220,8 +235,8 @@ def _or_for_booleans(logical: Callable, numeric: Callable) -> Callable[[Array, A
 
 
 scatter = _Set("scatter", dtypes.ANY + "x", lambda old, new: new)
-scatter_add = _Add("scatter_add", dtypes.ANY, _or_for_booleans(arithmetic.or_, arithmetic.add), np.add)
-scatter_sub = _Add("scatter_sub", dtypes.NUMBER, arithmetic.sub, np.subtract)
-scatter_mul = _Multiply("scatter_mul", dtypes.ANY, _or_for_booleans(arithmetic.and_, arithmetic.mul), np.multiply)
-scatter_min = _Extreme("scatter_min", dtypes.ANY, arithmetic.min, np.minimum)
-scatter_max = _Extreme("scatter_max", dtypes.ANY, arithmetic.max, np.maximum)
+scatter_add = _Add("scatter-add", dtypes.ANY, _or_for_booleans(arithmetic.or_, arithmetic.add), np.add)
+scatter_sub = _Add("scatter-sub", dtypes.NUMBER, arithmetic.sub, np.subtract)
+scatter_mul = _Multiply("scatter-mul", dtypes.ANY, _or_for_booleans(arithmetic.and_, arithmetic.mul), np.multiply)
+scatter_min = _Extreme("scatter-min", dtypes.ANY, arithmetic.min, np.minimum)
+scatter_max = _Extreme("scatter-max", dtypes.ANY, arithmetic.max, np.maximum)

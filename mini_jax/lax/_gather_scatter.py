@@ -69,6 +69,8 @@ def index_take(src: ArrayLike, idxs: Sequence[ArrayLike], axes: Sequence[int]) -
 
 
 def _scatterer(primitive: Scatter, action: str) -> Callable[..., Array]:
+    name = primitive.name.replace("-", "_")
+
     def function(
         operand: ArrayLike,
         scatter_indices: ArrayLike,
@@ -79,14 +81,14 @@ def _scatterer(primitive: Scatter, action: str) -> Callable[..., Array]:
         unique_indices: bool = False,
         mode: str | Mode | None = None,
     ) -> Array:
-        x, indices, updates = as_arrays(primitive.name, operand, scatter_indices, updates)
+        x, indices, updates = as_arrays(name, operand, scatter_indices, updates)
         numbers = _normalised(ScatterDimensionNumbers, dimension_numbers)
         return primitive(
             x, indices, updates, numbers, mode=Mode.from_any(mode), unique=bool(unique_indices),
             ordered=bool(indices_are_sorted),
         )  # fmt: skip
 
-    function.__name__ = function.__qualname__ = primitive.name
+    function.__name__ = function.__qualname__ = name
     function.__doc__ = (
         f"Returns `operand` with the windows that `gather` would read {action}.\n\n"
         "By default, a window that does not lie wholly inside the operand is skipped."

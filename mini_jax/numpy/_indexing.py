@@ -62,9 +62,13 @@ def _write(x: Array, layout: Layout, scatter: Scatter, options: tuple, values: A
     return ops.write_index(x, layout, starts, values, scatter, *options)
 
 
+def _is_whole(index: Index) -> bool:
+    return index.layout.known and all(start is None for start in index.starts)
+
+
 def _get(x: Array, index: Index, options: tuple = (Mode.PROMISE_IN_BOUNDS, False, False), fill: Any = None) -> Array:
     layout, starts = index[:2]
-    if layout.known and (state.trace.stages or starts.count(None) == len(starts)):
+    if layout.known and (state.trace.stages or _is_whole(index)):
         return ops.read_index(x, layout, starts)
     return _read(x, layout, options, fill, *starts)
 
@@ -114,6 +118,8 @@ def _update(x: Array, index: Any, values: Array, scatter: Scatter, options: tupl
         if (aligned := _over_mask(values, parsed)) is not None:
             old = _get(x, parsed, (Mode.CLIP, False, False))
             values, scatter = _combine_where(old, aligned, parsed.mask, scatter, parsed.mask_axis), ops.scatter
+            if _is_whole(parsed):
+                return ops.reshape(values, x.shape)
         elif concrete_value(parsed.mask) is None:
             error = errors.NonConcreteBooleanIndexError(parsed.mask)
             error.add_note(

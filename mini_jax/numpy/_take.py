@@ -118,9 +118,9 @@ def take_along_axis(
     x, indices, axis, shape = _paired("take_along_axis", arr, indices, axis)
     mode = Mode.from_any(mode)
     wraps = mode is not Mode.PROMISE_IN_BOUNDS if wrap_negative_indices is None else bool(wrap_negative_indices)
-    if 0 in shape or x.size == 0:
-        return ops.zeros(x.aval.update(shape))
     fill = None if fill_value is None else ops.as_fill(fill_value, x.aval)
+    if 0 in shape or x.size == 0:
+        return ops.broadcast_to(ops.as_fill(fill if mode is Mode.FILL_OR_DROP else 0, x.aval), shape)
     return _take_along_axis(x, indices, fill, axis, shape, mode, wraps)
 
 

@@ -90,12 +90,14 @@ def test_random_gradients_and_batches():
 
 def test_static_indices_use_no_gather_or_scatter():
     program = jax.make_jaxpr(lambda x: (x[1, ::-2, None, 1:], x.at[:, 2].add(1.0), x.at[1:].set(0)))(X)
-    assert not {eqn.primitive.name for eqn in program.eqns} & {"gather", "scatter", "scatter_add"}
+    assert not {eqn.primitive.name for eqn in program.eqns} & {"gather", "scatter", "scatter-add"}
 
 
 def test_a_loop_over_a_large_array_compiles_once(monkeypatch):
     big, programs, compile_ = data(200, 100), set(), eager.executable_for
-    monkeypatch.setattr(eager, "executable_for", lambda program, *rest: programs.add(program) or compile_(program, *rest))
+    monkeypatch.setattr(
+        eager, "executable_for", lambda program, *rest: programs.add(program) or compile_(program, *rest)
+    )
     x = jnp.asarray(big)
     for i in range(0, 200, 20):
         assert_close(x[i : i + 20], big[i : i + 20])
@@ -119,7 +121,12 @@ def test_narrow_and_unsigned_indices_do_not_wrap(dtype):
     i = np.array([top, 1], dtype)
     clipped = np.minimum(i.astype(int), 299)
     check(
-        lambda x, i: (jnp.asarray(x)[i, 2], jnp.asarray(x)[299, i[1]], jnp.asarray(x)[i[0]], jnp.asarray(x)[-(i[1].astype("int8"))]),
+        lambda x, i: (
+            jnp.asarray(x)[i, 2],
+            jnp.asarray(x)[299, i[1]],
+            jnp.asarray(x)[i[0]],
+            jnp.asarray(x)[-(i[1].astype("int8"))],
+        ),
         lambda x, i: (x[clipped, 2], x[299, 1], x[clipped[0]], x[-1]),
         table,
         i,
@@ -157,7 +164,10 @@ def test_repeated_indices():
     assert_close(x.at[i].divide(2), np.array([0.5, 3, 2]))
     assert_close(x.at[i].power(2), np.array([16, 3, 16]))
     assert_close(jax.grad(lambda v: x.at[i].set(v).sum())(x), np.array([0, 1, 1]))
-    assert_close(jax.grad(lambda x, v: x.at[i].max(v).sum(), (0, 1))(x, x.at[2].set(2)), ([1 / 3, 1, 1] * np.ones(3), np.array([1 / 3, 0, 1 / 3])))
+    assert_close(
+        jax.grad(lambda x, v: x.at[i].max(v).sum(), (0, 1))(x, x.at[2].set(2)),
+        ([1 / 3, 1, 1] * np.ones(3), np.array([1 / 3, 0, 1 / 3])),
+    )
 
 
 def test_apply_batches_and_differentiates():
@@ -171,7 +181,9 @@ def test_apply_batches_and_differentiates():
 
 def test_dynamic_slices():
     x = jnp.arange(10)
-    assert_close(jax.jit(lambda i: (x[jax.ds(i, 2, 3)], x.at[jax.ds(i, 2)].set(0)))(4), (np.array([4, 7]), x.at[4:6].set(0)))
+    assert_close(
+        jax.jit(lambda i: (x[jax.ds(i, 2, 3)], x.at[jax.ds(i, 2)].set(0)))(4), (np.array([4, 7]), x.at[4:6].set(0))
+    )
     assert_close(jax.vmap(lambda index: x[index])(jax.ds(jnp.array([1, 9]), 2)), np.array([[1, 2], [8, 9]]))
 
 
@@ -212,7 +224,11 @@ BAD = {
     "iterate": (lambda x: list(x.at), TypeError, "not iterable"),
     "traced-slice": (lambda x: jax.jit(lambda i: x[i:])(1), IndexError, "jax.ds"),
     "traced-mask": (jax.jit(lambda x: x[x > 0]), jax.errors.NonConcreteBooleanIndexError, "jnp.where"),
-    "traced-mask-values": (jax.jit(lambda x: x.at[x > 0].set(x[0, 0])), jax.errors.NonConcreteBooleanIndexError, "mask"),
+    "traced-mask-values": (
+        jax.jit(lambda x: x.at[x > 0].set(x[0, 0])),
+        jax.errors.NonConcreteBooleanIndexError,
+        "mask",
+    ),
     "product": (jax.grad(lambda x: x.at[np.arange(3)].mul(x).sum()), NotImplementedError, "unique_indices"),
 }
 

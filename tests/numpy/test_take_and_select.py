@@ -7,7 +7,7 @@ from support import assert_close, data
 import mini_jax as jax
 import mini_jax.numpy as jnp
 
-X, I = data(3, 4), np.array([[2, -1], [0, 1]])
+X, PICKS = data(3, 4), np.array([[2, -1], [0, 1]])
 SPARSE = np.where(X > 0, X, 0)
 FAR, COLUMNS = np.array([-7, -1, 2, 30]), np.array([[3], [0], [-2]])
 
@@ -18,8 +18,8 @@ def call(name, *args, **kwargs):
 
 # Those whose result has a shape that is known from the types.
 FIXED = [
-    call("take", X, I),
-    call("take", X, I, axis=-1),
+    call("take", X, PICKS),
+    call("take", X, PICKS, axis=-1),
     call("take", X, np.int8(2), axis=0),
     call("take", X, FAR, axis=1, mode="wrap"),
     call("take", X, FAR, mode="clip"),
@@ -37,11 +37,11 @@ FIXED = [
     call("insert", X, slice(0, 3, 2), np.float32(1), axis=0),
     call("delete", X, np.array(-1), axis=1),
     call("delete", X, slice(1, None, 3)),
-    call("ix_", FAR, I[0]),
+    call("ix_", FAR, PICKS[0]),
     call("indices", (2, 3)),
     call("indices", (2, 3), sparse=True),
     call("diag_indices", 2, ndim=3),
-    call("diag_indices_from", I),
+    call("diag_indices_from", PICKS),
     call("tril_indices", 3, k=-1, m=4),
     call("triu_indices", 3, k=1),
     call("tril_indices_from", X, k=1),
@@ -60,9 +60,9 @@ BY_VALUE = [
     call("extract", SPARSE, X),
     call("delete", X, np.array([1, -1, 1]), axis=1),
     call("delete", X, X[0] > 0, axis=1),
-    call("choose", I % 2, [I, np.array(9)]),
-    call("ix_", X[0] > 0, I[0]),
-    call("ravel_multi_index", [I % 3, I % 2], (3, 2)),
+    call("choose", PICKS % 2, [PICKS, np.array(9)]),
+    call("ix_", X[0] > 0, PICKS[0]),
+    call("ravel_multi_index", [PICKS % 3, PICKS % 2], (3, 2)),
 ]
 IN_PLACE = [
     call("put", X, np.array([1, -1, 4]), np.float32([7, 8])),
@@ -135,8 +135,8 @@ def test_out_of_bounds():
 BAD = {
     "take-list": (lambda: jnp.take(X, [0]), TypeError, "jnp.asarray"),
     "take-float": (lambda: jnp.take(X, X), ValueError, "integers"),
-    "take-raise": (lambda: jnp.take(X, I, mode="raise"), NotImplementedError, "cannot raise"),
-    "take-empty": (lambda: jnp.take(X[:0], I), IndexError, "empty axis"),
+    "take-raise": (lambda: jnp.take(X, PICKS, mode="raise"), NotImplementedError, "cannot raise"),
+    "take-empty": (lambda: jnp.take(X[:0], PICKS), IndexError, "empty axis"),
     "along-rank": (lambda: jnp.take_along_axis(X, FAR, 0), ValueError, "2 dimensions"),
     "choose": (lambda: jnp.choose(FAR, X), ValueError, "invalid entry"),
     "compress": (lambda: jnp.compress(FAR, X, 0), ValueError, "beyond an axis"),

@@ -50,7 +50,7 @@ tree_nodes.register_pytree_node(Slice, Slice._flatten, Slice._unflatten)
 
 
 def dslice(start: Any, size: Any = None, stride: int | None = None) -> slice | Slice:
-    """Returns an index for `size` elements from a `start` that may be traced. `ds(n)` is `:n`, and `ds(None)` is `:`."""
+    """Returns an index for `size` elements from a `start` that may be traced. `ds(n)` is `:n`; `ds(None)` is `:`."""
     if start is None:
         return slice(None, size, stride)
     start, size = (0, start) if size is None else (start, size)

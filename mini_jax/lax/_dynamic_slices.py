@@ -10,7 +10,7 @@ from mini_jax._core import dtypes
 from mini_jax._core.array import Array
 from mini_jax._core.types import canonicalize_axis, canonicalize_dim, replaced
 from mini_jax._core.typing import ArrayLike
-from mini_jax._ops.dynamic_slice import dynamic_slice_p, dynamic_update_slice_p
+from mini_jax._ops.dynamic_slices import dynamic_slice_p, dynamic_update_slice_p
 from mini_jax._ops.promotion import as_array, as_arrays
 
 __all__ = [

@@ -10,9 +10,9 @@ from mini_jax._core import dtypes
 from mini_jax._core.array import Array
 from mini_jax._core.types import canonicalize_axes, canonicalize_dim, canonicalize_shape, without
 from mini_jax._core.typing import ArrayLike
-from mini_jax._ops.gather import gather_p
+from mini_jax._ops.gathering import gather_p
 from mini_jax._ops.promotion import as_array, as_arrays
-from mini_jax._ops.scatter import Scatter
+from mini_jax._ops.scattering import Scatter
 from mini_jax._ops.windows import GatherDimensionNumbers, GatherScatterMode, Mode, ScatterDimensionNumbers, window_sizes
 from mini_jax._transforms.vmap import vmap
 

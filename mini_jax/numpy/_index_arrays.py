@@ -103,7 +103,7 @@ def triu_indices_from(arr: ArrayLike, k: int = 0) -> tuple[Array, Array]:
 def mask_indices(
     n: int, mask_func: Callable[[ArrayLike, int], Array], k: int = 0, *, size: int | None = None
 ) -> tuple[Array, ...]:
-    """Returns the index of the elements that `mask_func(matrix, k)` keeps of an `n` by `n` matrix, as `nonzero` does."""
+    """Returns `nonzero` of `mask_func(ones, k)`, for an `n` by `n` matrix of ones."""
     return jnp.nonzero(
         mask_func(ops.full(canonicalize_shape((n, n), "mask_indices"), 1, dtypes.default("f")), k), size=size
     )
@@ -130,7 +130,7 @@ def ravel_multi_index(
         raise ValueError(f"{caller}: order must be 'C' or 'F', not {order!r}.")
     parts = as_arrays(caller, *multi_index)
     if dtype is None:
-        dtype = dtypes.result_type(*parts or [int])
+        dtype = dtypes.result_type(*parts) if parts else int
     dtype = dtypes.requested(dtype, caller)
     if dtypes.kind(dtype) not in dtypes.INTEGER:
         raise ValueError(f"{caller}: indices are integers, not {dtype}.")

@@ -17,7 +17,7 @@ from mini_jax._core.types import Shape, ShapedArray
 from mini_jax._core.typing import ArrayLike
 from mini_jax._ops.index_parsing import Index, Layout, parse_index
 from mini_jax._ops.promotion import as_array
-from mini_jax._ops.scatter import Scatter
+from mini_jax._ops.scattering import Scatter
 from mini_jax._ops.windows import Mode, windows_shape
 from mini_jax._staged.fused import fused
 
@@ -240,7 +240,7 @@ class Selection:
         )
 
     # fmt: off
-    set = _updater("set", _scatter, ops.scatter, "Returns `x` after `x[index] = values`. Of repeated indices, one wins.")
+    set = _updater("set", _scatter, ops.scatter, "Returns `x` after `x[index] = values`. Of repeats, one wins.")
     add = _updater("add", _scatter, ops.scatter_add, "Returns `x` after `x[index] += values`.")
     subtract = _updater("subtract", _scatter, ops.scatter_sub, "Returns `x` after `x[index] -= values`.")
     multiply = mul = _updater("multiply", _scatter, ops.scatter_mul, "Returns `x` after `x[index] *= values`.")

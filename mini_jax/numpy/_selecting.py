@@ -99,10 +99,10 @@ def compress(
     x, axis = along(x, axis, "compress")
     dim = x.shape[axis]
     if size is None:
-        (positions,) = np.nonzero(_known_mask(mask, "compress"))
-        if positions.size and positions[-1] >= dim:
-            raise ValueError(f"compress: the condition is true at {positions[-1]}, beyond an axis of size {dim}.")
-        return take(x, positions, axis, mode="clip", unique_indices=True, indices_are_sorted=True)
+        chosen = np.flatnonzero(_known_mask(mask, "compress"))
+        if chosen.size and chosen[-1] >= dim:
+            raise ValueError(f"compress: the condition is true at {chosen[-1]}, beyond an axis of size {dim}.")
+        return take(x, chosen, axis, mode="clip", unique_indices=True, indices_are_sorted=True)
     mask, size = ops.slice_axis(_truth(mask), 0, min(dim, mask.size)), _size(size, "compress")
     positions = _first_true(mask, size)
     kept = ops.moveaxis(x, axis, 0).at[positions].get(mode="clip" if dim else "fill")

@@ -15,8 +15,8 @@ from mini_jax._ops.reductions import Reduction
 _DOC = """Returns, for each label below `num_segments`, the {} of the rows of `data` that have it, or {} if none does.
 
 Under `jit` it needs `num_segments`, which is otherwise the highest label plus one. Rows with any other label, negative
-ones included, are left out, unless `mode` is "clip". With a `bucket_size`, that many rows are reduced at a time and then
-the buckets are, which rounds less. `indices_are_sorted` and `unique_indices` are promises that allow faster code.
+ones included, are left out, unless `mode` is "clip". With a `bucket_size`, that many rows are reduced at a time and
+then the buckets are, which rounds less. `indices_are_sorted` and `unique_indices` are promises that allow faster code.
 """
 
 
@@ -46,7 +46,8 @@ def _segmented(name: str, method: str, reduction: Reduction, doc: str) -> Callab
             raise TypeError(f"{name}: segment_ids must be integers, not {labels.aval}.")
         if x.aval.kind not in reduction.combine.kinds:
             raise TypeError(f"{name} takes numbers, not {x.aval}. Convert with .astype().")
-        shape, index = (_count(name, labels, num_segments), *x.shape[1:]), (labels,)
+        shape = (_count(name, labels, num_segments), *x.shape[1:])
+        index: tuple[Array, ...] = (labels,)
         if bucket_size is not None:
             if (size := canonicalize_dim(bucket_size, f"{name}: bucket_size")) < 1:
                 raise ValueError(f"{name}: bucket_size must be positive, not {size}.")

@@ -14,7 +14,7 @@ from mini_jax._core.tracing import Tracer
 from mini_jax._core.typing import ArrayLike
 from mini_jax._ops.promotion import as_array, promote
 from mini_jax._staged.fused import fused
-from mini_jax.numpy._tables import binary, unary
+from mini_jax.numpy._tables import alias, binary, unary
 from mini_jax.numpy._ufunc import as_ufunc
 
 __all__ = [
@@ -87,15 +87,15 @@ def _nonzero_divisor(y: Array) -> Array:
 
 # fmt: off
 positive = unary("positive", lambda x: x, ANY, "`+x`, which is `x` as an array")
-abs = absolute = unary("absolute", _abs, ANY, "the magnitude of each element. The derivative at 0 is 1")
+absolute = unary("absolute", _abs, ANY, "the magnitude of each element. The derivative at 0 is 1")
 fabs = unary("fabs", _fabs, INEXACT, "the magnitude of each real element, as a float")
 sign = unary("sign", ops.sign, ANY, "-1, 0 or 1 by the sign of each element, and `x / abs(x)` for complex numbers")
 square = unary("square", ops.square, NUMBER, "`x * x`")
 reciprocal = unary("reciprocal", ops.reciprocal, INEXACT, "`1 / x`, in floating point even for integers")
 real = unary("real", lambda x: ops.real(x) if x.aval.kind == "c" else x, ANY, "the real part of each element")
 imag = unary("imag", _imag, ANY, "the imaginary part of each element")
-conj = conjugate = unary("conjugate", lambda x: ops.conj(x) if x.aval.kind == "c" else x, ANY, "the complex conjugate")
-divide = true_divide = binary("true_divide", ops.div, INEXACT, "`x1 / x2`, in floating point")
+conjugate = unary("conjugate", lambda x: ops.conj(x) if x.aval.kind == "c" else x, ANY, "the complex conjugate")
+true_divide = binary("true_divide", ops.div, INEXACT, "`x1 / x2`, in floating point")
 float_power = binary("float_power", ops.pow, INEXACT, "`x1 ** x2` in floating point, of the operands' own width")
 fmod = binary("fmod", _fmod, NUMBER, "the remainder of `x1 / x2` that has the sign of `x1`")
 # fmt: on
@@ -182,9 +182,6 @@ def power(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     return ops.pow(x, y)
 
 
-mod, pow = remainder, power
-
-
 @fused()
 def fmax(x1: ArrayLike, x2: ArrayLike) -> Array:
     """Like `maximum`, but a NaN loses to any number."""
@@ -223,3 +220,10 @@ def lcm(x1: ArrayLike, x2: ArrayLike) -> Array:
     """Returns the least common multiple of each pair of integers."""
     x, y = _integer_operands("lcm", x1, x2)
     return ops.mul(_abs(x), _abs(ops.div(y, _nonzero_divisor(ops.gcd(x, y)))))
+
+
+abs = alias(absolute, "abs")
+conj = alias(conjugate, "conj")
+divide = alias(true_divide, "divide")
+mod = alias(remainder, "mod")
+pow = alias(power, "pow")

@@ -14,7 +14,7 @@ from mini_jax._core.typing import ArrayLike
 from mini_jax._ops.promotion import as_array, as_arrays, check_ranks, promote
 from mini_jax._staged.fused import fused
 from mini_jax.numpy._conversion import asarray
-from mini_jax.numpy._tables import binary, named, unary
+from mini_jax.numpy._tables import alias, binary, named, unary
 from mini_jax.numpy._ufunc import as_ufunc
 
 __all__ = [
@@ -120,10 +120,10 @@ def _has_imaginary_part(x: Array) -> Array:
 
 # fmt: off
 logical_not = unary("logical_not", lambda x: ops.not_(truth(x)), ANY, "whether each element is zero")
-invert = bitwise_not = bitwise_invert = unary("invert", ops.not_, ANY, "`~x`, for integers or booleans")
-left_shift = bitwise_left_shift = binary(
+invert = unary("invert", ops.not_, ANY, "`~x`, for integers or booleans")
+left_shift = binary(
     "left_shift", ops.shift_left, NUMBER, "`x1 << x2`. A shift by the width or more, or a negative one, gives 0")
-right_shift = bitwise_right_shift = binary(
+right_shift = binary(
     "right_shift", _shift_right, NUMBER, "`x1 >> x2`, which keeps the sign of a signed integer")
 bitwise_count = unary("bitwise_count", _count_bits, NUMBER, "the number of 1 bits in each magnitude, as uint8")
 
@@ -214,3 +214,9 @@ def array_equiv(a1: ArrayLike, a2: ArrayLike) -> Array:
     except ValueError:
         return ops.scalar(False, dtypes.bool_)
     return _all(equal(x, y))
+
+
+bitwise_invert = alias(invert, "bitwise_invert")
+bitwise_left_shift = alias(left_shift, "bitwise_left_shift")
+bitwise_not = alias(invert, "bitwise_not")
+bitwise_right_shift = alias(right_shift, "bitwise_right_shift")

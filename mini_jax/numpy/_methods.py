@@ -1,6 +1,6 @@
 """Attaches `Array`'s operators and methods: the one place where the core reaches up to this layer."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -44,11 +44,10 @@ _FUNCTIONS = {
     _rounding: "round",
     _selecting: "nonzero",
     _shapes: "ravel squeeze swapaxes",
-    _sorting: "argsort sort",
+    _sorting: "argpartition argsort searchsorted sort",
     _take: "choose take",
     _where: "clip",
 }
-_LATE = "argpartition searchsorted".split()
 
 # Iteration takes this many rows at a time, so that neither a long array nor an early exit is costly.
 _ROWS_AT_ONCE = 100
@@ -61,10 +60,6 @@ class Shard(NamedTuple):
     index: tuple[slice, ...]  # type: ignore[assignment]
     replica_id: int
     data: Array
-
-
-def _late(name: str) -> Callable:
-    return lambda self, *args, **kwargs: getattr(jnp, name)(self, *args, **kwargs)
 
 
 def _rows(x: Array) -> Iterator[Array]:
@@ -251,7 +246,6 @@ def _members(cls: type) -> dict[str, Any]:
 
 def _attach() -> None:
     functions = {name: getattr(module, name) for module, names in _FUNCTIONS.items() for name in names.split()}
-    functions |= {name: _late(name) for name in _LATE}
     for cls, members in (Array, OPERATORS | functions | _members(_Methods)), (ArrayImpl, _members(_ConcreteMethods)):
         for name, member in members.items():
             setattr(cls, name, member)

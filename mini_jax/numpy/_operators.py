@@ -4,11 +4,10 @@ from collections.abc import Callable
 from typing import Any
 
 from mini_jax import _ops as ops
-from mini_jax import numpy as jnp
 from mini_jax._core.array import Array, is_array_like
 from mini_jax._core.context import state
 from mini_jax._core.dtypes import ANY, BITS, BOOL, INEXACT, INTEGER, NUMBER, REAL
-from mini_jax.numpy import _arithmetic, _logic
+from mini_jax.numpy import _arithmetic, _logic, _products
 
 
 def _binary(symbol: str, function: Callable, op: Any = None, kinds: str = "", reflected: bool = False) -> Callable:
@@ -48,7 +47,7 @@ _ARITHMETIC: dict[str, tuple] = {
     "mod": ("%", _arithmetic.remainder),
     "divmod": ("divmod()", _arithmetic.divmod),
     "pow": ("**", _arithmetic.power),
-    "matmul": ("@", lambda x, y: jnp.matmul(x, y)),
+    "matmul": ("@", _products.matmul),
     "and": ("&", _logic.bitwise_and, ops.and_, BITS),
     "or": ("|", _logic.bitwise_or, ops.or_, BITS),
     "xor": ("^", _logic.bitwise_xor, ops.xor, BITS),

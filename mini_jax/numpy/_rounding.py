@@ -14,7 +14,7 @@ from mini_jax._core.tracing import concrete
 from mini_jax._core.typing import ArrayLike
 from mini_jax._ops.promotion import as_array, as_arrays, check_ranks, promote
 from mini_jax._staged.fused import fused
-from mini_jax.numpy._tables import binary, strong, unary
+from mini_jax.numpy._tables import alias, binary, strong, unary
 
 __all__ = [
     "around", "ceil", "copysign", "floor", "frexp", "ldexp", "modf", "nan_to_num", "nextafter", "rint", "round",
@@ -88,9 +88,6 @@ def round(a: ArrayLike, decimals: int = 0, out: None = None) -> Array:
     if out is not None:
         raise NotImplementedError("round: arrays are immutable, so there is no out=. Use the result.")
     return _round(as_array(a, "round"), operator.index(concrete(decimals, "round needs one for `decimals`.")))
-
-
-around = round
 
 
 @fused()
@@ -173,3 +170,6 @@ def nan_to_num(
         return result
 
     return _on_each_part(replace, x)
+
+
+around = alias(round, "around")

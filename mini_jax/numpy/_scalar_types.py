@@ -6,9 +6,31 @@ from typing import Any
 
 import numpy as np
 from numpy import (
-    array_repr, array_str, can_cast, character, complexfloating, dtype, e, euler_gamma, flexible, floating, generic,
-    get_printoptions, inexact, inf, integer, iterable, nan, newaxis, number, object_, pi, printoptions,
-    set_printoptions, signedinteger, unsignedinteger,
+    array_repr,
+    array_str,
+    can_cast,
+    character,
+    complexfloating,
+    dtype,
+    e,
+    euler_gamma,
+    flexible,
+    floating,
+    generic,
+    get_printoptions,
+    inexact,
+    inf,
+    integer,
+    iterable,
+    nan,
+    newaxis,
+    number,
+    object_,
+    pi,
+    printoptions,
+    set_printoptions,
+    signedinteger,
+    unsignedinteger,
 )  # fmt: skip
 from numpy.exceptions import ComplexWarning
 
@@ -50,6 +72,8 @@ class _ScalarType(type):
 @functools.cache
 def lazy_scalar_type(name: str) -> Any:
     """Returns the one scalar type of that name. Those of ml_dtypes are made on first use, as it is slow to import."""
+    if name in dtypes.ML_DTYPE_NAMES and not hasattr(dtypes.ml_dtypes(), name):
+        raise AttributeError(f"The dtype {name} needs a newer ml_dtypes than {dtypes.ml_dtypes().__version__}.")
     doc = f"The dtype {name}. Calling it converts a value to an array of that dtype."
     return _ScalarType(name, (), {"dtype": dtypes.as_dtype(name), "__module__": "mini_jax.numpy", "__doc__": doc})
 

@@ -1,5 +1,6 @@
 """Makes the elementwise functions that only promote their arguments and apply one operation."""
 
+import types
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -16,6 +17,16 @@ def named(function: F, name: str, doc: str | None) -> F:
     function.__name__ = function.__qualname__ = name
     function.__module__, function.__doc__ = "mini_jax.numpy", doc
     return function
+
+
+def alias(function: F, name: str) -> F:
+    """Returns the same function under another name of its own, with no call in between."""
+    twin: Any = types.FunctionType(
+        function.__code__, function.__globals__, name, function.__defaults__, function.__closure__
+    )
+    vars(twin).update(vars(function))
+    twin.__annotations__ = function.__annotations__
+    return named(twin, name, f"Alias of `{function.__name__}`. {function.__doc__}")
 
 
 def strong(x: Array) -> Array:

@@ -8,7 +8,7 @@ from mini_jax._core.dtypes import INEXACT
 from mini_jax._core.typing import ArrayLike
 from mini_jax._ops.promotion import promote
 from mini_jax._staged.fused import fused
-from mini_jax.numpy._tables import binary, strong, unary
+from mini_jax.numpy._tables import alias, binary, strong, unary
 from mini_jax.numpy._ufunc import as_ufunc
 
 __all__ = [
@@ -32,19 +32,19 @@ cbrt = unary("cbrt", ops.cbrt, INEXACT, "the real cube root of each element")
 sin = unary("sin", ops.sin, INEXACT, "the sine of angles in radians")
 cos = unary("cos", ops.cos, INEXACT, "the cosine of angles in radians")
 tan = unary("tan", ops.tan, INEXACT, "the tangent of angles in radians")
-asin = arcsin = unary("arcsin", ops.asin, INEXACT, "the inverse sine, between -π/2 and π/2")
-acos = arccos = unary("arccos", ops.acos, INEXACT, "the inverse cosine, between 0 and π")
-atan = arctan = unary("arctan", ops.atan, INEXACT, "the inverse tangent, between -π/2 and π/2")
-atan2 = arctan2 = binary("arctan2", ops.atan2, INEXACT, "the angle of the point `(x2, x1)`, between -π and π")
-radians = deg2rad = unary("deg2rad", lambda x: ops.mul(x, math.pi / 180), INEXACT, "angles in degrees as radians")
-degrees = rad2deg = unary("rad2deg", lambda x: ops.mul(x, 180 / math.pi), INEXACT, "angles in radians as degrees")
+arcsin = unary("arcsin", ops.asin, INEXACT, "the inverse sine, between -π/2 and π/2")
+arccos = unary("arccos", ops.acos, INEXACT, "the inverse cosine, between 0 and π")
+arctan = unary("arctan", ops.atan, INEXACT, "the inverse tangent, between -π/2 and π/2")
+arctan2 = binary("arctan2", ops.atan2, INEXACT, "the angle of the point `(x2, x1)`, between -π and π")
+deg2rad = unary("deg2rad", lambda x: ops.mul(x, math.pi / 180), INEXACT, "angles in degrees as radians")
+rad2deg = unary("rad2deg", lambda x: ops.mul(x, 180 / math.pi), INEXACT, "angles in radians as degrees")
 
 sinh = unary("sinh", ops.sinh, INEXACT, "the hyperbolic sine of each element")
 cosh = unary("cosh", ops.cosh, INEXACT, "the hyperbolic cosine of each element")
 tanh = unary("tanh", ops.tanh, INEXACT, "the hyperbolic tangent of each element")
-asinh = arcsinh = unary("arcsinh", ops.asinh, INEXACT, "the inverse hyperbolic sine of each element")
-acosh = arccosh = unary("arccosh", ops.acosh, INEXACT, "the inverse hyperbolic cosine: NaN for reals below 1")
-atanh = arctanh = unary("arctanh", ops.atanh, INEXACT, "the inverse hyperbolic tangent: NaN for reals beyond ±1")
+arcsinh = unary("arcsinh", ops.asinh, INEXACT, "the inverse hyperbolic sine of each element")
+arccosh = unary("arccosh", ops.acosh, INEXACT, "the inverse hyperbolic cosine: NaN for reals below 1")
+arctanh = unary("arctanh", ops.atanh, INEXACT, "the inverse hyperbolic tangent: NaN for reals beyond ±1")
 
 
 def hypot(x1: ArrayLike, x2: ArrayLike, /) -> Array:
@@ -82,3 +82,14 @@ def sinc(x: ArrayLike, /) -> Array:
     for coefficient in _SINC_SERIES[1:]:
         series = ops.add(ops.mul(series, near), coefficient)
     return ops.select(is_near, series, ops.div(ops.sin(far), far))
+
+
+acos = alias(arccos, "acos")
+acosh = alias(arccosh, "acosh")
+asin = alias(arcsin, "asin")
+asinh = alias(arcsinh, "asinh")
+atan = alias(arctan, "atan")
+atan2 = alias(arctan2, "atan2")
+atanh = alias(arctanh, "atanh")
+degrees = alias(rad2deg, "degrees")
+radians = alias(deg2rad, "radians")

@@ -50,6 +50,11 @@ class ufunc:
         self._func, self._call = func, call or vectorize(func)
         self._reduce, self._accumulate, self._at, self._reduceat = reduce, accumulate, at, reduceat
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in vars(self) and not name.startswith("__"):
+            raise AttributeError(f"A ufunc's {name} cannot change; make another with frompyfunc.")
+        vars(self)[name] = value
+
     def _key(self) -> tuple:
         return self._func, self.__name__, self.nin, self.nout, self.nargs, self.identity
 

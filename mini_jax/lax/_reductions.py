@@ -6,7 +6,7 @@ from typing import Any
 from mini_jax import _ops as ops
 from mini_jax._core import dtypes
 from mini_jax._core.array import Array
-from mini_jax._core.types import canonicalize_axes, canonicalize_axis
+from mini_jax._core.types import canonicalize_axes, canonicalize_axis, canonicalize_dim
 from mini_jax._core.typing import ArrayLike, DTypeLike
 from mini_jax._ops.promotion import as_array
 
@@ -69,41 +69,46 @@ def reduce_xor(operand: ArrayLike, axes: Sequence[int]) -> Array:
     return _over_axes(ops.reduce_xor, operand, axes)
 
 
-def _along_axis(op: Any, operand: ArrayLike, axis: int, option: Any) -> Array:
+def _position(op: Any, operand: ArrayLike, axis: int, index_dtype: DTypeLike) -> Array:
+    axis = canonicalize_dim(axis, f"{op.name}: An axis")
+    return op(as_array(operand, op.name), axis, dtypes.canonicalize_dtype(index_dtype))
+
+
+def _running(op: ops.Cumulative, operand: ArrayLike, axis: int, reverse: bool) -> Array:
     x = as_array(operand, op.name)
-    return op(x, canonicalize_axis(axis, x.ndim, op.name), option)
+    return op(x, canonicalize_axis(axis, x.ndim, op.name), bool(reverse))
 
 
 def argmax(operand: ArrayLike, axis: int, index_dtype: DTypeLike) -> Array:
     """Returns the position of the first NaN along `axis`, or else of the first largest element."""
-    return _along_axis(ops.argmax, operand, axis, dtypes.canonicalize_dtype(index_dtype))
+    return _position(ops.argmax, operand, axis, index_dtype)
 
 
 def argmin(operand: ArrayLike, axis: int, index_dtype: DTypeLike) -> Array:
     """Returns the position of the first NaN along `axis`, or else of the first smallest element."""
-    return _along_axis(ops.argmin, operand, axis, dtypes.canonicalize_dtype(index_dtype))
+    return _position(ops.argmin, operand, axis, index_dtype)
 
 
 def cumsum(operand: ArrayLike, axis: int = 0, reverse: bool = False) -> Array:
     """Returns the running sum along `axis`, from its far end if `reverse`."""
-    return _along_axis(ops.cumsum, operand, axis, bool(reverse))
+    return _running(ops.cumsum, operand, axis, reverse)
 
 
 def cumprod(operand: ArrayLike, axis: int = 0, reverse: bool = False) -> Array:
     """Returns the running product along `axis`, from its far end if `reverse`."""
-    return _along_axis(ops.cumprod, operand, axis, bool(reverse))
+    return _running(ops.cumprod, operand, axis, reverse)
 
 
 def cummax(operand: ArrayLike, axis: int = 0, reverse: bool = False) -> Array:
     """Returns the running maximum along `axis`, from its far end if `reverse`."""
-    return _along_axis(ops.cummax, operand, axis, bool(reverse))
+    return _running(ops.cummax, operand, axis, reverse)
 
 
 def cummin(operand: ArrayLike, axis: int = 0, reverse: bool = False) -> Array:
     """Returns the running minimum along `axis`, from its far end if `reverse`."""
-    return _along_axis(ops.cummin, operand, axis, bool(reverse))
+    return _running(ops.cummin, operand, axis, reverse)
 
 
 def cumlogsumexp(operand: ArrayLike, axis: int = 0, reverse: bool = False) -> Array:
     """Returns `log(cumsum(exp(operand)))` without overflow, from the far end of `axis` if `reverse`."""
-    return _along_axis(ops.cumlogsumexp, operand, axis, bool(reverse))
+    return _running(ops.cumlogsumexp, operand, axis, reverse)

@@ -62,7 +62,7 @@ def _of_matrices(x: Array, ord: Any, axes: tuple[int, ...]) -> Array:
 @fused("ord", "axis", "keepdims", "of_vectors")
 def _norm(x: ArrayLike, ord: Any, axis: Axes, keepdims: bool, of_vectors: bool) -> Array:
     (x,) = promote_dtypes("norm", x, at_least=dtypes.INEXACT)
-    axes = canonicalize_axes(axis, x.ndim, "norm")
+    x, axes = ops.convert(x, x.dtype), canonicalize_axes(axis, x.ndim, "norm")
     if of_vectors or len(axes) == 1 or (axis is None and ord is None):
         result = _of_vectors(x, ord, axes)
     elif len(axes) == 2:

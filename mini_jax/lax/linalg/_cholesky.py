@@ -1,0 +1,124 @@
+"""The Cholesky factorisation and its updates."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from mini_jax import _ops as ops
+from mini_jax._core import dtypes
+from mini_jax._core.array import Array
+from mini_jax._core.types import ShapedArray
+from mini_jax._core.typing import ArrayLike
+from mini_jax._ops.promotion import as_array, as_arrays
+from mini_jax._staged.fused import fused
+from mini_jax.lax.linalg._family import MatrixOp
+from mini_jax.lax.linalg._kernels import STATUS, Result, like, native, operation
+from mini_jax.lax.linalg._length import length
+from mini_jax.lax.linalg._matrices import (
+    check_matrix,
+    diagonal,
+    for_each,
+    hermitian_part,
+    mirrored,
+    nan_unless,
+    offsets,
+    on_diagonal,
+    over_batch,
+    product,
+    real,
+    transposed,
+    tril,
+    triu,
+)
+from mini_jax.lax.linalg._triangular import triangular_solve
+
+__all__ = ["cholesky", "cholesky_p", "cholesky_update", "cholesky_update_p", "symmetric_product"]
+
+
+class _Cholesky(MatrixOp):
+    square = True
+
+    def results(self, a: ShapedArray) -> list[Result]:
+        return [(a.shape[-2:], a.dtype)]
+
+    def cpu(self, a: Array) -> Array:
+        factor, status = native("lapack_?potrf_ffi", [a], [like(a), STATUS], uplo=b"L")
+        return tril(nan_unless(status == 0, factor))
+
+    def cuda(self, a: Array) -> Array:
+        factor, status = native("cusolver_potrf_ffi", [a], [like(a), STATUS], lower=True)
+        return tril(nan_unless(status == 0, factor))
+
+    def portable(self, a: Array) -> Array:
+        (factor,) = operation(
+            [a], [like(a)], lambda emit, x, out: emit.op("stablehlo.cholesky", x, out, "lower = true")
+        )
+        return tril(nan_unless(ops.reduce_and(real(diagonal(factor)) > 0, [a.ndim - 2]), factor))
+
+    def tangents(self, factor: Array, primals: Sequence[Array], tangents: Sequence[Any]) -> Array:
+        # L⁻¹ dA L⁻ᴴ is the sum of L⁻¹ dL, which is lower triangular, and its adjoint.
+        both = triangular_solve(factor, mirrored(tangents[0]), lower=True, transpose_a=True, conjugate_a=True)
+        both = triangular_solve(factor, both, lower=True, left_side=True)
+        return product(factor, ops.select(on_diagonal(both), both * 0.5, tril(both)))
+
+
+def _rotate_into(r: Array, w: Array) -> Array:
+    """Zeroes `w` against the rows of `r`, one element at a time, by plane rotations."""
+
+    def step(k: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
+        r, w = state
+        row = r[k]
+        radius = length(ops.stack([row[k], w[k]]), [0])
+        divisor = ops.select(radius == 0, 1, radius)
+        cos, sin = ops.select(radius == 0, 1, row[k] / divisor), w[k] / divisor
+        return r.at[k].set(cos * row + sin * w), cos * w - sin * row
+
+    return triu(for_each(w.size, step, (triu(r), ops.convert(w, r.dtype)))[0])
+
+
+class _CholeskyUpdate(MatrixOp):
+    ranks, square, kinds = (2, 1), True, dtypes.FLOAT
+
+    def results(self, r: ShapedArray, w: ShapedArray) -> list[Result]:
+        if w.shape[-1] != r.shape[-1]:
+            raise ValueError(f"cholesky_update: the vector needs one element for each row of {r}, but is {w}.")
+        return [(r.shape[-2:], r.dtype)]
+
+    def cuda(self, r: Array, w: Array) -> Array:
+        if r.ndim > 2:
+            return self.portable(r, w)
+        return native("cu_cholesky_update_ffi", [r, w], [like(r), like(w, 1)], by_rows=True)[0]
+
+    def portable(self, r: Array, w: Array) -> Array:
+        return over_batch(self.name, _rotate_into, [r, w], self.ranks)
+
+
+cholesky_p, cholesky_update_p = _Cholesky("cholesky"), _CholeskyUpdate("cholesky_update")
+
+
+@fused("symmetrize_input")
+def cholesky(x: ArrayLike, *, symmetrize_input: bool = True) -> Array:
+    """Returns the lower triangular `l` for which `l @ l.conj().mT == x`, or NaN if `x` is not positive definite.
+
+    `x` is first averaged with its adjoint; without `symmetrize_input`, only its lower triangle is read.
+    """
+    x = as_array(x, "cholesky")
+    cholesky_p.infer(x.aval)
+    return cholesky_p.bind(hermitian_part(x) if symmetrize_input else x)
+
+
+def cholesky_update(r_matrix: ArrayLike, w_vector: ArrayLike) -> Array:
+    """Returns the upper triangular Cholesky factor of `r.T @ r + outer(w, w)`, in quadratic time."""
+    return cholesky_update_p.bind(r_matrix, w_vector)
+
+
+@fused("alpha", "beta", "symmetrize_output")
+def symmetric_product(
+    a_matrix: ArrayLike, c_matrix: ArrayLike, *, alpha: float = 1.0, beta: float = 0.0, symmetrize_output: bool = False
+) -> Array:
+    """Returns `alpha * a @ a.mT + beta * c`. With `symmetrize_output`, its lower triangle is copied to the upper."""
+    a, c = as_arrays("symmetric_product", a_matrix, c_matrix)
+    check_matrix("symmetric_product", a)
+    if c.shape != (shape := (*a.shape[:-1], a.shape[-2])):
+        raise ValueError(f"symmetric_product: for a of shape {a.shape}, c needs the shape {shape}, not {c.shape}.")
+    result = ops.add(product(a, transposed(a)) * alpha, c * beta)
+    return ops.select(offsets(*shape[-2:]) <= 0, result, transposed(result)) if symmetrize_output else result

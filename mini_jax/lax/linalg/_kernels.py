@@ -1,0 +1,101 @@
+"""Calls of native kernels, as functions of arrays. Only the rules that lower for one platform use them."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from mini_jax._backend import syntax
+from mini_jax._core import dtypes
+from mini_jax._core.array import Array
+from mini_jax._core.primitive import Primitive
+from mini_jax._core.types import ShapedArray
+from mini_jax._xla import kernels
+
+# A result's shape without the batch, and its dtype.
+Result = tuple[tuple, Any]
+STATUS: Result = ((), dtypes.int32)  # LAPACK's `info`, which is 0 on success.
+
+_PREFIXES = {dtypes.float32: "s", dtypes.float64: "d", dtypes.complex64: "c", dtypes.complex128: "z"}
+
+
+class _Kernel(Primitive):
+    multiple_results = True
+
+    def infer(self, *avals: ShapedArray, out: tuple, write: Callable) -> list[ShapedArray]:
+        return list(out)
+
+    def lower(self, emit: Any, outs: Any, *operands: Any, out: tuple, write: Callable) -> Any:
+        return write(emit, operands, outs)
+
+
+_kernel_p = _Kernel("kernel")
+
+
+def operation(operands: Sequence[Array], results: Sequence[Result], write: Callable, rank: int = 2) -> list[Array]:
+    """Returns what `write(emit, operands, result types)` emits. The first operand has `rank` axes after its batch."""
+    batch = operands[0].shape[: operands[0].ndim - rank]
+    out = tuple(ShapedArray((*batch, *shape), dtype) for shape, dtype in results)
+    return _kernel_p.bind(*operands, out=out, write=write)
+
+
+def like(x: Array, rank: int = 2) -> Result:
+    return x.shape[x.ndim - rank :], x.dtype
+
+
+def _attribute(value: Any) -> str:
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, bytes):  # LAPACK's one-letter options, and other enumerations.
+        return f"{ord(value)} : ui8"
+    return syntax.string(value) if isinstance(value, str) else f"{value} : i32"
+
+
+def native(
+    target: str,
+    operands: Sequence[Array],
+    results: Sequence[Result],
+    *,
+    rank: int = 2,
+    in_place: int | None = 0,
+    by_rows: bool = False,
+    **options: Any,
+) -> list[Array]:
+    """Calls a kernel of jaxlib, whose matrices are stored by columns. A `?` in `target` is LAPACK's type letter."""
+    first = operands[0]
+    if first.aval.kind in dtypes.INEXACT and first.dtype not in _PREFIXES:
+        raise NotImplementedError(f"Linear algebra on this device takes no {first.dtype}; use .astype('float32').")
+    if target.startswith("cuhybrid"):
+        kernels.load_cuda_hybrids()
+    elif target.startswith("cu"):
+        kernels.load_cuda_solvers()
+    else:
+        kernels.load_lapack()
+    name = target.replace("?", _PREFIXES.get(first.dtype, ""))
+    config = ", ".join(f"{key} = {_attribute(value)}" for key, value in options.items())
+    matrix_ndim = first.ndim - rank + 2
+
+    def layout(ndim: int) -> list[int]:
+        order = list(range(ndim))[::-1]
+        return [order[1], order[0], *order[2:]] if ndim == matrix_ndim and not by_rows else order
+
+    def write(emit: Any, values: Sequence[Any], out: Any) -> Any:
+        return emit.custom_call(name, values, out, config, layout=layout, in_place=in_place)
+
+    return operation(operands, results, write, rank)
+
+
+def expanded_by_xla(target: str, a: Array, results: Sequence[Result], config: str = "") -> list[Array]:
+    """Calls a factorisation that XLA itself rewrites into ordinary operations, on any platform."""
+    attributes = f"call_target_name = {syntax.string(target)}, backend_config = {syntax.string(config)}"
+    return operation([a], results, lambda emit, values, out: emit.op("stablehlo.custom_call", values, out, attributes))
+
+
+def triangle(lower: bool) -> bytes:
+    return b"L" if lower else b"U"
+
+
+def vectors_mode(wanted: bool) -> bytes:
+    return b"V" if wanted else b"N"
+
+
+def magma_mode(use_magma: bool | None) -> str:
+    return "auto" if use_magma is None else "on" if use_magma else "off"

@@ -1,0 +1,167 @@
+"""Functions of matrices and Sylvester's equation, solved a column at a time in a Schur basis. They need the CPU."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from mini_jax import _ops as ops
+from mini_jax import lax
+from mini_jax._core import dtypes
+from mini_jax._core.array import Array
+from mini_jax._core.typing import ArrayLike
+from mini_jax._ops.promotion import as_array
+from mini_jax._staged.custom_jvp import custom_jvp
+from mini_jax._staged.fused import fused
+from mini_jax.lax.linalg import _lu
+from mini_jax.lax.linalg._length import length
+from mini_jax.lax.linalg._matrices import (
+    adjoint,
+    cast,
+    check_matrix,
+    diagonal,
+    epsilon,
+    inexact_matrices,
+    nan_unless,
+    on_diagonal,
+    over_batch,
+    product,
+    transposed,
+    triu,
+)
+from mini_jax.lax.linalg._schur import by_columns, complex_schur, solve_shifted, times_column
+from mini_jax.numpy.linalg import eig, matrix_norm
+
+__all__ = ["funm", "solve_sylvester", "sqrtm"]
+
+
+def _positions(t: Array) -> Array:
+    return ops.iota(dtypes.int32, t.shape[:1])
+
+
+def _noise(t: Array) -> Array:
+    """Returns the size of the rounding errors in a Schur form."""
+    return length(ops.stop_gradient(t), [0, 1]) * (4 * epsilon(t))
+
+
+def _in_schur_bases(first: Any, second: Any, c: Array) -> Array:
+    (r, u), (s, v) = first, second
+    f, pivots, rows = product(adjoint(u), cast(c, u), v), diagonal(r), _positions(r) >= 0
+    y = by_columns(f, lambda j, y: solve_shifted(r, pivots + s[j, j], f[:, j] - times_column(y, s, j), rows))
+    return cast(product(u, y, adjoint(v)), c)
+
+
+def _in_eigenbases(first: Any, second: Any, c: Array) -> Array:
+    (r, u), (s, v) = first, second
+    y = _lu.solve(u, product(cast(c, u), v)) / (r[:, None] + s[None])
+    return cast(transposed(_lu.solve(transposed(v), transposed(product(u, y)))), c)
+
+
+def _sylvester(a: Array, b: Array, c: Array, method: Callable, first: Any, second: Any) -> Array:
+    """Solves `a x + x b = c`, given constant decompositions of `a` and `b`, which its derivatives reuse."""
+    return lax.custom_linear_solve(
+        lambda x: product(a, x) + product(x, b),
+        c,
+        lambda _, c: method(first, second, c),
+        lambda _, c: transposed(method(second, first, transposed(c))),
+    )
+
+
+@fused("method", "tol")
+def solve_sylvester(A: ArrayLike, B: ArrayLike, C: ArrayLike, *, method: str = "schur", tol: float = 1e-8) -> Array:
+    """Returns the `X` for which `A @ X + X @ B == C`, or NaN if eigenvalues of `A` and `B` cancel to within `tol`.
+
+    `method` "eigen" also runs on a GPU, but is inaccurate when eigenvectors are nearly parallel.
+    """
+    if method not in ("schur", "eigen"):
+        raise ValueError(f"solve_sylvester: method is 'schur' or 'eigen', not {method!r}.")
+    a, b, c = inexact_matrices("solve_sylvester", A, B, C, square=True)
+    check_matrix("solve_sylvester", b, square=True)
+    if c.shape[-2:] != (shape := (a.shape[-1], b.shape[-1])):
+        raise ValueError(f"solve_sylvester: C needs the rows of A and the columns of B, {shape}, not {c.shape[-2:]}.")
+    decompose, solve = (complex_schur, _in_schur_bases) if method == "schur" else (eig, _in_eigenbases)
+
+    def one(a: Array, b: Array, c: Array) -> Array:
+        first, second = decompose(ops.stop_gradient(a)), decompose(ops.stop_gradient(b))
+        r, s = (diagonal(x) if x.ndim == 2 else x for x in (first[0], second[0]))
+        solvable = ops.reduce_and(ops.abs(r[:, None] + s[None]) >= tol, [0, 1])
+        return nan_unless(solvable, _sylvester(a, b, c, solve, first, second))
+
+    return over_batch("solve_sylvester", one, [a, b, c], (2, 2, 2))
+
+
+def _triangular_root(t: Array) -> Array:
+    values, noise, positions = diagonal(t), _noise(t), _positions(t)
+    # Rounding errors among vanishing eigenvalues would look like a nilpotent block, which has no root.
+    faint = ops.abs(values) <= noise
+    t = ops.select(faint[:, None] & faint[None] & (ops.abs(t) <= noise), 0, t)
+    # The root of a negative number lies on the positive imaginary axis, whatever the sign of its zero.
+    roots = ops.sqrt(ops.select(ops.imag(values) == 0, cast(ops.real(values), t), values))
+
+    def column(j: Array, u: Array) -> Array:
+        sums = roots + roots[j]
+        x = solve_shifted(u, ops.select(sums == 0, 1, sums), t[:, j], positions < j)
+        return ops.select((sums == 0) & (ops.abs(x) > noise), math.nan, x).at[j].set(roots[j])
+
+    return by_columns(t, column)
+
+
+@custom_jvp
+def _as_root(a: Array, root: Array, u: Array, z: Array) -> Array:
+    """Marks `root`, whose Schur form is `(u, z)`, as the square root of `a`."""
+    return root
+
+
+@_as_root.defjvp
+def _root_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+    root, form = _as_root(*primals), primals[2:]
+    return root, _sylvester(root, root, cast(tangents[0], root), _in_schur_bases, form, form)
+
+
+@fused("blocksize")
+def sqrtm(A: ArrayLike, blocksize: int = 1) -> Array:
+    """Returns the principal square root of a matrix, always complex, or NaN if there is none. `blocksize` is unused."""
+
+    def one(a: Array) -> Array:
+        t, z = complex_schur(ops.stop_gradient(a))
+        u = _triangular_root(t)
+        return _as_root(a, product(z, u, adjoint(z)), u, z)
+
+    return over_batch("sqrtm", one, inexact_matrices("sqrtm", A, square=True), [2])
+
+
+@fused()
+def _parlett(t: Array, z: Array, values: Array) -> tuple[Array, Array]:
+    """Returns `z f(t) zᴴ` and SciPy's estimate of its error, given `f` at the eigenvalues. `f(t)` commutes with `t`."""
+    eigenvalues, positions, noise = diagonal(t), _positions(t), _noise(t)
+
+    def column(j: Array, f: Array) -> Array:
+        gaps = eigenvalues - eigenvalues[j]
+        right = times_column(f, t, j) - t[:, j] * values[j]
+        x = solve_shifted(t, ops.select(gaps == 0, 1, gaps), right, positions < j)
+        # Where equal eigenvalues are coupled, the values of f do not settle the result.
+        return ops.select((gaps == 0) & (ops.abs(t[:, j]) > noise), math.nan, x).at[j].set(values[j])
+
+    gaps = ops.select(on_diagonal(t), math.inf, ops.abs(eigenvalues[:, None] - eigenvalues[None]))
+    least = ops.reduce_min(ops.pad(ops.reshape(gaps, (t.size,)), math.inf, [(0, 1, 0)]), [0])
+    least = ops.min(least, ops.abs(eigenvalues[0])) if t.size else least
+    error = matrix_norm(triu(t, 1), ord=1) * epsilon(t) / ops.select(least == 0, epsilon(t), least)
+    f = by_columns(t, column)
+    error = ops.select(ops.is_finite(length(f, [0, 1])), ops.min(ops.max(error, epsilon(t)), 1), math.inf)
+    return product(z, f, adjoint(z)), error
+
+
+_complex_schur = fused()(complex_schur)
+
+
+def funm(A: ArrayLike, func: Callable[[Array], Array], disp: bool = True) -> Any:
+    """Returns an elementwise function applied to a matrix through its eigenvalues, always complex.
+
+    Unless `disp`, an estimate of the error follows. Close eigenvalues cost accuracy, and a Jordan block gives NaN.
+    """
+
+    def one(a: Array) -> Any:
+        t, z = _complex_schur(a)
+        result = _parlett(t, z, ops.broadcast_to(cast(as_array(func(diagonal(t)), "funm"), t), t.shape[:1]))
+        return result[0] if disp else result
+
+    return over_batch("funm", one, inexact_matrices("funm", A, square=True), [2])

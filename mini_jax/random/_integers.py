@@ -76,18 +76,11 @@ def _below(span: Array, high: Array, low: Array, may_be_wide: bool) -> Array:
     in_last_run = ops.gt(ops.sub(low, result), ops.neg(span))
     redraw = ops.and_(ops.gt(span, ops.scalar(1 << width - 6, span.dtype)), in_last_run)
     if width == 64:
-        return ops.select(redraw, _high_product(high, span), result)
+        return ops.select(redraw, ops.mulhi(high, span), result)
     high, low, wide_span = (ops.convert(x, dtypes.integer(64, signed=False)) for x in (high, low, span))
     return ops.select(
         redraw, ops.convert(ops.rem(ops.or_(ops.shift_left(high, 32), low), wide_span), span.dtype), result
     )
-
-
-def _high_product(x: Array, y: Array) -> Array:
-    """Returns the high word of the product of uint64s, or up to 2 less."""
-    (a, b), (c, d) = ((ops.shift_right_logical(v, 32), ops.and_(v, ops.scalar(2**32 - 1, v.dtype))) for v in (x, y))
-    crossed = [ops.shift_right_logical(ops.mul(*pair), 32) for pair in ((a, d), (b, c))]
-    return ops.add(ops.mul(a, c), ops.add(*crossed))
 
 
 @fused("shape", "dtype", "is_narrow", "to_the_top")

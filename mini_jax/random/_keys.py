@@ -146,10 +146,15 @@ def PRNGKey(seed: int | ArrayLike, *, impl: Any = None) -> Array:
     return ops.to_storage(_new_key("PRNGKey", seed, key_dtype(impl)))
 
 
+def _derived(raw: Any, dtype: KeyType, typed: bool) -> Array:
+    # Without the barrier, XLA copies a key's whole derivation into each of its users, and runs it for every element.
+    (raw,) = ops.optimization_barrier([to_array(raw)])
+    return ops.from_storage(raw, dtype) if typed else raw
+
+
 @fused("shape", "typed")
 def _split(key: Array, shape: Any, typed: bool) -> Array:
-    raw = to_array(key.dtype._impl.split(ops.to_storage(key), canonicalize_shape(shape, "split")))
-    return ops.from_storage(raw, key.dtype) if typed else raw
+    return _derived(key.dtype._impl.split(ops.to_storage(key), canonicalize_shape(shape, "split")), key.dtype, typed)
 
 
 def split(key: ArrayLike, num: int | Sequence[int] = 2) -> Array:
@@ -159,8 +164,7 @@ def split(key: ArrayLike, num: int | Sequence[int] = 2) -> Array:
 
 @fused("typed")
 def _fold_in(key: Array, data: Array, typed: bool) -> Array:
-    raw = to_array(key.dtype._impl.fold_in(ops.to_storage(key), ops.convert(data, dtypes.uint32)))
-    return ops.from_storage(raw, key.dtype) if typed else raw
+    return _derived(key.dtype._impl.fold_in(ops.to_storage(key), ops.convert(data, dtypes.uint32)), key.dtype, typed)
 
 
 def fold_in(key: ArrayLike, data: ArrayLike) -> Array:

@@ -1,0 +1,77 @@
+import numpy as np
+import pytest
+from support import assert_close, check, data
+
+import mini_jax as jax
+from mini_jax import image
+
+FILTERS = ["linear", "cubic", "cubic-pytorch", "lanczos3", "lanczos5", "area"]
+X = data(4, 6)
+
+
+def centres(old, new):
+    return (np.arange(new) + 0.5) * old / new
+
+
+def test_nearest():
+    x = data(4, 6, dtype="uint8")
+    for rows, columns in [(8, 4), (3, 0)]:
+        resized = image.resize(x, (rows, columns), "nearest")
+        assert resized.dtype == x.dtype
+        assert_close(resized, x[centres(4, rows).astype(int)][:, centres(6, columns).astype(int)])
+
+
+def test_linear_is_interpolation():
+    for new in (4, 13):
+        check(
+            lambda x, new=new: image.resize(x, (4, new), "bilinear", antialias=False),
+            lambda x, new=new: np.array([np.interp(centres(6, new), np.arange(6) + 0.5, row) for row in x]),
+            X,
+        )
+
+
+def test_area_is_the_mean():
+    assert_close(image.resize(X, (2, 4), "area"), X.repeat(2, 1).reshape(2, 2, 4, 3).mean((1, 3)))
+
+
+def test_cubic_reproduces_a_parabola():
+    resized = image.resize(centres(8, 8) ** 2, (20,), image.ResizeMethod.CUBIC)
+    assert_close(resized[5:-5], centres(8, 20)[5:-5] ** 2)
+
+
+def test_lanczos_weights():
+    distances = (np.arange(24) + 0.5 - 11) / 2
+    weights = np.sinc(distances) * np.sinc(distances / 3) * (abs(distances) < 3)
+    assert_close(image.resize(np.eye(24), (12, 24), "lanczos3")[5], weights / weights.sum())
+
+
+@pytest.mark.parametrize("method", FILTERS)
+@pytest.mark.parametrize("antialias", [True, False])
+def test_constants_and_whole_shifts_are_kept(method, antialias):
+    assert_close(image.resize(np.full((4, 6), 7), (9, 4), method, antialias), np.full((9, 4), 7))
+    shifted = image.scale_and_translate(X, X.shape, [-1], np.ones(1), np.array([2.0]), method, antialias)
+    assert_close(shifted, np.pad(X, [(0, 0), (2, 0)])[:, :6])
+
+
+@pytest.mark.parametrize("method", ["linear", "lanczos3"])
+def test_gradient_in_the_translation(method, x64):
+    def middle(shift):
+        return image.scale_and_translate(X[0].astype(float), (6,), [0], np.array([1.2]), shift[None], method)[3]
+
+    at = np.array(0.3)
+    assert_close(jax.grad(middle)(at), (middle(at + 1e-6) - middle(at - 1e-6)) / 2e-6, tol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("call", "words"),
+    [
+        (lambda: image.resize(X, (2,), "linear"), "batch and channels"),
+        (lambda: image.resize(X, (2, 2), "box"), "lanczos3"),
+        (lambda: image.resize(X[:0], (2, 2), "linear"), "no pixels"),
+        (lambda: image.scale_and_translate(X, (2, 2), (0, 1), [1.0], [0.0], "linear"), "each of the axes"),
+        (lambda: image.scale_and_translate(X, (2, 6), (0,), [1.0], [0.0], "nearest"), "filter"),
+    ],
+)
+def test_errors(call, words):
+    with pytest.raises(ValueError, match=words):
+        call()

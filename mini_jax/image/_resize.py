@@ -74,18 +74,20 @@ def _weights(old: int, new: int, scale: Array, shift: Array, method: ResizeMetho
     pitch = 1 / scale  # Of the new pixels, measured in old ones.
     centres = (ops.iota(scale.dtype, (1, new), 1) + 0.5 - shift) * pitch
     sources = ops.iota(scale.dtype, (old, 1)) + 0.5
+    inside = (centres >= 0) & (centres <= old)
     if method == ResizeMethod.AREA:
         radius = abs(pitch) / 2
         overlap = jnp.minimum(centres + radius, sources + 0.5) - jnp.maximum(centres - radius, sources - 0.5)
         weights = jnp.maximum(overlap, 0) / abs(pitch)
     elif method == ResizeMethod.CUBIC_PYTORCH and not antialias:
-        # The kernel reaches two pixels past each edge, whose weights go to the pixel at the edge.
+        # Each edge pixel is repeated twice more, and the image counts as going on for as far as those reach.
         wide = _keys(-0.75, abs(centres - (ops.iota(scale.dtype, (old + 4, 1)) - 1.5)))
         weights = wide[2:-2].at[0].add(wide[0] + wide[1]).at[-1].add(wide[-1] + wide[-2])
+        inside = jnp.ones_like(inside)
     else:
         weights = _KERNELS[method](abs(centres - sources) / (jnp.maximum(abs(pitch), 1) if antialias else 1))
     total = jnp.sum(weights, 0, keepdims=True)
-    usable = (abs(total) > 1e-4) & (centres >= 0) & (centres <= old)
+    usable = (abs(total) > 1e-4) & inside
     return jnp.where(usable, weights / jnp.where(usable, total, 1), 0)
 
 

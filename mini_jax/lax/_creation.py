@@ -21,10 +21,14 @@ def fill_array(value: Any, dtype: Any, weak_type: bool, caller: str) -> Array:
             return as_array(value, caller)
         if type(value) in dtypes.PYTHON_KINDS and value == 0:
             return ops.zeros(ShapedArray((), dtype))
+        if type(value) is int and dtypes.kind(dtype) == "x":
+            return ops.from_storage(ops.full(dtype.storage_shape, value, dtype.storage_dtype), dtype)
         raise ValueError(f"{caller}: an array of dtype {dtype} cannot be filled with {value!r}.")
+    if type(value) is complex and dtypes.kind(dtype) in dtypes.REAL:
+        raise TypeError(f"{caller}: an array of dtype {dtype} cannot hold {value}.")
     if type(value) in (int, bool) or (type(value) is float and dtypes.kind(dtype) in dtypes.INEXACT):
         return ops.scalar(value, dtype, weak_type)
-    return ops.convert(as_array(value, caller), dtype, weak_type)
+    return ops.convert_with_warning(as_array(value, caller), dtype, weak_type)
 
 
 def type_like(x: Any, caller: str) -> ShapedArray:

@@ -151,7 +151,9 @@ def _parts(operands: Sequence[ArrayLike], caller: str) -> list[Array]:
 
 def concatenate(operands: Sequence[ArrayLike], dimension: int) -> Array:
     """Returns arrays of one dtype joined along an existing, non-negative axis."""
-    return ops.concatenate(_parts(operands, "concatenate"), canonicalize_dim(dimension, "concatenate: the axis"))
+    parts, dimension = _parts(operands, "concatenate"), canonicalize_dim(dimension, "concatenate: the axis")
+    concatenate_p.result_type(parts, {"dimension": dimension})  # A lone array is not bound, but is checked.
+    return ops.concatenate(parts, dimension)
 
 
 def stack(operands: Sequence[ArrayLike], axis: int = 0) -> Array:

@@ -144,7 +144,7 @@ def pad(array: ArrayLike, pad_width: Any, mode: str | Callable = "constant", **k
         values, option = 0 if option is None else option, None
         if mode != "linear_ramp" and not isinstance(values, list | tuple) and not getattr(values, "ndim", 0):
             return _pad_with(x, widths, values)
-        values = jnp.asarray(values, x.dtype if mode == "constant" and isinstance(values, list | tuple) else None)
+        values = jnp.asarray(values)
         _check_pairs(values.shape, x.ndim, name)
     elif mode in _STATISTICS and option is not None:
         option = _counts(option, x.ndim, name)

@@ -100,6 +100,11 @@ def _linspace(start: Any, stop: Any, num: int, endpoint: bool, retstep: bool, dt
         counter = ops.iota(real, replaced((1,) * first.ndim, axis, steps), axis)
         fraction = ops.convert(ops.div(counter, steps), start.dtype)
         values = ops.add(ops.mul(first, ops.sub(1, fraction)), ops.mul(last, fraction))
+        if dtypes.kind(dtype) in dtypes.INTEGER:
+            # A whole number must not be floored to the one below for a rounding error, so cross-multiply to check.
+            nearest = ops.round_even(values)
+            short = ops.lt(ops.mul(ops.sub(last, first), counter), ops.mul(ops.sub(nearest, first), steps))
+            values = ops.select(short, ops.sub(nearest, 1), nearest)
         values = ops.concatenate([values, last], axis) if endpoint else values
     else:
         values = ops.broadcast_to(first, inserted(shape, axis, num))
@@ -132,12 +137,9 @@ def linspace(
 @fused("num", "endpoint", "dtype", "axis")
 def _logspace(start: Any, stop: Any, base: Any, num: int, endpoint: bool, dtype: Any, axis: int) -> Array:
     dtype, (start, stop, base) = _in_working_dtype("logspace", dtype, start, stop, base)
-    powers = ops.pow(base, _linspace(ops.broadcast_to(start, _joint(start, base)), stop, num, endpoint, False, None, 0))
+    start = ops.broadcast_to(start, broadcast_shapes([start.shape, base.shape], "logspace"))
+    powers = ops.pow(base, _linspace(start, stop, num, endpoint, False, None, 0))
     return ops.convert(ops.moveaxis(powers, 0, canonicalize_axis(axis, powers.ndim, "logspace")), dtype)
-
-
-def _joint(x: Array, y: Array) -> tuple:
-    return broadcast_shapes([x.shape, y.shape], "logspace")
 
 
 def logspace(
@@ -159,6 +161,9 @@ def _geomspace(start: Any, stop: Any, num: int, endpoint: bool, dtype: Any, axis
     sign = ops.sign(start)
     low, high = (ops.div(ops.log(ops.div(x, sign)), math.log(10)) for x in (start, stop))
     values = ops.mul(sign, _logspace(low, high, 10, num, endpoint, None, 0))
+    if dtypes.kind(dtype) in dtypes.INTEGER:  # What is whole but for rounding must not be truncated.
+        nearest, slack = ops.round_even(values), 32 * float(dtypes.finfo(values.dtype).eps)
+        values = ops.select(ops.le(ops.abs(ops.sub(values, nearest)), ops.mul(ops.abs(values), slack)), nearest, values)
     position = ops.iota(dtypes.int32, values.shape)
     if endpoint:
         values = ops.select(ops.eq(position, num - 1), stop, values)

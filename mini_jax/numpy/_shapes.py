@@ -34,7 +34,9 @@ def _shape(a: Any, caller: str) -> tuple[int, ...]:
         return tuple(a.shape)
     if is_array_like(a):
         return () if isinstance(a, int) else as_array(a, caller).shape
-    errors.warn(f"{caller} is for arrays and scalars; for a {type(a).__name__}, use numpy.{caller}.", DeprecationWarning)
+    errors.warn(
+        f"{caller} is for arrays and scalars; for a {type(a).__name__}, use numpy.{caller}.", DeprecationWarning
+    )
     return np.shape(a)
 
 

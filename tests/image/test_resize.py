@@ -75,3 +75,9 @@ def test_gradient_in_the_translation(method, x64):
 def test_errors(call, words):
     with pytest.raises(ValueError, match=words):
         call()
+
+
+def test_pytorch_cubic_repeats_the_edge_pixels():
+    # Halfway between pixels, the kernel with a = -0.75 has these four weights.
+    want = np.convolve(np.pad(X[0], 2, "edge"), np.array([-3, 19, 19, -3]) / 32, "valid")
+    assert_close(image.scale_and_translate(X[0], (7,), [0], [1.0], [0.5], "bicubic-pytorch", antialias=False), want)

@@ -97,3 +97,10 @@ def test_devices():
 def test_errors(call, error, words):
     with pytest.raises(error, match=words):
         call()
+
+
+def test_whole_numbers_survive_an_integer_dtype():
+    for count in range(2, 60):
+        assert jnp.linspace(-7, 2 * count - 9, count, dtype=int).tolist() == list(range(-7, 2 * count - 8, 2))
+    assert jax.jit(lambda stop: jnp.linspace(0, stop, 50, dtype=int))(49).tolist() == list(range(50))
+    assert jnp.geomspace(1, 256, 9, dtype=int).tolist() == [2**k for k in range(9)]

@@ -15,7 +15,7 @@ from mini_jax._core.array import Array
 from mini_jax._core.types import ShapedArray
 from mini_jax._ops.families import Linear
 
-__all__ = ["FftType", "fourier", "fft_p"]
+__all__ = ["FftType", "fft_p", "fourier"]
 
 _MOST_AXES = 3  # That one of XLA's transforms takes.
 

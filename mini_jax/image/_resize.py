@@ -179,6 +179,7 @@ def scale_and_translate(
         raise ValueError(f"{caller} needs a filter to interpolate with, which 'nearest' is not; try 'linear'.")
     if not scale.shape == translation.shape == (len(axes),):
         raise ValueError(
-            f"{caller} needs a scale and a translation for each of the axes {axes}, not {scale.aval} and {translation.aval}."
+            f"{caller} needs a scale and a translation for each of the axes {axes}, "
+            f"not {scale.aval} and {translation.aval}."
         )
     return _resample(x, shape, axes, scale, translation, method, antialias, precision)

@@ -14,7 +14,6 @@ from mini_jax._core.types import canonicalize_axis
 from mini_jax._core.typing import ArrayLike, DTypeLike
 from mini_jax._ops.promotion import as_array, as_arrays, promote_dtypes
 from mini_jax.lax import _structural
-from mini_jax.numpy._conversion import convert_with_warning
 from mini_jax.numpy._shapes import atleast_1d, atleast_2d, atleast_3d, ravel
 
 __all__ = [
@@ -33,7 +32,7 @@ def _parts(arrays: Any, dtype: Any, caller: str) -> Sequence[Array]:
         raise ValueError(f"{caller} needs at least one array.")
     if dtype is not None:
         dtype = dtypes.requested(dtype, caller)
-        return [convert_with_warning(x, dtype) for x in as_arrays(caller, *arrays)]
+        return [ops.convert_with_warning(x, dtype) for x in as_arrays(caller, *arrays)]
     first, *others = arrays
     if isinstance(first, Array) and all(isinstance(x, Array) and x.aval.dtype is first.aval.dtype for x in others):
         return [first, *others]
@@ -45,7 +44,7 @@ def _stacked(arrays: Any, dtype: Any, caller: str) -> Array:
     x = as_array(arrays, caller)
     if not x.ndim or not x.shape[0]:
         raise ValueError(f"{caller} needs at least one array, and {x.aval} holds none.")
-    return x if dtype is None else convert_with_warning(x, dtypes.requested(dtype, caller))
+    return x if dtype is None else ops.convert_with_warning(x, dtypes.requested(dtype, caller))
 
 
 def _is_one_array(arrays: Any) -> bool:

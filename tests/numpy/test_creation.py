@@ -12,26 +12,45 @@ MADE = {
     "zeros": lambda xp: [xp.zeros(()), xp.zeros((2, 0), "int8"), xp.zeros(np.int64(3), bool)],
     "ones": lambda xp: [xp.ones([2, 3]), xp.ones(2, "complex64")],
     "full": lambda xp: [xp.full((2, 3), ROW), xp.full(2, 2.7, "int32"), xp.full(1, -np.inf)],
-    "like": lambda xp: [xp.zeros_like(ROW), xp.ones_like(ROW, "uint8", shape=(1, 2)), xp.full_like(ROW, ROW[::-1], shape=(2, 3))],
+    "like": lambda xp: [
+        xp.zeros_like(ROW),
+        xp.ones_like(ROW, "uint8", shape=(1, 2)),
+        xp.full_like(ROW, ROW[::-1], shape=(2, 3)),
+    ],
     "eye": lambda xp: [xp.identity(2), xp.eye(0), *[xp.eye(3, 4, k, "int8") for k in (-5, -1, 2, 2**40)]],
     "tri": lambda xp: [xp.tri(3), xp.tri(2, 4, 1, bool), xp.tri(3, k=-1)],
     "arange": lambda xp: [xp.arange(*a) for a in [(4,), (2.5,), (-1,), (3, 9), (9, -4, -3), (3, 1), (0, 1, 0.25)]],
     "arange-narrow": lambda xp: [xp.arange(-120, 120, 200, "int8"), xp.arange(250, 0, -100, "int16").astype("uint8")],
     "linspace": lambda xp: [xp.linspace(-1, 2, n, endpoint) for n in (0, 1, 4) for endpoint in (True, False)],
-    "linspace-arrays": lambda xp: [*xp.linspace(ROW, 9, 3, retstep=True, axis=-1), xp.linspace(-3, 0, 3, dtype="int32")],
-    "logspace": lambda xp: [xp.logspace(0, 2, 3), xp.logspace(ROW, 1, 4, False, 2.0, axis=1), xp.logspace(0, 1, 2, base=ROW)],
+    "linspace-arrays": lambda xp: [
+        *xp.linspace(ROW, 9, 3, retstep=True, axis=-1),
+        xp.linspace(-3, 0, 3, dtype="int32"),
+    ],
+    "logspace": lambda xp: [
+        xp.logspace(0, 2, 3),
+        xp.logspace(ROW, 1, 4, False, 2.0, axis=1),
+        xp.logspace(0, 1, 2, base=ROW),
+    ],
     "geomspace": lambda xp: [xp.geomspace(ROW, 1000, 4), xp.geomspace(-1, -8, 3, False), xp.geomspace(1j, -16, 5)],
     "meshgrid": lambda xp: [
-        grid for order in ("xy", "ij") for sparse in (False, True) for count in (1, 3)
+        grid
+        for order in ("xy", "ij")
+        for sparse in (False, True)
+        for count in (1, 3)
         for grid in xp.meshgrid(*[ROW, ROW[:2], ROW[:1]][:count], indexing=order, sparse=sparse)
     ],
     "mgrid": lambda xp: [xp.mgrid[:3], xp.mgrid[1:6:2, 0:1:3j], *xp.ogrid[:2, -1:1:0.5]],
-    "r_": lambda xp: [xp.r_[0, 1:4, ROW, [7]], xp.r_["0,2", ROW, ROW], xp.r_["1,3,0", ROW, ROW], np.asarray(xp.r_["c", 1, 2])],
+    "r_": lambda xp: [
+        xp.r_[0, 1:4, ROW, [7]],
+        xp.r_["0,2", ROW, ROW],
+        xp.r_["1,3,0", ROW, ROW],
+        np.asarray(xp.r_["c", 1, 2]),
+    ],
     "c_": lambda xp: [xp.c_[ROW, 0:1:3j], xp.c_[[[1, 2]], 3]],
     "fromfunction": lambda xp: [xp.fromfunction(lambda i, j, scale: scale * i + j, (2, 3), scale=10)],
     "windows": lambda xp: [w(n) for w in (xp.bartlett, xp.blackman, xp.hamming, xp.hanning) for n in (0, 1, 4, 5)],
     "kaiser": lambda xp: [xp.kaiser(1, 3), xp.kaiser(6, 4.5), xp.kaiser(5, 200)],
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("name", MADE)

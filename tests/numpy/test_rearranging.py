@@ -9,29 +9,75 @@ import mini_jax.numpy as jnp
 
 X = data(2, 3, 4)
 MOVES = {
-    "reshape": lambda xp, x: [xp.reshape(x, (-1, 2)), xp.reshape(x, (4, 6), order="F"), xp.ravel(x, "F"), xp.reshape(x[:0], (-1, 2))],
-    "transpose": lambda xp, x: [xp.transpose(x), xp.permute_dims(x, (1, -1, 0)), xp.matrix_transpose(x), xp.swapaxes(x, 0, -1)],
+    "reshape": lambda xp, x: [
+        xp.reshape(x, (-1, 2)),
+        xp.reshape(x, (4, 6), order="F"),
+        xp.ravel(x, "F"),
+        xp.reshape(x[:0], (-1, 2)),
+    ],
+    "transpose": lambda xp, x: [
+        xp.transpose(x),
+        xp.permute_dims(x, (1, -1, 0)),
+        xp.matrix_transpose(x),
+        xp.swapaxes(x, 0, -1),
+    ],
     "moveaxis": lambda xp, x: [xp.moveaxis(x, (0, -1), (1, 0)), *[xp.rollaxis(x, 1, start) for start in range(-3, 4)]],
     "squeeze": lambda xp, x: [xp.squeeze(x[:1, :, :1]), xp.squeeze(x[:1, :, :1], -1), xp.expand_dims(x, (0, -2))],
     "broadcast": lambda xp, x: [xp.broadcast_to(x[:, :1], (2, 2, 5, 4)), *xp.broadcast_arrays(x[0, :, :1], x[0, 0])],
-    "atleast": lambda xp, x: [y for f in (xp.atleast_1d, xp.atleast_2d, xp.atleast_3d) for y in f(x[0, 0, 0], x[0, 0], x[0], x)],
+    "atleast": lambda xp, x: [
+        y for f in (xp.atleast_1d, xp.atleast_2d, xp.atleast_3d) for y in f(x[0, 0, 0], x[0, 0], x[0], x)
+    ],
     "concatenate": lambda xp, x: [xp.concatenate(parts, axis) for parts in ([x, x + 1], x) for axis in (0, -1, None)],
-    "stack": lambda xp, x: [xp.stack([x, -x], 2), xp.stack(x, -1), xp.concat([x[:0], x]), xp.append(x, x[0]), xp.append(x, x, 1)],
+    "stack": lambda xp, x: [
+        xp.stack([x, -x], 2),
+        xp.stack(x, -1),
+        xp.concat([x[:0], x]),
+        xp.append(x, x[0]),
+        xp.append(x, x, 1),
+    ],
     "stacks": lambda xp, x: [
-        f(parts) for f in (xp.hstack, xp.vstack, xp.dstack, xp.column_stack) for parts in (x, x[0], x[0, 0], [x, x], list(x[0]))
+        f(parts)
+        for f in (xp.hstack, xp.vstack, xp.dstack, xp.column_stack)
+        for parts in (x, x[0], x[0, 0], [x, x], list(x[0]))
     ],
     "block": lambda xp, x: [xp.block([[x[0], x[1, :, :1]], [x[1, 0], x[0, 0, 0]]]), xp.block([[[x[0, 0]]]])],
-    "split": lambda xp, x: [*xp.split(x, 2, -1), *xp.split(x, [3, 1, -1, 9], 2), *xp.array_split(x, 3, 2), *xp.array_split(x, 3)],
+    "split": lambda xp, x: [
+        *xp.split(x, 2, -1),
+        *xp.split(x, [3, 1, -1, 9], 2),
+        *xp.array_split(x, 3, 2),
+        *xp.array_split(x, 3),
+    ],
     "splits": lambda xp, x: [*xp.vsplit(x, 2), *xp.hsplit(x, np.array([1])), *xp.hsplit(x[0, 0], 2), *xp.dsplit(x, 4)],
-    "tile": lambda xp, x: [xp.tile(x, 2), xp.tile(x[0], (2, 0, 3)), xp.resize(x, (5, 7)), xp.resize(x, 3), xp.resize(x[:0], 2)],
+    "tile": lambda xp, x: [
+        xp.tile(x, 2),
+        xp.tile(x[0], (2, 0, 3)),
+        xp.resize(x, (5, 7)),
+        xp.resize(x, 3),
+        xp.resize(x[:0], 2),
+    ],
     "repeat": lambda xp, x: [xp.repeat(x, 2), xp.repeat(x, np.array([2, 0, 3]), 1), xp.repeat(x, np.array([0]), -1)],
-    "flip": lambda xp, x: [xp.flip(x), xp.flip(x, (0, -1)), xp.fliplr(x), xp.flipud(x), *[xp.rot90(x, k, (2, 0)) for k in range(-1, 3)]],
-    "roll": lambda xp, x: [xp.roll(x, 5), xp.roll(x, (1, -7), (0, 2)), xp.roll(x, 2, (1, 1, 2)), xp.roll(x, (1, 2), 2), xp.roll(x[:0], 1)],
+    "flip": lambda xp, x: [
+        xp.flip(x),
+        xp.flip(x, (0, -1)),
+        xp.fliplr(x),
+        xp.flipud(x),
+        *[xp.rot90(x, k, (2, 0)) for k in range(-1, 3)],
+    ],
+    "roll": lambda xp, x: [
+        xp.roll(x, 5),
+        xp.roll(x, (1, -7), (0, 2)),
+        xp.roll(x, 2, (1, 1, 2)),
+        xp.roll(x, (1, 2), 2),
+        xp.roll(x[:0], 1),
+    ],
     "triangles": lambda xp, x: [f(x, k) for f in (xp.tril, xp.triu) for k in (-1, 0, 2)],
     "diagonal": lambda xp, x: [f(x, k, 2, 1) for f in (xp.diagonal, xp.trace) for k in range(-5, 5)],
-    "diag": lambda xp, x: [*[xp.diag(y, k) for y in (x[0], x[0, 0], x[0, 0, :0]) for k in (-2, 1)], xp.diagflat(x[0], 1)],
+    "diag": lambda xp, x: [
+        *[xp.diag(y, k) for y in (x[0], x[0, 0], x[0, 0, :0]) for k in (-2, 1)],
+        xp.diagflat(x[0], 1),
+    ],
     "vander": lambda xp, x: [xp.vander(x[0, 0]), xp.vander(x[0, 0], 6, True), xp.vander(x[0, 0], 0)],
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("name", MOVES)

@@ -84,7 +84,7 @@ def _taper(window: Any, nperseg: Any, longest: float, dtype: Any, caller: str) -
         values = jnp.asarray(window)
         if values.ndim != 1 or not 0 < values.size <= longest or _count(nperseg, values.size, caller) != values.size:
             raise ValueError(
-                f"{caller}: the window must be a vector of nperseg values, no longer than the signal, not {values.aval}."
+                f"{caller}: the window must be nperseg values in a row, no longer than the signal, not {values.aval}."
             )
         return ops.convert(values, dtype if values.aval.kind == "c" else dtypes.to_real(dtype))
     if (size := _count(nperseg, 256, caller)) < 1:
@@ -279,7 +279,7 @@ def csd(
     axis: int = -1,
     average: str = "mean",
 ) -> tuple[Array, Array]:
-    """Returns frequencies and the cross spectral density, by Welch's method. The shorter signal is padded with zeros."""
+    """Returns frequencies and the cross spectral density, by Welch's method. The shorter signal is zero-padded."""
     if y is None:
         return welch(x, fs, window, nperseg, noverlap, nfft, detrend, return_onesided, scaling, axis, average)
     signals, sizes = _signals("csd", x, y), (nperseg, noverlap, nfft)

@@ -139,7 +139,8 @@ def pad(array: ArrayLike, pad_width: Any, mode: str | Callable = "constant", **k
         for axis, pair in enumerate(widths):
             x = jnp.apply_along_axis(mode, axis, x, pair, axis, kwargs)
         return x
-    option, values = kwargs.get(name := _OPTIONS[mode]), None
+    option = kwargs.get(name := _OPTIONS[mode])
+    values: Any = None
     if mode in ("constant", "empty", "linear_ramp"):
         values, option = 0 if option is None else option, None
         if mode != "linear_ramp" and not isinstance(values, list | tuple) and not getattr(values, "ndim", 0):

@@ -131,7 +131,7 @@ def irfftn(a: ArrayLike, s: Sizes = None, axes: Sizes = None, norm: str | None =
     return _transform("irfftn", FftType.IRFFT, a, s, axes, norm)
 
 
-def _frequencies(caller: str, n: int, d: ArrayLike, dtype: DTypeLike | None, device: Any) -> Array:
+def _frequencies(caller: str, n: Any, d: ArrayLike, dtype: DTypeLike | None, device: Any) -> Array:
     if isinstance(n, list | tuple) or isinstance(d, list | tuple):
         raise ValueError(f"{caller} takes one length and one spacing, not {n} and {d}.")
     if (n := int(n) if isinstance(n, float) and n.is_integer() else canonicalize_dim(n, f"{caller}: n")) < 0:

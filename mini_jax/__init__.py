@@ -34,6 +34,8 @@ from mini_jax._core.devices import (
     process_indices,
 )
 from mini_jax._core.dtypes import float0
+from mini_jax._core.environment import print_environment_info
+from mini_jax._core.leaks import checking_leaks
 from mini_jax._core.types import ShapeDtypeStruct
 from mini_jax._ops.index_parsing import dslice as ds
 from mini_jax._ops.transfer import block_until_ready, copy_to_host_async, device_get, device_put

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from mini_jax._core import dtypes
+from mini_jax._core import dtypes, errors
 from mini_jax._core.context import state
 from mini_jax._core.devices import Placement, default_placement
 from mini_jax._core.types import ShapedArray, ShapeDtypeStruct
@@ -151,12 +151,13 @@ class ArrayImpl(Array):
                 value.setflags(write=False)
         return value
 
-    def _deleted_error(self) -> RuntimeError:
+    def _deleted_error(self, context: str = "") -> RuntimeError:
         self._host = None
-        return RuntimeError(
+        message = (
             f"This {self.aval} array has been deleted, by .delete() or by being donated to a jitted function. "
             "Use that function's result instead, or take the argument out of donate_argnums."
         )
+        return errors.located(RuntimeError(f"{context} {message}".strip()))
 
     def _concrete(self, purpose: str) -> np.ndarray:
         if self.aval.kind == "x":

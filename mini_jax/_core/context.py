@@ -20,6 +20,7 @@ class _State(threading.local):
     trace: Any  # The trace that receives each primitive.
     axes: tuple[tuple[Hashable, Any], ...] = ()  # Named axes and their sizes, outermost first.
     scope = ""  # The enclosing `named_scope`s, joined by slashes.
+    ended: list[Any] | None = None  # While leaks are checked, the traces that the current call has finished.
     source: Any = None  # While a program is replayed, the user's line for the current equation.
 
     def __init__(self) -> None:

@@ -28,6 +28,8 @@ class Trace:
     def __exit__(self, *exception: object) -> None:
         state.trace, self.dead = self.parent, True
         TRACING.set_local(self._was_tracing)
+        if state.ended is not None:
+            state.ended.append(self)
 
     def process(self, primitive: Primitive, args: Sequence[Array], params: dict[str, Any]) -> Any:
         """Applies a primitive. This may be called while `state.trace` is an inner trace."""

@@ -60,7 +60,7 @@ def describe_outputs(program: ClosedJaxpr, out_tree: Any, sharding: Any = None) 
 def check_not_deleted(call: Call, arrays: Sequence[Array]) -> None:
     for i, x in enumerate(arrays):
         if type(x) is ArrayImpl and x.is_deleted():
-            raise RuntimeError(f"{call.title} cannot take the argument {call.leaf_names()[i]}. {x._deleted_error()}")
+            raise x._deleted_error(f"{call.title} cannot take the argument {call.leaf_names()[i]}.")
 
 
 class _Stage:

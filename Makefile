@@ -1,0 +1,35 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test test-xla lint bench clean
+
+demo: .venv/has-examples  ## Trains a digit classifier.
+	$(BIN)/python examples/digits.py
+
+test: .venv/has-test  ## Runs the tests.
+	$(BIN)/python -m pytest -q -n auto --maxprocesses 8
+
+test-xla: .venv/has-test  ## Runs them with every eager operation compiled, which takes much longer.
+	JAX_EAGER_ON_HOST=0 $(BIN)/python -m pytest -q -n auto --maxprocesses 8
+
+lint: .venv/has-lint  ## Checks style, types and the layers.
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/has-bench  ## Times mini_jax beside JAX. Use an idle machine.
+	$(BIN)/python benchmarks/compare.py
+
+clean:
+	rm -rf .venv build dist *.egg-info
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("mini_jax needs Python 3.11 or later: try make PYTHON=python3.12")'
+	$(PYTHON) -m venv .venv
+
+# Installs mini_jax with one of its extras.
+.venv/has-%: pyproject.toml | $(BIN)/python
+	@echo "Installing mini_jax[$*] into .venv"
+	@$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[$*]'
+	@touch $@

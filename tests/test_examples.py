@@ -1,0 +1,24 @@
+import re
+from pathlib import Path
+
+import pytest
+from support import run_python
+
+ROOT = Path(__file__).parent.parent
+
+
+def test_the_digit_classifier_learns():
+    done = run_python(ROOT / "examples/digits.py")
+    assert float(re.search(r"Test accuracy: ([\d.]+)%", done.stdout)[1]) >= 95, done.stderr
+
+
+def test_per_example_gradients_match_a_loop():
+    done = run_python(ROOT / "examples/per_example_gradients.py")
+    assert float(re.search(r"Largest difference from a loop: (\S+)", done.stdout)[1]) < 1e-5, done.stderr
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/transformations.md"])
+def test_code_in_the_docs_runs(page):
+    samples = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL)
+    done = run_python(code="\n".join(samples))
+    assert samples and done.returncode == 0, done.stderr

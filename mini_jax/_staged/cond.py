@@ -30,7 +30,7 @@ Branches = tuple[ClosedJaxpr, ...]
 
 def select_branch(index: Array, branches: Sequence[Callable], args: Sequence[Array]) -> list[Array]:
     """Runs every branch and keeps the chosen one's results, which suits lanes that choose differently."""
-    results = [branch(*[borrow(ops.eq(index, i), x) for x in args]) for i, branch in enumerate(branches)]
+    results = [branch(*borrow(ops.eq(index, i), args)) for i, branch in enumerate(branches)]
     which = ops.ne(index, 0) if len(branches) == 2 else index
     return [ops.select_n(which, *cases) for cases in zip(*results)]
 

@@ -144,7 +144,8 @@ class CustomDerivative:
             if any(isinstance(x, Tracer) for x in tree.leaves(value)):
                 call.static[key] = tree.map(lambda x: ops.stop_gradient(x) if isinstance(x, Tracer) else x, value)
         held = closed_over_tracers(self.fun, *rules, *tree.leaves(list(call.static.values())))
-        outputs = self._primitive.apply(call.flat, self._flat_rule(call), call.arrays(), function_name(self.fun), held)
+        arrays, call.leaves = call.arrays(), []  # A program keeps the rule, which must not keep these alive.
+        outputs = self._primitive.apply(call.flat, self._flat_rule(call), arrays, function_name(self.fun), held)
         return call.out_tree.unflatten(outputs)
 
 

@@ -149,7 +149,7 @@ class custom_vmap:
                 f"custom_vmap: rules take arguments by position, so {sorted(kwargs)} cannot be keyword-only."
             )
         call = Call("custom_vmap", self.fun, args)
-        arrays = call.arrays()
+        arrays, call.leaves = call.arrays(), []
         program, held = lift_tracers(trace_to_jaxpr(call.flat, [x.aval for x in arrays], call.title, call.leaf_names))
         rule = self._flat_rule(call, program, held)
         return call.out_tree.unflatten(

@@ -7,57 +7,75 @@ import numpy as np
 
 from mini_jax import _ops as ops
 from mini_jax._core.array import Array
+from mini_jax._core.jaxpr import JaxprEqn
 from mini_jax._core.primitive import Primitive
 from mini_jax._core.types import ShapedArray
+from mini_jax._core.util import pick
 from mini_jax._core.zeros import is_nonzero
 from mini_jax._ops.families import Dims
+from mini_jax._transforms.partial_eval import PartialTrace
 
 
-class _Transparent(Primitive):
-    """Outside transformations, it returns its last operand."""
+class _AnyLane(Primitive):
+    def impl(self, flag: Array) -> Array:
+        return flag
 
-    def impl(self, *args: Array) -> Array:
-        return args[-1]
+    def infer(self, flag: ShapedArray) -> ShapedArray:
+        return flag
 
-    def infer(self, *avals: ShapedArray) -> ShapedArray:
-        return avals[-1]
+    def lower(self, emit: Any, out: ShapedArray, flag: Any) -> Any:
+        return flag
 
-    def lower(self, emit: Any, out: ShapedArray, *operands: Any) -> Any:
-        return operands[-1]
-
-    def host_kernel(self, avals: Sequence[ShapedArray], out: Any, params: dict[str, Any]) -> Any:
-        return lambda *values: values[-1]
-
-
-class _AnyLane(_Transparent):
     def batch(self, args: Sequence[Any], dims: Dims) -> tuple[Any, None]:
         return any_lane(ops.reduce_or(args[0], [0])), None
 
 
-class _Borrow(_Transparent):
-    """`active` has one axis for each `vmap`, and those lead `x` too."""
+class _Borrow(Primitive):
+    """Takes pairs `active, x` and returns each `x`. `active` has an axis for each `vmap` over `x`, and those lead `x`."""
 
-    def batch(self, args: Sequence[Any], dims: Dims) -> tuple[Any, int | None]:
-        (active, x), (active_dim, dim) = args, dims
-        if dim is None:
-            return self.bind(ops.reduce_or(active, [active_dim]), x), None  # type: ignore[list-item]
-        if active_dim is None:
-            return self.bind(active, ops.moveaxis(x, dim, active.ndim)), active.ndim
-        return self.bind(ops.moveaxis(active, active_dim, 0), ops.moveaxis(x, dim, 0)), 0
+    multiple_results = True
+
+    def impl(self, *pairs: Any) -> list[Any]:
+        return list(pairs[1::2])
+
+    infer = impl
+
+    def lower(self, emit: Any, out: Any, *pairs: Any) -> Any:
+        return self.impl(*pairs)
+
+    def host_kernel(self, avals: Sequence[ShapedArray], out: Any, params: dict[str, Any]) -> Any:
+        return self.impl
+
+    def batch(self, args: Sequence[Any], dims: Sequence[Any]) -> tuple[Any, list[int | None]]:
+        pairs, out_dims = [], []
+        for active, x, active_dim, dim in zip(args[::2], args[1::2], dims[::2], dims[1::2]):
+            out_dims.append(None if dim is None else active.ndim if active_dim is None else 0)
+            if active_dim is not None:
+                active = ops.reduce_or(active, [active_dim]) if dim is None else ops.moveaxis(active, active_dim, 0)
+            pairs += [active, x if dim is None else ops.moveaxis(x, dim, out_dims[-1] or 0)]
+        return self.bind(*pairs), out_dims
 
     def jvp(self, primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any, Any]:
-        (active, x), tangent = primals, tangents[1]
-        wide = ops.expand_dims(active, range(active.ndim, x.ndim))
-        if active.size > 1:
-            lanes = ops.reshape(ops.stop_gradient(x), (active.size, *x.shape[active.ndim :]))
-            first = ops.argmax(ops.reshape(active, (active.size,)), 0, np.int32)
-            x = ops.select(wide, x, ops.take_row(lanes, first))
-        if is_nonzero(tangent):
-            tangent = ops.select(wide, tangent, ops.zeros(tangent.aval.update(shape=())))
-        return borrow_p.bind(active, x), tangent
+        pairs, out_tangents = [], []
+        for active, x, tangent in zip(primals[::2], primals[1::2], tangents[1::2]):
+            wide = ops.expand_dims(active, range(active.ndim, x.ndim))
+            if active.size > 1:
+                lanes = ops.reshape(ops.stop_gradient(x), (active.size, *x.shape[active.ndim :]))
+                x = ops.select(wide, x, ops.take_row(lanes, ops.argmax(ops.reshape(active, (active.size,)), 0, np.int32)))
+            if is_nonzero(tangent):
+                tangent = ops.select(wide, tangent, ops.zeros(tangent.aval.update(shape=())))
+            pairs += [active, x]
+            out_tangents.append(tangent)
+        return self.bind(*pairs), out_tangents
 
-    def transpose(self, cotangent: Any, active: Any, x: Any) -> list[Any]:
-        return [None, ops.select(ops.expand_dims(active, range(active.ndim, cotangent.ndim)), cotangent, 0)]
+    def split(self, trace: PartialTrace, args: Sequence[Any]) -> list[Any] | None:
+        return self.impl(*args) if any(trace.unknowns(args)) and not trace.hoisting else None
+
+    def prune(self, eqn: JaxprEqn, used_outputs: tuple[bool, ...]) -> JaxprEqn:
+        if all(used_outputs):
+            return eqn
+        invars = [atom for i, atom in enumerate(eqn.invars) if used_outputs[i // 2]]
+        return eqn.replace(invars=invars, outvars=pick(used_outputs, eqn.outvars))
 
 
 any_lane_p, borrow_p = _AnyLane("any_lane"), _Borrow("borrow")
@@ -68,10 +86,10 @@ def any_lane(flag: Array) -> Array:
     return any_lane_p.bind(flag)
 
 
-def borrow(active: Array, x: Array) -> Array:
-    """Returns `x`, for a computation whose result will be discarded where the scalar `active` is false.
+def borrow(active: Array, values: Sequence[Array]) -> list[Array]:
+    """Returns `values`, for a computation whose result will be discarded where the scalar `active` is false.
 
-    Under differentiation an inactive lane gets an active lane's value and no tangent. Its own value could lie
-    outside the computation's domain, and zero times the resulting NaN would spoil the other lanes' gradients.
+    Under differentiation an inactive lane gets an active lane's values and no tangent. Its own could lie outside the
+    computation's domain, and zero times the resulting NaN would spoil the gradients that the lanes share.
     """
-    return borrow_p.bind(active, x) if x.aval.kind in "fc" else x
+    return borrow_p.bind(*[operand for x in values for operand in (active, x)]) if values else []

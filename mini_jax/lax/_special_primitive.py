@@ -1,0 +1,97 @@
+"""The primitive that every special function of our own is an instance of."""
+
+import functools
+import importlib
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from mini_jax import _ops as ops
+from mini_jax._backend.host import program_kernel
+from mini_jax._core import dtypes
+from mini_jax._core.array import Array
+from mini_jax._core.staging import trace_rule
+from mini_jax._core.types import ShapedArray
+from mini_jax._core.zeros import Zero, zero_for
+from mini_jax._ops.families import Elementwise
+from mini_jax._transforms.derivatives import jvp
+
+Kernel = Callable[..., Array]
+
+
+def partial_derivative(kernel: Kernel, index: int) -> Kernel:
+    """Returns the derivative of an elementwise function in one of its arguments, by forward mode."""
+
+    def derivative(*args: Array) -> Array:
+        x = args[index]
+        return jvp(lambda x: kernel(*args[:index], x, *args[index + 1 :]), (x,), (ops.full_like(x, 1),))[1]
+
+    return derivative
+
+
+def _widest(aval: ShapedArray, platform: str = "cpu") -> Any:
+    real = dtypes.float32 if platform == "tpu" and dtypes.to_real(aval.dtype) != dtypes.float64 else dtypes.float64
+    return dtypes.to_complex(real) if aval.kind == "c" else real
+
+
+class Special(Elementwise):
+    """An elementwise function that computes in float64 whatever its dtype is (in float32 on a TPU), and rounds once.
+
+    Its derivatives are the same primitive with the parameter `wrt`, the operands in which it is differentiated. So
+    they are as accurate as the function, exist to any order, and reverse mode never enters the kernel's loops.
+
+    Args:
+        kernel: The function, of arrays of one shape and dtype. A NaN operand always gives NaN.
+        slopes: Derivatives that have a formula, by operand; None is zero. For the other operands the kernel itself is
+            differentiated.
+        domain: Where the function is defined. It and its derivatives are NaN elsewhere.
+        scipy: The function in `scipy.special` that small arrays use. A kernel without loops runs on the host as it is.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        kernel: Kernel,
+        *,
+        slopes: Mapping[int, Kernel | None] | None = None,
+        domain: Kernel | None = None,
+        scipy: str | None = None,
+        kinds: str = dtypes.FLOAT,
+    ) -> None:
+        super().__init__(name, kinds)
+        self.kernel, self.slopes, self.domain, self.scipy = kernel, slopes or {}, domain, scipy
+
+    def evaluate(self, *operands: Array, wrt: tuple[int, ...] = ()) -> Array:
+        """Returns the function or a derivative, computed in the operands' own dtype."""
+        shape = self.joint_shape([x.aval for x in operands])
+        args = [ops.broadcast_to(ops.convert(x, x.dtype), shape) for x in operands]
+        kernel = self.kernel
+        for index in sorted(wrt, key=lambda index: index not in self.slopes):
+            formula = self.slopes.get(index) if kernel is self.kernel else None
+            kernel = formula or partial_derivative(kernel, index)
+        defined = [ops.eq(x, x) for x in args] + ([self.domain(*args)] if self.domain else [])
+        return ops.select(functools.reduce(ops.and_, defined), kernel(*args), math.nan)
+
+    def lower(self, emit: Any, out: ShapedArray, *operands: Any, **params: Any) -> Any:
+        wide = [emit.convert(x, _widest(out, emit.platform)) for x in operands]
+        return emit.convert(emit.apply(functools.partial(self.evaluate, **params), *wide), out.dtype)
+
+    def host_kernel(self, avals: Sequence[ShapedArray], out: ShapedArray, params: dict[str, Any]) -> Callable | None:
+        dtype = _widest(out)
+        if self.scipy and not params:
+            function = getattr(importlib.import_module("scipy.special"), self.scipy)
+            return lambda *values: function(*[np.asarray(x, dtype) for x in values])
+        wide = [aval.update(dtype=dtype) for aval in avals]
+        run = program_kernel(trace_rule(functools.partial(self.evaluate, **params), wide))
+        return run and (lambda *values: run(*[np.asarray(x, dtype) for x in values])[0])
+
+    def jvp(self, primals: Sequence[Any], tangents: Sequence[Any], **params: Any) -> tuple[Any, Any]:
+        out = self.bind(*primals, **params)
+        shares = [
+            ops.mul(tangent, self.bind(*primals, wrt=tuple(sorted((*params.get("wrt", ()), index)))))
+            for index, tangent in enumerate(tangents)
+            if type(tangent) is not Zero and self.slopes.get(index, ...) is not None
+        ]
+        return out, functools.reduce(ops.add, shares) if shares else zero_for(out)

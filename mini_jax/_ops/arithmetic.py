@@ -87,6 +87,11 @@ def _winners_share(t: Array, x: Array, other: Array, z: Array) -> Array:
     return ops.select(ops.eq(x, z), ops.select(ops.eq(other, z), mul(t, 0.5), t), 0)
 
 
+def _divisors_share(t: Array, x: Array, y: Array, z: Array) -> Array:
+    # The negation keeps XLA from turning (x / y) / y into x / y², in which the square can overflow.
+    return mul(t, div(neg(z), y))
+
+
 def _abs_partial(t: Array, x: Array, y: Array) -> Array:
     if x.aval.kind == "c":
         return real(mul(t, conj(sign(x))))
@@ -161,7 +166,7 @@ mul: Elementwise = LinearElementwise(
     adjoints=[lambda ct, x, y: mul(ct, y), lambda ct, x, y: mul(x, ct)])
 div: Elementwise = LinearElementwise(
     "div", NUMBER, hlo="stablehlo.divide", host=_host_div, mask_role="scales",
-    partials=[lambda t, x, y, z: div(t, y), lambda t, x, y, z: mul(t, neg(div(z, y)))],
+    partials=[lambda t, x, y, z: div(t, y), _divisors_share],
     adjoints=[lambda ct, x, y: div(ct, y), None])
 rem = Elementwise(
     "rem", REAL, hlo="stablehlo.remainder", host=_host_rem,

@@ -190,8 +190,8 @@ def _cosine(side: Array, length: Array) -> Array:
 log2 = Elementwise(
     "log2", INEXACT, host=np.log2, expand=_in_float32(_log2), partials=[lambda t, x, y: ops.div(ops.div(t, _LN2), x)])
 log10 = Elementwise(
-    "log10", INEXACT, host=np.log10, expand=_in_float32(_log10),
-    partials=[lambda t, x, y: ops.div(ops.div(t, _LN10), x)])
+    "log10", INEXACT, expand=_in_float32(_log10), partials=[lambda t, x, y: ops.div(ops.div(t, _LN10), x)],
+    host=lambda x: np.log10(x, dtype=np.promote_types(x.dtype, np.float64)))  # In float32 it misses whole results.
 logaddexp, logaddexp2 = _LogAddExp("logaddexp", 1, np.logaddexp), _LogAddExp("logaddexp2", _LN2, np.logaddexp2)
 hypot = binary(
     "hypot", FLOAT, host=np.hypot, expand=_in_float32(_hypot),

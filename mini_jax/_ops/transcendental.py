@@ -161,7 +161,8 @@ def _over_squared_norm(numerator: Array, x: Array, y: Array) -> Array:
         return div(numerator, add(square(x), square(y)))
     scale = _size(x, y)
     numerator = ops.select(ops.eq(ops.abs(numerator), math.inf), 0, numerator)
-    return div(div(div(numerator, scale), add(square(div(x, scale)), square(div(y, scale)))), scale)
+    # Not a quotient of quotients, whose divisors XLA would multiply together.
+    return mul(div(numerator, scale), reciprocal(mul(add(square(div(x, scale)), square(div(y, scale))), scale)))
 
 
 def _pow_slope_in_base(x: Array, y: Array, z: Array) -> Array:

@@ -124,7 +124,7 @@ def spacing(x: ArrayLike, /) -> Array:
     x = ops.stop_gradient(strong(x))
     infinity = ops.full_like(x, math.inf, ())
     outwards = infinity if x.dtype == np.float16 else copysign(infinity, x)
-    step = ops.sub(ops.nextafter(x, outwards), x)
+    step = ops.select(ops.is_finite(x), ops.sub(ops.nextafter(x, outwards), x), math.nan)
     # XLA flushes a subnormal difference to zero.
     return ops.select(ops.eq(step, 0), ops.nextafter(ops.full_like(x, 0, ()), outwards), step)
 

@@ -18,16 +18,16 @@ def pairs(dtype):
 Z = data(3, dtype="complex128"), data(2, 3, dtype="complex128")
 DOMAINS = {
     **dict.fromkeys("neg square abs sign floor ceil round_even round_away exp expm1 exp2 logistic".split(), (-3, 3)),
-    **dict.fromkeys("sin cos atan sinh cosh tanh asinh is_finite".split(), (-3, 3)),
-    **dict.fromkeys("log log1p sqrt rsqrt cbrt acosh".split(), (1.2, 4)),
+    **dict.fromkeys("sin cos atan sinh cosh tanh asinh is_finite signbit exponent".split(), (-3, 3)),
+    **dict.fromkeys("log log2 log10 log1p sqrt rsqrt cbrt acosh".split(), (1.2, 4)),
     **dict.fromkeys("tan asin acos atanh".split(), (-0.9, 0.9)),
 }
 CASES = []
 for name, (low, high) in DOMAINS.items():
     op = getattr(ops, name)
     CASES += [case(name, op, real(2, 3, low=low, high=high)), case(f"{name}-edges", op, edges())]
-    CASES += [case(f"{name}-complex", op, Z[0])] * ("c" in op.kinds and name != "sign")
-for name in "add sub mul div rem max min pow atan2 eq ne lt le gt ge".split():
+    CASES += [case(f"{name}-complex", op, Z[0])] * ("c" in op.kinds)
+for name in "add sub mul div rem max min pow atan2 hypot logaddexp logaddexp2 eq ne lt le gt ge".split():
     op = getattr(ops, name)
     CASES += [
         case(name, op, real(2, 1, low=0.5, high=3), real(3, low=0.5, high=3)),
@@ -37,6 +37,8 @@ for name in "add sub mul div rem max min pow atan2 eq ne lt le gt ge".split():
     CASES += [case(f"{name}-complex", op, *Z)] * ("c" in op.kinds and name != "atan2")
 for name in "and_ or_ xor shift_left shift_right_logical shift_right_arithmetic".split():
     CASES += [case(f"{name}-{t}", getattr(ops, name), *pairs(t)) for t in ("int8", "uint32")]
+for name in "gcd mulhi wrapping_pow".split():
+    CASES += [case(f"{name}-{t}", getattr(ops, name), *pairs(t)) for t in ("int8", "uint64")]
 for name in "not_ population_count clz sign neg square".split():
     CASES += [case(f"{name}-{t}", getattr(ops, name), edges(t)) for t in ("int8", "uint32")]
 for source, target in [
@@ -54,6 +56,9 @@ CASES += [
     *(case(name, getattr(ops, name), Z[1]) for name in ("real", "imag", "conj")),
     *(case(f"integer_pow-{y}", lambda x, y=y: ops.integer_pow(x, y), real(3)) for y in (-3, 0, 2, 5)),
     case("complex", ops.complex, real(3), real(2, 1)),
+    case("ldexp", ops.ldexp, real(2, 1), np.int32([-3, 0, 5])),
+    case("ldexp-edges", ops.ldexp, edges()[:, None], np.int32([-(2**31), -140, -1, 0, 127, 2**31 - 1]), tol=0),
+    case("with_sign_of", ops.with_sign_of, real(3, low=1, high=2), real(2, 1, low=1, high=2)),
     case("add-bfloat16", ops.add, *pairs("bfloat16")),
     case("max-bool", ops.max, *pairs(bool)),
     case("nextafter", ops.nextafter, data(4, dtype="float16"), data(4, dtype="float16", seed=1), tol=0),

@@ -1,0 +1,66 @@
+import itertools
+
+import numpy as np
+import pytest
+from support import run_python
+
+import mini_jax as jax
+import mini_jax.numpy as jnp
+
+STANDARD = (
+    "bool uint8 uint16 uint32 uint64 int8 int16 int32 int64 bfloat16 float16 float32 float64 complex64 complex128"
+)
+
+
+@pytest.mark.parametrize("name", [*STANDARD.split(), "int4", "uint2", "float8_e5m2"])
+def test_a_scalar_type_is_a_dtype_and_makes_arrays(name, x64):
+    cls = getattr(jnp, name)
+    dtype = np.dtype(cls)
+    assert dtype.name == name and cls == dtype.type and dtype == cls and hash(cls) == hash(dtype.type)
+    assert isinstance(dtype.type(1), cls)
+    assert (cls([1, 0]).dtype, cls(1).weak_type, cls([1, 0]).tolist()) == (dtype, False, [1, 0])
+
+
+def test_naming_dtypes_does_not_import_ml_dtypes():
+    code = "import sys, mini_jax.numpy as jnp; jnp.finfo(jnp.float32); print('ml_dtypes' in sys.modules)"
+    assert run_python(code=code).stdout.strip() == "False"
+
+
+def test_promotion_is_a_join():
+    types = [getattr(jnp, name) for name in STANDARD.split()]
+    with jax.enable_x64():
+        for a, b in itertools.product(types, repeat=2):
+            joined = jnp.promote_types(a, b)
+            assert joined == jnp.promote_types(b, a) == jnp.promote_types(joined, a) == jnp.result_type(a, b)
+            if np.dtype(a).kind in "biu" and np.dtype(b).kind in "biu":
+                assert joined == np.promote_types(a, b)
+
+
+@pytest.mark.parametrize(
+    ("args", "want"),
+    [
+        ((1, 2.0), "float32"),
+        (("int8", 1000), "int8"),
+        (("int32", "float16"), "float16"),
+        (("bfloat16", "float16"), "float32"),
+        ((np.ones(1),), "float32"),
+        ((True, 1), "int32"),
+        (("float8_e5m2", "int32", 1.0), "float8_e5m2"),
+    ],
+)
+def test_result_type(args, want):
+    assert jnp.result_type(*args).name == want
+
+
+def test_kinds():
+    assert jnp.issubdtype(jnp.bfloat16, jnp.floating) and jnp.issubdtype(jnp.uint4, jnp.unsignedinteger)
+    assert not jnp.issubdtype(jnp.bool_, jnp.number) and not jnp.issubdtype(jnp.bfloat16, jnp.float16)
+    assert jnp.isdtype(jnp.bfloat16, "real floating") and jnp.isdtype("int8", ("bool", jnp.int8))
+    assert not jnp.isdtype(bool, "numeric") and not jnp.isdtype("U3", "integral")
+    assert (jnp.finfo(jnp.bfloat16).nmant, jnp.iinfo(jnp.int4).min, jnp.finfo(jnp.ones(1)).bits) == (7, -8, 32)
+    assert [jnp.isscalar(x) for x in (1, jnp.int8(1), np.ones(()), np.ones(1), [1], None)] == [True] * 3 + [False] * 3
+    assert [jnp.iscomplexobj(x) for x in (0j, [1j], jnp.complex64(1), 1.0, None)] == [True] * 3 + [False] * 2
+    with pytest.raises(ValueError, match="none of the kinds"):
+        jnp.isdtype(jnp.int8, "integer")
+    with pytest.raises(jax.dtypes.TypePromotionError, match="astype"):
+        jnp.promote_types("int4", "int8")

@@ -201,8 +201,8 @@ exp: Elementwise = _Function(
     "exp", hlo="stablehlo.exponential", host=np.exp, slope=lambda x, y: y, undefined=lambda z: np.isinf(z.imag))
 expm1 = _Function("expm1", hlo="stablehlo.exponential_minus_one", host=np.expm1, slope=lambda x, y: exp(x))
 exp2 = _Function(
-    "exp2", expand=lambda x, accuracy=None: pow(2, x), host=np.exp2, slope=lambda x, y: mul(math.log(2), y),
-    of_parts=_complex_exp2)
+    "exp2", expand=lambda x, accuracy=None: pow(2, x), slope=lambda x, y: mul(math.log(2), y), of_parts=_complex_exp2,
+    host=lambda x: np.exp2(x, dtype=np.float64))  # In float32 it misses a whole power.
 log: Elementwise = _Function("log", hlo="stablehlo.log", host=np.log, partial=lambda t, x, y: div(t, x))
 log1p = _Function("log1p", hlo="stablehlo.log_plus_one", host=_host_log1p, partial=lambda t, x, y: div(t, add(x, 1)))
 logistic: Elementwise = _Function(

@@ -219,7 +219,7 @@ def test_choosing(tier):
             xp.select([x > 1, y > 0], [x, y], -7),
             xp.piecewise(x, [x < 0, x < -1], [xp.negative, 5, lambda v: v * 2]),
             xp.piecewise(x, [x > 0], [lambda v, k: v + k], 3),
-            xp.nan_to_num(x / 0 * xp.floor(y), nan=1, posinf=2, neginf=3),
+            xp.nan_to_num(edges(), nan=1, posinf=2, neginf=3),
         ]
 
     check(run(jnp), run(np), x, y, jit=tier == "xla")

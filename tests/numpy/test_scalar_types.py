@@ -7,9 +7,8 @@ from support import run_python
 import mini_jax as jax
 import mini_jax.numpy as jnp
 
-STANDARD = (
-    "bool uint8 uint16 uint32 uint64 int8 int16 int32 int64 bfloat16 float16 float32 float64 complex64 complex128"
-)
+STANDARD = """bool uint8 uint16 uint32 uint64 int8 int16 int32 int64 bfloat16 float16 float32 float64 complex64
+    complex128"""
 
 
 @pytest.mark.parametrize("name", [*STANDARD.split(), "int4", "uint2", "float8_e5m2"])

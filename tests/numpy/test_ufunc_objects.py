@@ -56,9 +56,7 @@ def test_library_ufuncs(name, dtype):
 
 def test_a_users_function_is_applied_in_order():
     x, mask = data(3, 5, dtype="int32"), data(5, dtype=bool)
-    want = [
-        np.asarray(y, np.int32) for y in methods(np.frompyfunc(ordered_step, 2, 1), x.astype(object).astype(int), mask)
-    ]
+    want = [np.asarray(y, np.int32) for y in methods(np.frompyfunc(ordered_step, 2, 1), x, mask)]
     assert_close(jax.jit(lambda *args: methods(jnp.frompyfunc(ordered_step, 2, 1), *args))(x, mask), want)
 
 

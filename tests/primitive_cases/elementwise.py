@@ -17,7 +17,7 @@ def pairs(dtype):
 
 Z = data(3, dtype="complex128"), data(2, 3, dtype="complex128")
 DOMAINS = {
-    **dict.fromkeys("neg square abs sign floor ceil round_even round_away exp expm1 exp2 logistic".split(), (-3, 3)),
+    **dict.fromkeys("neg square abs sign floor ceil exp expm1 exp2 logistic".split(), (-3, 3)),
     **dict.fromkeys("sin cos atan sinh cosh tanh asinh is_finite signbit exponent".split(), (-3, 3)),
     **dict.fromkeys("log log2 log10 log1p sqrt rsqrt cbrt acosh".split(), (1.2, 4)),
     **dict.fromkeys("tan asin acos atanh".split(), (-0.9, 0.9)),
@@ -55,6 +55,8 @@ for source, target in [
 CASES += [
     *(case(name, getattr(ops, name), Z[1]) for name in ("real", "imag", "conj")),
     *(case(f"integer_pow-{y}", lambda x, y=y: ops.integer_pow(x, y), real(3)) for y in (-3, 0, 2, 5)),
+    *(case(f.__name__, f, real(2, 3)) for f in (ops.round_even, ops.round_away)),
+    *(case(f"{f.__name__}-edges", f, edges()) for f in (ops.round_even, ops.round_away)),
     case("complex", ops.complex, real(3), real(2, 1)),
     case("ldexp", ops.ldexp, real(2, 1), np.int32([-3, 0, 5])),
     case("ldexp-edges", ops.ldexp, edges()[:, None], np.int32([-(2**31), -140, -1, 0, 127, 2**31 - 1]), tol=0),

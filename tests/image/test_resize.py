@@ -50,7 +50,8 @@ def test_lanczos_weights():
 def test_constants_and_whole_shifts_are_kept(method, antialias):
     assert_close(image.resize(np.full((4, 6), 7), (9, 4), method, antialias), np.full((9, 4), 7))
     shifted = image.scale_and_translate(X, X.shape, [-1], np.ones(1), np.array([2.0]), method, antialias)
-    assert_close(shifted, np.pad(X, [(0, 0), (2, 0)])[:, :6])
+    outside = "edge" if method == "cubic-pytorch" and not antialias else "constant"
+    assert_close(shifted, np.pad(X, [(0, 0), (2, 0)], outside)[:, :6])
 
 
 @pytest.mark.parametrize("method", ["linear", "lanczos3"])

@@ -11,19 +11,15 @@ from mini_jax._core.typing import ArrayLike
 from mini_jax._ops.promotion import as_array
 from mini_jax._staged.fused import fused
 from mini_jax.lax.linalg._family import MatrixOp
-from mini_jax.lax.linalg._kernels import STATUS, Result, expanded_by_xla, like, native, triangle, vectors_mode
-from mini_jax.lax.linalg._length import yardstick
+from mini_jax.lax.linalg._jacobi import diagonalize
+from mini_jax.lax.linalg._kernels import STATUS, Result, like, native, triangle, vectors_mode
 from mini_jax.lax.linalg._matrices import (
     adjoint,
-    as_column,
-    cast,
     conj,
     diagonal,
-    epsilon,
     hermitian_part,
-    matrix_axes,
     mirrored,
-    per_matrix,
+    over_batch,
     product,
     real,
 )
@@ -65,13 +61,7 @@ class _Eigh(MatrixOp):
         return self._syevd("cusolver_syevd_ffi", a, vectors, lower=lower, algorithm=algorithm)
 
     def portable(self, a: Array, *, vectors: bool, **params: Any) -> list[Array]:
-        def jacobi(a: Array) -> list[Array]:
-            unit = yardstick(ops.reduce_max(ops.abs(a), matrix_axes(a)))  # The test of convergence squares.
-            config = f"1,1,100,{epsilon(a)}"  # Lower triangle, sorted, the most sweeps, the tolerance.
-            v, w = expanded_by_xla("Eigh", a / cast(per_matrix(unit), a), self.results(a), config)
-            return [v, w * as_column(unit), ops.scalar(0, dtypes.int32)]
-
-        return guarded(jacobi, a)[not vectors :]
+        return guarded(lambda a: over_batch(self.name, diagonalize, [a], self.ranks), a)[not vectors :]
 
     def jvp(self, primals: Sequence[Any], tangents: Sequence[Any], *, vectors: bool, **params: Any) -> tuple[Any, Any]:
         v, w = self.bind(*primals, vectors=True, **params)

@@ -1,5 +1,6 @@
 """The Euclidean length, which neither overflows nor underflows unless its result does."""
 
+import functools
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -22,20 +23,28 @@ def yardstick(size: Array) -> Array:
     return ops.select(ops.and_(ops.gt(size, 0), ops.is_finite(size)), ops.min(size, limit), 1)
 
 
+def _parts(x: Array) -> list[Array]:
+    return [ops.real(x), ops.imag(x)] if x.aval.kind == "c" else [x]
+
+
+def _inner(xs: Sequence[Array], ys: Sequence[Array], axes: tuple) -> Array:
+    return ops.reduce_sum(functools.reduce(ops.add, map(ops.mul, xs, ys)), axes)
+
+
 def _plain(x: Array, axes: tuple) -> Array:
-    parts = [ops.real(x), ops.imag(x)] if x.aval.kind == "c" else [x]
-    squares = [ops.mul(part, part) for part in parts]
-    return ops.sqrt(ops.reduce_sum(ops.add(*squares) if len(squares) == 2 else squares[0], axes))
+    return ops.sqrt(_inner(_parts(x), _parts(x), axes))
 
 
 def _scaled(x: Array, axes: tuple) -> Array:
     sizes = ops.abs(x)
     # A power of two, so that scaling rounds nothing.
     info, largest = dtypes.finfo(sizes.dtype), ops.reduce_max(sizes, axes)
-    big, small = 2.0 ** (info.maxexp // 4), 2.0 ** (info.maxexp * 3 // 4)
-    unit = ops.select(ops.lt(largest, 1 / big), ops.full_like(largest, small), 1)
-    unit = ops.select(ops.gt(largest, big), 1 / small, unit)
-    return ops.div(_plain(ops.mul(x, ops.convert(ops.expand_dims(unit, axes), x.dtype)), axes), unit)
+    limit, step = 2.0 ** (info.maxexp // 4), 2.0 ** (info.maxexp * 3 // 4)
+    unit = ops.select(ops.lt(largest, 1 / limit), ops.full_like(largest, 1 / step), 1)
+    unit = ops.select(ops.gt(largest, limit), step, unit)
+    # Dividing, because XLA would regroup the square of a product with a constant.
+    parts = [ops.div(part, ops.expand_dims(unit, axes)) for part in _parts(x)]
+    return ops.mul(ops.sqrt(_inner(parts, parts, axes)), unit)
 
 
 class _Length(Op):
@@ -65,9 +74,7 @@ class _Length(Op):
         out = self.bind(x, axes=axes)
         # At the origin the divisor is infinite: the slope is then 0, the least subgradient, and the curvature NaN.
         divisor = ops.expand_dims(ops.select(ops.eq(out, 0), ops.rsqrt(out), out), axes)
-        parts = (ops.real, ops.imag) if x.aval.kind == "c" else (lambda v: v,)
-        shares = [ops.mul(part(t), ops.div(part(x), divisor)) for part in parts]
-        return out, ops.reduce_sum(ops.add(*shares) if len(shares) == 2 else shares[0], axes)
+        return out, _inner(_parts(t), [ops.div(part, divisor) for part in _parts(x)], axes)
 
     def batch(self, args: Sequence[Any], dims: Sequence[int], *, axes: tuple) -> tuple[Any, int]:
         (x,), (dim,) = args, dims

@@ -42,9 +42,9 @@ def _scaled(x: Array, axes: tuple) -> Array:
     limit, step = 2.0 ** (info.maxexp // 4), 2.0 ** (info.maxexp * 3 // 4)
     unit = ops.select(ops.lt(largest, 1 / limit), ops.full_like(largest, 1 / step), 1)
     unit = ops.select(ops.gt(largest, limit), step, unit)
-    # Dividing, because XLA would regroup the square of a product with a constant.
-    parts = [ops.div(part, ops.expand_dims(unit, axes)) for part in _parts(x)]
-    return ops.mul(ops.sqrt(_inner(parts, parts, axes)), unit)
+    # The bound changes no result, but keeps XLA from squaring a constant before it is scaled.
+    scaled = ops.min(ops.div(sizes, ops.expand_dims(unit, axes)), float(info.max))
+    return ops.mul(_plain(scaled, axes), unit)
 
 
 class _Length(Op):

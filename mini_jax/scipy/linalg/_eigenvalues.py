@@ -99,14 +99,14 @@ def _bisect(d: Array, e: Array, start: int, stop: int) -> Array:
     """Halves an interval around each eigenvalue. The pivots of `T - x I` have one negative for each below `x`."""
     d, e = real(d), ops.pad(ops.abs(e), 0, [(1, 0, 0)])
     unit = yardstick(ops.reduce_max(ops.max(ops.abs(d), e), [0]))
-    rows, least = (d / unit, ops.square(e / unit)), epsilon(d) ** 2
+    rows, least = (d / unit, e / unit), epsilon(d) ** 2
     wanted = ops.iota(dtypes.int32, (stop - start,)) + start
 
     def halve(_: Array, bounds: tuple[Array, Array]) -> tuple[Array, Array]:
         middle = (bounds[0] + bounds[1]) * 0.5
 
         def pivot(state: tuple[Array, Array], row: tuple[Array, Array]) -> tuple[tuple[Array, Array], None]:
-            q = row[0] - middle - row[1] / state[0]
+            q = row[0] - middle - row[1] * row[1] / state[0]
             q = ops.select(ops.abs(q) < least, -least, q)
             return (q, state[1] + ops.convert(q < 0, dtypes.int32)), None
 

@@ -103,15 +103,9 @@ class _Product(Reduction):
 
 
 class _Extreme(Reduction):
-    def infer(self, x: ShapedArray, *, axes: tuple[int, ...]) -> ShapedArray:
-        out = super().infer(x, axes=axes)
-        if any(x.shape[axis] == 0 for axis in axes):
-            raise ValueError(
-                f"{self.name}: {x} has no elements along the axes {axes}; give jnp's function an initial=."
-            )
-        return out
-
     def host(self, x: np.ndarray, *, axes: tuple) -> np.ndarray:
+        if x.size == 0:
+            return np.full(without(x.shape, axes), self.identity(x.dtype), x.dtype)
         result = self.ufunc.reduce(x, axes)
         if x.dtype.kind == "f" and np.count_nonzero(result) < result.size:  # XLA holds that -0 is below 0.
             signs = self.ufunc.reduce(np.copysign(1, x), axes)
@@ -121,6 +115,8 @@ class _Extreme(Reduction):
     def jvp(self, primals: Sequence[Any], tangents: Sequence[Any], *, axes: tuple) -> tuple[Any, Any]:
         (x,), (t,) = primals, tangents
         out = self(x, axes)
+        if x.size == 0:
+            return out, zero_for(out)
         winners = ops.convert(ops.eq(x, _spread(out, x.shape, axes)), t.dtype, t.weak_type)
         return out, ops.div(reduce_sum(ops.mul(t, winners), axes), reduce_sum(winners, axes))
 

@@ -151,7 +151,7 @@ def _interpolate(
     (fp,) = promote_dtypes("interp", fp, at_least=INEXACT)
     if x.aval.kind == "c" or xp.ndim != 1 or xp.shape != fp.shape or xp.size == 0:
         raise ValueError(f"interp takes a vector of real points and one of their values, not {xp.aval} and {fp.aval}.")
-    dtype = dtypes.join([dtypes.type_of(x), dtypes.type_of(fp)])[0]
+    dtype, is_weak = dtypes.join([dtypes.type_of(x), dtypes.type_of(fp)])
     x, xp, fp = _widened(x), _widened(xp), ops.convert(fp, ops.accumulator(dtype))
     if period is not None:
         if (period := as_array(period, "interp")).ndim:
@@ -170,7 +170,7 @@ def _interpolate(
         if period is None and not extends:
             value = fp[end] if value is None else ops.convert(as_array(value, "interp"), fp.dtype)
             result = ops.select(outside, value, result)
-    return ops.convert(result, dtype)
+    return ops.convert(result, dtype, is_weak)
 
 
 def interp(

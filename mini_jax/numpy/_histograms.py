@@ -163,7 +163,7 @@ def histogram2d(
     x, y = promote_dtypes("histogram2d", x, y)
     if x.ndim != 1 or x.shape != y.shape:
         raise ValueError(f"histogram2d takes two vectors of one length, not {x.aval} and {y.aval}.")
-    if (isinstance(bins, Sequence) or getattr(bins, "ndim", 0)) and len(bins) != 2:
+    if (isinstance(bins, Sequence) or getattr(bins, "ndim", 0)) and len(bins) > 2:
         bins = [bins, bins]
     counts, edges = _grid("histogram2d", ops.stack([x, y], 1), bins, range, weights, density)
     return counts, edges[0], edges[1]

@@ -35,7 +35,7 @@ def _mean(caller: str, x: Array, axis: Axis, dtype: Any, keepdims: bool, where: 
     x, mask = masked(caller, x, where, caller == "nanmean")
     result_dtype = dtypes.to_inexact(x.dtype) if dtype is None else dtypes.requested(dtype, caller)
     working = ops.accumulator(result_dtype)
-    if dtypes.kind(working) in dtypes.BITS:  # The count must fit.
+    if dtypes.kind(working) in dtypes.INTEGER:  # The count must fit.
         x, working = convert_with_warning(x, working), dtypes.default("u" if dtypes.kind(working) == "u" else "i")
     elif dtype is not None and dtypes.bits(result_dtype) == 16 and x.size <= 256:
         working = result_dtype  # It was asked for, and it counts this far exactly.

@@ -93,7 +93,8 @@ def _long_division(u: Array, v: Array) -> tuple[Array, Array]:
         return ops.concatenate([state[1 : v.size] - term * v[1:], state[v.size :], term])
 
     remainder, quotient = ops.split(_recur(step, u, u[:count]), [v.size - 1, count])
-    return quotient, _padded(remainder, count)
+    cancelled = ops.select(jnp.isfinite(quotient), ops.full_like(u, 0, ()), math.nan)
+    return quotient, ops.concatenate([cancelled, remainder])
 
 
 def polydiv(u: ArrayLike, v: ArrayLike, *, trim_leading_zeros: bool = False) -> tuple[Array, Array]:

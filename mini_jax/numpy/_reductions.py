@@ -63,13 +63,7 @@ def masked(caller: str, x: Array, where: ArrayLike | None, skip_nan: bool = Fals
 
 def fold(op: ops.Reduction, x: Array, axes: Sequence[int], mask: Array | None, keepdims: bool | None) -> Array:
     """Reduces the elements that `mask` marks. Where there are none, the result is the operation's identity."""
-    if mask is not None or x.size == 0:
-        identity = ops.scalar(op.identity(x.dtype), x.dtype)
-        if builtins.any(x.shape[axis] == 0 for axis in axes):
-            x = ops.pad(x, identity, [(0, int(axis in axes), 0) for axis in range(x.ndim)])
-        elif mask is not None:
-            x = ops.select(mask, x, identity)
-    result = op(x, sorted(axes))
+    result = op(x if mask is None else ops.select(mask, x, ops.scalar(op.identity(x.dtype), x.dtype)), sorted(axes))
     return ops.expand_dims(result, axes) if keepdims else result
 
 

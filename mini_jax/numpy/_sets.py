@@ -241,6 +241,9 @@ def setxor1d(
     x, y = _flat("setxor1d", ar1, ar2)
     both = ops.concatenate([x, y])
     order, starts = _runs(both, not assume_unique)
-    values = both[order]
-    alone = jnp.roll(starts, -1) if assume_unique else ~(isin(values, x) & isin(values, y))
-    return _compressed("setxor1d", values, starts & alone, size, fill_value)
+    values, from_y = both[order], order >= x.size
+    if assume_unique:
+        keep = starts & jnp.roll(starts, -1)
+    else:  # Each array may keep a NaN of its own, since that equals nothing in the other.
+        keep = (starts | (from_y != jnp.roll(from_y, 1))) & ~(isin(values, x) & isin(values, y))
+    return _compressed("setxor1d", values, keep, size, fill_value)

@@ -67,7 +67,7 @@ def test_set_operations():
         sets = [xp.union1d(a, b), xp.intersect1d(a, b, return_indices=True), xp.setdiff1d(a, b), xp.setxor1d(a, b)]
         return [*sets, xp.isin(a, b), xp.setxor1d(xp.unique(a), xp.unique(b), True)]
 
-    for a, b in ((A, B), (A, B[:0]), (A[:0], B)):
+    for a, b in ((A, B), (A, B[:0]), (A[:0], B), (edges(), edges()[6:])):
         agree(use, a, b, jit=False)
     for method in ("binary_search", "sort", "compare_all"):
         assert_close(jnp.isin(edges(), edges()[5:], invert=True, method=method), ~np.isin(edges(), edges()[5:]))

@@ -18,6 +18,7 @@ CASES = [
     *(case(f"{op.name}-long-reversed", lambda x, op=op: op(x, 1, True), LONG) for op in FOLDS[:2]),
     *(case(f"{op.name}-edges", lambda x, op=op: op(x, 0), AWKWARD) for op in FOLDS[2:]),
     case("cumprod-zero", lambda x: ops.cumprod(x, 0), np.array([2.0, 0.0, 3.0, 5.0])),
+    case("reduce_max-empty", lambda x: ops.reduce_max(x, (1,)), np.zeros((2, 0), "float32")),
     case("cumsum-empty", lambda x: ops.cumsum(x, 1), X[:, :0]),
     case("sort", lambda x: ops.sort([x], 1), X),
     case("sort-two-keys", lambda k, x, y: ops.sort([k, x, y], 1, 2), TIES, X, X * X),

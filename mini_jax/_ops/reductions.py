@@ -17,8 +17,8 @@ from mini_jax._ops import arithmetic
 from mini_jax._ops.families import Elementwise, Linear, past
 
 __all__ = [
-    "Reduction", "accumulator", "argmax", "argmin", "reduce_and", "reduce_max", "reduce_min", "reduce_or", "reduce_prod",
-    "reduce_sum", "reduce_xor",
+    "Reduction", "accumulator", "argmax", "argmin", "reduce_and", "reduce_max", "reduce_min", "reduce_or",
+    "reduce_prod", "reduce_sum", "reduce_xor",
 ]  # fmt: skip
 
 
@@ -106,7 +106,7 @@ class _Extreme(Reduction):
     def host(self, x: np.ndarray, *, axes: tuple) -> np.ndarray:
         if x.size == 0:
             return np.full(without(x.shape, axes), self.identity(x.dtype), x.dtype)
-        result = self.ufunc.reduce(x, axes)
+        result: np.ndarray = self.ufunc.reduce(x, axes)
         if x.dtype.kind == "f" and np.count_nonzero(result) < result.size:  # XLA holds that -0 is below 0.
             signs = self.ufunc.reduce(np.copysign(1, x), axes)
             return np.where(result == 0, np.copysign(result, signs), result)

@@ -80,7 +80,7 @@ def _has_negative_zero(x: Array) -> Array:
 
 def _sort_by_digits(*operands: Array, dimension: int, num_keys: int) -> list[Array]:
     """A radix sort on 32-bit digits. Each pass sorts one integer that holds a digit above its element's position."""
-    digits = []
+    digits: list[Array] = []
     for rank in map(_rank, _real_keys(operands[:num_keys])):
         wide = ops.convert(rank, _UINT64)
         digits += [ops.shift_right_logical(wide, 32), wide] if rank.dtype == _UINT64 else [wide]

@@ -190,5 +190,5 @@ def interp(
             raise ValueError(f"interp: left and right are numbers, None or 'extrapolate', not {end!r}.")
     if isinstance(period, int | float) and period == 0:
         raise ValueError("interp: a period cannot be 0; leave it out for data that does not repeat.")
-    values = [None if isinstance(end, str) else end for end in (left, right)]
-    return _interpolate(x, xp, fp, *values, period, isinstance(left, str), isinstance(right, str))
+    low, high = [None if isinstance(end, str) else end for end in (left, right)]
+    return _interpolate(x, xp, fp, low, high, period, isinstance(left, str), isinstance(right, str))

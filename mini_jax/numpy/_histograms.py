@@ -63,19 +63,23 @@ def _even_edges(x: Array, limits: Array | None, count: int) -> Array:
     return ops.convert(jnp.linspace(low - margin, high + margin, count + 1, dtype=low.dtype), x.dtype)
 
 
+def _has_entries(bins: Any) -> bool:
+    return isinstance(bins, Sequence) or getattr(bins, "ndim", 0) > 0
+
+
 def _edges(caller: str, x: Array, bins: Any, limits: Any) -> Array:
     if isinstance(bins, str):
         raise TypeError(f"{caller}: bins={bins!r} would make the shape depend on the data; give a number or the edges.")
-    if isinstance(bins, Sequence) or getattr(bins, "ndim", 0):
+    if _has_entries(bins):
         if (edges := jnp.asarray(bins, x.dtype)).ndim != 1 or edges.size == 0:
             raise ValueError(f"{caller}: the edges must be a vector with an entry or more, not {edges.aval}.")
         return edges
     count = canonicalize_dim(concrete(bins, f"{caller} needs the number of bins; make that static."), f"{caller}: bins")
     if count < 1:
         raise ValueError(f"{caller} needs one bin or more, not {count}.")
-    if isinstance(limits, Sequence):
-        if len(limits) == 2 and all(isinstance(end, int | float) for end in limits) and not limits[0] <= limits[1]:
-            raise ValueError(f"{caller}: range={limits} must be the lowest edge and then the highest.")
+    is_literal = isinstance(limits, Sequence) and all(isinstance(end, int | float) for end in limits)
+    if is_literal and len(limits) == 2 and not limits[0] <= limits[1]:
+        raise ValueError(f"{caller}: range={limits} must be the lowest edge and then the highest.")
     if limits is not None and (limits := jnp.asarray(limits, x.dtype)).shape != (2,):
         raise ValueError(f"{caller}: a range is a pair of numbers, not {limits.aval}.")
     return _even_edges(x, limits, count)
@@ -135,7 +139,7 @@ def _grid(
     if x.ndim != 2 or x.shape[1] == 0 or (weights is not None and weights.shape != x.shape[:1]):
         raise ValueError(f"{caller} takes a matrix with one point in each row, and one weight for each; got {x.aval}.")
     rank = x.shape[1]
-    bins = bins if isinstance(bins, Sequence) or getattr(bins, "ndim", 0) else [bins] * rank
+    bins = bins if _has_entries(bins) else [bins] * rank
     limits = [None] * rank if limits is None else limits
     if len(bins) != rank or len(limits) != rank:
         raise ValueError(f"{caller}: bins and range need one entry for each of the {rank} coordinates.")
@@ -163,7 +167,7 @@ def histogram2d(
     x, y = promote_dtypes("histogram2d", x, y)
     if x.ndim != 1 or x.shape != y.shape:
         raise ValueError(f"histogram2d takes two vectors of one length, not {x.aval} and {y.aval}.")
-    if (isinstance(bins, Sequence) or getattr(bins, "ndim", 0)) and len(bins) > 2:
+    if _has_entries(bins) and len(bins) > 2:
         bins = [bins, bins]
     counts, edges = _grid("histogram2d", ops.stack([x, y], 1), bins, range, weights, density)
     return counts, edges[0], edges[1]

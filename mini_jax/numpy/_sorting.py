@@ -1,7 +1,6 @@
 """Sorting, partitioning and searching in sorted arrays."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from mini_jax import _ops as ops
 from mini_jax._core import dtypes
@@ -49,7 +48,7 @@ def argsort(
     descending: bool = False,
     dtype: DTypeLike | None = None,
 ) -> Array:
-    """Returns the positions that sort the array along `axis`. If `stable`, ties keep their order in either direction."""
+    """Returns the positions that sort the array along `axis`. If `stable`, ties keep their order either way."""
     x, axis = _sortable("argsort", a, axis, kind, order)
     dtype = dtypes.default("i") if dtype is None else dtypes.requested(dtype, "argsort")
     if dtypes.kind(dtype) not in dtypes.INTEGER or x.shape[axis] - 1 > dtypes.extreme(dtype, True):
@@ -144,7 +143,7 @@ def searchsorted(
     a, v = promote_dtypes("searchsorted", a, v)
     if side not in ("left", "right") or method not in _SEARCHES:
         raise ValueError(
-            f"searchsorted: side is 'left' or 'right', and method one of {list(_SEARCHES)}; got {side!r} and {method!r}."
+            f"searchsorted: side is 'left' or 'right', method one of {list(_SEARCHES)}; got {side!r} and {method!r}."
         )
     if a.ndim != 1:
         raise ValueError(f"searchsorted looks in a vector, not in {a.aval}; vmap it to search in each row.")

@@ -97,7 +97,7 @@ def _matrix(rows: list[list[Array]]) -> Array:
 
 @fused()
 def from_matrix(m: Array) -> Array:
-    """The table is 4 q qᵀ, so each row is a multiple of q. The one with the largest diagonal entry is the most exact."""
+    """The table is 4 q qᵀ, so each row is a multiple of q. That with the largest diagonal entry is most exact."""
     (xx, xy, xz), (yx, yy, yz), (zx, zy, zz) = (jnp.unstack(row, axis=-1) for row in jnp.unstack(m, axis=-2))
     table = _matrix(
         [
@@ -167,8 +167,8 @@ def to_euler(q: Array, axes: tuple[int, ...], intrinsic: bool) -> Array:
 def mean(q: Array, weights: Array) -> Array:
     """Returns the leading eigenvector of the weighted sum of `q qᵀ`.
 
-    The other eigenvalues often coincide, where `eigh` has no derivative. So it is held constant, and Newton steps, which
-    move the result only by rounding, supply the derivatives: one order each.
+    The other eigenvalues often coincide, where `eigh` has no derivative. So it is held constant, and Newton steps,
+    which move the result only by rounding, supply the derivatives: one order each.
     """
     moments = jnp.sum(weights[:, None, None] * q[:, :, None] * q[:, None, :], 0)
     values, vectors = jnp.linalg.eigh(ops.stop_gradient(moments))

@@ -29,8 +29,8 @@ def _euler_axes(caller: str, seq: str, fewest: int) -> tuple[tuple[int, ...], bo
     letters = "XYZ" if seq.isupper() else "xyz"
     if not (fewest <= len(seq) <= 3 and set(seq) <= set(letters)) or any(a == b for a, b in itertools.pairwise(seq)):
         raise ValueError(
-            f"{caller}: {seq!r} must be {'three' if fewest == 3 else 'one to three'} letters, all from 'xyz' (fixed axes) "
-            "or all from 'XYZ' (the body's axes), with no letter twice in a row."
+            f"{caller}: {seq!r} must be {'three' if fewest == 3 else 'one to three'} letters, all from 'xyz' "
+            "(fixed axes) or all from 'XYZ' (the body's axes), with no letter twice in a row."
         )
     return tuple(map(letters.index, seq)), seq.isupper()
 
@@ -155,7 +155,7 @@ class Rotation(NamedTuple):
 
 
 class Slerp(NamedTuple):
-    """A function of time that turns at a steady rate from each of several rotations to the next. Make one with `init`."""
+    """A function of time that turns steadily from each of several rotations to the next. Make one with `init`."""
 
     times: Array
     timedelta: Array
@@ -167,17 +167,18 @@ class Slerp(NamedTuple):
         """Returns the path through `rotations` at the rising `times`."""
         if not isinstance(rotations, Rotation):
             raise TypeError(f"Slerp takes a Rotation that holds several, not a {type(rotations).__name__}.")
-        times = jnp.asarray(times, rotations.quat.dtype)
-        if times.ndim != 1 or times.size < 2 or rotations.quat.shape != (times.size, 4):
+        quats = rotations.quat
+        times = jnp.asarray(times, quats.dtype)
+        if times.ndim != 1 or times.size < 2 or quats.shape != (times.size, 4):
             raise ValueError(
-                f"Slerp takes two or more times and as many rotations, not {times.shape} and {rotations.quat.shape[:-1]}."
+                f"Slerp takes two or more times and as many rotations, not {times.shape} and {quats.shape[:-1]}."
             )
-        starts = rotations[:-1]
-        return cls(times, jnp.diff(times), starts, (starts.inv() * rotations[1:]).as_rotvec())
+        starts, ends = Rotation(quats[:-1]), Rotation(quats[1:])
+        return cls(times, jnp.diff(times), starts, (starts.inv() * ends).as_rotvec())
 
     def __call__(self, times: ArrayLike) -> Rotation:
         """Returns the rotations at these times. Before the first and after the last, the turning goes on."""
         times = jnp.asarray(times, self.times.dtype)
         leg = jnp.clip(jnp.searchsorted(self.times, times) - 1, 0, self.timedelta.size - 1)
         share = (times - self.times[leg]) / self.timedelta[leg]
-        return self.rotations[leg] * Rotation.from_rotvec(share[..., None] * self.rotvecs[leg])
+        return Rotation(self.rotations.quat[leg]) * Rotation.from_rotvec(share[..., None] * self.rotvecs[leg])

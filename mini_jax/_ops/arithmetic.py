@@ -151,7 +151,7 @@ class _Complex(LinearElementwise):
 
 
 # fmt: off
-add = LinearElementwise(
+add: Elementwise = LinearElementwise(
     "add", NUMBER, hlo="stablehlo.add", host=np.add, mask_role="carries",
     partials=[_same, _same], adjoints=[_same, _same])
 sub = LinearElementwise(
@@ -174,10 +174,10 @@ rem = Elementwise(
 square = _Square(
     "square", NUMBER, expand=lambda x: mul(x, x), host=np.square, partials=[lambda t, x, y: mul(t, mul(2, x))])
 
-max = _Extreme(
+max: Elementwise = _Extreme(
     "max", ANY, hlo="stablehlo.maximum", host=_host_extreme(np.maximum, np.add),
     partials=[_winners_share, lambda t, x, y, z: _winners_share(t, y, x, z)])
-min = _Extreme(
+min: Elementwise = _Extreme(
     "min", ANY, hlo="stablehlo.minimum", host=_host_extreme(np.minimum, lambda x, y: -(-x - y)),
     partials=max.partials)
 abs = Elementwise("abs", "ifc", hlo="stablehlo.abs", host=np.abs, result=dtypes.to_real, partials=[_abs_partial])
@@ -201,9 +201,9 @@ conj: Elementwise = LinearElementwise(
     partials=[lambda t, x, y: conj(t)], adjoints=[lambda ct, x: conj(ct)])
 
 not_ = unary("not", BITS, hlo="stablehlo.not", host=np.invert)
-and_ = binary("and", BITS, hlo="stablehlo.and", host=np.bitwise_and)
-or_ = binary("or", BITS, hlo="stablehlo.or", host=np.bitwise_or)
-xor = binary("xor", BITS, hlo="stablehlo.xor", host=np.bitwise_xor)
+and_: Elementwise = binary("and", BITS, hlo="stablehlo.and", host=np.bitwise_and)
+or_: Elementwise = binary("or", BITS, hlo="stablehlo.or", host=np.bitwise_or)
+xor: Elementwise = binary("xor", BITS, hlo="stablehlo.xor", host=np.bitwise_xor)
 shift_left = binary("shift_left", INTEGER, hlo="stablehlo.shift_left", host=_viewed("u", np.left_shift))
 shift_right_logical = binary(
     "shift_right_logical", INTEGER, hlo="stablehlo.shift_right_logical", host=_viewed("u", np.right_shift))

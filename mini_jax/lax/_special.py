@@ -81,7 +81,6 @@ zeta_p = Special(
     _zeta,
     slopes={1: lambda s, q: -s * zeta(s + 1, q)},
     domain=lambda s, q: (s >= 1) & ((q > 0) | is_whole(q) | is_whole(s)),
-    scipy="zeta",
 )
 
 

@@ -192,7 +192,6 @@ _y1_p: Special = Special(
     slopes={0: lambda x: where(x == 0, math.inf, _y0_p(x) - _y1_p(x) / x)},
     domain=lambda x: x >= 0,
 )
-# fmt: off
 _jv_p: Special = Special("bessel_jv", _jv, slopes={1: lambda v, x: _neighbours(_jv_p, v, x, -1)}, domain=_is_real, scipy="jv")
 _iv_p: Special = Special(
     "bessel_iv", functools.partial(_iv, False), slopes={1: lambda v, x: _neighbours(_iv_p, v, x)},
@@ -204,7 +203,6 @@ _kv_p: Special = Special(
     "bessel_kv", functools.partial(_kv, False), slopes={1: lambda v, x: -_neighbours(_kv_p, v, x)},
     domain=_k_domain, scipy="kv")
 _kve_p = Special("bessel_kve", functools.partial(_kv, True), domain=_k_domain)
-# fmt: on
 
 
 def i0(x: ArrayLike) -> Array:

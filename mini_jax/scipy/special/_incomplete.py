@@ -1,5 +1,6 @@
 """The incomplete gamma and beta functions, and their inverses."""
 
+import functools
 import math
 from collections.abc import Callable
 
@@ -10,8 +11,8 @@ from mini_jax import lax
 from mini_jax._core.array import Array
 from mini_jax._core.typing import ArrayLike
 from mini_jax.lax._special_incomplete import Tail, beta_tail, gamma_tail, log_side
-from mini_jax.lax._special_logs import beta_density_p, gamma_density_p, log_beta_density, log_gamma_density
-from mini_jax.lax._special_primitive import Kernel, Special
+from mini_jax.lax._special_logs import gamma_density_p, log_beta_density, log_gamma_density
+from mini_jax.lax._special_primitive import Kernel, Special, partial_derivative
 from mini_jax.lax._special_series import epsilon, iterate, where
 from mini_jax.scipy.special._arguments import real
 
@@ -48,31 +49,45 @@ def _gammaincinv(a: Array, p: Array) -> Array:
     return ops.exp(log_x)
 
 
-def beta_log_odds(a: Array, b: Array, p: Array, q: Array) -> Array:
-    """logit(x) for the quantile x of the beta distribution that has `p` below it and `q` above it."""
+def _odds_tail(a: Array, b: Array, u: Array) -> Tail:
+    return beta_tail(a, b, ops.logistic(u), ops.logistic(-u))
 
-    def log_density(u: Array) -> Array:
-        x, y = ops.logistic(u), ops.logistic(-u)
-        return log_beta_density(a, b, x, y) + ops.log(x * y)
 
-    return _solve(lambda u: beta_tail(a, b, ops.logistic(u), ops.logistic(-u)), log_density, p, q, ops.log(a / b))
+def _odds_log_density(a: Array, b: Array, u: Array) -> Array:
+    x, y = ops.logistic(u), ops.logistic(-u)
+    return log_beta_density(a, b, x, y) + ops.log(x * y)
+
+
+def _log_odds(a: Array, b: Array, p: Array, q: Array) -> Array:
+    return _solve(lambda u: _odds_tail(a, b, u), lambda u: _odds_log_density(a, b, u), p, q, ops.log(a / b))
+
+
+def _log_odds_slope(index: int, a: Array, b: Array, p: Array, q: Array) -> Array:
+    """By the implicit function theorem. `q` is 1 - p, so that the slope in `p` stands for both."""
+    u = beta_log_odds(a, b, p, q)
+    if index == 2:
+        return ops.exp(-_odds_log_density(a, b, u))
+    shift = partial_derivative(lambda *args: log_side(_odds_tail(*args), p < q), index)(a, b, u)
+    scale = ops.exp(ops.log(where(p < q, p, q)) - _odds_log_density(a, b, u))
+    return where(ops.is_finite(u), where(p < q, -shift, shift) * scale, 0)
 
 
 def _gammaincinv_slope(a: Array, p: Array) -> Array:
     return where(p == 1, 0, lax.random_gamma_grad(a, gammaincinv_p(a, p)))
 
 
-def _betaincinv_slope(index: int) -> Kernel:
-    def slope(a: Array, b: Array, p: Array) -> Array:
-        x = betaincinv_p(a, b, p)
-        if index == 2:
-            return 1 / beta_density_p(a, b, x)
-        shift = lax.regularized_incomplete_beta_p(a, b, x, wrt=(index,))
-        return where((x == 0) | (x == 1), 0, -shift / beta_density_p(a, b, x))
-
-    return slope
+def _betaincinv_slope(index: int, a: Array, b: Array, p: Array) -> Array:
+    u = beta_log_odds(a, b, p, 1 - p)
+    x, y = ops.logistic(u), ops.logistic(-u)
+    if index == 2:
+        return ops.exp(-log_beta_density(a, b, x, y))
+    return x * y * beta_log_odds(a, b, p, 1 - p, wrt=(index,))
 
 
+# logit(x), for the quantile x of the beta distribution `a, b` that has `p` below it and `q` above it.
+beta_log_odds: Special = Special(
+    "beta_log_odds", _log_odds, slopes={3: None} | {i: functools.partial(_log_odds_slope, i) for i in range(3)}
+)
 gammaincinv_p: Special = Special(
     "gammaincinv",
     _gammaincinv,
@@ -80,10 +95,10 @@ gammaincinv_p: Special = Special(
     domain=lambda a, p: (a > 0) & (p >= 0) & (p <= 1),
     scipy="gammaincinv",
 )
-betaincinv_p: Special = Special(
+betaincinv_p = Special(
     "betaincinv",
     lambda a, b, p: ops.logistic(beta_log_odds(a, b, p, 1 - p)),
-    slopes={index: _betaincinv_slope(index) for index in range(3)},
+    slopes={i: functools.partial(_betaincinv_slope, i) for i in range(3)},
     domain=lambda a, b, p: (a > 0) & (b > 0) & (p >= 0) & (p <= 1),
     scipy="betaincinv",
 )

@@ -5,10 +5,14 @@ from collections.abc import Callable
 
 from mini_jax import _ops as ops
 from mini_jax._core.array import Array
+from mini_jax._core.dtypes import FLOAT
+from mini_jax._ops.families import unary
 from mini_jax.lax._special_incomplete import Tail, gamma_tail, log_side
 from mini_jax.lax._special_logs import log1mexp, log_gamma_density
 from mini_jax.lax._special_primitive import Kernel, Special
 from mini_jax.lax._special_series import where
+
+LOG_2, LOG_PI = math.log(2), math.log(math.pi)
 
 
 def log_tail(name: str, tail: Callable[..., Tail], lower: bool, log_density: Kernel, count: int) -> Special:
@@ -31,6 +35,9 @@ def log1p_square(z: Array) -> Array:
     return ops.log1p(where(large, 1 / z, z) ** 2) + where(large, 2 * ops.log(abs(z)), 0)
 
 
+gumbel_logpdf = unary("gumbel_logpdf", FLOAT, expand=lambda z: -z - ops.exp(-z), slope=lambda z, y: ops.expm1(-z))
+
+
 def _gumbel_exponent(z: Array) -> Array:
     """-exp(-z), held finite where its exponential is zero anyway, so that slopes are not 0 times inf."""
     return -ops.exp(-ops.max(z, -10))
@@ -46,6 +53,3 @@ def gumbel_sf(z: Array) -> Array:
 
 def gumbel_logsf(z: Array) -> Array:
     return where(z > 40, -z, log1mexp(_gumbel_exponent(z)))
-
-
-LOG_2, LOG_PI = math.log(2), math.log(math.pi)

@@ -26,4 +26,4 @@ _logpdf_p = Special("gennorm_logpdf", lambda x, beta: _log_peak(beta) - ops.pow(
 
 _gennorm = Family("gennorm", "beta", placement=())
 logpdf, pdf = _gennorm.density(_logpdf_p)
-cdf = _gennorm.tail("cdf", _cdf)
+cdf = _gennorm.tail("cdf", Special("gennorm_cdf", _cdf))

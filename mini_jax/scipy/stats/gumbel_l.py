@@ -2,12 +2,12 @@
 
 from mini_jax import _ops as ops
 from mini_jax.scipy.stats._family import Family
-from mini_jax.scipy.stats._kernels import gumbel_cdf, gumbel_logsf, gumbel_sf
+from mini_jax.scipy.stats._kernels import gumbel_cdf, gumbel_logpdf, gumbel_logsf, gumbel_sf
 
 __all__ = ["cdf", "logcdf", "logpdf", "logsf", "pdf", "ppf", "sf"]
 
 _gumbel = Family("gumbel_l")
-logpdf, pdf = _gumbel.density(lambda z: z - ops.exp(z))
+logpdf, pdf = _gumbel.density(lambda z: gumbel_logpdf(-z))
 cdf = _gumbel.tail("cdf", lambda z: gumbel_sf(-z))
 sf = _gumbel.tail("sf", lambda z: gumbel_cdf(-z))
 logcdf = _gumbel.tail("logcdf", lambda z: gumbel_logsf(-z))

@@ -4,14 +4,13 @@ import math
 
 from mini_jax import _ops as ops
 from mini_jax._core.array import Array
-from mini_jax.lax._special_incomplete import beta_tail, log_side
 from mini_jax.lax._special_logs import log_beta
-from mini_jax.lax._special_primitive import Special, partial_derivative
+from mini_jax.lax._special_primitive import Special
 from mini_jax.lax._special_series import where
 from mini_jax.scipy import special
 from mini_jax.scipy.special._incomplete import beta_log_odds
 from mini_jax.scipy.stats._family import Family
-from mini_jax.scipy.stats._kernels import LOG_2, log1p_square
+from mini_jax.scipy.stats._kernels import log1p_square
 
 __all__ = ["logpdf", "pdf", "ppf"]
 
@@ -29,24 +28,11 @@ def _ppf(q: Array, df: Array) -> Array:
     return where(df > _NORMAL, special.ndtri(q), ops.sign(q - 0.5) * ops.sqrt(df) * ops.exp(-log_odds / 2))
 
 
-def _log_tail(z: Array, df: Array) -> Array:
-    """The logarithm of the probability beyond `z`, on its side of zero."""
-    ratio = z * z / df
-    return log_side(beta_tail(df / 2, ops.full_like(df, 0.5), 1 / (1 + ratio), 1 / (1 + 1 / ratio)), True) - LOG_2
-
-
-def _ppf_slope_in_df(q: Array, df: Array) -> Array:
-    z = _ppf_p(q, df)
-    slope = ops.sign(z) * partial_derivative(_log_tail, 1)(z, df) * ops.exp(_log_tail(z, df) - _logpdf_p(z, df))
-    return where(ops.is_finite(z) & (df < _NORMAL), slope, 0)
-
-
 _logpdf_p = Special("t_logpdf", _logpdf)
 _ppf_p: Special = Special(
     "t_ppf",
     _ppf,
-    slopes={0: lambda q, df: ops.exp(-_logpdf_p(_ppf_p(q, df), df)), 1: _ppf_slope_in_df},
-    domain=lambda q, df: df > 0,
+    slopes={0: lambda q, df: ops.exp(-_logpdf_p(_ppf_p(q, df), df))},
 )
 
 _t = Family("t", "df")

@@ -222,6 +222,11 @@ def issubdtype(a: Any, b: Any) -> bool:
 
 # Promotion. A node of the lattice is a dtype's name, or "i*", "f*" or "c*" for a weak type.
 
+
+class _NotNumbers(TypePromotionError, TypeError):
+    """Keys or float0 met another dtype. JAX raises one class or the other, depending on the operation."""
+
+
 _STANDARD_EDGES = {
     "bool": ["i*"],
     "i*": ["int8", "uint8", *_NARROW_INTEGERS],
@@ -266,7 +271,7 @@ def _join(types: tuple[tuple[Any, bool], ...], strict: bool, x64: bool) -> tuple
     if len({dtype for dtype, _ in types}) == 1:
         return types[0][0], all_weak
     if any(kind(dtype) in "x0" for dtype, _ in types):
-        raise TypePromotionError(f"{' and '.join(str(dtype) for dtype, _ in types)} have no common type.")
+        raise _NotNumbers(f"{' and '.join(str(dtype) for dtype, _ in types)} have no common type.")
     bound = _least_bound({_node(dtype, weak and (strict or not all_weak)) for dtype, weak in types}, strict)
     if bound.endswith("*"):
         return default(bound[0]), True

@@ -44,7 +44,7 @@ def promote_dtypes(caller: str, *args: Any, at_least: str = dtypes.ANY) -> list[
     try:
         dtype, weak = dtypes.join(types)
     except errors.TypePromotionError as error:
-        raise errors.located(errors.TypePromotionError(f"{caller}: {error}")) from None
+        raise errors.located(type(error)(f"{caller}: {error}")) from None
     if (kind := dtypes.kind(dtype)) == "0":
         raise TypeError(f"{caller} does not take float0, the tangent of an integer, which holds no numbers.")
     if kind not in at_least and kind != "x":

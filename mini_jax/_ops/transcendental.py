@@ -186,6 +186,11 @@ def _host_log1p(x: np.ndarray) -> np.ndarray:
     return result
 
 
+def _host_expm1(x: np.ndarray) -> np.ndarray:
+    # On the real axis NumPy gives a NaN imaginary part once the real one overflows.
+    return np.where(x.imag == 0, np.expm1(x.real), np.expm1(x)) if x.dtype.kind == "c" else np.expm1(x)
+
+
 def _host_pow(x: np.ndarray, y: np.ndarray) -> np.ndarray:
     # With a scalar exponent NumPy may take a square root instead, which differs at -0 and -inf.
     return np.power(x, np.broadcast_to(y, x.shape).copy() if y.size == 1 <= x.size and y.ndim <= x.ndim else y)
@@ -199,7 +204,7 @@ class _Atan2(Elementwise):
 # fmt: off
 exp: Elementwise = _Function(
     "exp", hlo="stablehlo.exponential", host=np.exp, slope=lambda x, y: y, undefined=lambda z: np.isinf(z.imag))
-expm1 = _Function("expm1", hlo="stablehlo.exponential_minus_one", host=np.expm1, slope=lambda x, y: exp(x))
+expm1 = _Function("expm1", hlo="stablehlo.exponential_minus_one", host=_host_expm1, slope=lambda x, y: exp(x))
 exp2 = _Function(
     "exp2", expand=lambda x, accuracy=None: pow(2, x), slope=lambda x, y: mul(math.log(2), y), of_parts=_complex_exp2,
     host=lambda x: np.exp2(x, dtype=np.float64))  # In float32 it misses a whole power.

@@ -14,7 +14,7 @@ from mini_jax._core.tracing import Tracer
 from mini_jax._core.typing import ArrayLike
 from mini_jax._ops.promotion import as_array, promote
 from mini_jax._staged.fused import fused
-from mini_jax.numpy._tables import alias, binary, unary
+from mini_jax.numpy._tables import alias, binary, unary, wraps_last
 from mini_jax.numpy._ufunc import as_ufunc
 
 __all__ = [
@@ -51,12 +51,14 @@ def negative(x: ArrayLike, /) -> Array:
 
 
 @as_ufunc(reduce="max", at="max", associative=True)
+@wraps_last
 def maximum(x: ArrayLike, y: ArrayLike, /) -> Array:
     """Returns the larger of each pair, or NaN if either is. In a tie each gets half of the derivative."""
     return ops.max(*promote("maximum", x, y))
 
 
 @as_ufunc(reduce="min", at="min", associative=True)
+@wraps_last
 def minimum(x: ArrayLike, y: ArrayLike, /) -> Array:
     """Returns the smaller of each pair, or NaN if either is. In a tie each gets half of the derivative."""
     return ops.min(*promote("minimum", x, y))
@@ -97,7 +99,7 @@ imag = unary("imag", _imag, ANY, "the imaginary part of each element")
 conjugate = unary("conjugate", lambda x: ops.conj(x) if x.aval.kind == "c" else x, ANY, "the complex conjugate")
 true_divide = binary("true_divide", ops.div, INEXACT, "`x1 / x2`, in floating point")
 float_power = binary("float_power", ops.pow, INEXACT, "`x1 ** x2` in floating point, of the operands' own width")
-fmod = binary("fmod", _fmod, NUMBER, "the remainder of `x1 / x2` that has the sign of `x1`")
+fmod = wraps_last(binary("fmod", _fmod, NUMBER, "the remainder of `x1 / x2` that has the sign of `x1`"))
 # fmt: on
 
 
@@ -122,6 +124,7 @@ def _overshoots(rest: Array, y: Array) -> Array:
     return ops.and_(ops.ne(rest, 0), ops.ne(ops.lt(rest, 0), ops.lt(y, 0)))
 
 
+@wraps_last
 @fused()
 def remainder(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """Returns `x1 % x2`, which has the sign of `x2`. An integer modulo 0 is 0."""
@@ -136,6 +139,7 @@ def remainder(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     return ops.with_sign_of(rest, y)
 
 
+@wraps_last
 @fused()
 def floor_divide(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """Returns `x1 // x2`. Dividing an integer by 0 raises nothing, and gives a value of no meaning."""
@@ -152,6 +156,7 @@ def floor_divide(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     return ops.with_sign_of(ops.round_away(ops.select(ops.eq(y, 0), plain, quotient)), plain)
 
 
+@wraps_last
 @fused()
 def divmod(x1: ArrayLike, x2: ArrayLike, /) -> tuple[Array, Array]:
     """Returns `(x1 // x2, x1 % x2)`."""

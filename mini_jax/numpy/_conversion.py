@@ -15,7 +15,7 @@ from mini_jax._ops.promotion import as_array
 __all__ = ["array", "asarray", "astype", "copy"]
 
 
-def _leaf_types(data: list | tuple, found: set[tuple[Any, bool]], caller: str, depth: int = 0) -> bool:
+def _leaf_types(data: list | tuple, found: set[tuple[Any, bool]], dtype: Any, caller: str, depth: int = 0) -> bool:
     """Collects the types of a nested list's items, and returns whether NumPy can assemble it."""
     if depth > 64:
         raise ValueError(f"{caller}: the lists are nested more than 64 deep, or contain themselves.")
@@ -24,19 +24,21 @@ def _leaf_types(data: list | tuple, found: set[tuple[Any, bool]], caller: str, d
     plain = True
     for item in () if classes <= dtypes.PYTHON_KINDS.keys() else data:
         if isinstance(item, list | tuple):
-            plain &= _leaf_types(item, found, caller, depth + 1)
+            plain &= _leaf_types(item, found, dtype, caller, depth + 1)
         elif item is None:
             raise ValueError(f"{caller}: None is not a number; write jnp.nan for a missing value.")
         elif isinstance(item, Array) or hasattr(item, "__jax_array__"):
             found.add(dtypes.type_of(item))
             plain &= type(item) is ArrayImpl and item.aval.small and item.aval.kind != "x" and not item.committed
         elif type(item) not in dtypes.PYTHON_KINDS:
-            found.add(dtypes.type_of(_numeric(item, caller)))
+            found.add(dtypes.type_of(_numeric(item, dtype, caller)))
     return plain
 
 
-def _numeric(data: Any, caller: str) -> np.ndarray:
+def _numeric(data: Any, dtype: Any, caller: str) -> np.ndarray:
     value = np.asarray(memoryview(data) if isinstance(data, bytes) else data)
+    if value.dtype.kind in "OSU" and dtype is not None:  # Text and objects are read as numbers only on request.
+        return value.astype(dtype)
     if value.dtype.kind in "OSUMm":
         shown = f"dtype {value.dtype}" if value.ndim else f"{data!r:.60}"
         raise TypeError(f"{caller}: arrays hold only booleans and numbers, not {shown}.")
@@ -45,7 +47,7 @@ def _numeric(data: Any, caller: str) -> np.ndarray:
 
 def _from_lists(data: list | tuple, dtype: Any, caller: str) -> Array:
     found: set[tuple[Any, bool]] = set()
-    plain = _leaf_types(data, found, caller)
+    plain = _leaf_types(data, found, dtype, caller)
     if dtype is None:
         dtype = dtypes.join(sorted(found, key=str))[0] if found else dtypes.default("f")
     if not plain:
@@ -76,7 +78,7 @@ def _make(data: Any, dtype: Any, caller: str) -> Array:
             return to_array(data, f"{caller}: the value")
         if type(data) is int and dtypes.kind(dtype) in dtypes.INTEGER:
             return from_numpy(np.array(data, dtype), dtype)  # NumPy refuses one that does not fit.
-    value = _numeric(data, caller)
+    value = _numeric(data, dtype, caller)
     if dtype is None:
         return to_array(data if is_foreign(data) else value)
     return from_numpy(value, dtype)

@@ -1,6 +1,5 @@
 """Comparisons, logic and operations on bits."""
 
-import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -14,7 +13,7 @@ from mini_jax._core.typing import ArrayLike
 from mini_jax._ops.promotion import as_array, as_arrays, check_ranks, promote
 from mini_jax._staged.fused import fused
 from mini_jax.numpy._conversion import asarray
-from mini_jax.numpy._tables import alias, binary, named, unary
+from mini_jax.numpy._tables import alias, binary, is_beyond, named, unary
 from mini_jax.numpy._ufunc import as_ufunc
 
 __all__ = [
@@ -25,20 +24,12 @@ __all__ = [
 ]  # fmt: skip
 
 
-def _beyond(x: Any, other: Array) -> bool:
-    """Whether `x` is a Python integer that the dtype of `other` cannot hold."""
-    if type(x) is not int or other.aval.kind not in INTEGER:
-        return False
-    low, high = dtypes.integer_range(other.dtype)
-    return not low <= x <= high
-
-
 def _comparison(name: str, op: Any, symbol: str) -> Callable[[ArrayLike, ArrayLike], Array]:
     def compare(x: Any, y: Any, /) -> Array:
         # An integer beyond the range compares with every element as it does with 0, and must not wrap around.
-        if type(y) is int and type(x) is not int and _beyond(y, x := as_array(x, name, 0)):
+        if type(y) is int and type(x) is not int and is_beyond(y, x := as_array(x, name, 0)):
             return ops.full(x.shape, op.host(0, 1 if y > 0 else -1), dtypes.bool_)
-        if type(x) is int and type(y) is not int and _beyond(x, y := as_array(y, name, 1)):
+        if type(x) is int and type(y) is not int and is_beyond(x, y := as_array(y, name, 1)):
             return ops.full(y.shape, op.host(1 if x > 0 else -1, 0), dtypes.bool_)
         x, y = promote(name, x, y)
         return op(x, y) if op in (ops.eq, ops.ne) else ops.ordered(op, x, y)
@@ -128,13 +119,17 @@ right_shift = binary(
 bitwise_count = unary("bitwise_count", _count_bits, NUMBER, "the number of 1 bits in each magnitude, as uint8")
 
 isnan = unary("isnan", lambda x: ops.ne(x, x), ANY, "whether each element, or either part of a complex one, is NaN")
-isfinite = unary(
-    "isfinite", functools.partial(_on_parts, ops.is_finite, ops.and_, True), ANY,
-    "whether each element is neither infinite nor NaN")
-isinf = unary(
-    "isinf", functools.partial(_on_parts, lambda x: ops.eq(ops.abs(x), math.inf), ops.or_, False), ANY,
-    "whether each element, or either part of a complex one, is infinite")
 # fmt: on
+
+
+def isfinite(x: ArrayLike, /) -> Array:
+    """Returns whether each element is neither infinite nor NaN."""
+    return _on_parts(ops.is_finite, ops.and_, True, as_array(x, "isfinite"))
+
+
+def isinf(x: ArrayLike, /) -> Array:
+    """Returns whether each element, or either part of a complex one, is infinite."""
+    return _on_parts(lambda part: ops.eq(ops.abs(part), math.inf), ops.or_, False, as_array(x, "isinf"))
 
 
 def iscomplex(x: ArrayLike) -> Array:
@@ -152,8 +147,7 @@ def _is_infinity(caller: str, x: ArrayLike, infinity: float, out: None) -> Array
         raise NotImplementedError(f"{caller}: arrays are immutable, so there is no out=. Use the result.")
     if (x := as_array(x, caller)).aval.kind == "c":
         raise ValueError(f"{caller}: a complex infinity has no sign. Test the real and imaginary parts.")
-    has_infinity = x.aval.kind == "f" and math.isinf(dtypes.extreme(x.dtype, True))
-    return ops.eq(x, infinity) if has_infinity else ops.full(x.shape, False, dtypes.bool_)
+    return ops.eq(x, infinity) if x.aval.kind == "f" else ops.full(x.shape, False, dtypes.bool_)
 
 
 def isposinf(x: ArrayLike, /, out: None = None) -> Array:
@@ -184,7 +178,7 @@ def isclose(
     else:
         a, b = promote("isclose", a, b, at_least=INEXACT)
         distance, size = ops.abs(ops.sub(a, b)), ops.abs(b)
-    rtol, atol = (ops.convert(x, size.dtype) for x in as_arrays("isclose", rtol, atol))
+    rtol, atol = (ops.convert(x, size.dtype) for x in as_arrays("isclose", a, b, rtol, atol)[2:])
     within = ops.le(distance, ops.add(atol, ops.mul(rtol, size)))
     close = ops.or_(ops.eq(a, b), ops.and_(within, ops.and_(isfinite(a), isfinite(b))))
     return ops.or_(close, ops.and_(isnan(a), isnan(b))) if equal_nan else close

@@ -122,9 +122,9 @@ def spacing(x: ArrayLike, /) -> Array:
     if x.aval.kind == "c":
         raise ValueError("spacing takes real numbers, as complex ones have no next.")
     x = ops.stop_gradient(strong(x))
-    infinity = ops.full_like(x, math.inf, ())
-    outwards = infinity if x.dtype == np.float16 else copysign(infinity, x)
-    step = ops.select(ops.is_finite(x), ops.sub(ops.nextafter(x, outwards), x), math.nan)
+    top = ops.full_like(x, dtypes.extreme(x.dtype, True), ())
+    outwards = top if x.dtype == np.float16 else copysign(top, x)
+    step = ops.select(ops.lt(ops.abs(x), top), ops.sub(ops.nextafter(x, outwards), x), math.nan)
     # XLA flushes a subnormal difference to zero.
     return ops.select(ops.eq(step, 0), ops.nextafter(ops.full_like(x, 0, ()), outwards), step)
 

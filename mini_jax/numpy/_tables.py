@@ -1,13 +1,15 @@
-"""Makes the elementwise functions that only promote their arguments and apply one operation."""
+"""What the elementwise functions share, so that the usual one is a line of a table."""
 
+import functools
 import types
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from mini_jax import _ops as ops
+from mini_jax._core import dtypes, tree
 from mini_jax._core.array import Array
 from mini_jax._core.typing import ArrayLike
-from mini_jax._ops.promotion import promote
+from mini_jax._ops.promotion import as_array, promote
 
 F = TypeVar("F", bound=Callable)
 
@@ -32,6 +34,35 @@ def alias(function: F, name: str) -> F:
 def strong(x: Array) -> Array:
     """Returns `x` without a weak type, as JAX does from a few functions even for a Python scalar."""
     return ops.convert(x, x.dtype)
+
+
+def is_beyond(number: Any, x: Array) -> bool:
+    """Whether `number` is a Python integer that the integer dtype of `x` cannot hold."""
+    if type(number) is not int or x.aval.kind not in dtypes.INTEGER:
+        return False
+    low, high = dtypes.integer_range(x.dtype)
+    return not low <= number <= high
+
+
+def wraps_last(function: F) -> F:
+    """Decorates a function that a wrapped operand would derail, so that `x % 256` is right for a uint8 `x`.
+
+    Beside a Python integer that its narrow dtype cannot hold, an array is widened, and the result narrowed again.
+    """
+
+    @functools.wraps(function)
+    def call(x1: Any, x2: Any, /) -> Any:
+        if (type(x1) is int) is (type(x2) is int):
+            return function(x1, x2)
+        first = type(x2) is int
+        x, number = as_array(x1 if first else x2, function.__name__, 1 - first), x2 if first else x1
+        if not is_beyond(number, x) or dtypes.bits(x.dtype) >= 32:
+            return function(x, number) if first else function(number, x)
+        wide = ops.convert(x, dtypes.int32)
+        result = function(wide, number) if first else function(number, wide)
+        return tree.map(lambda y: ops.convert(y, x.dtype), result)
+
+    return cast(F, call)
 
 
 def unary(name: str, op: Callable[..., Any], at_least: str, returns: str) -> Callable[[ArrayLike], Array]:

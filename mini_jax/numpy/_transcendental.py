@@ -3,6 +3,7 @@
 import math
 
 from mini_jax import _ops as ops
+from mini_jax._core import dtypes
 from mini_jax._core.array import Array
 from mini_jax._core.dtypes import INEXACT
 from mini_jax._core.typing import ArrayLike
@@ -67,7 +68,7 @@ def logaddexp2(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     return ops.logaddexp2(*promote("logaddexp2", x1, x2, at_least=INEXACT))
 
 
-# sin(y) / y in powers of y², highest first. For |y| < 1 the rest is below float64's rounding.
+# sin(y) / y in powers of y², highest first. For |y| < 1 the rest is below float64's rounding; float32 needs four fewer.
 _SINC_SERIES = [(-1) ** n / math.factorial(2 * n + 1) for n in range(10, -1, -1)]
 
 
@@ -78,8 +79,9 @@ def sinc(x: ArrayLike, /) -> Array:
     y = ops.mul(math.pi, x)
     is_near = ops.lt(ops.abs(y), 1)
     near, far = ops.square(ops.select(is_near, y, 0)), ops.select(is_near, 1, y)
-    series = ops.full_like(x, _SINC_SERIES[0], ())
-    for coefficient in _SINC_SERIES[1:]:
+    first, *rest = _SINC_SERIES[0 if dtypes.to_real(x.dtype) == dtypes.float64 else 4 :]
+    series = ops.full_like(x, first, ())
+    for coefficient in rest:
         series = ops.add(ops.mul(series, near), coefficient)
     return ops.select(is_near, series, ops.div(ops.sin(far), far))
 

@@ -160,7 +160,7 @@ class ufunc:
     def reduceat(
         self, a: ArrayLike, indices: Any, axis: int = 0, dtype: DTypeLike | None = None, out: None = None
     ) -> Array:
-        """Reduces the stretch from each index up to the next, or to the end. An empty stretch gives its first element."""
+        """Reduces from each index up to the next, or to the end. Where that is empty, the element there is taken."""
         caller, x = self._operand("reduceat", a, out)
         axis, starts = _one_axis(caller, x, axis), jnp.asarray(indices)
         if self._reduceat is not None:

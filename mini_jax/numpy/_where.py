@@ -7,7 +7,8 @@ from mini_jax import _ops as ops
 from mini_jax import numpy as jnp
 from mini_jax._core.array import Array
 from mini_jax._core.typing import ArrayLike
-from mini_jax._ops.promotion import as_array, promote, promote_dtypes
+from mini_jax._ops.promotion import as_array, promote_dtypes
+from mini_jax.numpy._arithmetic import maximum, minimum
 from mini_jax.numpy._logic import truth
 
 __all__ = ["clip", "piecewise", "select", "where"]
@@ -40,11 +41,13 @@ def clip(arr: ArrayLike | None = None, /, min: ArrayLike | None = None, max: Arr
     if arr is None:
         raise ValueError("clip needs an array to clip.")
     x = as_array(arr, "clip")
-    if any(jnp.iscomplexobj(value) for value in (x, min, max) if type(value) not in (int, float)):
+    low, high = (
+        b if b is None or type(b) in (int, float) else as_array(b, "clip", i) for i, b in enumerate((min, max), 1)
+    )
+    if any(isinstance(value, Array) and value.aval.kind == "c" for value in (x, low, high)):
         raise ValueError("clip takes real numbers. Clip the real and imaginary parts, or the magnitude.")
-    if min is not None:
-        x = ops.max(*promote("clip", x, min))
-    return x if max is None else ops.min(*promote("clip", x, max))
+    x = x if low is None else maximum(x, low)
+    return x if high is None else minimum(x, high)
 
 
 def select(condlist: Sequence[ArrayLike], choicelist: Sequence[ArrayLike], default: ArrayLike = 0) -> Array:

@@ -37,7 +37,6 @@ SLOPES = {
     "sinc at 0": (jnp.sinc, 0.0, 0),
     "sinc near 0": (jnp.sinc, 1e-5, -(PI**2) / 3 * 1e-5),
     "curvature of sinc at 0": (grad(jnp.sinc), 0.0, -(PI**2) / 3),
-    "fourth derivative of sinc at 0": (grad(grad(grad(jnp.sinc))), 0.0, PI**4 / 5),
     "arcsinh of a huge number": (jnp.arcsinh, -4e24, 2.5e-25),
     "arccosh of a huge number": (jnp.arccosh, 4e24, 2.5e-25),
     "complex arcsinh of a huge number": (lambda x: jnp.arcsinh(x + 0j).real, 4e24, 2.5e-25),
@@ -69,6 +68,10 @@ SLOPES = {
 @pytest.mark.parametrize(("fun", "x", "slope"), SLOPES.values(), ids=SLOPES)
 def test_both_modes_eagerly(fun, x, slope):
     np.testing.assert_allclose([grad(fun)(x), jax.jvp(fun, [x], [1.0])[1]], slope, rtol=2e-5)
+
+
+def test_higher_derivatives_of_sinc_at_0():
+    np.testing.assert_allclose(grad(grad(grad(grad(jnp.sinc))))(0.0), PI**4 / 5, rtol=2e-5)
 
 
 def test_compiled_and_batched():

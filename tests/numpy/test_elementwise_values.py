@@ -196,6 +196,15 @@ def test_a_python_integer_out_of_range_does_not_wrap_in_a_comparison():
     assert (jnp.asarray(x) == 300).tolist() == [False] * 3
 
 
+def test_a_python_integer_out_of_range_does_not_wrap_before_a_division_or_a_bound():
+    x = np.uint8([0, 5, 200])
+
+    def run(xp, x):
+        return [xp.clip(x, -1, 300), xp.maximum(-1, x), xp.minimum(x, 256), *xp.divmod(x, 256), xp.fmod(x, 256)]
+
+    assert {y.dtype for y in check(lambda x: run(jnp, x), lambda x: run(np, x.astype(int)), x)} == {x.dtype}
+
+
 def test_closeness_and_equality():
     a, b = np.float32([1, np.nan, np.inf, 1e9]), np.float32([1.05, np.nan, np.inf, -np.inf])
     for options in {}, {"rtol": 0.1}, {"atol": np.float32([1, 0, 0, 0])}, {"equal_nan": True}:
@@ -252,6 +261,7 @@ def test_result_types(call, dtype, weak):
     [
         (lambda: jnp.sin([1.0]), TypeError, "jnp.asarray"),
         (lambda: jnp.add(1, None), TypeError, "argument 2"),
+        (lambda: jax.random.key(0) + 1, TypeError, "no common type"),
         (lambda: jnp.hypot(1j, 1), ValueError, "real numbers"),
         (lambda: jnp.remainder(1j, 1), TypeError, "complex"),
         (lambda: jnp.gcd(1.0, 2), ValueError, "integers"),

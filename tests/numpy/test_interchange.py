@@ -119,6 +119,15 @@ def test_formatting():
         assert repr(x) == "Array([1.5, 2.2], dtype=float32)"
 
 
+def test_text_and_objects_become_numbers_only_on_request():
+    for source in ["1.5", "2"], np.array(["1.5", "2"]), np.array([1.5, 2], object):
+        assert jnp.array(source, float).tolist() == [1.5, 2]
+        with pytest.raises(TypeError, match="only booleans and numbers"):
+            jnp.array(source)
+    with pytest.raises(ValueError, match="could not convert"):
+        jnp.array(["one"], float)
+
+
 def test_scipy():
     a = data(3, 3)
     assert_close(scipy.linalg.inv(jnp.asarray(a)), np.linalg.inv(a))

@@ -33,6 +33,9 @@ def make_node(node_data: Any, children: Sequence[Any], registry: Any = TREES) ->
     return PyTreeDef.from_node_data_and_children(registry, node_data, children)
 
 
+DISPATCH.register_node(PyTreeDef, lambda treedef: ((NotImplemented,), treedef), PyTreeDef.unflatten)
+
+
 def for_dispatch(treedef: Any, leaves: Sequence[Any]) -> Any:
     """Returns `treedef` in the dispatcher's registry with `leaves` grafted on, running no user code."""
     grafts = iter(leaves)
@@ -41,6 +44,10 @@ def for_dispatch(treedef: Any, leaves: Sequence[Any]) -> Any:
         data = node.node_data()
         if data is None:
             return DISPATCH.flatten(next(grafts))[1]
+        if hasattr(data[0], "_fields") and make_node(data, node.children()) != node:
+            # jaxlib would rebuild a named tuple that has its own flattening as a plain one.
+            flat = [DISPATCH.flatten(next(grafts))[1] for _ in range(node.num_leaves)]
+            return make_node((PyTreeDef, node), flat, DISPATCH)
         return make_node(data, [rebuild(child) for child in node.children()], DISPATCH)
 
     return rebuild(treedef)

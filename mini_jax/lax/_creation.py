@@ -21,6 +21,8 @@ def fill_array(value: Any, dtype: Any, weak_type: bool, caller: str) -> Array:
             return as_array(value, caller)
         if type(value) in dtypes.PYTHON_KINDS and value == 0:
             return ops.zeros(ShapedArray((), dtype))
+        if type(value) is int and dtypes.issubdtype(dtype, dtypes.prng_key):
+            return ops.from_storage(ops.full(dtype.storage_shape, value, dtype.storage_dtype), dtype)
         if type(value) is int and dtypes.kind(dtype) == "x":
             return ops.from_storage(ops.full(dtype.storage_shape, value, dtype.storage_dtype), dtype)
         raise ValueError(f"{caller}: an array of dtype {dtype} cannot be filled with {value!r}.")

@@ -186,12 +186,12 @@ def soft_sign(x: ArrayLike) -> Array:
 def squareplus(x: ArrayLike, b: ArrayLike = 4) -> Array:
     """Returns `(x + sqrt(x**2 + b)) / 2`."""
     x, b = promote("squareplus", x, b, at_least=dtypes.INEXACT)
-    limits = dtypes.finfo(x.dtype)
-    size = ops.min(ops.select(x >= 0, x, -x), float(limits.max))
+    size = ops.select(x >= 0, x, -x)
+    size = ops.select(size == math.inf, float(dtypes.finfo(x.dtype).max), size)
     scale = ops.stop_gradient(ops.max(size, 1))  # Keeps the square from overflowing.
     root = scale * ops.sqrt(ops.square(size / scale) + b / scale / scale)
     # What it exceeds relu(x) by, written without the difference of nearly equal numbers.
-    return ops.select(x >= 0, x, 0) + (b / 2) / ops.max(root + size, float(limits.tiny))
+    return ops.select(x >= 0, x, 0) + (b / 2) / ops.select(root == 0, 1, root + size)
 
 
 @fused()

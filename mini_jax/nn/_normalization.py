@@ -8,8 +8,9 @@ from typing import Any
 from mini_jax import _ops as ops
 from mini_jax import lax
 from mini_jax import numpy as jnp
-from mini_jax._core import dtypes
+from mini_jax._core import dtypes, errors
 from mini_jax._core.array import Array
+from mini_jax._core.tracing import concrete
 from mini_jax._core.types import canonicalize_axes, canonicalize_axis, canonicalize_dim, inserted
 from mini_jax._core.typing import ArrayLike, DTypeLike
 from mini_jax._ops.promotion import as_array, promote
@@ -115,7 +116,9 @@ def one_hot(x: Any, num_classes: int, *, dtype: DTypeLike | None = None, axis: i
     A label that is negative or too large gives only zeros. `axis` may also name a mapped axis of that size.
     """
     labels = jnp.asarray(x)
-    num_classes = canonicalize_dim(num_classes, "one_hot: num_classes")
+    num_classes = canonicalize_dim(concrete(num_classes, "one_hot needs num_classes."), "one_hot: num_classes")
+    if labels.aval.kind in dtypes.INEXACT:
+        errors.warn(f"one_hot: labels should be integers, not {labels.dtype}; convert them.", DeprecationWarning)
     dtype = dtypes.requested(float if dtype is None else dtype, "one_hot")
     if hasattr(axis, "__index__"):
         return _indicators(labels, num_classes, dtype, axis)

@@ -42,11 +42,11 @@ def _arrivals(key: Array, like: Array, wait: Callable, in_time: Callable) -> Arr
     return lax.while_loop(lambda state: _any(in_time(state[1])), step, start)[2]
 
 
-def _transformed_rejection(key: Array, a: Array, b: Array, sure: Array, judge: Callable) -> Array:
+def _transformed_rejection(key: Array, a: Array, b: Array, sure: Array, judge: Callable, needed: Array) -> Array:
     """Hörmann's method (1993), for a hat with the constants `a` and `b`, under which heights up to `sure` are accepted.
 
     `judge(offset, margin, height, slope)` returns a proposal and whether it is accepted. As in JAX, each element keeps
-    its latest accepted proposal until all have one.
+    its latest accepted proposal until all have one. Nothing is drawn if no element is `needed`.
     """
 
     def attempt(state: tuple) -> tuple:
@@ -57,7 +57,7 @@ def _transformed_rejection(key: Array, a: Array, b: Array, sure: Array, judge: C
         accepted = accepted | ((margin >= 0.07) & (height <= sure))
         return key, ops.select(accepted, proposal, state[1]), state[2] & ~accepted
 
-    start = key, ops.full(a.shape, 0, a.dtype), ops.full(a.shape, True, bool)
+    start = key, ops.full(a.shape, 0, a.dtype), ops.broadcast_to(_any(needed), a.shape)
     return lax.while_loop(lambda state: _any(state[2]), attempt, start)[1]
 
 
@@ -72,7 +72,7 @@ def _log_poisson(mean: Array, k: Array, excess: Array, is_large: Array) -> Array
     return ops.select(is_large, -deviance - stirling, -mean + k * ops.log(mean) - lax.lgamma(k + 1))
 
 
-def _poisson_by_rejection(key: Array, mean: Array, fraction: Array, is_large: Array) -> Array:
+def _poisson_by_rejection(key: Array, mean: Array, fraction: Array, is_large: Array, needed: Array) -> Array:
     """Returns samples for means of 10 or more; where `is_large`, less the mean's whole part, which keeps them exact."""
     b = 0.931 + 2.53 * ops.sqrt(mean)
     hat = 1.1239 + 1.1328 / (b - 3.4)
@@ -84,7 +84,7 @@ def _poisson_by_rejection(key: Array, mean: Array, fraction: Array, is_large: Ar
         possible = (k >= 0) & ((margin >= 0.013) | (height <= margin))
         return proposal, possible & (ops.log(height * hat / slope) <= _log_poisson(mean, k, excess, is_large))
 
-    return _transformed_rejection(key, -0.059 + 0.02483 * b, b, 0.9277 - 3.6224 / (b - 2), judge)
+    return _transformed_rejection(key, -0.059 + 0.02483 * b, b, 0.9277 - 3.6224 / (b - 2), judge, needed)
 
 
 @sampler()
@@ -111,7 +111,7 @@ def poisson(
 
     few = _arrivals(key, mean, wait, lambda clock: clock < ops.select(is_small, mean, 0))
     fraction = ops.convert(exact - whole, mean.dtype)
-    many = _poisson_by_rejection(key, ops.select(is_small, 1e5, mean), fraction, is_large)
+    many = _poisson_by_rejection(key, ops.select(is_small, 1e5, mean), fraction, is_large, ~is_small)
     counted, base = ops.select(is_small, ops.select(mean == 0, 0, few), many), ops.select(is_large, whole, 0)
     # Integers add the two parts exactly; the sum of floats tells whether they have room.
     rounded = base + ops.convert(counted, base.dtype)
@@ -149,10 +149,13 @@ def _log_binomial_ratio(n: Array, p: Array, k: Array, mode: Array) -> Array:
         return _log_poisson(mean, count, excess, mean > 1000) + _log_poisson(rest, n - count, -excess, rest > 1000)
 
     # The first form's rounding error grows in proportion to `n`.
-    return ops.select(n * float(dtypes.finfo(n.dtype).eps) > 2**-6, log_weight(k) - log_weight(mode), moderate)
+    is_large = n * float(dtypes.finfo(n.dtype).eps) > 2**-6
+    return lax.cond(
+        _any(is_large), lambda: ops.select(is_large, log_weight(k) - log_weight(mode), moderate), lambda: moderate
+    )
 
 
-def _binomial_by_rejection(key: Array, n: Array, p: Array) -> Array:
+def _binomial_by_rejection(key: Array, n: Array, p: Array, needed: Array) -> Array:
     """Returns samples for `p` up to a half and `n * p` above 10."""
     spread, mode = ops.sqrt(n * p * (1 - p)), ops.floor((n + 1) * p)
     b = 1.15 + 2.53 * spread
@@ -162,7 +165,7 @@ def _binomial_by_rejection(key: Array, n: Array, p: Array) -> Array:
         k = ops.floor(offset + (n * p + 0.5))
         return k, (k >= 0) & (k <= n) & (ops.log(height * hat / slope) <= _log_binomial_ratio(n, p, k, mode))
 
-    return _transformed_rejection(key, -0.0873 + 0.0248 * b + 0.01 * p, b, 0.92 - 4.2 / b, judge)
+    return _transformed_rejection(key, -0.0873 + 0.0248 * b + 0.01 * p, b, 0.92 - 4.2 / b, judge, needed)
 
 
 def _binomial(key: Array, n: Array, p: Array, shape: Shape) -> Array:
@@ -177,7 +180,7 @@ def _binomial(key: Array, n: Array, p: Array, shape: Shape) -> Array:
         return key, ops.ceil(ops.log(unit(for_gap, shape, p.dtype)) / ops.log1p(-rarer))
 
     few = _arrivals(key, p, wait, lambda trials: trials <= ops.select(is_small & is_finite & valid, n, 0))
-    many = _binomial_by_rejection(key, ops.select(is_small, 1e4, n), ops.select(is_small, 0.5, rarer))
+    many = _binomial_by_rejection(key, ops.select(is_small, 1e4, n), ops.select(is_small, 0.5, rarer), ~is_small)
     count = ops.select(is_small, few, many)
     count = ops.select(is_finite, ops.select(p < 0.5, count, n - count), n)
     return ops.select(valid, count, math.nan)

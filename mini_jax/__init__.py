@@ -13,6 +13,7 @@ from mini_jax._core.array import Array, typeof
 from mini_jax._core.config import (
     check_tracer_leaks,
     config,
+    debug_key_reuse,
     default_device,
     default_matmul_precision,
     default_prng_impl,

@@ -76,6 +76,12 @@ def _optional_text(value: Any) -> str | None:
     return os.fspath(value) if value else None
 
 
+def _only_off(value: Any) -> bool:
+    if boolean(value):
+        raise ValueError("mini_jax does not have this feature, so it can only be off")
+    return False
+
+
 def _device_or_platform(value: Any) -> Any:
     if value is None or isinstance(value, Device) or value in ("cpu", "gpu", "cuda", "tpu"):
         return value
@@ -121,6 +127,8 @@ legacy_prng_key = Option(
     "What happens when a raw uint32 array is used as a key.", True)
 random_seed_offset = Option(
     "jax_random_seed_offset", 0, _number(int), "Is added to every seed.", True)
+debug_key_reuse = Option(
+    "jax_debug_key_reuse", False, _only_off, "Would report a key that is used twice. It can only be off.")
 high_dynamic_range_gumbel = Option(
     "jax_high_dynamic_range_gumbel", False, boolean, "Draws Gumbel noise with twice the bits by default.", True)
 enable_checks = Option(

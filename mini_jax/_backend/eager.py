@@ -75,8 +75,12 @@ class _EagerWherePossible(Trace):
     """Computes operations on concrete arrays at once, and passes the rest to the enclosing transformation."""
 
     def process(self, primitive: Primitive, args: Sequence[Any], params: dict[str, Any]) -> Any:
-        waits = primitive.close is not None or any(type(arg) is not ArrayImpl for arg in args)
-        return (self.parent if waits else state.eager).process(primitive, args, params)
+        if any(type(arg) is not ArrayImpl for arg in args):
+            return self.parent.process(primitive, args, params)
+        if primitive.close is None:
+            return state.eager.process(primitive, args, params)
+        with context.using(self):  # The Python function that it holds may have closed over tracers.
+            return primitive.impl(*args, **params)
 
 
 @contextlib.contextmanager

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from mini_jax._core import dtypes
-from mini_jax._core.types import ShapedArray
 
 # Stands where a type would, for the value that orders side effects.
 TOKEN: Any = "!stablehlo.token"
@@ -25,7 +24,7 @@ def element_type(dtype: np.dtype) -> str:
 
 
 @functools.lru_cache(4096)
-def tensor_type(aval: ShapedArray) -> str:
+def tensor_type(aval: Any) -> str:
     if aval is TOKEN:
         return TOKEN
     stored = aval.storage

@@ -267,7 +267,7 @@ def _put(aval: ShapedArray, value: Any, placement: Placement) -> Any:
 
 def from_host(aval: ShapedArray, value: np.ndarray, placement: Placement) -> ArrayImpl:
     """Wraps a C-contiguous NumPy array of the storage type that nobody else can write to."""
-    value.setflags(False)
+    value.setflags(False)  # type: ignore[call-arg]  # By keyword it takes three times as long.
     array = _new(ArrayImpl)
     array.aval, array._host, array._buf, array._placement = aval, value, None, placement
     return array

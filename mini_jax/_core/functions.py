@@ -3,7 +3,7 @@
 import inspect
 import operator
 import weakref
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from mini_jax._core import context, errors, tree
@@ -134,7 +134,7 @@ class Call:
                     raise errors.located(error) from None
             raise
 
-    def static_key(self) -> Hashable:
+    def static_key(self) -> tuple:
         """Returns the static arguments as a cache key, or says which one cannot be part of one."""
         for key, value in self.static.items():
             try:

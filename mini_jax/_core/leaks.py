@@ -16,7 +16,9 @@ def _library_objects(roots: list[Any]) -> set[int]:
     pending = list(roots)
     while pending:
         for item in gc.get_referents(pending.pop()):
-            if id(item) not in seen and (isinstance(item, list | tuple | dict) or type(item).__module__.startswith("mini_jax.")):
+            if id(item) not in seen and (
+                isinstance(item, list | tuple | dict) or type(item).__module__.startswith("mini_jax.")
+            ):
                 seen.add(id(item))
                 pending.append(item)
     return seen
@@ -37,7 +39,10 @@ def checked_call(fun: Callable, args: tuple, kwargs: dict[str, Any]) -> Any:
         ours = _library_objects([x for x in gc.get_objects() if isinstance(x, ClosedJaxpr | Trace)])
         for tracer in suspects:
             if id(tracer) not in ours:
-                lines = [f"A traced {tracer.aval} is still referred to after {tracer._trace.name} has ended.", tracer._made_at()]
+                lines = [
+                    f"A traced {tracer.aval} is still referred to after {tracer._trace.name} has ended.",
+                    tracer._made_at(),
+                ]
                 raise errors.UnexpectedTracerError(" ".join([*lines, "Return it instead of storing it."]))
     return result
 

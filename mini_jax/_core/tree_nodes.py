@@ -52,7 +52,8 @@ def register_static(cls: T) -> T:
 
 def static(**kwargs: Any) -> Any:
     """`dataclasses.field`, marking the field as static data for `register_dataclass`."""
-    return dataclasses.field(**kwargs | {"metadata": {**(kwargs.get("metadata") or {}), "static": True}})
+    metadata = {"static": True, **(kwargs.pop("metadata", None) or {})}
+    return dataclasses.field(metadata=metadata, **kwargs)
 
 
 def register_dataclass(

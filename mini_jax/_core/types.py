@@ -205,7 +205,7 @@ def canonicalize_axes(axes: Any, ndim: int, caller: str = "") -> tuple[int, ...]
 
 def broadcast_shapes(shapes: Sequence[Shape], caller: str = "broadcast_shapes") -> Shape:
     """Returns the shape to which NumPy's rules broadcast all of `shapes`, or raises ValueError."""
-    result = list(max(shapes, key=len, default=()))
+    result = [1] * max(map(len, shapes), default=0)
     for shape in shapes:
         for axis, dim in enumerate(shape, len(result) - len(shape)):
             if result[axis] == 1:

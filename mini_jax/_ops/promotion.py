@@ -64,7 +64,8 @@ def check_ranks(caller: str, arrays: Sequence[Any]) -> None:
     mode = config.numpy_rank_promotion.value
     if mode != "allow" and len({x.ndim for x in arrays} - {0}) > 1:
         shapes = " and ".join(str(x.shape) for x in arrays)
-        message = f"{caller}: the shapes {shapes} differ in rank, and jax_numpy_rank_promotion is {mode!r}. Add axes with x[None]."
+        message = f"{caller}: the shapes {shapes} differ in rank, and jax_numpy_rank_promotion is {mode!r}."
+        message += " Add axes with x[None]."
         if mode == "raise":
             raise errors.located(ValueError(message))
         errors.warn(message)

@@ -9,7 +9,7 @@ from mini_jax._core.array import Array
 from mini_jax._core.functions import Call
 from mini_jax._core.jaxpr import ClosedJaxpr, JaxprEqn, Var, derived, subprograms
 from mini_jax._core.types import ShapedArray
-from mini_jax._core.util import cut
+from mini_jax._core.util import cut, omit, pick
 
 
 def share_constants(programs: Sequence[ClosedJaxpr]) -> tuple[tuple[ClosedJaxpr, ...], list[Any]]:
@@ -27,6 +27,26 @@ def _taking(program: ClosedJaxpr, avals: tuple[ShapedArray, ...], positions: tup
     own = dict(zip(positions, program.jaxpr.constvars))
     inputs = [own.get(i) or Var(aval) for i, aval in enumerate(avals)]
     return ClosedJaxpr(program.jaxpr.replace(constvars=[], invars=inputs + program.jaxpr.invars), ())
+
+
+def unchanged(body: ClosedJaxpr, num_consts: int, num_carry: int) -> tuple[bool, ...]:
+    """Returns which parts of its carry a loop's body hands back as they came."""
+    carry = body.jaxpr.invars[num_consts : num_consts + num_carry]
+    return tuple([given is returned for given, returned in zip(carry, body.jaxpr.outvars)])
+
+
+@derived
+def with_carry_as_constants(
+    program: ClosedJaxpr, num_consts: int, fixed: tuple[bool, ...], is_body: bool
+) -> ClosedJaxpr:
+    """Makes constants of the `fixed` parts of a carry, which then are neither batched nor saved at each step."""
+    if not any(fixed):
+        return program
+    consts, carry, rest = cut(program.jaxpr.invars, num_consts, len(fixed))
+    outvars = program.jaxpr.outvars
+    if is_body:
+        outvars = omit(fixed, outvars) + outvars[len(fixed) :]
+    return program.with_parts(invars=consts + pick(fixed, carry) + omit(fixed, carry) + rest, outvars=outvars)
 
 
 def interleave(items: Sequence[Any], sizes: Sequence[int], other_sizes: Sequence[int]) -> list[Any]:

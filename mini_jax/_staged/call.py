@@ -50,7 +50,7 @@ class Staged(Primitive):
 class CallPrimitive(Staged):
     """Calls the program in the parameter `jaxpr`. Each rule calls a transformed program in the same way."""
 
-    mask_role = "program"
+    mask_role: str | None = "program"
 
     def infer(self, *avals: ShapedArray, jaxpr: ClosedJaxpr, **params: Any) -> list[ShapedArray]:
         self.check_operands(avals, jaxpr.in_avals)

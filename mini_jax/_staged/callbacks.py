@@ -256,7 +256,7 @@ def pure_callback(
 def io_callback(
     callback: Callable, result_shape_dtypes: Any, *args: Any, sharding: Any = None, ordered: bool = False, **kwargs: Any
 ) -> Any:
-    """Like `pure_callback`, for a function with side effects: it runs exactly once, and if `ordered`, in program order."""
+    """Like `pure_callback`, for side effects: it runs exactly once, and if `ordered`, in program order."""
     return _call_back(io_callback_p, callback, result_shape_dtypes, args, kwargs, _IO[bool(ordered)])
 
 

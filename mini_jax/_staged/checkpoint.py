@@ -199,7 +199,7 @@ def checkpoint(
     if concrete:
         raise NotImplementedError("checkpoint's concrete=True is retired; name the arguments in static_argnums.")
     if fun is None:
-        options = {"static_argnums": static_argnums, "static_argnames": static_argnames}
+        options: dict[str, Any] = {"static_argnums": static_argnums, "static_argnames": static_argnames}
         return functools.partial(checkpoint, prevent_cse=prevent_cse, policy=policy, **options)
     check_callable(fun, "checkpoint")
     nums, names = as_argnums(static_argnums, "static_argnums"), as_argnames(static_argnames, "static_argnames")

@@ -79,7 +79,8 @@ class _ClosedRule:
         self.__name__ = "<rule>"
 
     def _trace(self, nonzero: tuple[bool, ...]) -> tuple[ClosedJaxpr, list[bool]]:
-        avals, nonzero_out = self.program.in_avals[len(self.held) :], []
+        avals = self.program.in_avals[len(self.held) :]
+        nonzero_out: list[bool] = []
 
         def flat(*args: Array) -> list[Array]:
             primals, tangents = cut(args, len(avals))

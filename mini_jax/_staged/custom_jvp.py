@@ -72,9 +72,8 @@ class CustomDerivativeCall(Call):
         if self.out_tree is None:
             self.out_tree, self.out_avals = out_tree, [x.aval for x in outputs]
         if out_tree != self.out_tree:
-            raise TypeError(
-                f"{self.title}: {tree.difference(out_tree, self.out_tree, f'the result of {who}', 'that of the function')}."
-            )
+            detail = tree.difference(out_tree, self.out_tree, f"the result of {who}", "that of the function")
+            raise TypeError(f"{self.title}: {detail}.")
         for i, (x, aval) in enumerate(zip(outputs, self.out_avals)):
             if not x.aval.matches(aval):
                 path = tree.leaf_paths(out_tree, "result")[i]
@@ -85,7 +84,18 @@ class CustomDerivativeCall(Call):
         return self.agreed(self.apply(leaves), "the function")
 
 
-class CustomDerivative:
+class Customizable:
+    """A decorator that passes on the `def...` methods of the one beneath it, so that they can be stacked."""
+
+    fun: Callable
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in ("defjvp", "defjvps", "defvjp", "def_vmap"):
+            raise AttributeError(f"A {type(self).__name__} function has no attribute {name!r}.")
+        return getattr(self.fun, name)
+
+
+class CustomDerivative(Customizable):
     """A function with a rule for its derivative."""
 
     _primitive: CustomCall
@@ -113,14 +123,10 @@ class CustomDerivative:
 
     @functools.cached_property
     def _signature(self) -> Any:
-        return signature_of(
-            self.fun.func
-            if isinstance(self.fun, functools.partial) and not (self.fun.args or self.fun.keywords)
-            else self.fun
-        )
+        return signature_of(self.fun)
 
     def _by_position(self, args: tuple, kwargs: dict[str, Any]) -> tuple:
-        if self._signature is None or isinstance(self.fun, functools.partial) and not kwargs:
+        if self._signature is None:
             bound_args, extra = args, kwargs
         elif not kwargs and len(args) >= len(self._signature.parameters):
             return args
@@ -130,7 +136,8 @@ class CustomDerivative:
             bound_args, extra = bound.args, {name: value for name, value in bound.kwargs.items() if name in kwargs}
         if extra:
             raise TypeError(
-                f"{type(self).__name__}({function_name(self.fun)}): rules take arguments by position, so {sorted(extra)} cannot be keyword-only."
+                f"{type(self).__name__}({function_name(self.fun)}): rules take arguments by position, "
+                f"so {sorted(extra)} cannot be keyword-only."
             )
         return bound_args
 
@@ -167,7 +174,7 @@ class custom_jvp(CustomDerivative):
         return jvp
 
     def defjvps(self, *jvps: Callable | None) -> None:
-        """Sets a rule for each argument, `(tangent, output, *primals) -> its share of the output's tangent`, or None."""
+        """Sets a rule for each argument, `(tangent, output, *primals) -> its share of the tangent`, or None."""
         if self.nondiff_argnums:
             raise TypeError("defjvps does not go with nondiff_argnums; use defjvp.")
 

@@ -290,7 +290,7 @@ def closure_convert(fun: Callable, *example_args: Any) -> tuple[Callable, list[A
 def fwd_and_bwd(
     fun: Callable, argnums: int | Sequence[int], has_aux: bool = False, jitted: bool = True
 ) -> tuple[Callable, Callable]:
-    """Returns `vjp` as two functions: `fwd(*args) -> (output, residuals)` and `bwd(residuals, cotangent) -> gradient`."""
+    """Returns `vjp` as `fwd(*args) -> (output, residuals)` and `bwd(residuals, cotangent) -> gradient`."""
     check_callable(fun, "fwd_and_bwd")
 
     def fwd(*args: Any, **kwargs: Any) -> tuple:

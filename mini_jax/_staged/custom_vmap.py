@@ -17,6 +17,7 @@ from mini_jax._core.zeros import is_nonzero
 from mini_jax._ops.families import Dims, batch_at
 from mini_jax._staged.call import CallPrimitive
 from mini_jax._staged.custom_call import trace_adopting
+from mini_jax._staged.custom_jvp import Customizable
 from mini_jax._staged.scan import scan_flat
 from mini_jax._transforms.batching import Axis, is_batched, leading
 from mini_jax._transforms.jvp import jvp, jvp_jaxpr, with_zeros
@@ -98,7 +99,7 @@ class _CustomVmap(CallPrimitive):
 custom_vmap_p = _CustomVmap("custom_vmap_call")
 
 
-class custom_vmap:
+class custom_vmap(Customizable):
     """Decorates a function whose behaviour under `vmap` is given by `def_vmap`."""
 
     def __init__(self, fun: Callable) -> None:

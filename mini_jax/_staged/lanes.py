@@ -31,14 +31,15 @@ class _AnyLane(Primitive):
 
 
 class _Borrow(Primitive):
-    """Takes pairs `active, x` and returns each `x`. `active` has an axis for each `vmap` over `x`, and those lead `x`."""
+    """Returns the `x` of each pair `active, x`. `active` has an axis for each `vmap` over `x`; those lead `x`."""
 
     multiple_results = True
 
     def impl(self, *pairs: Any) -> list[Any]:
         return list(pairs[1::2])
 
-    infer = impl
+    def infer(self, *pairs: ShapedArray) -> list[ShapedArray]:
+        return self.impl(*pairs)
 
     def lower(self, emit: Any, out: Any, *pairs: Any) -> Any:
         return self.impl(*pairs)
@@ -61,7 +62,9 @@ class _Borrow(Primitive):
             wide = ops.expand_dims(active, range(active.ndim, x.ndim))
             if active.size > 1:
                 lanes = ops.reshape(ops.stop_gradient(x), (active.size, *x.shape[active.ndim :]))
-                x = ops.select(wide, x, ops.take_row(lanes, ops.argmax(ops.reshape(active, (active.size,)), 0, np.int32)))
+                x = ops.select(
+                    wide, x, ops.take_row(lanes, ops.argmax(ops.reshape(active, (active.size,)), 0, np.int32))
+                )
             if is_nonzero(tangent):
                 tangent = ops.select(wide, tangent, ops.zeros(tangent.aval.update(shape=())))
             pairs += [active, x]

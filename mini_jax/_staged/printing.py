@@ -36,7 +36,8 @@ class _UsesEveryArgument(string.Formatter):
     def check_unused_args(self, used_args: Any, args: Any, kwargs: Any) -> None:
         if unused := [key for key in (*range(len(args)), *kwargs) if key not in used_args]:
             raise ValueError(
-                f"debug.print: the format never uses the arguments {unused}. Write '{{}}' for each, in a plain string rather than an f-string."
+                f"debug.print: the format never uses the arguments {unused}. Write '{{}}' for each, "
+                "in a plain string rather than an f-string."
             )
 
 
@@ -72,7 +73,7 @@ def print(
     skip_format_check: bool = False,
     **kwargs: Any,
 ) -> Any:
-    """Prints `fmt.format(*args, **kwargs)` with the arguments' values, whenever the program gets here. See `callback`."""
+    """Prints `fmt.format(*args, **kwargs)` with the arguments' values when the program gets here. See `callback`."""
     if fmt is None:
         return functools.partial(print, ordered=ordered, skip_format_check=skip_format_check)
     return _emit(lambda text: sys.stdout.write(text + "\n"), fmt, args, kwargs, ordered, skip_format_check)

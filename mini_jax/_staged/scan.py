@@ -96,7 +96,7 @@ def _split_body(body: ClosedJaxpr, unknown: Flags, policy: Policy, num_consts: i
 def _transpose_body(
     body: ClosedJaxpr, linear: Flags, nonzero_ys: Flags, num_consts: int, num_carry: int
 ) -> tuple[ClosedJaxpr, Flags]:
-    """Returns the body from (known constants, sums for the linear ones, carry, known xs, ys), and what gets a cotangent."""
+    """Returns the body over (known constants, sums for the others, carry, known xs, ys), and what it pulls back to."""
     consts, _, xs = _groups(linear, num_consts, num_carry)
     force = (False,) * sum(consts) + (True,) * num_carry + (False,) * sum(xs)
     back = transpose_jaxpr(body, linear, (True,) * num_carry + nonzero_ys, force)

@@ -139,7 +139,8 @@ class Lowered(_Stage):
         spec = self._spec
         if self._lowering.platform != spec.placement.platform:
             raise ValueError(
-                f"{spec.name} was lowered for {self._lowering.platform}, and cannot be compiled for {spec.placement.device}."
+                f"{spec.name} was lowered for {self._lowering.platform}, "
+                f"and cannot be compiled for {spec.placement.device}."
             )
         return Compiled(spec, Executable(self._lowering, spec.placement, {**spec.options, **(compiler_options or {})}))
 

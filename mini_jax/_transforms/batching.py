@@ -110,7 +110,8 @@ def batch_jaxpr(
 def _batch_jaxpr(
     program: ClosedJaxpr, axis_fields: tuple, dims: Dims, force: Sequence[bool] | None
 ) -> tuple[ClosedJaxpr, tuple]:
-    axis, out_dims = Axis(*axis_fields), []
+    axis = Axis(*axis_fields)
+    out_dims: list[int | None] = []
 
     def batched(*args: Array) -> list[Array]:
         outputs, found = batch(program, axis, args, dims)

@@ -56,6 +56,8 @@ def matching_tangents(
         raise error(f"{caller}: {tree.difference(found, treedef, f'the {what}', 'its primal')}.")
     for i, (x, aval) in enumerate(zip(leaves, avals)):
         leaves[i] = x = to_array(x, f"{caller}: each {what}")
+        if aval.kind == "0" and x.aval.kind in dtypes.BITS and what == "cotangent":
+            leaves[i] = x = ops.zeros(aval.update(x.shape))  # It is ignored, so the output itself may stand in.
         if x.aval.weak_type and x.aval.kind == aval.kind:
             leaves[i] = x = ops.convert(x, aval.dtype, True)
         if not x.aval.matches(aval):
@@ -155,7 +157,8 @@ class Differentiated(Call):
         wanted, self.single = as_argnums(argnums, f"{kind}: argnums"), not isinstance(argnums, Sequence)
         if not all(-len(args) <= i < len(args) for i in wanted):
             raise TypeError(
-                f"{kind}({function_name(fun)}): argnums is {argnums}, but the call has {len(args)} positional arguments. "
+                f"{kind}({function_name(fun)}): argnums is {argnums}, "
+                f"but the call has {len(args)} positional arguments. "
                 "Pass those to differentiate by position."
             )
         self.argnums = [i % len(args) for i in wanted]
@@ -209,7 +212,8 @@ def _value_and_grad(
         (value,) = outputs
         if value.ndim:
             raise TypeError(
-                f"{call.title} needs a scalar result, but got {value.aval}. Reduce it with .sum() or .mean(), or use jacobian."
+                f"{call.title} needs a scalar result, but got {value.aval}. Reduce it with .sum() or .mean(), "
+                "or use jacobian."
             )
         call.check_reverse_output(value.aval, holomorphic)
         shares, _ = backward_pass(linear.jaxpr, linear.consts, pick(nonzero, [ops.full_like(value, 1)]))

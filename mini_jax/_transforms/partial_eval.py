@@ -123,7 +123,8 @@ def linearize(fun: Callable, primals: Sequence[Array], name: str) -> tuple[list[
         outputs, out_tangents = jvp(fun, primals, [Zero(t.aval) if t.aval.kind == "0" else t for t in tangents], name)
         if any(trace.unknowns(outputs)):
             raise ValueError(
-                f"{name}: a result depends on a tangent. A custom_jvp rule must not mix tangents into its primal output."
+                f"{name}: a result depends on a tangent. "
+                "A custom_jvp rule must not mix tangents into its primal output."
             )
         nonzero = list(map(is_nonzero, out_tangents))
         linear = trace.finish(pick(nonzero, out_tangents))

@@ -94,7 +94,8 @@ def _place_outputs(
         if target is None or not -rank <= target < rank:
             why = "differs across the batch" if target is None else f"has only {rank} axes with the batch"
             raise ValueError(
-                f"{call.title}: out_axes is {target} for the {tree.leaf_paths(call.out_tree, 'result')[i]}, which {why}."
+                f"{call.title}: out_axes is {target} for the {tree.leaf_paths(call.out_tree, 'result')[i]}, "
+                f"which {why}."
             )
         results.append(batch_at(x, dim, size, int(target) % rank))
     return results

@@ -28,7 +28,8 @@ def _check_agreement(kind: str, labels: Sequence[str], calls: Sequence[Call], pr
             if not first.matches(aval):
                 path = tree.leaf_paths(call.out_tree, "result")[i]
                 raise TypeError(
-                    f"{kind}: the {path} is {first} from {labels[0]} but {aval} from {label}.{made_at(program, i)}{advice}"
+                    f"{kind}: the {path} is {first} from {labels[0]} but {aval} from "
+                    f"{label}.{made_at(program, i)}{advice}"
                 )
 
 
@@ -58,7 +59,8 @@ def _scalar(value: Any, kind: str, role: str, kinds: str) -> Array:
     if not is_array_like(value) or (value := to_array(value)).ndim or value.aval.kind not in kinds:
         shown = value.aval if isinstance(value, Array) else repr(value)
         raise TypeError(
-            f"{kind}: the {role} must be one {dtypes.describe_kinds(kinds)} scalar, not {shown}. To choose by element, use jnp.where."
+            f"{kind}: the {role} must be one {dtypes.describe_kinds(kinds)} scalar, not {shown}. "
+            "To choose by element, use jnp.where."
         )
     return value
 

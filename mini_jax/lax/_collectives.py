@@ -14,8 +14,8 @@ from mini_jax._core.primitive import Primitive
 from mini_jax._core.types import canonicalize_axis
 
 __all__ = [
-    "all_gather", "all_to_all", "axis_index", "axis_size", "pbroadcast", "pmax", "pmean", "pmin", "ppermute", "pshuffle",
-    "psum", "psum_scatter", "pswapaxes",
+    "all_gather", "all_to_all", "axis_index", "axis_size", "pbroadcast", "pmax", "pmean", "pmin", "ppermute",
+    "pshuffle", "psum", "psum_scatter", "pswapaxes",
 ]  # fmt: skip
 
 
@@ -149,7 +149,8 @@ def ppermute(x: Any, axis_name: Any, perm: Sequence[tuple[int, int]]) -> Any:
     pairs = np.array(list(perm), np.int32).reshape(-1, 2)
     if any(len(set(side)) < len(side) or not set(side) <= set(range(size)) for side in pairs.T.tolist()):
         raise ValueError(
-            f"ppermute: sources, and destinations, must be distinct positions below {size}, but perm is {pairs.tolist()}."
+            f"ppermute: sources, and destinations, must be distinct positions below {size}, "
+            f"but perm is {pairs.tolist()}."
         )
     sources = np.full(size, -1, np.int32)
     sources[pairs[:, 1]] = pairs[:, 0]

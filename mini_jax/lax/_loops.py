@@ -12,7 +12,8 @@ from mini_jax._core.source import function_name
 from mini_jax._core.tracebacks import api_boundary
 from mini_jax._core.tracing import concrete, concrete_value
 from mini_jax._core.types import canonicalize_axis, canonicalize_dim, replaced
-from mini_jax._staged.bodies import share_constants, trace_loop_body
+from mini_jax._core.util import cut, merge, omit, pick
+from mini_jax._staged.bodies import share_constants, trace_loop_body, unchanged, with_carry_as_constants
 from mini_jax._staged.scan import scan_p
 from mini_jax._staged.solves import custom_linear_solve, custom_root, linear_solve_p
 from mini_jax._staged.while_loop import while_p
@@ -33,11 +34,9 @@ def _require_functions(kind: str, **functions: Any) -> None:
 def _sequence(kind: str, xs: Any, length: Any = None) -> tuple[list[Array], Any, Any]:
     """Returns the leaves of `xs`, its structure, and the size of their common leading axis."""
     leaves, treedef = tree.flatten(xs)
-    sizes = (
-        {}
-        if length is None
-        else {canonicalize_dim(concrete(length, f"{kind} needs its length."), f"{kind}: length"): "length"}
-    )
+    sizes: dict[Any, Any] = {}  # Where each size first comes from.
+    if length is not None:
+        sizes[canonicalize_dim(concrete(length, f"{kind} needs its length."), f"{kind}: length")] = "length"
     for i, x in enumerate(leaves):
         if not is_array_like(x) or not (x := to_array(x)).ndim:
             raise ValueError(
@@ -84,27 +83,30 @@ def scan(
     """
     _require_functions("scan", f=f)
     rows, xs_tree, steps = _sequence("scan", xs, length)
-    unroll = (
-        max(steps, 1)
-        if unroll is True or (unroll is not False and unroll == 0)
-        else canonicalize_dim(unroll or 1, "scan: unroll")
-    )
-    if unroll < 1:
+    if isinstance(unroll, bool):
+        unroll = 0 if unroll else 1
+    if (unroll := canonicalize_dim(concrete(unroll, "scan needs unroll."), "scan: unroll")) < 0:
         raise ValueError(f"scan: unroll must be a boolean or a non-negative integer, not {unroll}.")
+    unroll = unroll or max(steps, 1)
     if config.disable_jit.value and steps:
-        carry, ys = init, {}
+        carry, outputs = init, {}
         for i in range(steps)[:: -1 if reverse else 1]:
-            carry, ys[i] = f(carry, xs_tree.unflatten([ops.index_axis(x, i) for x in rows]))
-        return carry, tree.map(lambda *parts: ops.stack([to_array(y) for y in parts]), *[ys[i] for i in range(steps)])
+            carry, outputs[i] = f(carry, xs_tree.unflatten([ops.index_axis(x, i) for x in rows]))
+        return carry, tree.map(
+            lambda *parts: ops.stack([to_array(y) for y in parts]), *[outputs[i] for i in range(steps)]
+        )
     call = Call("scan", f, (init, xs_tree.unflatten(rows)))
     carry = call.arrays()[: len(call.leaves) - len(rows)]
     (body,), consts = share_constants(
         [trace_loop_body(call, carry, [x.aval.update(x.shape[1:]) for x in rows], _carry_of_pair)]
     )
-    counts = {"num_consts": len(consts), "num_carry": len(carry)}
-    results = scan_p.bind(
-        *consts, *carry, *rows, jaxpr=body, **counts, length=steps, reverse=bool(reverse), unroll=unroll
-    )
+    fixed = unchanged(body, len(consts), len(carry))
+    consts, changing = consts + pick(fixed, carry), omit(fixed, carry)
+    body = with_carry_as_constants(body, len(consts) - sum(fixed), fixed, True)
+    counts = {"num_consts": len(consts), "num_carry": len(changing)}
+    how = {"length": steps, "reverse": bool(reverse), "unroll": unroll}
+    last, ys = cut(scan_p.bind(*consts, *changing, *rows, jaxpr=body, **counts, **how), len(changing))
+    results = merge(fixed, last, pick(fixed, carry)) + ys
     return tuple(call.out_tree.unflatten(results))
 
 
@@ -129,9 +131,13 @@ def while_loop(cond_fun: Callable, body_fun: Callable, init_val: Any) -> Any:
             f"{test.title}: the condition must return one boolean scalar, not {found}. Reduce it with .any() or .all()."
         )
     (cond, body), consts = share_constants([condition, step])
-    return call.out_tree.unflatten(
-        while_p.bind(*consts, *carry, cond_jaxpr=cond, body_jaxpr=body, num_consts=len(consts))
+    fixed = unchanged(body, len(consts), len(carry))
+    cond, body = (
+        with_carry_as_constants(p, len(consts), fixed, is_body) for p, is_body in ((cond, False), (body, True))
     )
+    consts += pick(fixed, carry)
+    last = while_p.bind(*consts, *omit(fixed, carry), cond_jaxpr=cond, body_jaxpr=body, num_consts=len(consts))
+    return call.out_tree.unflatten(merge(fixed, last, pick(fixed, carry)))
 
 
 class _Counted(NamedTuple):
@@ -265,7 +271,8 @@ def associative_scan(fn: Callable, elems: Any, reverse: bool = False, axis: int 
     axis = canonicalize_axis(axis, values[0].ndim, "associative_scan")
     if len({x.shape[axis : axis + 1] for x in values}) > 1:
         raise ValueError(
-            f"associative_scan: the leaves must have one size along axis {axis}, but are {[str(x.aval) for x in values]}."
+            f"associative_scan: the leaves must have one size along axis {axis}, "
+            f"but are {[str(x.aval) for x in values]}."
         )
 
     def combine(left: Sequence[Array], right: Sequence[Array]) -> list[Array]:

@@ -33,7 +33,9 @@ def test_an_equal_program_is_loaded(folder, compiles):
     assert len(compiles) == 2
 
 
-@pytest.mark.parametrize("damage", [lambda b: b[:-9], lambda b: b"", lambda b: b[:999] + bytes([b[999] ^ 1]) + b[1000:]])
+@pytest.mark.parametrize(
+    "damage", [lambda b: b[:-9], lambda b: b"", lambda b: b[:999] + bytes([b[999] ^ 1]) + b[1000:]]
+)
 def test_damage_costs_one_compile(folder, compiles, damage):
     run()
     (entry,) = folder.iterdir()

@@ -34,7 +34,12 @@ def test_numpy_cannot_write_to_an_array(size):
 
 
 def test_python_conversions():
-    assert (int(jnp.float32(2.5)), float(jnp.int8(2)), "abc"[jnp.int32(1)], f"{jnp.float32(0.5):.2f}") == (2, 2, "b", "0.50")
+    assert (int(jnp.float32(2.5)), float(jnp.int8(2)), "abc"[jnp.int32(1)], f"{jnp.float32(0.5):.2f}") == (
+        2,
+        2,
+        "b",
+        "0.50",
+    )
     with pytest.raises(ValueError, match=r"\.any\(\)"):
         bool(jnp.ones(2))
     assert jax.jit(lambda x: isinstance(x, jax.Array))(1) and not isinstance(np.ones(1), jax.Array)

@@ -34,14 +34,30 @@ MISTAKES = {
     "product": (lambda: jnp.ones((2, 3)) @ jnp.ones((2, 3)), TypeError, r"2, ?3"),
     "dtypes": (lambda: lax.add(V, V.astype(int)), TypeError, r"float32\[3\] and int32\[3\].*astype"),
     "list": (lambda: jnp.sin([1, 2]), TypeError, "jnp.asarray"),
-    "if": (lambda: jax.jit(lambda p, q: 1 if p["a"] > 0 else q)({"a": 1}, 2), errors.TracerBoolConversionError, r"argument p\['a'\] of jit.*static_argnames.*lax.cond"),
-    "if under vmap": (lambda: jax.vmap(lambda x: 1 if x else 0)(V), errors.TracerBoolConversionError, "3 values at once"),
-    "if on a constant": (lambda: jax.jit(lambda: 1 if jnp.ones(2).sum() else 0)(), errors.TracerBoolConversionError, "ensure_compile_time_eval"),
+    "if": (
+        lambda: jax.jit(lambda p, q: 1 if p["a"] > 0 else q)({"a": 1}, 2),
+        errors.TracerBoolConversionError,
+        r"argument p\['a'\] of jit.*static_argnames.*lax.cond",
+    ),
+    "if under vmap": (
+        lambda: jax.vmap(lambda x: 1 if x else 0)(V),
+        errors.TracerBoolConversionError,
+        "3 values at once",
+    ),
+    "if on a constant": (
+        lambda: jax.jit(lambda: 1 if jnp.ones(2).sum() else 0)(),
+        errors.TracerBoolConversionError,
+        "ensure_compile_time_eval",
+    ),
     "range": (lambda: jax.jit(lambda n: range(n))(3), errors.TracerIntegerConversionError, "argument n.*fori_loop"),
     "numpy": (lambda: jax.jit(lambda x: np.sin(x))(V), errors.TracerArrayConversionError, "argument x.*jnp function"),
     "float": (lambda: jax.grad(lambda x: float(x))(1.0), errors.ConcretizationTypeError, "stop_gradient"),
     "shape": (lambda: jax.jit(lambda n: jnp.zeros(n))(3), TypeError, "argument n.*static_argnames"),
-    "escaped jit": (lambda: leak(jax.jit) + 1, errors.UnexpectedTracerError, r"jit\(<lambda>\).*made at .*test_errors.py.*Return it"),
+    "escaped jit": (
+        lambda: leak(jax.jit) + 1,
+        errors.UnexpectedTracerError,
+        r"jit\(<lambda>\).*made at .*test_errors.py.*Return it",
+    ),
     "escaped grad": (lambda: jax.jit(jnp.sin)(leak(jax.grad)), errors.UnexpectedTracerError, r"grad\(<lambda>\)"),
     "escaped vmap": (lambda: jax.jit(lambda: leak(jax.vmap))(), errors.UnexpectedTracerError, r"vmap\(<lambda>\)"),
     "grad of a vector": (lambda: jax.grad(jnp.sin)(V), TypeError, r"float32\[3\].*\.sum\(\)"),
@@ -54,7 +70,11 @@ MISTAKES = {
     "string array": (lambda: jax.jit(lambda x: x)(np.array(["a"])), TypeError, "argument x has dtype"),
     "string result": (lambda: jax.jit(lambda: {"a": "b"})(), TypeError, r"result\['a'\]"),
     "huge integer": (lambda: jax.jit(lambda n: n)(2**40), OverflowError, "argument n.*x64"),
-    "unhashable": (lambda: jax.jit(lambda sizes: 1, static_argnums=0)([1]), ValueError, "static argument sizes is an unhashable list.*tuple"),
+    "unhashable": (
+        lambda: jax.jit(lambda sizes: 1, static_argnums=0)([1]),
+        ValueError,
+        "static argument sizes is an unhashable list.*tuple",
+    ),
     "in_axes count": (lambda: jax.vmap(lambda x, y: x, (0,))(V, V), ValueError, "1 entries.*2 positional"),
     "in_axes tree": (lambda: jax.vmap(lambda p: p, ({"b": 0},))({"a": V}), ValueError, r"keys \['b'\].*keys \['a'\]"),
     "in_axes rank": (lambda: jax.vmap(lambda x, y: x)(V, 1.0), ValueError, "axis 0 of y.*None in in_axes"),
@@ -100,7 +120,7 @@ def test_ipython_hides_library_frames(tmp_path):
         JAX_TRACEBACK_FILTERING=None,
         IPYTHONDIR=tmp_path,
     )
-    assert "in model(x)" in done.stdout and "hidden frame" in done.stdout and "staging.py" not in done.stdout
+    assert "in model(x)" in done.stdout and "skipping hidden" in done.stdout and "jit.py" not in done.stdout
 
 
 @pytest.mark.parametrize("transform", [jax.jit, jax.grad, jax.vmap])

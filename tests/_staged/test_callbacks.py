@@ -23,7 +23,8 @@ def test_pure_callback_takes_and_returns_trees(wrap):
 
 @either_way
 @pytest.mark.parametrize(
-    ("method", "shapes"), [(None, [((2,), ())] * 3), ("expand_dims", [((3, 2), (1,))]), ("broadcast_all", [((3, 2), (3,))])]
+    ("method", "shapes"),
+    [(None, [((2,), ())] * 3), ("expand_dims", [((3, 2), (1,))]), ("broadcast_all", [((3, 2), (3,))])],
 )
 def test_pure_callback_under_vmap(wrap, method, shapes):
     seen = []

@@ -26,7 +26,10 @@ def layers(w, x):
         (POLICIES.offload_dot_with_no_batch_dims("device", "pinned_host"), ["dot_general", "jit"]),
         (POLICIES.save_only_these_names("out"), ["'out'"]),
         (POLICIES.save_any_names_but_these("out"), ["'hidden'"]),
-        (POLICIES.save_from_both_policies(*map(POLICIES.save_only_these_names, ("out", "hidden"))), ["'hidden'", "'out'"]),
+        (
+            POLICIES.save_from_both_policies(*map(POLICIES.save_only_these_names, ("out", "hidden"))),
+            ["'hidden'", "'out'"],
+        ),
         (POLICIES.everything_saveable, ["'hidden'", "cos", "cos"]),
     ],
 )

@@ -172,14 +172,30 @@ def test_unused_parts_of_loops_are_removed():
 
 H = {"h": np.zeros((8, 16))}
 MISTAKES = [
-    (lambda: lax.scan(lambda carry, _: ({"h": jnp.tile(carry["h"], 2)}, None), H, length=2), TypeError, r"carry\['h'\] goes in as float32\[8,16\] but comes out as float32\[8,32\].\n.*test_control_flow.py"),
+    (
+        lambda: lax.scan(lambda carry, _: ({"h": jnp.tile(carry["h"], 2)}, None), H, length=2),
+        TypeError,
+        r"carry\['h'\] goes in as float32\[8,16\] but comes out as float32\[8,32\].\n.*test_control_flow.py",
+    ),
     (lambda: lax.scan(lambda c, _: ({"g": c["h"]}, None), H, length=2), TypeError, r"keys \['h'\].*keys \['g'\]"),
     (lambda: lax.scan(lambda c, _: c, 0.0, length=2), TypeError, "must return a pair"),
-    (lambda: lax.scan(lambda c, x: (c, x), 0, (np.ones(2), np.ones(3))), ValueError, r"2 from xs\[0\] and 3 from xs\[1\]"),
+    (
+        lambda: lax.scan(lambda c, x: (c, x), 0, (np.ones(2), np.ones(3))),
+        ValueError,
+        r"2 from xs\[0\] and 3 from xs\[1\]",
+    ),
     (lambda: lax.scan(lambda c, x: (c, x), 0), ValueError, "length="),
     (lambda: lax.while_loop(lambda x: x < 1, lambda x: x, np.ones(2)), TypeError, r"boolean scalar, not bool\[2\]"),
-    (lambda: lax.while_loop(lambda n: n < 1, lambda n: n / 2, np.int32(4)), TypeError, r"n goes in as int32\[\] but comes out as float32"),
-    (lambda: lax.cond(True, lambda: {"a": 1}, lambda: {"a": 1.0}), TypeError, r"result\['a'\] is float32\[\] from false_fun but int32\[\] from true_fun"),
+    (
+        lambda: lax.while_loop(lambda n: n < 1, lambda n: n / 2, np.int32(4)),
+        TypeError,
+        r"n goes in as int32\[\] but comes out as float32",
+    ),
+    (
+        lambda: lax.cond(True, lambda: {"a": 1}, lambda: {"a": 1.0}),
+        TypeError,
+        r"result\['a'\] is float32\[\] from false_fun but int32\[\] from true_fun",
+    ),
     (lambda: lax.cond(np.ones(2) > 0, lambda: 1, lambda: 2), TypeError, "jnp.where"),
     (lambda: lax.cond(True, 1, 2), TypeError, "must be a function"),
     (lambda: lax.switch(0.5, [lambda: 1]), TypeError, "integer scalar"),
@@ -191,3 +207,15 @@ MISTAKES = [
 def test_mistakes_are_named(mistake, error, message):
     with pytest.raises(error, match=message):
         mistake()
+
+
+def test_a_carry_that_never_changes_is_neither_saved_nor_batched():
+    def run(w, x):
+        return lax.scan(lambda c, _: ((c[0], c[0] @ c[1]), None), (w, x), length=7)[0][1]
+
+    residuals = jax.tree.leaves(jax.vjp(run, data(4, 4), data(4))[1])
+    assert sorted(x.shape for x in residuals) == [(4, 4), (7, 4)]
+    count_up = jax.vmap(
+        lambda n: lax.while_loop(lambda c: c[1] < 5, lambda c: (c[0], c[1] + c[0]), (2, n)), 0, (None, 0)
+    )
+    assert_close(count_up(np.arange(2)), (2, np.array([6, 5])))

@@ -10,7 +10,11 @@ X = data(4, 4, 2)
 
 
 def test_axes_as_trees_and_keywords():
-    f = jax.vmap(lambda p, *, k: {"y": p["a"] * p["b"] + k, "same": p["b"], "one": 1}, ({"a": -1, "b": None},), {"y": 1, "same": None, "one": 0})
+    f = jax.vmap(
+        lambda p, *, k: {"y": p["a"] * p["b"] + k, "same": p["b"], "one": 1},
+        ({"a": -1, "b": None},),
+        {"y": 1, "same": None, "one": 0},
+    )
     result = f({"a": X[0], "b": X[1, :, 0]}, k=X[2, 0])
     assert_close(result, {"y": X[0] * X[1, :, :1] + X[2, 0], "same": X[1, :, 0], "one": np.ones(2)})
 

@@ -8,7 +8,12 @@ import mini_jax as jax
 import mini_jax.numpy as jnp
 
 X = np.float32([-1, 0, 4])
-WRAPPERS = {"plain": lambda f: f, "jit": jax.jit, "checkpoint": jax.checkpoint, "both": lambda f: jax.jit(jax.checkpoint(f))}
+WRAPPERS = {
+    "plain": lambda f: f,
+    "jit": jax.jit,
+    "checkpoint": jax.checkpoint,
+    "both": lambda f: jax.jit(jax.checkpoint(f)),
+}
 # An expression that is undefined for x <= 0, and its slope at 4.
 UNSAFE = {
     "sqrt": (jnp.sqrt, 0.25),

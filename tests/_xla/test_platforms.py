@@ -22,14 +22,17 @@ def fake_cuda(root, version=JAXLIB_VERSION):
 
 
 @pytest.mark.parametrize(
-    ("platforms", "reason"), [("cuda", "extra cuda13"), ("cpu,gpu", "extra cuda13"), ("tpu", "extra tpu"), ("abacus", "not a known platform")]
+    ("platforms", "reason"),
+    [("cuda", "extra cuda13"), ("cpu,gpu", "extra cuda13"), ("tpu", "extra tpu"), ("abacus", "not a known platform")],
 )
 def test_a_requested_platform_must_start(platforms, reason):
     done = run_python(code=USE, JAX_PLATFORMS=platforms, TPU_LIBRARY_PATH=None)
     assert done.returncode == 1 and reason in done.stderr and "JAX_PLATFORMS" in done.stderr
 
 
-@pytest.mark.parametrize(("version", "reason"), [(JAXLIB_VERSION, "xla_cuda_plugin.so"), ("0.1.0", "same version of both")])
+@pytest.mark.parametrize(
+    ("version", "reason"), [(JAXLIB_VERSION, "xla_cuda_plugin.so"), ("0.1.0", "same version of both")]
+)
 def test_a_broken_accelerator_warns_once_and_the_cpu_runs(tmp_path, version, reason):
     done = run_python(code=USE, JAX_PLATFORMS=None, PYTHONPATH=fake_cuda(tmp_path, version))
     assert done.stdout == "2.0 1 cpu\n" and done.stderr.count("RuntimeWarning") == 1 and reason in done.stderr

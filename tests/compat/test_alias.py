@@ -28,7 +28,11 @@ def folder(tmp_path):
     return tmp_path
 
 
-@pytest.mark.parametrize(("command", "cwd"), [(["my code/program.py"], "."), (["-m", "program"], "my code"), (["-c", PROGRAM], ".")], ids=["script", "module", "code"])
+@pytest.mark.parametrize(
+    ("command", "cwd"),
+    [(["my code/program.py"], "."), (["-m", "program"], "my code"), (["-c", PROGRAM], ".")],
+    ids=["script", "module", "code"],
+)
 def test_launcher(folder, command, cwd):
     done = run_python("-m", "mini_jax", *command, "--flag", "a b", cwd=folder / cwd, PYTHONPATH=str(folder / "site"))
     assert done.stdout == PRINTED, done.stderr

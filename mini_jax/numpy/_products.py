@@ -4,6 +4,8 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from mini_jax import _ops as ops
 from mini_jax._core import dtypes, errors
 from mini_jax._core.array import Array
@@ -49,11 +51,11 @@ def _times(x: Array, y: Array) -> Array:
 
 
 @functools.lru_cache(2048)
-def _stacked_plan(caller: str, x: Shape, y: Shape, x_core: int, y_core: int) -> tuple[Shape, Shape, Any, tuple]:
+def _stacked_plan(caller: str, x: Shape, y: Shape, x_core: int, y_core: int) -> tuple[Any, ...]:
     """Plans the product of two broadcast stacks of vectors (core 1) or matrices (core 2), copying neither.
 
-    Returns the operands' shapes without the axes along which they are broadcast, the dimension numbers, and the
-    permutation of the result.
+    Returns the operands' shapes without the stacks' axes of size 1, the dimension numbers, and the result's
+    permutation and shape.
     """
     if len(x) < x_core or len(y) < y_core:
         raise ValueError(f"{caller} needs at least {x_core} and {y_core} axes, but the shapes are {x} and {y}.")
@@ -65,7 +67,7 @@ def _stacked_plan(caller: str, x: Shape, y: Shape, x_core: int, y_core: int) -> 
     stacks = x[:-x_core], y[:-y_core]
     joint = broadcast_shapes(stacks, f"{caller} of {x} and {y}")
     rank = len(joint)
-    x_has, y_has = ([i for i, size in enumerate(s, rank - len(s)) if size == joint[i]] for s in stacks)
+    x_has, y_has = ([i for i, size in enumerate(s, rank - len(s)) if size != 1] for s in stacks)
     shared = [i for i in x_has if i in y_has]
     order = [*shared, *(i for i in x_has if i not in shared), *[rank] * (x_core - 1)]
     order += [*(i for i in y_has if i not in shared), *[rank + 1] * (y_core - 1)]
@@ -75,6 +77,7 @@ def _stacked_plan(caller: str, x: Shape, y: Shape, x_core: int, y_core: int) -> 
         (*(joint[i] for i in y_has), *y[-y_core:]),
         (contracted, (tuple(map(x_has.index, shared)), tuple(map(y_has.index, shared)))),
         tuple(map(order.index, sorted(order))),
+        (*joint, *x[-x_core:-1], *y[len(y) - y_core + 1 :]),
     )
 
 
@@ -82,11 +85,11 @@ def _stacked(
     caller: str, x: Array, y: Array, x_core: int, y_core: int, precision: Any = None, preferred: Any = None
 ) -> Array:
     try:
-        x_shape, y_shape, numbers, order = _stacked_plan(caller, x.aval.shape, y.aval.shape, x_core, y_core)
+        x_shape, y_shape, numbers, order, shape = _stacked_plan(caller, x.aval.shape, y.aval.shape, x_core, y_core)
     except (TypeError, ValueError) as error:
         raise errors.located(error) from None
     out = _product(caller, ops.reshape(x, x_shape), ops.reshape(y, y_shape), numbers, precision, preferred)
-    return ops.transpose(out, order)
+    return ops.reshape(ops.transpose(out, order), shape)
 
 
 def matmul(
@@ -187,6 +190,8 @@ def tensordot(
         axes = range(x.ndim - count, x.ndim), range(count)
     if len(axes) != 2:
         raise TypeError(f"tensordot: axes is a number or a pair (a's axes, b's axes), not {axes!r}.")
+    if np.size(axes[0]) != np.size(axes[1]):
+        raise TypeError(f"tensordot: axes must name as many axes of a as of b, but is {axes!r}.")
     summed = canonicalize_axes(axes[0], x.ndim, "tensordot"), canonicalize_axes(axes[1], y.ndim, "tensordot")
     out = _product("tensordot", x, y, (summed, _NO_AXES), precision, preferred_element_type)
     return ops.place(out, out_sharding, "tensordot")

@@ -29,6 +29,11 @@ def test_steps_outside_the_domain_are_taken_back(method):
     assert_close(result.x, [[0.01, 0.01]], 1e-4)
 
 
+def test_a_very_steep_bowl():
+    result = minimize(lambda x: 1e9 * jnp.sum(jnp.float32([1, 2, 3]) * x**2), jnp.ones(3), method="BFGS")
+    assert_close(result.x, np.zeros(3), 1e-9)
+
+
 def test_complex_unknowns():
     target = np.complex64([1 + 2j, -3j])
     result = minimize(lambda z, c: jnp.sum(jnp.abs(z - c) ** 2), np.complex64([0, 0]), (target,), method="BFGS")

@@ -71,6 +71,7 @@ def bfgs(
     line_search_maxiter: Any = 30,
 ) -> tuple[State, Array]:
     """Its memory is the estimate of the inverse Hessian."""
+    identity = jnp.eye(x.size, dtype=x.dtype)
 
     def propose(state: State) -> tuple[Array, Array]:
         direction = -dot(state.memory, state.gradient)
@@ -81,13 +82,16 @@ def bfgs(
         # The projections are applied one after the other: multiplied out, their terms would cancel.
         scaled = s / dot(s, y)
         half = inverse - jnp.outer(dot(inverse, y), scaled)
-        return half - jnp.outer(scaled, dot(y, half)) + jnp.outer(scaled, s)
+        inverse = half - jnp.outer(scaled, dot(y, half)) + jnp.outer(scaled, s)
+        # The update maps y to s. If rounding has undone even that, the estimate's scale was far off: start afresh.
+        is_sound = jnp.abs(dot(y, dot(inverse, y)) / dot(s, y) - 1) < 0.1
+        return jnp.where(is_sound, inverse, dot(s, y / _length(y)) / _length(y) * identity)
 
     def status(state: State) -> Array:
         exhausted = state.steps >= (200 * x.size if maxiter is None else maxiter)
         return _first_that_holds({_CONVERGED: _is_flat(state, norm, gtol), 3: state.stuck, _OUT_OF_STEPS: exhausted})
 
-    return _descend(evaluate, x, jnp.eye(x.size, dtype=x.dtype), propose, learn, status, line_search_maxiter)
+    return _descend(evaluate, x, identity, propose, learn, status, line_search_maxiter)
 
 
 def limited_bfgs(

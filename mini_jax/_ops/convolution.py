@@ -22,7 +22,7 @@ __all__ = ["conv_general_dilated_p"]
 
 # On the CPU a depthwise convolution becomes a sum of shifted products, if it has few enough of them and if it is large
 # enough to repay the longer compilation.
-_MOST_SHIFTS, _LEAST_SHIFTED_WORK = 49, 2**17
+_MOST_SHIFTS, _LEAST_SHIFTED_WORK = 25, 2**17
 
 
 class ConvDimensionNumbers(NamedTuple):

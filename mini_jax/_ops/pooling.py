@@ -22,6 +22,9 @@ from mini_jax._ops.sliding import HOST_WORK, Window, offset_axes
 
 __all__ = ["reduce_window_max", "reduce_window_min", "reduce_window_sum"]
 
+# The winner of a window of up to this many elements is found by comparing them in turn, which XLA fuses.
+_LONGEST_CHAIN = 9
+
 
 class Pool(Op):
     """A reduction of each window. The parameters are the fields of a `Window`."""
@@ -79,8 +82,8 @@ class _SumPool(Pool, Linear):
 
     def transpose(self, cotangent: Any, x: Any, **params: Any) -> list[Any]:
         window = Window(**params)
-        if window.is_tiling or cotangent.size == 0:
-            return [window.overlap_add(_over_patches(cotangent, window), x.aval.shape)]
+        if cotangent.size == 0:
+            return [ops.zeros(x.aval)]
         back = window.adjoint(x.aval.shape)
         plain = back._replace(padding=((0, 0),) * cotangent.ndim, base_dilation=(1,) * cotangent.ndim)
         return [self(ops.pad(cotangent, 0, back.pad_config), plain)]
@@ -97,14 +100,26 @@ reduce_window_max = _ExtremePool("reduce_window_max", reduce_max, dtypes.BOOL + 
 reduce_window_min = _ExtremePool("reduce_window_min", reduce_min, dtypes.BOOL + dtypes.REAL)
 
 
+def _stays(largest: bool, held: Array, new: Array) -> Array:
+    return ops.or_((ops.ge if largest else ops.le)(held, new), ops.ne(held, held))
+
+
 def _winners(x: Array, largest: bool, window: Window) -> Array:
     """Marks, among the patches of `x`, the first extreme element of each window. A NaN beats every number."""
-    patches, axes = window.patches(x, dtypes.extreme(x.dtype, not largest)), offset_axes(x.ndim)
-    best = _over_patches((reduce_max if largest else reduce_min)(patches, axes), window)
+    fill, axes = dtypes.extreme(x.dtype, not largest), offset_axes(x.ndim)
+    patches = window.patches(x, fill)
     slots = ops.reshape(ops.iota(dtypes.int32, [window.size]), window.window_dimensions)
     slots = ops.broadcast_in_dim(slots, patches.shape, axes)
-    candidates = ops.select(ops.or_(ops.eq(patches, best), ops.ne(patches, patches)), slots, window.size)
-    return ops.eq(slots, _over_patches(reduce_min(candidates, axes), window))
+    if window.size <= _LONGEST_CHAIN and patches.size:
+        best, *others = window.taps(x, fill)
+        winner = ops.full(best.shape, 0, dtypes.int32)
+        for slot, tap in enumerate(others, 1):
+            stays = _stays(largest, best, tap)
+            best, winner = ops.select(stays, best, tap), ops.select(stays, winner, slot)
+    else:
+        best = _over_patches((reduce_max if largest else reduce_min)(patches, axes), window)
+        winner = reduce_min(ops.select(_stays(largest, patches, best), slots, window.size), axes)
+    return ops.eq(slots, _over_patches(winner, window))
 
 
 class _ThroughWinners(Op):
@@ -148,11 +163,7 @@ class _SelectAndScatter(_ThroughWinners):
             return emit.apply(functools.partial(_scatter_by_patches, largest=largest, **params), values, x)
         padded = emit.apply(lambda x: ops.pad(x, dtypes.extreme(x.dtype, not largest), window.pad_config), x)
         zero = emit.constant(0, out.dtype)
-
-        def stays(held: Array, new: Array) -> Array:
-            return ops.or_((ops.ge if largest else ops.le)(held, new), ops.ne(held, held))
-
-        regions = [emit.region(fun, [zero.aval] * 2) for fun in (stays, ops.add)]
+        regions = [emit.region(fun, [zero.aval] * 2) for fun in (functools.partial(_stays, largest), ops.add)]
         attributes = ", ".join(f"{name} = {syntax.array(params[name])}" for name in Window._fields[:2])
         spread = emit.op("stablehlo.select_and_scatter", [padded, values, zero], padded.aval, attributes, regions)
         return emit.apply(window.unpadded, spread)

@@ -117,10 +117,10 @@ class Window(NamedTuple):
         ]
         return np.lib.stride_tricks.as_strided(padded, self.out_shape(x.shape) + self.window_dimensions, steps)
 
-    def taps(self, x: Array) -> Iterator[Array]:
-        """Yields, for each offset in the window, the element at that offset from every position. Padding is zero."""
+    def taps(self, x: Array, fill: Any = 0) -> Iterator[Array]:
+        """Yields, for each offset in the window, the element at that offset from every position."""
         lengths = list(map(dilated, self.out_shape(x.shape), self.window_strides))
-        padded = ops.pad(x, 0, self.pad_config)
+        padded = ops.pad(x, fill, self.pad_config)
         for starts in itertools.product(*map(range, [0] * x.ndim, self.spans, self.window_dilation)):
             yield ops.slice(padded, starts, [start + n for start, n in zip(starts, lengths)], self.window_strides)
 

@@ -66,6 +66,7 @@ CASES = [
     *(case(f"sum-pool-{name}", pool(lax.add, 0, *window), IMAGE) for name, window in WINDOWS.items()),
     case("max-pool", pool(lax.max, -np.inf, *WINDOWS["overlapping"]), IMAGE),
     case("max-pool-dilated", pool(lax.max, -np.inf, (2, 2), (1, 2), "SAME", None, (2, 3)), IMAGE),
+    case("max-pool-large", pool(lax.max, -np.inf, (4, 3), (4, 3), "SAME"), IMAGE),
     case("min-pool", pool(lax.min, np.inf, *WINDOWS["tiles"]), IMAGE),
     case("max-pool-ties", pool(lax.max, -np.inf, (2,)), TIES),
     case("max-pool-int", pool(lax.max, -np.inf, (2,), (1,), "SAME"), edges("int8")),

@@ -60,6 +60,11 @@ def product_dtype(name: str, x: ShapedArray, y: ShapedArray, preferred: Any) -> 
 
 def widened(emit: Any, x: Any, y: Any, out: ShapedArray) -> tuple[Any, Any, Any]:
     """Returns a product's operands in dtypes that XLA multiplies, and the dtype in which it sums."""
+    if emit.platform != "tpu":  # Elsewhere XLA fails to multiply integers narrower than a byte.
+        x, y = (
+            emit.convert(v, np.dtype("int8")) if v.aval.kind in dtypes.INTEGER and is_exotic(v.aval) else v
+            for v in (x, y)
+        )
     first, second = x.aval, y.aval
     both_fp8 = first.kind == second.kind == "f" and is_exotic(first) and is_exotic(second)
     if (first.dtype == second.dtype or both_fp8) and first.kind == out.kind:

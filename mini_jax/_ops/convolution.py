@@ -193,22 +193,19 @@ def _lower_for_cpu(emit: Any, conv: Convolution, x: Any, kernel: Any, out: Shape
 
     # XLA's fast kernel needs the features last, and inside a loop XLA does not arrange that by itself. The barriers
     # keep it from folding the transpositions back into the convolution.
-    def fenced(value: Any, order: Sequence[int], first: bool = False) -> Any:
-        def move(v: Array) -> Array:
-            return (
-                ops.transpose(*ops.optimization_barrier([v]), order)
-                if first
-                else ops.optimization_barrier([ops.transpose(v, order)])[0]
-            )
+    def fenced(value: Any, order: Sequence[int]) -> Any:
+        return value if list(order) == sorted(order) else emit.op("stablehlo.optimization_barrier", [value], value.aval)
 
-        return value if list(order) == sorted(order) else emit.apply(move, value)
+    def moved(value: Any, order: Sequence[int]) -> Any:
+        return emit.apply(lambda v: ops.transpose(v, order), value)
 
     numbers = ConvDimensionNumbers(
         *(tuple(map(order.index, spec)) for order, spec in zip(orders, conv.dimension_numbers))
     )
-    operands, attributes = list(map(fenced, (x, kernel), orders)), conv._replace(dimension_numbers=numbers).attributes()
+    operands = [fenced(moved(v, order), order) for v, order in zip((x, kernel), orders)]
+    attributes = conv._replace(dimension_numbers=numbers).attributes()
     result = emit.op("stablehlo.convolution", operands, out.update(in_order(out.shape, orders.out_spec)), attributes)
-    return fenced(result, inverse(orders.out_spec), first=True)
+    return moved(fenced(result, orders.out_spec), inverse(orders.out_spec))
 
 
 def _through_reals(conv: Convolution, dtype: Any, x: Array, kernel: Array) -> Array:

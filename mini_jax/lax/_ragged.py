@@ -99,8 +99,11 @@ def ragged_dot_general(
     if group_offset is not None:
         raise NotImplementedError("ragged_dot: group_offset is not supported. Slice rhs and group_sizes instead.")
     numbers, ragged, grouped = ragged_dot_dimension_numbers
+    x, y, sizes = as_arrays("ragged_dot", lhs, rhs, group_sizes)
     product = _ragged_product(
-        *as_arrays("ragged_dot", lhs, rhs, group_sizes),
+        x,
+        y,
+        sizes,
         canonical_numbers(numbers, "ragged_dot"),
         integers(ragged, "lhs_ragged_dimensions"),
         integers(grouped, "rhs_group_dimensions"),

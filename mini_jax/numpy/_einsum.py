@@ -37,7 +37,7 @@ def _as_text(subscripts: Any, operands: tuple) -> tuple[str, tuple]:
     args = (subscripts, *operands)
     count = len(args) // 2
     groups = [*args[1::2], *args[2 * count :]]
-    names = [[x if x is ... or isinstance(x, str) else canonicalize_dim(x, "A label") for x in g] for g in groups]
+    names: Any = [[x if x is ... or isinstance(x, str) else canonicalize_dim(x, "A label") for x in g] for g in groups]
     known = sorted({name for group in names for name in group} - {...})
     letters = {name: chr(_NUMBERED + i) for i, name in enumerate(known)} | {...: "..."}
     terms = ["".join(map(letters.__getitem__, group)) for group in names]

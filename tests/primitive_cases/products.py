@@ -42,6 +42,8 @@ CASES = [
         wide(2, 3, 2, 3, 2),
         wide(3, 2, 2, 2, 3),
     ),
+    case("dot-int4", lax.dot, data(2, 3, dtype="int4"), data(3, dtype="int4")),
+    case("dot-uint4", lambda x: lax.dot(x, x, preferred_element_type="int32"), data(3, dtype="uint4")),
     case("dot-mixed", lax.dot, data(3, dtype="int8"), wide(3, 2)),
     case(
         "conv-strided",

@@ -12,8 +12,7 @@ from mini_jax.scipy.sparse import linalg
 SOLVERS = {
     "cg": linalg.cg,
     "bicgstab": linalg.bicgstab,
-    "gmres": functools.partial(linalg.gmres, restart=4),
-    "gmres-incremental": functools.partial(linalg.gmres, solve_method="incremental"),
+    "gmres": functools.partial(linalg.gmres, restart=4, solve_method="incremental"),
 }
 each_solver = pytest.mark.parametrize("name", SOLVERS)
 

@@ -168,10 +168,10 @@ div: Elementwise = LinearElementwise(
     "div", NUMBER, hlo="stablehlo.divide", host=_host_div, mask_role="scales",
     partials=[lambda t, x, y, z: div(t, y), _divisors_share],
     adjoints=[lambda ct, x, y: div(ct, y), None])
-rem = Elementwise(
+rem: Elementwise = Elementwise(
     "rem", REAL, hlo="stablehlo.remainder", host=_host_rem,
     partials=[_same, lambda t, x, y, z: mul(t, round_even(div(sub(z, x), y)))])
-square = _Square(
+square: Elementwise = _Square(
     "square", NUMBER, expand=lambda x: mul(x, x), host=np.square, partials=[lambda t, x, y: mul(t, mul(2, x))])
 
 max: Elementwise = _Extreme(

@@ -162,8 +162,8 @@ def pow(x: ArrayLike, y: ArrayLike) -> Array:
 
 def integer_pow(x: ArrayLike, y: int) -> Array:
     """Returns `x` to a fixed whole power, by repeated multiplication."""
-    y = concrete(y, "integer_pow needs one for the exponent; lax.pow does not.")
-    exponent = int(y) if isinstance(y, float) and y.is_integer() else operator.index(y)
+    known = concrete(y, "integer_pow needs one for the exponent; lax.pow does not.")
+    exponent = int(known) if isinstance(known, float) and known.is_integer() else operator.index(known)
     return ops.integer_pow(as_array(x, "integer_pow"), exponent)
 
 

@@ -188,7 +188,7 @@ def allclose(
     a: ArrayLike, b: ArrayLike, rtol: ArrayLike = 1e-05, atol: ArrayLike = 1e-08, equal_nan: bool = False
 ) -> Array:
     """Returns whether `isclose` holds everywhere, as a 0-d array."""
-    return _all(isclose(*as_arrays("allclose", a, b), rtol, atol, equal_nan))
+    return _all(isclose(as_array(a, "allclose", 0), as_array(b, "allclose", 1), rtol, atol, equal_nan))
 
 
 def array_equal(a1: ArrayLike, a2: ArrayLike, equal_nan: bool = False) -> Array:

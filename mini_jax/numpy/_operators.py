@@ -5,28 +5,31 @@ from typing import Any
 
 from mini_jax import _ops as ops
 from mini_jax._core.array import Array, is_array_like
+from mini_jax._core.config import numpy_rank_promotion
 from mini_jax._core.context import state
 from mini_jax._core.dtypes import ANY, BITS, BOOL, INEXACT, INTEGER, NUMBER, REAL
 from mini_jax.numpy import _arithmetic, _logic, _products
+from mini_jax.numpy._tables import is_beyond
+
+# The kinds of array whose dtype a Python scalar takes on.
+_YIELDS_TO: dict[type, str] = {int: NUMBER, float: INEXACT}
 
 
 def _binary(symbol: str, function: Callable, op: Any = None, kinds: str = "", reflected: bool = False) -> Callable:
     """Returns a method that calls `function`, or binds `op` itself for like operands of one of `kinds`."""
-    # A comparison checks that an integer is in range, which is left to `function`.
-    compares = op is not None and op.result is not None
-    yields_to = {int: INEXACT if compares else NUMBER, float: INEXACT}
-    scalar = ops.scalar
+    compares, scalar = op is not None and op.result is not None, ops.scalar
 
     def method(self: Array, other: Any) -> Any:
         aval = self.aval
         if aval.kind in kinds:
             if isinstance(other, Array):
                 rank = other.aval.ndim
-                if other.aval.dtype is aval.dtype and (rank == aval.ndim or not rank or not aval.ndim):
+                if other.aval.dtype is aval.dtype and (rank == aval.ndim or numpy_rank_promotion.value == "allow"):
                     return state.trace.process(op, (other, self) if reflected else (self, other), {})
-            elif aval.kind in yields_to.get(type(other), "") and not aval.weak_type:
-                other = scalar(other, aval.dtype, True)
-                return state.trace.process(op, (other, self) if reflected else (self, other), {})
+            elif aval.kind in _YIELDS_TO.get(type(other), "") and not aval.weak_type:
+                if not (compares and is_beyond(other, self)):
+                    other = scalar(other, aval.dtype, True)
+                    return state.trace.process(op, (other, self) if reflected else (self, other), {})
         if is_array_like(other):
             return function(other, self) if reflected else function(self, other)
         if type(other) in (list, tuple, set, dict):  # Or `==` would be False, and `*` would repeat a list.

@@ -41,9 +41,7 @@ def clip(arr: ArrayLike | None = None, /, min: ArrayLike | None = None, max: Arr
     if arr is None:
         raise ValueError("clip needs an array to clip.")
     x = as_array(arr, "clip")
-    low, high = (
-        b if b is None or type(b) in (int, float) else as_array(b, "clip", i) for i, b in enumerate((min, max), 1)
-    )
+    low, high = (b if b is None or type(b) in (int, float) else as_array(b, "clip") for b in (min, max))
     if any(isinstance(value, Array) and value.aval.kind == "c" for value in (x, low, high)):
         raise ValueError("clip takes real numbers. Clip the real and imaginary parts, or the magnitude.")
     x = x if low is None else maximum(x, low)
@@ -69,7 +67,9 @@ def piecewise(x: ArrayLike, condlist: Any, funclist: Sequence[ArrayLike | Callab
     One more function than conditions serves where none holds; otherwise the result there is 0. Every function is
     traced on one element, and computed on all of them.
     """
-    x, conditions = as_array(x, "piecewise"), jnp.array(condlist, bool, ndmin=2 if jnp.ndim(x) else 1)
+    x, conditions = as_array(x, "piecewise"), jnp.array(condlist, bool, ndmin=1)
+    if len(funclist) - len(conditions) not in (0, 1) and conditions.shape == x.shape:
+        conditions = conditions[None]  # One condition, given without a list around it.
     if len(funclist) - len(conditions) not in (0, 1):
         count = len(conditions)
         raise ValueError(f"piecewise: {count} conditions need {count} or {count + 1} functions, not {len(funclist)}.")

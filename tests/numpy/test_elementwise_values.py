@@ -232,6 +232,8 @@ def test_choosing(tier):
         ]
 
     check(run(jnp), run(np), x, y, jit=tier == "xla")
+    assert_close(jnp.piecewise(y, [False, True], [0, jnp.negative]), -y)
+    assert_close(jnp.piecewise(y, y > 0, [1]), np.float32(y > 0))
     assert_close(jnp.where(x > 0), np.where(x > 0))
 
 

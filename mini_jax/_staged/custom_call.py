@@ -22,7 +22,7 @@ from mini_jax._core.types import ShapedArray
 from mini_jax._core.util import cut, either, pick
 from mini_jax._core.zeros import Zero, is_nonzero
 from mini_jax._ops.families import Dims, batch_at
-from mini_jax._staged.call import Staged
+from mini_jax._staged.call import Staged, fused_call
 from mini_jax._transforms.batching import Axis, batch, batched_type
 from mini_jax._transforms.jvp import jvp, with_zeros
 from mini_jax._transforms.partial_eval import PartialTrace
@@ -176,7 +176,8 @@ class CustomCall(Staged):
         return state.trace.process(self, args, params)
 
     def impl(self, *args: Array, call_jaxpr: Callable, rule: Rule, name: str) -> list[Array]:
-        return call_jaxpr(*args)
+        is_closed = isinstance(call_jaxpr, ClosedJaxpr) and state.trace is state.eager
+        return fused_call(call_jaxpr, args, name) if is_closed else call_jaxpr(*args)  # type: ignore[arg-type]
 
     def infer(self, *avals: ShapedArray, call_jaxpr: ClosedJaxpr, rule: Rule, name: str) -> list[ShapedArray]:
         self.check_operands(avals, call_jaxpr.in_avals)

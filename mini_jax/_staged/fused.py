@@ -7,7 +7,8 @@ from typing import Any, TypeVar, cast
 from mini_jax._core import config, context, errors, source, tree
 from mini_jax._core.array import Array, is_array_like, to_array
 from mini_jax._core.context import state
-from mini_jax._core.jaxpr import ClosedJaxpr
+from mini_jax._core.jaxpr import ClosedJaxpr, JaxprEqn
+from mini_jax._core.primitive import Op
 from mini_jax._core.prune import without_dead_code
 from mini_jax._core.staging import trace_to_jaxpr
 from mini_jax._core.util import BoundedCache, cache_clearers
@@ -42,6 +43,10 @@ def _trace(fun: Callable, values: list[Any], keywords: list[str], positions: lis
     finally:
         state.source = line
     return without_dead_code(program)[0], trees[0]
+
+
+def _first_order(eqns: list[JaxprEqn]) -> bool:
+    return not eqns or isinstance(eqns[0].primitive, Op)
 
 
 def fused(*static: str) -> Callable[[F], F]:
@@ -80,7 +85,8 @@ def fused(*static: str) -> Callable[[F], F]:
                 return fun(*args, **kwargs)
             program, out_tree = found or programs.store(signature, _trace(fun, values, keywords, positions))
             arrays = [values[i] for i in positions]
-            if len(program.jaxpr.eqns) <= (_LONGEST_INLINE if state.trace.stages else 1):
+            eqns = program.jaxpr.eqns
+            if len(eqns) <= _LONGEST_INLINE if state.trace.stages else len(eqns) < 2 and _first_order(eqns):
                 return out_tree.unflatten(program(*arrays))
             return out_tree.unflatten(fused_call(program, arrays, fun.__name__))
 

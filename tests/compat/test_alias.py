@@ -3,7 +3,7 @@ from support import run_python
 
 PROGRAM = """
 import pickle, sys
-import jax, jax.numpy as jnp
+import jax, jax.lax, jax.numpy as jnp
 from jax.nn import initializers
 import jax.scipy.special, mini_jax
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from mini_jax import _ops as ops
+from mini_jax import lax
 from mini_jax import numpy as jnp
 from mini_jax._core import dtypes
 from mini_jax._core.array import Array
@@ -60,7 +61,10 @@ def _even_edges(x: Array, limits: Array | None, count: int) -> Array:
         limits = jnp.stack([jnp.min(x), jnp.max(x)]) if x.size else jnp.arange(2)
     low, high = ops.convert(limits, ops.accumulator(x.dtype))
     margin = ops.select(low == high, ops.scalar(0.5, low.dtype), 0)
-    return ops.convert(jnp.linspace(low - margin, high + margin, count + 1, dtype=low.dtype), x.dtype)
+    low, high = low - margin, high + margin
+    # Data often lies on round edges, which must then be exact; XLA would multiply by a constant's rounded reciprocal.
+    width = (high - low) / lax.optimization_barrier(ops.scalar(count, low.dtype))
+    return ops.convert(ops.concatenate([low + width * ops.iota(low.dtype, (count,)), high[None]]), x.dtype)
 
 
 def _has_entries(bins: Any) -> bool:

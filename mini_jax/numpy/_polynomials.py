@@ -59,8 +59,10 @@ def _trimmed(caller: str, p: Array, tolerance: Any = 0) -> Array:
 
 def _aligned(caller: str, a1: ArrayLike, a2: ArrayLike) -> list[Array]:
     arrays = [p if p.ndim else p[None] for p in promote_dtypes(caller, a1, a2)]
-    length, rank = max(map(len, arrays)), max(p.ndim for p in arrays)
-    return [ops.expand_dims(_padded(p, length - len(p)), range(1, 1 + rank - p.ndim)) for p in arrays]
+    longest = max(arrays, key=len)
+    if any(p.ndim > longest.ndim for p in arrays):
+        raise ValueError(f"{caller}: with more axes, the shorter polynomial does not fit into {longest.aval}.")
+    return [_padded(jnp.broadcast_to(p, (len(p), *longest.shape[1:])), len(longest) - len(p)) for p in arrays]
 
 
 @fused()

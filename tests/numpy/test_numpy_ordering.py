@@ -105,6 +105,15 @@ def test_histograms():
     assert jnp.histogram(np.ones(4000, "float16"), 1)[0] == 4000
 
 
+def test_round_edges_are_exact():
+    def counts(x):
+        return [jnp.histogram(x[: n + 1] * width, n)[0] for n, width in ((5, 5), (7, 3), (41, 1), (49, 13), (100, 7))]
+
+    x = np.arange(101, dtype="f4")
+    for found in (*counts(x), *jax.jit(counts)(x)):
+        assert found.tolist() == [1] * (found.size - 1) + [2]
+
+
 @pytest.mark.parametrize(
     "call, error, message",
     [

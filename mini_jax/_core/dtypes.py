@@ -59,6 +59,7 @@ class ExtendedDType:
     storage_dtype: np.dtype
     storage_shape: tuple[int, ...] = ()  # At most one axis, which trails the array's own.
     tangent_dtype: Any = float0
+    convertible = False  # Whether `astype` passes between it and a storage dtype of one element.
     type: Any = extended
 
     @property

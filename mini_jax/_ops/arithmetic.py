@@ -92,6 +92,10 @@ def _divisors_share(t: Array, x: Array, y: Array, z: Array) -> Array:
     return mul(t, div(neg(z), y))
 
 
+def _modulus_share(t: Array, x: Array, y: Array, z: Array) -> Array:
+    return mul(t, round_even(div(sub(z, x), y)))
+
+
 def _abs_partial(t: Array, x: Array, y: Array) -> Array:
     if x.aval.kind == "c":
         return real(mul(t, conj(sign(x))))
@@ -168,9 +172,7 @@ div: Elementwise = LinearElementwise(
     "div", NUMBER, hlo="stablehlo.divide", host=_host_div, mask_role="scales",
     partials=[lambda t, x, y, z: div(t, y), _divisors_share],
     adjoints=[lambda ct, x, y: div(ct, y), None])
-rem: Elementwise = Elementwise(
-    "rem", REAL, hlo="stablehlo.remainder", host=_host_rem,
-    partials=[_same, lambda t, x, y, z: mul(t, round_even(div(sub(z, x), y)))])
+rem = Elementwise("rem", REAL, hlo="stablehlo.remainder", host=_host_rem, partials=[_same, _modulus_share])
 square: Elementwise = _Square(
     "square", NUMBER, expand=lambda x: mul(x, x), host=np.square, partials=[lambda t, x, y: mul(t, mul(2, x))])
 

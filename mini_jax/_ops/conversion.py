@@ -51,16 +51,24 @@ def _saturate(x: np.ndarray, dtype: np.dtype) -> np.ndarray:
     return np.where(wide >= limits.max, high, np.where(wide <= limits.min, low, inside))
 
 
+def _relabels(x: ShapedArray, stored: ShapedArray) -> bool:
+    return x.kind == "x" and x.dtype.convertible and x.dtype.storage_dtype == stored.dtype
+
+
 class _Convert(Op):
     mask_role = "carries"
 
     def infer(self, x: ShapedArray, *, new_dtype: Any, weak_type: bool) -> ShapedArray:
         out = x.update(dtype=new_dtype, weak_type=weak_type)
+        if _relabels(x, out) or _relabels(out, x):
+            return out
         if x.kind not in dtypes.ANY or out.kind not in dtypes.ANY:
             raise (TypeError if "0" in (x.kind, out.kind) else ValueError)(f"{x} cannot be converted to {new_dtype}.")
         return out
 
     def lower(self, emit: Any, out: ShapedArray, x: Any, **params: Any) -> Any:
+        if "x" in (x.aval.kind, out.kind):
+            return x
         if x.aval.kind == "c" and out.kind != "c":
             if out.kind == "b":
                 return emit.apply(lambda z: ops.ne(z, 0), x)
@@ -69,6 +77,8 @@ class _Convert(Op):
 
     def host_kernel(self, avals: Sequence[ShapedArray], out: ShapedArray, params: dict[str, Any]) -> Callable | None:
         (aval,) = avals
+        if "x" in (aval.kind, out.kind):
+            return np.asarray
         if is_exotic(out) and aval.dtype != out.dtype:
             return None
         if out.kind in dtypes.INTEGER and aval.kind in dtypes.INEXACT:
@@ -79,7 +89,8 @@ class _Convert(Op):
 
     def jvp(self, primals: Sequence[Any], tangents: Sequence[Any], **params: Any) -> tuple[Any, Any]:
         out = self.bind(*primals, **params)
-        return out, self.bind(*tangents, **params) if out.aval.kind in dtypes.INEXACT else zero_for(out)
+        aval = out.aval.to_tangent_aval()
+        return out, Zero(aval) if aval.kind == "0" else convert(tangents[0], aval.dtype, aval.weak_type)
 
     def transpose(self, cotangent: Any, x: Any, **params: Any) -> list[Any]:
         if x.aval.kind in dtypes.BITS and cotangent.aval.kind in dtypes.INEXACT:
@@ -102,7 +113,7 @@ def convert(x: Array, dtype: Any, weak_type: bool = False) -> Array:
     if type(x) is ArrayImpl and not aval.ndim and x._buf is None and not x.committed:
         # A constant is converted now, so that programs get a literal rather than an equation.
         out = convert_element_type_p.result_type([x], params)
-        if (kernel := convert_element_type_p.host_kernel([aval], out, params)) is not None:
+        if out.kind != "x" and (kernel := convert_element_type_p.host_kernel([aval], out, params)) is not None:
             return ops.scalar(state.quietly.run(kernel, x._host), out.dtype, weak_type)
     return state.trace.process(convert_element_type_p, (x,), params)
 

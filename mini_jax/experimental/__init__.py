@@ -4,6 +4,7 @@ import importlib as _importlib
 from typing import Any as _Any
 
 from mini_jax._staged.callbacks import io_callback
+from mini_jax.experimental._primal_tangent_dtype import primal_tangent_dtype
 
 
 def __getattr__(name: str) -> _Any:

@@ -51,6 +51,25 @@ def test_result_type(args, want):
     assert jnp.result_type(*args).name == want
 
 
+def test_a_dtype_can_be_stored_as_one_type_and_differentiated_as_another():
+    quantized = jax.experimental.primal_tangent_dtype(jnp.int8, jnp.float32)
+    assert quantized == jax.experimental.primal_tangent_dtype("int8", "float32")
+
+    @jax.custom_vjp
+    def halve(w):
+        return w.astype("int8") * jnp.float32(0.5)
+
+    halve.defvjp(lambda w: (halve(w), None), lambda _, cotangent: (cotangent / 2,))
+    weights = jnp.int8([2, 6]).astype(quantized)
+    for transform in jax.jit, lambda fun: fun:
+        values, pull = jax.vjp(transform(halve), weights)
+        (slopes,) = pull(jnp.ones(2))
+        assert (values.tolist(), slopes.tolist(), slopes.dtype) == ([1, 3], [0.5, 0.5], np.float32)
+    assert jnp.int8(3).astype(quantized).astype("int8") == 3
+    with pytest.raises(ValueError, match="cannot be converted"):
+        weights.astype("float32")
+
+
 def test_kinds():
     assert jnp.issubdtype(jnp.bfloat16, jnp.floating) and jnp.issubdtype(jnp.uint4, jnp.unsignedinteger)
     assert not jnp.issubdtype(jnp.bool_, jnp.number) and not jnp.issubdtype(jnp.bfloat16, jnp.float16)

@@ -69,7 +69,7 @@ def _log_beta(a: Array, b: Array) -> Array:
     # The larger argument is raised into the range of Stirling's series, by a factor of 1 + excess.
     excess = functools.reduce(lambda e, d: e + d * (1 + e), [low / (high + k) for k in range(ASYMPTOTIC)])
     value = lgamma(low) + (ops.log1p(excess) - log_rising(high + ASYMPTOTIC, low))
-    return where(high == math.inf, -high, where((a == 1) & (b == 1), 0, value))
+    return where((low == 1) | (high == math.inf), 0 - ops.log(high), value)
 
 
 def _log_beta_slope(a: Array, b: Array) -> Array:

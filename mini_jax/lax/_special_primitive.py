@@ -47,7 +47,8 @@ class Special(Elementwise):
         slopes: Derivatives that have a formula, by operand; None is zero. For the other operands the kernel itself is
             differentiated.
         domain: Where the function is defined. It and its derivatives are NaN elsewhere.
-        scipy: The function in `scipy.special` that small arrays use. A kernel without loops runs on the host as it is.
+        scipy: What small arrays use in place of a kernel with loops: a name in `scipy.special`, or a function of that
+            module and the operands. A kernel without loops runs on the host as it is.
     """
 
     def __init__(
@@ -57,7 +58,7 @@ class Special(Elementwise):
         *,
         slopes: Mapping[int, Kernel | None] | None = None,
         domain: Kernel | None = None,
-        scipy: str | None = None,
+        scipy: str | Callable | None = None,
         kinds: str = dtypes.FLOAT,
     ) -> None:
         super().__init__(name, kinds)
@@ -81,7 +82,8 @@ class Special(Elementwise):
     def host_kernel(self, avals: Sequence[ShapedArray], out: ShapedArray, params: dict[str, Any]) -> Callable | None:
         dtype = _widest(out)
         if self.scipy and not params:
-            function = getattr(importlib.import_module("scipy.special"), self.scipy)
+            module = importlib.import_module("scipy.special")
+            function = getattr(module, self.scipy) if isinstance(self.scipy, str) else functools.partial(self.scipy, module)
             return lambda *values: function(*[np.asarray(x, dtype) for x in values])
         wide = [aval.update(dtype=dtype) for aval in avals]
         run = program_kernel(trace_rule(functools.partial(self.evaluate, **params), wide))

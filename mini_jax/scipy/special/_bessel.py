@@ -3,6 +3,9 @@
 import functools
 import math
 import operator
+from typing import Any
+
+import numpy as np
 
 from mini_jax import _ops as ops
 from mini_jax import lax
@@ -168,6 +171,17 @@ def _jv(order: Array, signed_x: Array) -> Array:
     return _with_signs(order, signed_x, where(x == math.inf, 0, value))
 
 
+# SciPy has NaN at infinity, so these take the limit's sign and domain from a large argument.
+
+
+def _host_jv(scipy: Any, v: np.ndarray, x: np.ndarray) -> np.ndarray:
+    return scipy.jv(v, np.nan_to_num(x, nan=np.nan, posinf=500, neginf=-500)) * np.where(np.isinf(x), 0, 1)
+
+
+def _host_iv(scipy: Any, v: np.ndarray, x: np.ndarray) -> np.ndarray:
+    return scipy.iv(v, np.nan_to_num(x, nan=np.nan, posinf=500, neginf=-500)) * np.where(np.isinf(x), np.inf, 1)
+
+
 def _is_real(v: Array, x: Array) -> Array:
     return ((x >= 0) | is_whole(v)) & ops.is_finite(v)
 
@@ -192,16 +206,16 @@ _y1_p: Special = Special(
     slopes={0: lambda x: where(x == 0, math.inf, _y0_p(x) - _y1_p(x) / x)},
     domain=lambda x: x >= 0,
 )
-_jv_p: Special = Special("bessel_jv", _jv, slopes={1: lambda v, x: _neighbours(_jv_p, v, x, -1)}, domain=_is_real, scipy="jv")
+_jv_p: Special = Special("bessel_jv", _jv, slopes={1: lambda v, x: _neighbours(_jv_p, v, x, -1)}, domain=_is_real, scipy=_host_jv)
 _iv_p: Special = Special(
     "bessel_iv", functools.partial(_iv, False), slopes={1: lambda v, x: _neighbours(_iv_p, v, x)},
-    domain=_is_real, scipy="iv")
+    domain=_is_real, scipy=_host_iv)
 _ive_p: Special = Special(
     "bessel_ive", functools.partial(_iv, True),
     slopes={1: lambda v, x: _neighbours(_ive_p, v, x) - ops.sign(x) * _ive_p(v, x)}, domain=_is_real)
 _kv_p: Special = Special(
     "bessel_kv", functools.partial(_kv, False), slopes={1: lambda v, x: -_neighbours(_kv_p, v, x)},
-    domain=_k_domain, scipy="kv")
+    domain=_k_domain, scipy=lambda scipy, v, x: scipy.kv(v, x) + 0 * v)
 _kve_p = Special("bessel_kve", functools.partial(_kv, True), domain=_k_domain)
 
 

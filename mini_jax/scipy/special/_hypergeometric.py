@@ -28,7 +28,7 @@ def _power_series(ratio: Kernel, c: Array, x: Array, active: Array) -> tuple[Arr
         factor = ratio(n - 1)
         # A polynomial may end just where the denominator is zero.
         term = term * x * factor / where((factor == 0) & (c + (n - 1) == 0), 1, c + (n - 1))
-        done = negligible(n * term, total) & ((n > -c) | (term == 0))
+        done = negligible(n * term, total) & ~((n <= -c) & (abs(term) > 0))
         return done, total + term, slope + n * term, size + abs(term), term
 
     one = ops.full_like(x, 1)

@@ -93,7 +93,7 @@ gammaincinv_p: Special = Special(
     _gammaincinv,
     slopes={0: _gammaincinv_slope, 1: lambda a, p: 1 / gamma_density_p(a, gammaincinv_p(a, p))},
     domain=lambda a, p: (a > 0) & (p >= 0) & (p <= 1),
-    scipy="gammaincinv",
+    scipy=lambda scipy, a, p: scipy.gammaincinv(np.where(a > 0, a, np.nan), p),
 )
 betaincinv_p = Special(
     "betaincinv",

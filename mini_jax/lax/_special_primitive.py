@@ -83,7 +83,9 @@ class Special(Elementwise):
         dtype = _widest(out)
         if self.scipy and not params:
             module = importlib.import_module("scipy.special")
-            function = getattr(module, self.scipy) if isinstance(self.scipy, str) else functools.partial(self.scipy, module)
+            function = (
+                getattr(module, self.scipy) if isinstance(self.scipy, str) else functools.partial(self.scipy, module)
+            )
             return lambda *values: function(*[np.asarray(x, dtype) for x in values])
         wide = [aval.update(dtype=dtype) for aval in avals]
         run = program_kernel(trace_rule(functools.partial(self.evaluate, **params), wide))

@@ -206,16 +206,29 @@ _y1_p: Special = Special(
     slopes={0: lambda x: where(x == 0, math.inf, _y0_p(x) - _y1_p(x) / x)},
     domain=lambda x: x >= 0,
 )
-_jv_p: Special = Special("bessel_jv", _jv, slopes={1: lambda v, x: _neighbours(_jv_p, v, x, -1)}, domain=_is_real, scipy=_host_jv)
+_jv_p: Special = Special(
+    "bessel_jv", _jv, slopes={1: lambda v, x: _neighbours(_jv_p, v, x, -1)}, domain=_is_real, scipy=_host_jv
+)
 _iv_p: Special = Special(
-    "bessel_iv", functools.partial(_iv, False), slopes={1: lambda v, x: _neighbours(_iv_p, v, x)},
-    domain=_is_real, scipy=_host_iv)
+    "bessel_iv",
+    functools.partial(_iv, False),
+    slopes={1: lambda v, x: _neighbours(_iv_p, v, x)},
+    domain=_is_real,
+    scipy=_host_iv,
+)
 _ive_p: Special = Special(
-    "bessel_ive", functools.partial(_iv, True),
-    slopes={1: lambda v, x: _neighbours(_ive_p, v, x) - ops.sign(x) * _ive_p(v, x)}, domain=_is_real)
+    "bessel_ive",
+    functools.partial(_iv, True),
+    slopes={1: lambda v, x: _neighbours(_ive_p, v, x) - ops.sign(x) * _ive_p(v, x)},
+    domain=_is_real,
+)
 _kv_p: Special = Special(
-    "bessel_kv", functools.partial(_kv, False), slopes={1: lambda v, x: -_neighbours(_kv_p, v, x)},
-    domain=_k_domain, scipy=lambda scipy, v, x: scipy.kv(v, x) + 0 * v)
+    "bessel_kv",
+    functools.partial(_kv, False),
+    slopes={1: lambda v, x: -_neighbours(_kv_p, v, x)},
+    domain=_k_domain,
+    scipy=lambda scipy, v, x: scipy.kv(v, x) + 0 * v,
+)
 _kve_p = Special("bessel_kve", functools.partial(_kv, True), domain=_k_domain)
 
 

@@ -85,7 +85,9 @@ def _reflected_beta(a: Array, b: Array) -> tuple[Array, Array]:
     log = where((low > 0) | crossed, log, -log)
     # B(low, high) is B(1 - total, high) sin(π total) / sin(π low), which stays finite where both sines are zero.
     sine_low, sine_total = sin_pi(low), sin_pi(total)
-    factor = where(crossed, sine_total, math.pi * where(both, sine_total / sin_pi(high) / (1 - total), 1 / high)) / sine_low
+    factor = (
+        where(crossed, sine_total, math.pi * where(both, sine_total / sin_pi(high) / (1 - total), 1 / high)) / sine_low
+    )
     infinite = is_pole(high) | (is_pole(low) & ~is_pole(total))
     factor = where(low > 0, 1, where(infinite, math.inf, where(is_pole(low), cos_pi(high), factor)))
     return where(infinite, 0, log), factor

@@ -14,7 +14,7 @@ from mini_jax._core.typing import ArrayLike
 from mini_jax.lax._special import is_pole
 from mini_jax.lax._special_logs import xlog1py_p
 from mini_jax.lax._special_primitive import Kernel, Special
-from mini_jax.lax._special_series import epsilon, iterate, negligible, series, where
+from mini_jax.lax._special_series import epsilon, is_whole, iterate, negligible, series, where
 from mini_jax.scipy.special._arguments import real
 from mini_jax.scipy.special._gamma import reflected_gamma
 
@@ -108,7 +108,7 @@ def _hyp2f1(a: Array, b: Array, c: Array, x: Array) -> Array:
     b, z, w = where(pfaff, c - b, b), where(pfaff, x / (x - 1), x), where(pfaff, 1 / (1 - x), 1 - x)
     shift = where(pfaff, xlog1py_p(-a, -x), 0)
     # Euler's gives a polynomial where it can, as the function is then the smaller solution near 1.
-    euler = (is_pole(c - a) | is_pole(c - b)) & ~is_pole(a) & ~is_pole(b)
+    euler = (is_pole(c - a) | is_pole(c - b)) & ~is_pole(a) & ~is_pole(b) & ((w > 0) | is_whole(c - a - b))
     factor = where(euler, ops.pow(w, c - a - b), 1)
     a, b = where(euler, c - a, a), where(euler, c - b, b)
     terminates, excess = is_pole(a) | is_pole(b), c - a - b

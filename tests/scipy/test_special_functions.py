@@ -1,0 +1,176 @@
+"""The special functions against SciPy, on grids that reach every method of each kernel."""
+
+import math
+
+import numpy as np
+import pytest
+import scipy.special
+from numpy.testing import assert_allclose
+
+import mini_jax as jax
+from mini_jax import lax
+from mini_jax import numpy as jnp
+from mini_jax.scipy import special
+
+NAN, INF = math.nan, math.inf
+LINE = [-30.3, -8.5, -2.2, -0.6, -1e-9, 1e-12, 0.3, 0.9, 1.7, 3.9, 4.1, 8.2, 19.5, 20.5, 45.1, 150.2, NAN]
+POSITIVE, UNIT = [x for x in LINE if not x < 0], [1e-100, 1e-12, 0.05, 0.4, 0.6, 0.93, 1 - 1e-6, NAN]
+SHAPES, ORDERS = [0.01, 0.5, 3, 25.5, 2500], [-7.3, -2, 0, 0.4, 1, 12.6, 60]
+
+WITHOUT_LOOPS = {
+    **dict.fromkeys("erf erfc erfcx ndtr log_ndtr dawsn fresnel expit entr digamma gamma gammasgn".split(), [LINE]),
+    **dict.fromkeys("gammaln loggamma factorial zeta spence i0 i1 i0e i1e j0 j1 y0 y1".split(), [LINE]),
+    **dict.fromkeys("erfinv ndtri logit".split(), [UNIT]),
+    **dict.fromkeys("xlogy xlog1py rel_entr kl_div boxcox boxcox1p".split(), [[0, *LINE], [0, *LINE[2:9], NAN]]),
+    "owens_t": [[0, *LINE], [-2.2, 0, 0.3, 1, 30, INF]],
+    **dict.fromkeys("beta betaln poch comb".split(), [[-7.3, -3, -0.2, 0.3, 2, 3, 4.5, 30, NAN]] * 2),
+}
+WITH_LOOPS = {
+    "gammainc": [[0, *SHAPES], [0, *POSITIVE, 2400, 2600, 3000, INF]],
+    "gammaincc": [[1e-12, *SHAPES], [*POSITIVE, 2400, 2600, 3000]],
+    "gammaincinv": [SHAPES, [0, 1, *UNIT]],
+    "betainc": [[0, *SHAPES, INF], [0, *SHAPES, INF], [0, 1, *UNIT]],
+    "betaincinv": [SHAPES[1:], SHAPES[1:], [0, 1, *UNIT[1:]]],
+    "expi": [[0, *LINE]],
+    "expn": [[0, 1, 2, 19, 20], [0, *POSITIVE]],
+    "sici": [[0, INF, *LINE]],
+    "jv": [ORDERS, LINE],
+    "ive": [ORDERS, LINE],
+    "kv": [ORDERS, [0, *LINE]],
+    "hyp1f1": [[-20.5, -3, 0.5, 12], [0.7, 9], [-400, -30, -1, 0, 2, 40, 300]],
+    "hyp2f1": [[-3, 0.3, 2], [-1.5, 1], [0.6, 3, 5.5], [-1e4, -0.7, 0, 0.4, 0.999, 1]],
+}
+
+
+def grid(axes):
+    return [axis.ravel().astype(float) for axis in np.meshgrid(*axes)]
+
+
+def assert_like_scipy(got, name, args):
+    has_nan = np.isnan(np.broadcast_arrays(*args)).any(0)  # SciPy turns some of these into numbers.
+    assert_allclose(np.array(got), np.where(has_nan, NAN, getattr(scipy.special, name)(*args)), rtol=2e-10, atol=1e-290)
+
+
+@pytest.mark.parametrize("name", WITHOUT_LOOPS)
+def test_closed_forms(name, x64):
+    args = grid(WITHOUT_LOOPS[name])
+    if name in ("beta", "betaln"):
+        args = [x[(args[0] != -3) | (args[1] != -3)] for x in args]  # A double pole has no sign.
+    assert_like_scipy(getattr(special, name)(*args), name, args)
+
+
+@pytest.mark.parametrize("name", WITH_LOOPS)
+def test_compiled_series(name, x64):
+    args = grid(WITH_LOOPS[name])
+    assert_like_scipy(jax.jit(getattr(special, name))(*args), name, args)
+
+
+@pytest.mark.parametrize("name", ["gamma", "loggamma", "wofz", "erfcx", "lambertw"])
+def test_complex_plane(name, x64):
+    x, y = grid([[-12.3, -2.5, -0.36, 0.1, 0.7, 15], [-7, -1e-9, 0, 0.3, 11]])
+    assert_like_scipy(getattr(special, name)(x + 1j * y), name, [x + 1j * y])
+
+
+def test_lambertw_branches(x64):
+    z, k = np.array([-3, -0.3678, -0.1, -1e-20, 1e-5, 2, 1e30])[:, None], np.arange(-2, 3)
+    assert_like_scipy(special.lambertw(z, k), "lambertw", [z, k, 1e-15])
+
+
+def test_polygamma_and_hurwitz_zeta(x64):
+    n, x = np.arange(6)[:, None], np.array([-40.3, -2.2, 1e-3, 0.7, 30])
+    assert_like_scipy(special.polygamma(n, x), "polygamma", [n, x])
+    assert_like_scipy(special.zeta(n + 1.5, x), "zeta", [n + 1.5, x])
+
+
+def test_spherical_harmonics_are_orthonormal():
+    nodes, weights = np.polynomial.legendre.leggauss(12)
+    n, m = np.array([(n, m) for n in range(5) for m in range(-n, n + 1)]).T[:, :, None, None]
+    values = np.asarray(special.sph_harm_y(n, m, np.arccos(nodes)[:, None], np.arange(12) * math.tau / 12))
+    assert_allclose(np.einsum("aij,bij,i", values, values.conj(), weights) * math.tau / 12, np.eye(25), atol=1e-5)
+    assert_allclose(values[3, 0, 0], -math.sqrt(3 / (8 * math.pi) * (1 - nodes[0] ** 2)), rtol=1e-5)
+
+
+def test_tables_and_sums(x64):
+    assert_allclose(special.bernoulli(300)[:259], scipy.special.bernoulli(258), rtol=1e-11)
+    assert_allclose(special.multigammaln(np.array([2.5, 9]), 3), scipy.special.multigammaln([2.5, 9], 3))
+    assert_allclose(special.bessel_jn(np.array([0, 80.0]), v=2), scipy.special.jv([[0], [1], [2]], [0, 80.0]))
+    assert special.factorial(np.arange(15)).tolist() == [math.factorial(n) for n in range(15)]
+    assert special.comb(np.array([0, 4]), np.array([0, 2]), repetition=True).tolist() == [1, 10]
+
+
+@pytest.mark.parametrize(
+    ("name", "args"),
+    [
+        ("gammainc", [[0.2, 3, 3, 2000], [0.5, 2, 6, 2000]]),  # The continued fraction ends at a whole `a`.
+        ("betainc", [[0.5, 2, 40], [3, 2, 50], [0.1, 0.7, 0.5]]),
+        ("kve", [[0, 2.5], [0.3, 9]]),
+        ("betaln", [[0.3, -1.4, 50], [2, 5, 50]]),
+        ("owens_t", [[0, 1.5], [0.4, 3]]),
+        ("poch", [[-2, 0.5, 20], [3.5, 0, 2]]),
+        ("boxcox", [[0.5, 3], [0, 2]]),
+    ],
+)
+def test_slopes_in_every_argument(name, args, x64):
+    args, reference = np.array(args, float), getattr(scipy.special, name)
+    slopes = jax.jit(jax.grad(lambda args: getattr(special, name)(*args).sum()))(args)
+    for slope, step in zip(slopes, 1e-5 * np.eye(len(args))[:, :, None]):
+        assert_allclose(slope, (reference(*(args + step)) - reference(*(args - step))) / 2e-5, rtol=1e-6, atol=1e-10)
+
+
+@pytest.mark.parametrize(
+    ("fun", "x", "want"),
+    [
+        (jax.grad(jnp.i0), 0.0, 0.5),
+        (special.i1e, 0.0, 0.5),
+        (special.j1, 0.0, 0.5),
+        (lambda x: special.jv(1, x), 0.0, 0.5),
+        (special.spence, 1.0, -1),
+        (jax.grad(special.ndtri), 0.5, 0),
+        (jax.grad(lambda x: special.sici(x)[0]), 0.0, 0),
+        (lambda x: special.gammainc(1, x), 0.0, 1),
+        (lambda x: special.betainc(2, 1, x), 1.0, 2),
+        (lambda x: special.gammaincinv(1, x), 0.5, 2),
+        (lambda y: special.xlogy(0, y), 0.0, 0),
+        (special.expit, 40.0, math.exp(-40)),
+        (special.erfcx, 1e6, -1e-12 / math.sqrt(math.pi)),
+        (special.log_ndtr, -1e15, 1e15),
+        (special.i0e, 1e10, -0.5e-15 / math.sqrt(math.tau)),
+    ],
+)
+def test_slopes_at_awkward_points(fun, x, want):
+    assert_allclose(jax.grad(fun)(x), want, rtol=1e-5)
+
+
+def test_sample_slope_keeps_the_quantile(x64):
+    a, x = np.array([0.1, 3, 3]), np.array([1e-8, 2, 600])
+    ahead, behind = (scipy.special.gammainccinv(a + h, scipy.special.gammaincc(a, x)) for h in (1e-6, -1e-6))
+    assert_allclose(lax.random_gamma_grad(a, x), (ahead - behind) / 2e-6, rtol=1e-6)
+
+
+def test_narrow_floats_are_rounded_once(tier):
+    x = np.float32([-12.5, 0.001, 4])
+    assert_allclose(special.ndtr(x), scipy.special.ndtr(x.astype(float)), rtol=1e-7)
+    assert special.ndtr(x.astype(jnp.bfloat16)).dtype == jnp.bfloat16
+
+
+def test_kernels_work_in_float32_as_on_a_tpu():
+    a, x = np.float32([0.5, 3, 30, 5000]), np.float32([0.1, 7, 25, 5050])
+    got = jax.jit(lambda a, x: [lax.igamma_p.evaluate(a, x), lax.bessel_i0e_p.evaluate(x)])(a, x)
+    assert_allclose(got, [scipy.special.gammainc(a, x), scipy.special.i0e(x)], rtol=2e-5)
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "words"),
+    [
+        (lambda: special.j0(1j), TypeError, "real numbers"),
+        (lambda: jnp.i0(1j), ValueError, "real numbers"),
+        (lambda: special.polygamma(1.5, 2.0), ValueError, "integer"),
+        (lambda: special.lambertw(1.0, 0.5), TypeError, "integer"),
+        (lambda: special.bernoulli(-1), ValueError, "not negative"),
+        (lambda: special.factorial(3, exact=True), NotImplementedError, "math.factorial"),
+        (lambda: lax.igamma(jnp.ones(2), jnp.ones(3)), TypeError, "igamma"),
+    ],
+)
+def test_bad_arguments(call, error, words):
+    with pytest.raises(error, match=words):
+        call()

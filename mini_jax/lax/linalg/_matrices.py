@@ -104,7 +104,7 @@ def matrix_axes(x: Array) -> tuple[int, int]:
 
 
 def hermitian_part(x: Array) -> Array:
-    return x * 0.5 + adjoint(x) * 0.5
+    return (x + adjoint(x)) * 0.5
 
 
 def mirrored(x: Array, lower: bool = True) -> Array:

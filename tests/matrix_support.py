@@ -1,9 +1,16 @@
 """What the tests of linear algebra share."""
 
+import functools
+
 import numpy as np
 from support import assert_close, data
 
 import mini_jax as jax
+
+# These programs are long and run once, so optimising them would take most of the tests' time.
+quick_jit = functools.partial(
+    jax.jit, compiler_options={"xla_backend_optimization_level": 0, "xla_cpu_use_fusion_emitters": False}
+)
 
 
 def adjoint(x):
@@ -18,7 +25,7 @@ def positive(*shape, dtype="float64"):
 
 def check_table(rows, tol=1e-10):
     """Compares `{name: (thunk, expected)}`, compiling all of the thunks as one program."""
-    results = jax.jit(lambda: {name: thunk() for name, (thunk, _) in rows.items()})()
+    results = quick_jit(lambda: {name: thunk() for name, (thunk, _) in rows.items()})()
     for name, (_, want) in rows.items():
         try:
             assert_close(results[name], want, tol)
@@ -30,7 +37,7 @@ def check_slope(fun, x, tol=1e-6):
     """Compares the forward and reverse derivatives along one direction with a central difference."""
     v = data(*x.shape, dtype=x.dtype, seed=5)
 
-    @jax.jit
+    @quick_jit
     def derivatives(x):
         y, push = jax.linearize(fun, x)
         weights = data(*y.shape, dtype=y.dtype, seed=6)

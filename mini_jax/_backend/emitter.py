@@ -132,11 +132,11 @@ class Emitter:
         *,
         layout: Callable[[int], Sequence[int]] = lambda ndim: range(ndim)[::-1],
         has_side_effect: bool = False,
-        in_place: int | None = None,
+        in_place: Sequence[int] = (),
     ) -> list[Value]:
         """Calls a typed FFI kernel. `layout` gives the axes from minor to major, for a rank.
 
-        The first result may overwrite the operand at the position `in_place`.
+        The first results, in order, may overwrite the operands at the positions `in_place`.
         """
 
         def layouts(avals: Sequence[ShapedArray]) -> str:
@@ -147,10 +147,13 @@ class Emitter:
             f"has_side_effect = {str(has_side_effect).lower()}, "
             f"operand_layouts = {layouts([value.aval for value in operands])}, result_layouts = {layouts(out)}"
         )
-        if in_place is not None:
-            result = [0] * (len(out) > 1)
-            fields = f"output_tuple_indices = {result}, operand_index = {in_place}, operand_tuple_indices = []"
-            attributes += f", output_operand_aliases = [#stablehlo.output_operand_alias<{fields}>]"
+        if in_place:
+            aliases = [
+                f"#stablehlo.output_operand_alias<output_tuple_indices = {[result] * (len(out) > 1)}, "
+                f"operand_index = {operand}, operand_tuple_indices = []>"
+                for result, operand in enumerate(in_place)
+            ]
+            attributes += f", output_operand_aliases = {syntax.ints(aliases)}"
         return self.op("stablehlo.custom_call", operands, list(out), attributes)
 
     def block(self, avals: Sequence[ShapedArray], build: Callable[..., Sequence[Value]]) -> str:

@@ -4,7 +4,7 @@ import re
 import numpy as np
 import pytest
 import scipy.linalg
-from matrix_support import adjoint, check_table, positive
+from matrix_support import adjoint, check_table, positive, quick_jit
 from support import assert_close, data
 
 import mini_jax as jax
@@ -48,13 +48,13 @@ EVERYWHERE = {
 @pytest.mark.parametrize("name", EVERYWHERE)
 def test_the_form_for_a_tpu_agrees_with_lapack(name, monkeypatch):
     fun = EVERYWHERE[name][0]
-    want, start = jax.jit(lambda: fun())(), Lowering.__init__
+    want, start = quick_jit(lambda: fun())(), Lowering.__init__
     monkeypatch.setattr(
         Lowering,
         "__init__",
         lambda self, program, name, _, *args, **kwargs: start(self, program, name, "tpu", *args, **kwargs),
     )
-    portable = jax.jit(lambda: fun())
+    portable = quick_jit(lambda: fun())
     assert "lapack" not in portable.lower().as_text()
     assert_close(portable(), want, 1e-6 if name == "length" else 1e-10)
 
@@ -70,7 +70,7 @@ def test_the_form_for_a_tpu_agrees_with_lapack(name, monkeypatch):
     ],
 )
 def test_cuda_programs_are_valid_and_call_its_kernels(fun, kernels):
-    lowered = jax.jit(lambda: fun()).trace().lower(lowering_platforms=("cuda",))
+    lowered = quick_jit(lambda: fun()).trace().lower(lowering_platforms=("cuda",))
     assert lowered.compiler_ir().operation.verify()
     assert set(re.findall(r'call_target_name = "cu[a-z]*_(\w+?)(?:_ffi)?"', lowered.as_text())) == set(kernels.split())
 
@@ -91,48 +91,65 @@ def test_values():
     spd, w, x = positive(4, 4), data(4, dtype="float64"), TALL[0].real
     u, p = scipy.linalg.polar(TALL[0])
     padded = np.pad(TALL[0], ((0, 1), (0, 1)), constant_values=np.nan)
-    check_table({
-        "update": (lambda: linalg.cholesky_update(scipy.linalg.cholesky(spd), w), scipy.linalg.cholesky(spd + np.outer(w, w))),
-        "product": (lambda: linalg.symmetric_product(x, np.eye(5), alpha=2.0, beta=3.0, symmetrize_output=True), 2 * x @ x.T + 3 * np.eye(5)),
-        "eigh subset": (lambda: linalg.eigh(spd, subset_by_index=(1, 3))[1], np.linalg.eigvalsh(spd)[1:3]),
-        "svd subset": (lambda: linalg.svd(x, full_matrices=False, subset_by_index=(1, 2))[1], np.linalg.svdvals(x)[1:2]),
-        "qdwh": (lambda: [y for y in linalg.qdwh(TALL[0]) if y.dtype != "int32"], [u, p, True]),
-        "padded qdwh": (lambda: linalg.qdwh(padded, dynamic_shape=(5, 3))[0], np.pad(u, ((0, 1), (0, 1)))),
-        "unfinished qdwh": (lambda: linalg.qdwh(x, max_iterations=1)[2:], [1, False]),
-    })  # fmt: skip
+    check_table(
+        {
+            "update": (
+                lambda: linalg.cholesky_update(scipy.linalg.cholesky(spd), w),
+                scipy.linalg.cholesky(spd + np.outer(w, w)),
+            ),
+            "product": (
+                lambda: linalg.symmetric_product(x, np.eye(5), alpha=2.0, beta=3.0, symmetrize_output=True),
+                2 * x @ x.T + 3 * np.eye(5),
+            ),
+            "eigh subset": (lambda: linalg.eigh(spd, subset_by_index=(1, 3))[1], np.linalg.eigvalsh(spd)[1:3]),
+            "svd subset": (
+                lambda: linalg.svd(x, full_matrices=False, subset_by_index=(1, 2))[1],
+                np.linalg.svdvals(x)[1:2],
+            ),
+            "qdwh": (lambda: [y for y in linalg.qdwh(TALL[0]) if y.dtype != "int32"], [u, p, True]),
+            "padded qdwh": (lambda: linalg.qdwh(padded, dynamic_shape=(5, 3))[0], np.pad(u, ((0, 1), (0, 1)))),
+            "unfinished qdwh": (lambda: linalg.qdwh(x, max_iterations=1)[2:], [1, False]),
+        }
+    )
 
 
 def test_polar_svd_of_a_matrix_of_low_rank_is_orthonormal():
     a = np.outer([1, 2, 0, 4], [1, 0, 3]).astype("float32")
-    u, s, vh = map(np.asarray, linalg.svd(a, full_matrices=False, algorithm=linalg.SvdAlgorithm.POLAR))
+    by_polar = functools.partial(linalg.svd, full_matrices=False, algorithm=linalg.SvdAlgorithm.POLAR)
+    u, s, vh = map(np.asarray, quick_jit(by_polar)(a))
     assert_close([u * s @ vh, u.T @ u, vh @ vh.T], [a, np.eye(3), np.eye(3)], 1e-5)
 
 
 def test_many_tiny_factorisations_match_lapack():
     a = data(256, 3, 4, dtype="float64")
     a[0], a[1, :, 0] = 0, 0
-    assert "lapack" not in jax.jit(linalg.lu).lower(a).as_text()
+    assert "lapack" not in quick_jit(linalg.lu).lower(a).as_text()
     assert_close([x[:255] for x in map(np.asarray, linalg.lu(a))], linalg.lu(a[:255]))
 
 
 def test_a_matrix_that_is_not_finite_gives_nan_and_spares_its_batch():
     a = np.stack([np.diag([1, bad, 2]) for bad in (np.nan, np.inf, 3)])
-    results = jax.jit(lambda a: [linalg.eigh(a), linalg.svd(a), linalg.schur(a), linalg.eig(a)])(a)
+    results = quick_jit(lambda a: [linalg.eigh(a), linalg.svd(a), linalg.schur(a), linalg.eig(a)])(a)
     for x in map(np.asarray, jax.tree.leaves(results)):
         assert np.isnan(x[:2]).all() and np.isfinite(x[2]).all()
 
 
 def test_empty_matrices_and_batches():
     flat, none = np.zeros((2, 0)), np.zeros((0, 3, 3))
-    check_table({
-        "qr": (lambda: linalg.qr(flat, pivoting=True), [np.eye(2), flat, np.zeros(0)]),
-        "svd": (lambda: linalg.svd(flat), [np.eye(2), np.zeros(0), np.eye(0)]),
-        "lu": (lambda: linalg.lu(flat), [flat, np.zeros(0), np.arange(2)]),
-        "packed": (lambda: _qr.packed_qr(jax.numpy.asarray(flat)), [flat, np.zeros(0)]),
-        "no reflections": (lambda: linalg.ormqr(flat, np.zeros(0), np.ones((2, 2))), np.ones((2, 2))),
-        "batch": (lambda: [linalg.cholesky(none), *linalg.schur(none), *linalg.eigh(none)], [none] * 4 + [none[:, 0]]),
-        "slope": (lambda: jax.grad(lambda a: linalg.svd(a)[1].sum())(none), none),
-    })  # fmt: skip
+    check_table(
+        {
+            "qr": (lambda: linalg.qr(flat, pivoting=True), [np.eye(2), flat, np.zeros(0)]),
+            "svd": (lambda: linalg.svd(flat), [np.eye(2), np.zeros(0), np.eye(0)]),
+            "lu": (lambda: linalg.lu(flat), [flat, np.zeros(0), np.arange(2)]),
+            "packed": (lambda: _qr.packed_qr(jax.numpy.asarray(flat)), [flat, np.zeros(0)]),
+            "no reflections": (lambda: linalg.ormqr(flat, np.zeros(0), np.ones((2, 2))), np.ones((2, 2))),
+            "batch": (
+                lambda: [linalg.cholesky(none), *linalg.schur(none), *linalg.eigh(none)],
+                [none] * 4 + [none[:, 0]],
+            ),
+            "slope": (lambda: jax.grad(lambda a: linalg.svd(a)[1].sum())(none), none),
+        }
+    )
 
 
 def test_eigenvectors_satisfy_their_equations():
@@ -156,7 +173,7 @@ def test_eigenvectors_satisfy_their_equations():
         (lambda: linalg.svd(A, subset_by_index=(0, 2)), ValueError, "full_matrices=False"),
         (lambda: linalg.schur(A, sort_eig_vals=True), NotImplementedError, "reorder"),
         (lambda: linalg.qdwh(WIDE), ValueError, "no more columns"),
-        (lambda: jax.jit(linalg.eig).trace(A).lower(lowering_platforms=("tpu",)), NotImplementedError, "on the CPU"),
+        (lambda: quick_jit(linalg.eig).trace(A).lower(lowering_platforms=("tpu",)), NotImplementedError, "on the CPU"),
     ],
 )
 def test_bad_input(call, error, words):

@@ -2,7 +2,7 @@ import functools
 
 import numpy as np
 import pytest
-from matrix_support import adjoint, check_slope, check_table, positive
+from matrix_support import adjoint, check_slope, check_table, positive, quick_jit
 from support import assert_close, data, run_python
 
 import mini_jax as jax
@@ -17,20 +17,45 @@ SAME_AS_NUMPY = {
     "eigvalsh": lambda m: [m.eigvalsh(SPD), m.eigh(SPD).eigenvalues, abs(m.eigh(SPD).eigenvectors)],
     "eig": lambda m: [m.eigvals(A), abs(m.eig(A).eigenvectors)],
     "svd": lambda m: [m.svdvals(A), m.svd(TALL).S, m.svd(SPD - 5 * np.eye(3), hermitian=True).S],
-    "solve": lambda m: [m.solve(A, A[0, 0]), m.solve(A[0], A), m.solve(A[:, None], A[None]), m.solve(np.eye(0), np.ones(0))],
-    "inv": lambda m: [m.inv(A), m.tensorinv(A[0].reshape(4, 2, 2), 1), m.tensorsolve(A[0].reshape(2, 4, 2), A[1, 0], (0, 2))],
+    "solve": lambda m: [
+        m.solve(A, A[0, 0]),
+        m.solve(A[0], A),
+        m.solve(A[:, None], A[None]),
+        m.solve(np.eye(0), np.ones(0)),
+    ],
+    "inv": lambda m: [
+        m.inv(A),
+        m.tensorinv(A[0].reshape(4, 2, 2), 1),
+        m.tensorsolve(A[0].reshape(2, 4, 2), A[1, 0], (0, 2)),
+    ],
     "det": lambda m: [m.det(A[:, :n, :n]) for n in range(5)],
     "slogdet": lambda m: [m.slogdet(A), m.slogdet(np.zeros((2, 2))), m.slogdet(np.eye(0))],
-    "cond": lambda m: [m.cond(TALL), m.cond(A, -2), m.cond(A, "fro"), m.cond(np.zeros((2, 2))), m.cond(np.ones((2, 2)), 1)],
-    "pinv": lambda m: [m.pinv(LOW_RANK), m.pinv(SPD, hermitian=True), m.pinv(A, rtol=np.array([0.0, 0.5])), m.pinv(np.ones((0, 2)))],
+    "cond": lambda m: [
+        m.cond(TALL),
+        m.cond(A, -2),
+        m.cond(A, "fro"),
+        m.cond(np.zeros((2, 2))),
+        m.cond(np.ones((2, 2)), 1),
+    ],
+    "pinv": lambda m: [
+        m.pinv(LOW_RANK),
+        m.pinv(SPD, hermitian=True),
+        m.pinv(A, rtol=np.array([0.0, 0.5])),
+        m.pinv(np.ones((0, 2))),
+    ],
     "lstsq": lambda m: [m.lstsq(TALL, TALL[:, 0] ** 2), m.lstsq(LOW_RANK, np.eye(4))[::2]],
-    "rank": lambda m: [m.matrix_rank(LOW_RANK), m.matrix_rank(100 * A, rtol=0.5), m.matrix_rank(100 * A, tol=0.5), m.matrix_rank(np.zeros(2))],
+    "rank": lambda m: [
+        m.matrix_rank(LOW_RANK),
+        m.matrix_rank(100 * A, rtol=0.5),
+        m.matrix_rank(100 * A, tol=0.5),
+        m.matrix_rank(np.zeros(2)),
+    ],
     "power": lambda m: [m.matrix_power(SPD / 4, n) for n in (-3, 0, 1, 6)],
     "multi_dot": lambda m: [m.multi_dot([TALL[:, 0], TALL, TALL.T, TALL]), m.multi_dot([TALL, TALL.T, TALL, TALL[0]])],
     "products": lambda m: [m.cross(TALL, TALL[::-1]), m.outer(TALL[0], TALL[1]), m.tensordot(A[0], A[1], axes=1)],
     "diagonals": lambda m: [m.diagonal(A, offset=1), m.trace(A, offset=-1)],
     "spectral norms": lambda m: [m.norm(A, order, (2, 0)) for order in (2, -2, "nuc")],
-}  # fmt: skip
+}
 
 
 @pytest.mark.usefixtures("x64")
@@ -48,11 +73,16 @@ def test_options_that_numpy_lacks():
         u, s, vh = linalg.svd(indefinite, hermitian=True)
         return u * s[:, None] @ vh
 
-    check_table({
-        "by qr": (lambda: linalg.slogdet(A, method="qr"), np.linalg.slogdet(A)),
-        "one triangle": (lambda: linalg.eigvalsh(np.triu(SPD), "U", symmetrize_input=False), np.linalg.eigvalsh(SPD)),
-        "hermitian svd": (rebuilt, indefinite),
-    })  # fmt: skip
+    check_table(
+        {
+            "by qr": (lambda: linalg.slogdet(A, method="qr"), np.linalg.slogdet(A)),
+            "one triangle": (
+                lambda: linalg.eigvalsh(np.triu(SPD), "U", symmetrize_input=False),
+                np.linalg.eigvalsh(SPD),
+            ),
+            "hermitian svd": (rebuilt, indefinite),
+        }
+    )
     assert linalg.lstsq(LOW_RANK, np.ones(4), numpy_resid=True)[1].shape == (0,)
 
 
@@ -89,6 +119,7 @@ def test_small_determinants_are_exact_on_integers_and_stable():
     whole = data(200, 3, 3, dtype="int32")
     np.testing.assert_array_equal(linalg.det(whole), np.linalg.det(whole).round())
     assert float(linalg.det(5000 + np.eye(3))) == pytest.approx(15001, rel=1e-3)
+    assert float(linalg.det(np.array([[2e19, 2e19], [2e19, 2.1e19]]))) == pytest.approx(2e37, rel=1e-4)
     assert float(linalg.det(np.diag([1e30, 1e30, 1e-30, 1e-30]))) == pytest.approx(1, rel=1e-4)
 
 
@@ -100,7 +131,7 @@ def cofactors(a):
 @pytest.mark.usefixtures("x64")
 def test_derivatives_of_det_hold_at_every_rank():
     x, v = data(4, 4, dtype="float64"), data(4, 4, dtype="float64", seed=1)
-    slopes = jax.jit(lambda a: jax.jvp(jax.grad(linalg.det), (a,), (v,)))
+    slopes = quick_jit(lambda a: jax.jvp(jax.grad(linalg.det), (a,), (v,)))
     for a in (
         x,
         np.eye(4),

@@ -3,7 +3,7 @@ import functools
 import numpy as np
 import pytest
 import scipy.linalg
-from matrix_support import check_slope, check_table, positive
+from matrix_support import check_slope, check_table, positive, quick_jit
 from support import assert_close, data
 
 import mini_jax as jax
@@ -41,13 +41,22 @@ FUNCTIONS = {
 }
 SPECIAL = {
     "toeplitz": lambda m: [m.toeplitz(A[0]), m.toeplitz(V, V[:3]), m.hankel(V), m.hankel(V[:3], V), m.circulant(V)],
-    "convolution": lambda m: [m.convolution_matrix(V[:4], n, mode) for n in (2, 5) for mode in ("full", "same", "valid")],
+    "convolution": lambda m: [
+        m.convolution_matrix(V[:4], n, mode) for n in (2, 5) for mode in ("full", "same", "valid")
+    ],
     "block_diag": lambda m: m.block_diag(REAL, V, 2.0, np.zeros((0, 2))),
     "companions": lambda m: [m.companion(V), m.leslie(V, V[1:]), *(m.fiedler_companion(V[:n]) for n in (2, 3, 6, 7))],
     "fiedler": lambda m: m.fiedler(V),
     "pascal": lambda m: [f(6, kind) for f in (m.pascal, m.invpascal) for kind in ("symmetric", "lower", "upper")],
-    "named": lambda m: [m.hilbert(3), m.invhilbert(9), m.hadamard(8), m.helmert(4), m.helmert(3, True), m.dft(5, "sqrtn")],
-}  # fmt: skip
+    "named": lambda m: [
+        m.hilbert(3),
+        m.invhilbert(9),
+        m.hadamard(8),
+        m.helmert(4),
+        m.helmert(3, True),
+        m.dft(5, "sqrtn"),
+    ],
+}
 
 
 @pytest.mark.parametrize("table", [FACTORS, FUNCTIONS, SPECIAL], ids=["factors", "functions", "special"])
@@ -61,20 +70,31 @@ def test_batches_broadcast():
     stack = np.stack([A, A.T, SPD])
     one = functools.partial(scipy.linalg.solve_triangular, b=B[:, 0])
     by_eigenvectors = functools.partial(linalg.solve_sylvester, method="eigen")
-    check_table({
-        "one vector": (lambda: linalg.solve_triangular(stack, B[:, 0]), np.stack(list(map(one, stack)))),
-        "vectors": (lambda: linalg.solve_triangular(stack, np.stack([B[:, 0]] * 3)), np.stack(list(map(one, stack)))),
-        "sylvester": (lambda: by_eigenvectors(A, SPD, stack), np.stack([scipy.linalg.solve_sylvester(A, SPD, c) for c in stack])),
-        "toeplitz": (lambda: linalg.toeplitz(REAL[:, None], REAL[:2])[3, 1], scipy.linalg.toeplitz(REAL[3], REAL[1])),
-    })  # fmt: skip
+    check_table(
+        {
+            "one vector": (lambda: linalg.solve_triangular(stack, B[:, 0]), np.stack(list(map(one, stack)))),
+            "vectors": (
+                lambda: linalg.solve_triangular(stack, np.stack([B[:, 0]] * 3)),
+                np.stack(list(map(one, stack))),
+            ),
+            "sylvester": (
+                lambda: by_eigenvectors(A, SPD, stack),
+                np.stack([scipy.linalg.solve_sylvester(A, SPD, c) for c in stack]),
+            ),
+            "toeplitz": (
+                lambda: linalg.toeplitz(REAL[:, None], REAL[:2])[3, 1],
+                scipy.linalg.toeplitz(REAL[3], REAL[1]),
+            ),
+        }
+    )
 
 
 def test_singular_cases():
-    roots = np.asarray(linalg.sqrtm(np.stack([np.ones((4, 4)), np.diag([0.0, 0, 4, -1]), np.eye(4, k=1)])))
+    roots = np.asarray(quick_jit(linalg.sqrtm)(np.stack([np.ones((4, 4)), np.diag([0.0, 0, 4, -1]), np.eye(4, k=1)])))
     assert_close(roots[:2], np.stack([np.ones((4, 4)) / 2, np.diag([0, 0, 2, 1j])]), 1e-7)
     assert np.isnan(roots[2]).all()
-    assert np.isnan(linalg.funm(np.array([[1.0, 1], [0, 1]]), jnp.exp)).all()
-    assert np.isnan(linalg.solve_sylvester(np.eye(1), -np.eye(1), np.eye(1))).all()
+    assert np.isnan(quick_jit(lambda a: linalg.funm(a, jnp.exp))(np.array([[1.0, 1], [0, 1]]))).all()
+    assert np.isnan(quick_jit(linalg.solve_sylvester)(np.eye(1), -np.eye(1), np.eye(1))).all()
 
 
 def test_long_tridiagonal_matrices():

@@ -86,7 +86,7 @@ class _CholeskyUpdate(MatrixOp):
     def cuda(self, r: Array, w: Array) -> Array:
         if r.ndim > 2:
             return self.portable(r, w)
-        return native("cu_cholesky_update_ffi", [r, w], [like(r), like(w, 1)], by_rows=True)[0]
+        return native("cu_cholesky_update_ffi", [r, w], [like(r), like(w, 1)], in_place=[0, 1], by_rows=True)[0]
 
     def portable(self, r: Array, w: Array) -> Array:
         return over_batch(self.name, _rotate_into, [r, w], self.ranks)

@@ -51,18 +51,23 @@ def _safe_product(factors: Array) -> Array:
     return ops.select((size > 0) & ops.is_finite(size), direct, sign * cast(ops.exp(log), sign))
 
 
-def _power_of_two_below(size: Array) -> Array:
+def _power_of_two_near(x: Array) -> Array:
+    size = yardstick(ops.abs(x))
     info, bits = dtypes.finfo(size.dtype), dtypes.integer(dtypes.bits(size.dtype), True)
-    return ops.bitcast(ops.and_(ops.bitcast(size, bits), -(1 << info.nmant)), size.dtype)
+    return cast(ops.bitcast(ops.and_(ops.bitcast(size, bits), -(1 << info.nmant)), size.dtype), x)
 
 
 def _closed_form(a: Array) -> Array:
     """One step of pivoted elimination without division: stable, unlike cofactors, and exact for small integers."""
     rows = _unrolled.elements(a)
-    if len(rows) < 3:
-        return rows[0][0] if len(rows) == 1 else rows[0][0] * rows[1][1] - rows[0][1] * rows[1][0]
+    if len(rows) == 1:
+        return rows[0][0]
+    if len(rows) == 2:
+        (p, q), (r, s) = rows
+        direct, unit = p * s - q * r, _power_of_two_near(p)
+        return ops.select(ops.is_finite(ops.abs(direct)), direct, (p / unit * s - r / unit * q) * unit)
     choice = _unrolled.raise_pivot(rows, 0)
-    unit = cast(_power_of_two_below(yardstick(ops.abs(rows[0][0]))), a)
+    unit = _power_of_two_near(rows[0][0])
     pivot = rows[0][0] / unit
     (p, q), (r, s) = ([pivot * row[j] - row[0] / unit * rows[0][j] for j in (1, 2)] for row in rows[1:])
     result = (p * unit * s - q * unit * r) / ops.select(pivot == 0, 1, pivot)

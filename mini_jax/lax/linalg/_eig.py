@@ -47,7 +47,7 @@ class _Eig(MatrixOp):
     def _geev(self, target: str, a: Array, wanted: tuple[bool, bool], **options: Any) -> list[Array]:
         parts = [(a.shape[-1:], a.dtype)] * (1 if a.aval.kind == "c" else 2)
         results = [*parts, *self.results(a, left=True, right=True)[1:], STATUS]
-        *w, left, right, status = native(target, [a], results, in_place=None, **options)
+        *w, left, right, status = native(target, [a], results, in_place=(), **options)
         vectors = [v for v, flag in zip((left, right), wanted) if flag]
         return [nan_unless(status == 0, x) for x in (ops.complex(*w) if len(w) == 2 else w[0], *vectors)]
 

@@ -94,10 +94,10 @@ class _Ormqr(MatrixOp):
 
     def cpu(self, a: Array, taus: Array, c: Array, **flags: Any) -> Array:
         target = "lapack_?unmqr_ffi" if a.aval.kind == "c" else "lapack_?ormqr_ffi"
-        return native(target, [a, taus, c], [like(c)], in_place=2, **flags)[0]
+        return native(target, [a, taus, c], [like(c)], in_place=[2], **flags)[0]
 
     def cuda(self, a: Array, taus: Array, c: Array, **flags: Any) -> Array:
-        return native("cusolver_ormqr_ffi", [a, taus, c], [like(c)], in_place=2, **flags)[0]
+        return native("cusolver_ormqr_ffi", [a, taus, c], [like(c)], in_place=[2], **flags)[0]
 
     def portable(self, a: Array, taus: Array, c: Array, *, left: bool, transpose: bool) -> Array:
         return _apply(a, taus, c, left, transpose)

@@ -10,8 +10,8 @@ from mini_jax._core.primitive import Primitive
 from mini_jax._core.types import ShapedArray
 from mini_jax._xla import kernels
 
-# A result's shape without the batch, and its dtype.
-Result = tuple[tuple, Any]
+# A result's shape without the batch, and its dtype. A shape of None is one scalar for the whole batch.
+Result = tuple[Any, Any]
 STATUS: Result = ((), dtypes.int32)  # LAPACK's `info`, which is 0 on success.
 
 _PREFIXES = {dtypes.float32: "s", dtypes.float64: "d", dtypes.complex64: "c", dtypes.complex128: "z"}
@@ -33,11 +33,11 @@ _kernel_p = _Kernel("kernel")
 def operation(operands: Sequence[Array], results: Sequence[Result], write: Callable, rank: int = 2) -> list[Array]:
     """Returns what `write(emit, operands, result types)` emits. The first operand has `rank` axes after its batch."""
     batch = operands[0].shape[: operands[0].ndim - rank]
-    out = tuple(ShapedArray((*batch, *shape), dtype) for shape, dtype in results)
+    out = tuple(ShapedArray(() if shape is None else (*batch, *shape), dtype) for shape, dtype in results)
     return _kernel_p.bind(*operands, out=out, write=write)
 
 
-def like(x: Array, rank: int = 2) -> Result:
+def like(x: Array | ShapedArray, rank: int = 2) -> Result:
     return x.shape[x.ndim - rank :], x.dtype
 
 
@@ -55,7 +55,7 @@ def native(
     results: Sequence[Result],
     *,
     rank: int = 2,
-    in_place: int | None = 0,
+    in_place: Sequence[int] = (0,),
     by_rows: bool = False,
     **options: Any,
 ) -> list[Array]:
@@ -81,12 +81,6 @@ def native(
         return emit.custom_call(name, values, out, config, layout=layout, in_place=in_place)
 
     return operation(operands, results, write, rank)
-
-
-def expanded_by_xla(target: str, a: Array, results: Sequence[Result], config: str = "") -> list[Array]:
-    """Calls a factorisation that XLA itself rewrites into ordinary operations, on any platform."""
-    attributes = f"call_target_name = {syntax.string(target)}, backend_config = {syntax.string(config)}"
-    return operation([a], results, lambda emit, values, out: emit.op("stablehlo.custom_call", values, out, attributes))
 
 
 def triangle(lower: bool) -> bytes:

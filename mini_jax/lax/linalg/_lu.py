@@ -51,7 +51,7 @@ class _PivotsToPermutation(MatrixOp):
 
     def cuda(self, pivots: Array, *, permutation_size: int) -> Array:
         operands, results = [ops.convert(pivots, dtypes.int32)], [((permutation_size,), dtypes.int32)]
-        return native("cu_lu_pivots_to_permutation", operands, results, rank=1, in_place=None)[0]
+        return native("cu_lu_pivots_to_permutation", operands, results, rank=1, in_place=())[0]
 
     def portable(self, pivots: Array, *, permutation_size: int) -> Array:
         def replay(pivots: Array) -> Array:

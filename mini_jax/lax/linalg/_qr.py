@@ -11,7 +11,7 @@ from mini_jax._core.typing import ArrayLike
 from mini_jax._core.zeros import zero_for
 from mini_jax.lax.linalg._family import MatrixOp
 from mini_jax.lax.linalg._householder import householder_product, reflect_column
-from mini_jax.lax.linalg._kernels import Result, expanded_by_xla, like, magma_mode, native
+from mini_jax.lax.linalg._kernels import Result, like, magma_mode, native, operation
 from mini_jax.lax.linalg._length import length
 from mini_jax.lax.linalg._lu import in_order, solve, swapped, unmoved
 from mini_jax.lax.linalg._matrices import (
@@ -63,7 +63,9 @@ class _PackedQR(MatrixOp):
     def _pivoted(self, target: str, a: Array, **options: Any) -> list[Array]:
         packed, taus, order = self.results(a, pivoting=True)
         all_free = ops.full((*a.shape[:-2], a.shape[-1]), 0, dtypes.int32)
-        reflections, from_one, factors = native(target, [a, all_free], [packed, order, taus], **options)
+        reflections, from_one, factors = native(
+            target, [a, all_free], [packed, order, taus], in_place=[0, 1], **options
+        )
         return [reflections, factors, from_one - 1]
 
     def cpu(self, a: Array, *, pivoting: bool, use_magma: bool | None) -> list[Array]:
@@ -77,9 +79,13 @@ class _PackedQR(MatrixOp):
         return native("cusolver_geqrf_ffi", [a], self.results(a, pivoting=False))
 
     def tpu(self, a: Array, *, pivoting: bool, use_magma: bool | None) -> list[Array]:
-        return (
-            self.portable(a, pivoting=True) if pivoting else expanded_by_xla("Qr", a, self.results(a, pivoting=False))
-        )
+        if pivoting:
+            return self.portable(a, pivoting=True)
+
+        def write(emit: Any, operands: Any, out: Any) -> Any:  # XLA rewrites this call into a blocked algorithm.
+            return emit.op("stablehlo.custom_call", operands, out, 'call_target_name = "Qr"')
+
+        return operation([a], self.results(a, pivoting=False), write)
 
     def portable(self, a: Array, *, pivoting: bool, use_magma: bool | None = None) -> list[Array]:
         return over_batch(self.name, lambda a: _triangularize(a, pivoting), [a], self.ranks)

@@ -111,15 +111,16 @@ class _SVD(MatrixOp):
     def cuda(self, a: Array, *, full_matrices: bool, compute_uv: bool, algorithm: SvdAlgorithm) -> list[Array]:
         def gesvd(a: Array) -> list[Array]:
             s, *vectors = _factor_types(a, full_matrices)
-            results = [like(a), s, *(vectors if compute_uv else [((), a.dtype)] * 2), STATUS]
-            options = {"full_matrices": full_matrices, "compute_uv": compute_uv, "transposed": False}
+            results = [like(a), s, *(vectors if compute_uv else [(None, a.dtype)] * 2), STATUS]
+            options: dict[str, Any] = {"full_matrices": full_matrices, "compute_uv": compute_uv, "transposed": False}
             _, values, u, vh, status = native("cusolver_gesvd_ffi", [a], results, **options)
             return [values, u, vh, status] if compute_uv else [values, status]
 
         def giving_v(target: str, full: bool) -> list[Array]:
             s, u, (shape, dtype) = _factor_types(a, full)
-            results, options = [like(a), s, u, (shape[::-1], dtype), STATUS], {"compute_uv": compute_uv}
-            values, left, right = guarded(lambda a: native(target, [a], results, full_matrices=full, **options)[1:], a)
+            results = [like(a), s, u, (shape[::-1], dtype), STATUS]
+            options: dict[str, Any] = {"full_matrices": full, "compute_uv": compute_uv}
+            values, left, right = guarded(lambda a: native(target, [a], results, **options)[1:], a)
             wanted = [shape for shape, _ in _factor_types(a, full_matrices)]
             return [values, block(left, *wanted[1]), block(adjoint(right), *wanted[2])] if compute_uv else [values]
 

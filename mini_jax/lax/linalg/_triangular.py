@@ -38,7 +38,7 @@ class _TriangularSolve(Solver):
             "lapack_?trsm_ffi",
             [conj(a) if conjugate_a and not transpose_a else a, b],
             [like(b)],
-            in_place=1,
+            in_place=[1],
             side=b"L" if params["left_side"] else b"R",
             uplo=triangle(params["lower"]),
             trans_x=b"N" if not transpose_a else b"C" if conjugate_a else b"T",

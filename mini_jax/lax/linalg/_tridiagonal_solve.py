@@ -61,17 +61,18 @@ class _TridiagonalSolve(Solver):
 
     def cpu(self, dl: Array, d: Array, du: Array, b: Array, *, perturb_singular: bool) -> Array:
         if perturb_singular:
-            return native("tridiagonal_solve_perturbed_ffi", [dl, d, du, b], [like(b)], rank=1, in_place=None)[0]
-        *_, x, status = native("lapack_?gtsv_ffi", [dl, d, du, b], [*[like(d, 1)] * 3, like(b), STATUS], rank=1)
+            return native("tridiagonal_solve_perturbed_ffi", [dl, d, du, b], [like(b)], rank=1, in_place=())[0]
+        results = [*[like(d, 1)] * 3, like(b), STATUS]
+        *_, x, status = native("lapack_?gtsv_ffi", [dl, d, du, b], results, rank=1, in_place=range(4))
         return nan_unless(status == 0, x)
 
     def cuda(self, dl: Array, d: Array, du: Array, b: Array, *, perturb_singular: bool) -> Array:
         if perturb_singular:
-            return native("cu_tridiagonal_solve_perturbed", [dl, d, du, b], [like(b)], rank=1, in_place=None)[0]
+            return native("cu_tridiagonal_solve_perturbed", [dl, d, du, b], [like(b)], rank=1, in_place=())[0]
         if d.shape[-1] < 3:  # Too small for cuSPARSE.
             return self.portable(dl, d, du, b, perturb_singular=False)
         operands = [dl.at[..., 0].set(0), d, du.at[..., -1].set(0), b]
-        return native("cusparse_gtsv2_ffi", operands, [like(b)], rank=1, in_place=3)[0]
+        return native("cusparse_gtsv2_ffi", operands, [like(b)], rank=1, in_place=[3])[0]
 
     def portable(self, *args: Array, perturb_singular: bool) -> Array:
         return over_batch(self.name, functools.partial(_eliminate, perturb=perturb_singular), args, self.ranks)

@@ -155,5 +155,5 @@ def eigh_tridiagonal(
         results = [x[..., wanted] for x in _filled_in(d, e, not eigvals_only)]
     if select == "v":
         values = concrete(results[-1], "With select='v', the number of results depends on the values.")
-        results = [x[..., slice(*np.searchsorted(values, select_range, "right").tolist())] for x in results]
+        results = [x[..., slice(*np.searchsorted(values, np.asarray(select_range), "right").tolist())] for x in results]
     return results[0] if eigvals_only else (results[1], results[0])

@@ -64,8 +64,8 @@ def expm(A: ArrayLike, *, upper_triangular: bool = False, max_squarings: int = 1
 
     def square(k: Array, x: Array) -> Array:
         wanted = cast(k, squarings) < squarings
-        again = lambda: ops.select(per_matrix(wanted), product(x, x), x)  # noqa: E731
-        return lax.cond(ops.reduce_or(wanted, batch), again, lambda: x)
+        needed = ops.reduce_or(wanted, batch)
+        return lax.cond(needed, lambda: ops.select(per_matrix(wanted), product(x, x), x), lambda: x)
 
     return nan_unless(possible, for_each(max_squarings, square, solve(even - odd, even + odd)))
 

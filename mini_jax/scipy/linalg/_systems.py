@@ -27,14 +27,13 @@ from mini_jax.numpy.linalg._systems import check_right_side
 __all__ = ["cho_solve", "det", "inv", "lu_solve", "solve", "solve_triangular"]
 
 # For each spelling of `trans`: whether the matrix is transposed, and whether it is conjugated.
-_TRANSPOSITIONS = {0: (False, False), 1: (True, False), 2: (True, True)}
-_TRANSPOSITIONS |= dict(zip("NTC", _TRANSPOSITIONS.values()))  # type: ignore[arg-type]
+_TRANSPOSITIONS = dict(zip((0, 1, 2, "N", "T", "C"), [(False, False), (True, False), (True, True)] * 2))
 
 
 def _transposition(caller: str, trans: int | str) -> tuple[bool, bool]:
     if trans not in _TRANSPOSITIONS:
         raise ValueError(f"{caller}: trans is 0 or 'N', 1 or 'T', or 2 or 'C', not {trans!r}.")
-    return _TRANSPOSITIONS[trans]  # type: ignore[index]
+    return _TRANSPOSITIONS[trans]
 
 
 def _for_each_system(caller: str, method: Callable, a: ArrayLike, b: ArrayLike, vectors: Sequence[Array] = ()) -> Array:

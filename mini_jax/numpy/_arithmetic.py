@@ -68,7 +68,15 @@ def _abs(x: Array) -> Array:
     return x if x.aval.kind in "bu" else ops.abs(x)
 
 
-def _imag(x: Array) -> Array:
+def real(val: ArrayLike, /) -> Array:
+    """Returns the real part of each element."""
+    x = as_array(val, "real")
+    return ops.real(x) if x.aval.kind == "c" else x
+
+
+def imag(val: ArrayLike, /) -> Array:
+    """Returns the imaginary part of each element."""
+    x = as_array(val, "imag")
     return ops.imag(x) if x.aval.kind == "c" else ops.full_like(x, 0)
 
 
@@ -94,8 +102,6 @@ fabs = unary("fabs", _fabs, INEXACT, "the magnitude of each real element, as a f
 sign = unary("sign", ops.sign, ANY, "-1, 0 or 1 by the sign of each element, and `x / abs(x)` for complex numbers")
 square = unary("square", ops.square, NUMBER, "`x * x`")
 reciprocal = unary("reciprocal", ops.reciprocal, INEXACT, "`1 / x`, in floating point even for integers")
-real = unary("real", lambda x: ops.real(x) if x.aval.kind == "c" else x, ANY, "the real part of each element")
-imag = unary("imag", _imag, ANY, "the imaginary part of each element")
 conjugate = unary("conjugate", lambda x: ops.conj(x) if x.aval.kind == "c" else x, ANY, "the complex conjugate")
 true_divide = binary("true_divide", ops.div, INEXACT, "`x1 / x2`, in floating point")
 float_power = binary("float_power", ops.pow, INEXACT, "`x1 ** x2` in floating point, of the operands' own width")

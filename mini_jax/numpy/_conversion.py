@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from mini_jax import _ops as ops
-from mini_jax._core import dtypes
+from mini_jax._core import dtypes, errors
 from mini_jax._core.array import Array, ArrayImpl, from_numpy, is_foreign, to_array
 from mini_jax._core.devices import committed_to, default_placement
 from mini_jax._core.typing import ArrayLike, DTypeLike
@@ -87,10 +87,10 @@ def _make(data: Any, dtype: Any, caller: str) -> Array:
 def array(
     object: Any,
     dtype: DTypeLike | None = None,
+    *args: Any,
     copy: bool | None = True,
     order: str | None = "K",
     ndmin: int = 0,
-    *,
     device: Any = None,
     out_sharding: Any = None,
 ) -> Array:
@@ -99,6 +99,11 @@ def array(
     NumPy data is always copied, and 64-bit data is narrowed unless x64 is enabled. `copy` matters only for an `Array`,
     and only if one of the two will be donated or deleted.
     """
+    if args:
+        if len(args) > 3 or (copy, order, ndmin)[: len(args)] != (True, "K", 0)[: len(args)]:
+            raise TypeError("array takes copy, order and ndmin once each, and everything after them by keyword.")
+        errors.warn("array: pass copy, order and ndmin by keyword, not by position.", DeprecationWarning)
+        copy, order, ndmin = (*args, *(copy, order, ndmin)[len(args) :])
     if order not in ("K", None):
         raise NotImplementedError(f"array: order={order!r} is not supported, as XLA chooses the layout.")
     result = _make(object, None if dtype is None else dtypes.requested(dtype, "array"), "array")
@@ -123,7 +128,7 @@ def asarray(
         target = default_placement() if device is None else committed_to(device, "asarray")
         if not target.on_host:
             raise ValueError(f"asarray: host data cannot reach {target.device} without a copy; leave out copy=False.")
-    return array(a, dtype, copy, order, device=device, out_sharding=out_sharding)
+    return array(a, dtype, copy=copy, order=order, device=device, out_sharding=out_sharding)
 
 
 def astype(x: ArrayLike, dtype: DTypeLike | None, /, *, copy: bool = False, device: Any = None) -> Array:

@@ -128,6 +128,13 @@ def test_text_and_objects_become_numbers_only_on_request():
         jnp.array(["one"], float)
 
 
+def test_arrays_options_by_position_are_deprecated():
+    with pytest.warns(DeprecationWarning, match="by keyword"):
+        assert jnp.array(1, None, True, "K", 2).shape == (1, 1)
+    with pytest.raises(TypeError, match="once each"):
+        jnp.array(1, None, True, copy=False)
+
+
 def test_scipy():
     a = data(3, 3)
     assert_close(scipy.linalg.inv(jnp.asarray(a)), np.linalg.inv(a))

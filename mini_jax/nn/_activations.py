@@ -237,7 +237,8 @@ def mish(x: ArrayLike) -> Array:
 
 def gelu(x: ArrayLike, approximate: bool = True) -> Array:
     """Returns `x` times the normal distribution function at `x`, by default in the usual approximation with tanh."""
-    return (_tanh_gelu if approximate else _exact_gelu)(_inexact("gelu", x))
+    x = _inexact("gelu", x)
+    return (_tanh_gelu if approximate else _exact_gelu)(ops.convert(x, x.dtype))
 
 
 @fused("axis")

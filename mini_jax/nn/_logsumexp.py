@@ -27,6 +27,7 @@ def as_mask(caller: str, where: Any) -> Array:
 
 def masked(caller: str, x: Array, where: Any) -> Array:
     """Returns `x` with -inf, which adds nothing to a sum of exponentials, wherever `where` is false."""
+    x = ops.convert(x, x.dtype)  # The results of sums are never weakly typed.
     if where is None:
         return x
     broadcast_shapes([x.shape, (where := as_mask(caller, where)).shape], caller)

@@ -93,7 +93,8 @@ def _in_the_plane(key: Any, shape: Shape, dtype: Any, squared_radius: Callable[[
 
 def _truncated(key: Any, shape: Shape, dtype: Any) -> tuple[Array, float]:
     if dtypes.kind(dtype) == "c":
-        return _in_the_plane(key, shape, dtype, lambda u: -ops.log1p(math.expm1(-4) * u)), 1 - 4 / math.expm1(4)
+        # This variance is 2% below the true one. It is JAX's, so that a key gives the same weights.
+        return _in_the_plane(key, shape, dtype, lambda u: -ops.log1p(math.expm1(-4) * u)), 1 - 5 * math.exp(-4)
     variance = 1 - 4 * math.exp(-2) / (math.sqrt(2 * math.pi) * math.erf(math.sqrt(2)))
     return random.truncated_normal(key, -2.0, 2.0, shape, dtype), variance
 

@@ -103,7 +103,8 @@ def array(
         if len(args) > 3 or (copy, order, ndmin)[: len(args)] != (True, "K", 0)[: len(args)]:
             raise TypeError("array takes copy, order and ndmin once each, and everything after them by keyword.")
         errors.warn("array: pass copy, order and ndmin by keyword, not by position.", DeprecationWarning)
-        copy, order, ndmin = (*args, *(copy, order, ndmin)[len(args) :])
+        options: list[Any] = [copy, order, ndmin]
+        copy, order, ndmin = [*args, *options[len(args) :]]
     if order not in ("K", None):
         raise NotImplementedError(f"array: order={order!r} is not supported, as XLA chooses the layout.")
     result = _make(object, None if dtype is None else dtypes.requested(dtype, "array"), "array")

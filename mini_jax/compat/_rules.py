@@ -1,0 +1,112 @@
+"""JAX's rule tables, as live views of the rules that primitives carry."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from mini_jax._core.array import to_array
+from mini_jax._core.primitive import Primitive
+from mini_jax._core.zeros import UndefinedPrimal, Zero
+
+
+def _checked(value: Any, what: str) -> Any:
+    """Rules written for JAX may return NumPy arrays and scalars."""
+    return value if value is None or type(value) in (Zero, UndefinedPrimal) else to_array(value, what)
+
+
+def _each(primitive: Primitive, results: Any, rule: str) -> Any:
+    what = f"Each result of the {rule} rule of {primitive}"
+    return [_checked(x, what) for x in results] if primitive.multiple_results else _checked(results, what)
+
+
+class RuleTable:
+    """Reads and writes one rule of any primitive, built in or not."""
+
+    def __init__(self, method: str, adapt: Callable[[Primitive, Callable], dict[str, Callable]]) -> None:
+        self._method, self._adapt = method, adapt
+        self._given: dict[Primitive, tuple[Callable, list[str]]] = {}
+
+    def __setitem__(self, primitive: Primitive, rule: Callable) -> None:
+        methods = self._adapt(primitive, rule)
+        vars(primitive).update(methods)
+        self._given[primitive] = rule, list(methods)
+
+    def __delitem__(self, primitive: Primitive) -> None:
+        for name in self._given.pop(primitive)[1]:
+            delattr(primitive, name)
+
+    def __contains__(self, primitive: Primitive) -> bool:
+        return primitive in self._given or getattr(type(primitive), self._method) is not getattr(Primitive, self._method)
+
+    def __getitem__(self, primitive: Primitive) -> Callable:
+        if primitive not in self:
+            raise KeyError(primitive)
+        return self._given[primitive][0] if primitive in self._given else getattr(primitive, self._method)
+
+    def get(self, primitive: Primitive, default: Any = None) -> Any:
+        return self[primitive] if primitive in self else default
+
+
+def _as_jvp(primitive: Primitive, rule: Callable) -> dict[str, Callable]:
+    def jvp(primals: Sequence[Any], tangents: Sequence[Any], /, **params: Any) -> tuple[Any, ...]:
+        return tuple(_each(primitive, half, "JVP") for half in rule(tuple(primals), tuple(tangents), **params))
+
+    return {"jvp": jvp}
+
+
+def _as_transpose(primitive: Primitive, rule: Callable) -> dict[str, Callable]:
+    def transpose(cotangent: Any, /, *args: Any, **params: Any) -> list[Any]:
+        shares = rule(cotangent, *args, **params)
+        return [_checked(x, f"Each cotangent from {primitive}") for x in ([None] * len(args) if shares is Zero else shares)]
+
+    return {"transpose": transpose}
+
+
+def _batching(primitive: Primitive, call: Callable, always: bool) -> dict[str, Callable]:
+    def batch_over(axis: Any, args: Sequence[Any], dims: Sequence[Any], /, **params: Any) -> tuple[Any, Any]:
+        results, out_dims = call(axis, tuple(args), tuple(dims), params)
+        return _each(primitive, results, "batching"), out_dims
+
+    return {"batch_over": batch_over, **({"uses_axis": lambda name, params: True} if always else {})}
+
+
+primitive_jvps = RuleTable("jvp", _as_jvp)
+primitive_transposes = RuleTable("transpose", _as_transpose)
+primitive_batchers = RuleTable(
+    "batch", lambda p, rule: _batching(p, lambda axis, args, dims, params: rule(args, dims, **params), False)
+)
+fancy_primitive_batchers = RuleTable(
+    "batch_over", lambda p, rule: _batching(p, lambda axis, args, dims, params: rule(axis, args, dims, **params), True)
+)
+axis_primitive_batchers = RuleTable(
+    "batch_over",
+    lambda p, rule: _batching(p, lambda axis, args, dims, params: rule(axis.size, axis.name, None, args, dims, **params), True),
+)
+
+
+class _FunctionLowering:
+    def __init__(self, fun: Callable) -> None:
+        self.fun = fun
+
+
+def lower_fun(fun: Callable, multiple_results: bool = True) -> _FunctionLowering:
+    """Returns the lowering rule that computes a primitive as `fun(*operands, **params)` does."""
+    return _FunctionLowering(fun)
+
+
+def register_lowering(prim: Primitive, rule: Any, platform: str | None = None, **hints: Any) -> Any:
+    """Gives a primitive a rule from `lower_fun`, for one platform or for all."""
+    previous = prim.lower
+    platforms = {"gpu": ("cuda", "rocm")}.get(platform or "", (platform,))
+    specific = vars(prim).setdefault("_lowered_for", set())
+    specific.update(platforms)
+
+    def lower(emit: Any, out: Any, /, *operands: Any, **params: Any) -> Any:
+        if emit.platform in specific if platform is None else emit.platform not in platforms:
+            return previous(emit, out, *operands, **params)
+        if not isinstance(rule, _FunctionLowering):
+            raise NotImplementedError(f"The lowering of {prim} builds MLIR itself. mini_jax takes only rules from mlir.lower_fun.")
+        return emit.apply(functools.partial(rule.fun, **params), *operands)
+
+    vars(prim)["lower"] = lower
+    return rule

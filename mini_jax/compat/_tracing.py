@@ -1,0 +1,78 @@
+"""JAX's ways of asking about types and traces."""
+
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from mini_jax._core.array import to_array
+from mini_jax._core.context import state
+from mini_jax._core.jaxpr import ClosedJaxpr, Jaxpr, subprograms
+from mini_jax._core.tracing import Trace, Tracer, concrete, concrete_value
+from mini_jax._core.types import ShapedArray, without
+from mini_jax._transforms.batching import batched_type
+
+# JAX's name for what identifies one transformation.
+Trace.main = property(lambda trace: trace)  # type: ignore[attr-defined]
+
+
+def find_top_trace(xs: Any = ()) -> Trace:
+    """Returns the innermost running transformation."""
+    return state.trace
+
+
+def trace_state_clean() -> bool:
+    """Whether no transformation is running."""
+    return state.trace is state.eager
+
+
+def get_opaque_trace_state(convention: Any = None) -> Any:
+    """Returns a value that is equal for two calls exactly if the same transformation is innermost."""
+    return _TraceState(state.trace)
+
+
+class _TraceState:
+    def __init__(self, trace: Trace) -> None:
+        self._trace = weakref.ref(trace)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _TraceState) and self._trace == other._trace
+
+    def __deepcopy__(self, memo: Any) -> "_TraceState":
+        return self
+
+
+def mapped_aval(size: Any, axis: int | None, aval: ShapedArray) -> ShapedArray:
+    """Returns the type of one element of a batch."""
+    return aval if axis is None else aval.update(without(aval.shape, [axis]))
+
+
+def unmapped_aval(size: Any, axis: int | None, aval: ShapedArray) -> ShapedArray:
+    """Returns the type of a batch, given that of one element."""
+    return batched_type(aval, axis, size)
+
+
+def is_concrete(x: Any) -> bool:
+    """Whether the value of `x` is known."""
+    return concrete_value(x) is not None
+
+
+def concrete_or_error(force: Callable | None, val: Any, context: str = "") -> Any:
+    """Returns `force(val)`, or raises `ConcretizationTypeError` if the value is not known."""
+    if isinstance(val, Tracer):
+        val = to_array(concrete(val, context))
+    return val if force is None else force(val)
+
+
+def jaxpr_as_fun(closed_jaxpr: ClosedJaxpr) -> Callable[..., list[Any]]:
+    """Returns the function of a program's inputs that evaluates it."""
+    return closed_jaxpr.__call__
+
+
+def jaxprs_in_params(params: dict[str, Any]) -> Sequence[Jaxpr]:
+    """Returns the programs among an equation's parameters."""
+    return [program.jaxpr for program in subprograms(params)]
+
+
+def subjaxprs(jaxpr: Jaxpr) -> Sequence[Jaxpr]:
+    """Returns the programs that a program's equations hold directly."""
+    return [inner for eqn in jaxpr.eqns for inner in jaxprs_in_params(eqn.params)]

@@ -1,0 +1,3 @@
+"""For lineax."""
+
+from mini_jax._ops.conversion import stop_gradient_p

@@ -1,0 +1,25 @@
+"""JAX's user-defined mutable types, which mini_jax does not support. Flax declares some on import, and leaves them off."""
+
+import collections as _collections
+import types as _types
+
+from mini_jax._core.primitive import Primitive as _Primitive
+from mini_jax._core.types import AbstractValue
+from mini_jax.compat._unsupported import unsupported as _unsupported
+
+aval_method = _collections.namedtuple("aval_method", "fun")
+aval_property = _collections.namedtuple("aval_property", "fget")
+# Declarations are accepted; it is making a value of such a type that fails.
+control_flow_allowed_effects = _types.SimpleNamespace(add_type=lambda effect_type: None)
+
+
+def register_hitype(value_class: type, typeof: object) -> None:
+    """Accepts the declaration."""
+
+
+class HiPrimitive(_Primitive):
+    bind = _unsupported("hijax primitives", "In flax, leave hijax variables off.")
+
+
+class MutableHiType(AbstractValue):
+    __new__ = _unsupported("hijax types", "In flax, leave hijax variables off.")

@@ -1,0 +1,41 @@
+"""Rules for differentiation.
+
+`primitive_jvps[p] = rule(primals, tangents, **params) -> (out, tangent)`, where a tangent may be a `Zero`.
+`primitive_transposes[p] = rule(cotangent, *args, **params) -> cotangents`, where a linear argument is undefined.
+"""
+
+from collections.abc import Callable as _Callable
+from typing import Any as _Any
+
+from mini_jax import _ops
+from mini_jax._core import zeros as _zeros
+from mini_jax._core.primitive import Primitive as _Primitive
+from mini_jax._core.zeros import UndefinedPrimal, Zero
+from mini_jax._transforms.jvp import JVPTrace, JVPTracer
+from mini_jax.compat._rules import primitive_jvps, primitive_transposes
+
+add_tangents, instantiate_zeros, zeros_like_aval = _ops.add_tangents, _ops.instantiate, _ops.zeros
+is_undefined_primal = _zeros.is_linear
+
+
+def defjvp(primitive: _Primitive, *jvprules: _Callable | None) -> None:
+    """Gives a primitive, for each operand, `rule(tangent, *primals, **params) -> its share of the tangent`, or None."""
+
+    def jvp(primals: _Any, tangents: _Any, **params: _Any) -> tuple[_Any, _Any]:
+        out = primitive.bind(*primals, **params)
+        total = _zeros.zero_for(out)
+        for rule, tangent in zip(jvprules, tangents):
+            if rule is not None and _zeros.is_nonzero(tangent):
+                total = add_tangents(total, rule(tangent, *primals, **params))
+        return out, total
+
+    primitive_jvps[primitive] = jvp
+
+
+def deflinear2(primitive: _Primitive, transpose_rule: _Callable) -> None:
+    """Makes a linear primitive its own derivative, and gives it a transpose rule."""
+    primitive_transposes[primitive] = transpose_rule
+    primitive_jvps[primitive] = lambda primals, tangents, **params: (
+        primitive.bind(*primals, **params),
+        primitive.bind(*map(instantiate_zeros, tangents), **params),
+    )

@@ -1,0 +1,26 @@
+"""Rules for `vmap`. Each returns `(result, its batch dimension)`, and an unbatched dimension is None.
+
+`primitive_batchers[p] = rule(args, dims, **params)` runs only if an argument is batched. The other two always run:
+`fancy_primitive_batchers` passes the axis first, and `axis_primitive_batchers` its size, its name and None.
+"""
+
+from typing import Any as _Any
+
+from mini_jax import _ops
+from mini_jax._core.primitive import Primitive as _Primitive
+from mini_jax._ops.families import batch_at as _batch_at
+from mini_jax._transforms.batching import BatchTrace, BatchTracer
+from mini_jax.compat._rules import axis_primitive_batchers, fancy_primitive_batchers, primitive_batchers
+
+not_mapped = None
+moveaxis = _ops.moveaxis
+
+
+def bdim_at_front(x: _Any, bdim: int | None, size: int) -> _Any:
+    """Returns `x` with its batch dimension first, broadcasting it if it has none."""
+    return _batch_at(x, bdim, size)
+
+
+def defvectorized(prim: _Primitive) -> None:
+    """Gives an elementwise primitive of one operand its rule."""
+    primitive_batchers[prim] = lambda args, dims, **params: (prim.bind(*args, **params), dims[0])

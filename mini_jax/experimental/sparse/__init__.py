@@ -1,0 +1,5 @@
+"""Sparse arrays in coordinate form."""
+
+from mini_jax.experimental.sparse._bcoo import BCOO
+
+__all__ = ["BCOO"]

@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-xla lint bench clean
+.PHONY: demo test test-xla test-ecosystem lint bench clean
 
 demo: .venv/has-examples  ## Trains a digit classifier.
 	$(BIN)/python examples/digits.py
@@ -11,6 +11,9 @@ test: .venv/has-test  ## Runs the tests.
 
 test-xla: .venv/has-test  ## Runs them with every eager operation compiled, which takes much longer.
 	JAX_EAGER_ON_HOST=0 $(BIN)/python -m pytest -q -n auto --maxprocesses 8
+
+test-ecosystem: .venv-ecosystem/ready  ## Runs optax, flax, equinox and others through the alias.
+	.venv-ecosystem/bin/python -m mini_jax -m pytest -q tests/ecosystem
 
 lint: .venv/has-lint  ## Checks style, types and the layers.
 	$(BIN)/ruff check .
@@ -22,7 +25,7 @@ bench: .venv/has-bench  ## Times mini_jax beside JAX. Use an idle machine.
 	$(BIN)/python benchmarks/compare.py
 
 clean:
-	rm -rf .venv build dist *.egg-info
+	rm -rf .venv .venv-ecosystem build dist *.egg-info
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("mini_jax needs Python 3.11 or later: try make PYTHON=python3.12")'
@@ -32,4 +35,10 @@ $(BIN)/python:
 .venv/has-%: pyproject.toml | $(BIN)/python
 	@echo "Installing mini_jax[$*] into .venv"
 	@$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[$*]'
+	@touch $@
+
+# These libraries bring the real jax with them, so they get an environment of their own.
+.venv-ecosystem/ready: pyproject.toml tests/ecosystem/requirements.txt
+	$(PYTHON) -m venv .venv-ecosystem
+	@.venv-ecosystem/bin/python -m pip install --quiet --disable-pip-version-check --no-compile --editable . -r tests/ecosystem/requirements.txt
 	@touch $@

@@ -4,6 +4,7 @@ Importing it starts no XLA client. The larger subpackages load when they are fir
 """
 
 import importlib as _importlib
+import os as _os
 from typing import Any as _Any
 
 from mini_jax import dtypes, errors, lax, numpy, tree, tree_util
@@ -55,7 +56,11 @@ from mini_jax.version import __version__, __version_info__
 # JAX's older names.
 host_count, host_id, host_ids, remat = process_count, process_index, process_indices, checkpoint
 
-_LAZY_MODULES = """ad_checkpoint compat custom_batching custom_derivatives debug dlpack example_libraries experimental
+# `core`, `extend`, `interpreters` and the other JAX-shaped adapters live in the last layer.
+__path__.append(_os.path.join(__path__[0], "compat", "adapters"))
+
+_LAZY_MODULES = """_src api_util core extend interpreters
+    ad_checkpoint compat custom_batching custom_derivatives debug dlpack example_libraries experimental
     flatten_util image nn ops random scipy sharding stages test_util typing""".split()
 
 

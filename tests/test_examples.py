@@ -22,3 +22,8 @@ def test_code_in_the_docs_runs(page):
     samples = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL)
     done = run_python(code="\n".join(samples))
     assert samples and done.returncode == 0, done.stderr
+
+
+def test_the_custom_primitive_and_its_interpreter():
+    done = run_python(ROOT / "examples/custom_primitive.py")
+    assert "running_sum: [3. 2. 1.]" in done.stdout and "recovers the input: True" in done.stdout, done.stderr

@@ -49,13 +49,27 @@ class Primitive:
     def __repr__(self) -> str:
         return self.name
 
-    def bind(self, *args: Any, **params: Any) -> Any:
+    def bind(self, /, *args: Any, **params: Any) -> Any:
         """Applies the primitive under the current transformation."""
         for arg in args:
             if not isinstance(arg, Array):
                 args = tuple([to_array(x, f"{self.name}: each operand") for x in args])
                 break
         return state.trace.process(self, args, params)
+
+    def def_impl(self, impl: Callable) -> Callable:
+        """Sets the function that computes the result from concrete arrays. It can be used as a decorator."""
+        self.impl = impl
+        return impl
+
+    def def_abstract_eval(self, abstract_eval: Callable) -> Callable:
+        """Sets the function from the operands' `ShapedArray`s to the result's. It can be used as a decorator."""
+        vars(self)["infer"] = abstract_eval
+        return abstract_eval
+
+    def get_bind_params(self, params: dict[str, Any]) -> dict[str, Any]:
+        """Returns the keyword arguments with which `bind` repeats an equation."""
+        return params
 
     def _lacks(self, what: str) -> NotImplementedError:
         return NotImplementedError(f"The operation {self.name} has no rule for {what}.")
@@ -65,7 +79,8 @@ class Primitive:
         raise self._lacks("the type of its result")
 
     def result_type(self, args: Sequence[Any], params: dict[str, Any]) -> Any:
-        return self.infer(*[arg.aval for arg in args], **params)
+        out = self.infer(*[arg.aval for arg in args], **params)
+        return list(out) if self.multiple_results else out
 
     def effects(self, params: dict[str, Any]) -> frozenset[Effect]:
         return NO_EFFECTS

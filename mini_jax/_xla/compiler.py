@@ -12,9 +12,13 @@ from jaxlib import _jax
 from mini_jax._xla import JAXLIB_SERIES, plugins
 
 _executions = itertools.count(1)
+# Each is called with the client before a program is compiled or loaded for it.
+watchers: list[Callable[[Any], None]] = []
 
 
 def _options(device: Any, overrides: Mapping[str, Any]) -> Any:
+    for watcher in watchers:
+        watcher(device.client)
     options = _jax.CompileOptions()
     options.device_assignment = _jax.DeviceAssignment.create(np.array([[device.id]]))
     if device.platform == "cpu" and JAXLIB_SERIES < (0, 12):

@@ -1,15 +1,16 @@
 """The import hook behind the `jax` alias."""
 
 import importlib
-import importlib.machinery
 import importlib.util
 import sys
 import types
+from importlib.machinery import ModuleSpec
 from typing import Any
 
 import mini_jax
 from mini_jax import version
 
+_VIEWED = ("jax", "jax.version")
 _API_LEVEL = {
     "__version__": version._JAX_API_VERSION,
     "__version_info__": tuple(map(int, version._JAX_API_VERSION.split("."))),
@@ -37,37 +38,43 @@ def _view(name: str, module: types.ModuleType) -> types.ModuleType:
 class _Alias:
     """Finds and loads `jax` and everything under it, so that no such import reaches the real package."""
 
-    def find_spec(self, name: str, path: Any = None, target: Any = None) -> importlib.machinery.ModuleSpec | None:
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
         if name.partition(".")[0] != "jax":
             return None
-        ours = f"mini_{name}"
-        spec = (
-            None
-            if "._" in name
-            else sys.modules[ours].__spec__
-            if ours in sys.modules
-            else importlib.util.find_spec(ours)
-        )
-        if spec is None:
+        if (ours := _spec_of(f"mini_{name}")) is None:
             raise ModuleNotFoundError(f"No module named {name!r}: `jax` is mini_jax here, which lacks it.", name=name)
-        is_package = spec.submodule_search_locations is not None
-        return importlib.machinery.ModuleSpec(name, self, origin=spec.origin, is_package=is_package)  # type: ignore[arg-type]
+        loader: Any = self
+        return ModuleSpec(name, loader, origin=ours.origin, is_package=ours.submodule_search_locations is not None)
 
-    def create_module(self, spec: importlib.machinery.ModuleSpec) -> types.ModuleType | None:
-        return (
-            _view(spec.name, importlib.import_module(f"mini_{spec.name}"))
-            if spec.name in ("jax", "jax.version")
-            else None
-        )
+    def create_module(self, spec: ModuleSpec) -> types.ModuleType | None:
+        return _view(spec.name, importlib.import_module(f"mini_{spec.name}")) if spec.name in _VIEWED else None
 
     def exec_module(self, module: types.ModuleType) -> None:
         # `import` returns whatever is in `sys.modules` afterwards, so both names get one module object.
-        if module.__name__ not in ("jax", "jax.version"):
+        if module.__name__ not in _VIEWED:
             sys.modules[module.__name__] = importlib.import_module(f"mini_{module.__name__}")
 
 
+def _spec_of(name: str) -> ModuleSpec | None:
+    if "._" in name.removeprefix("mini_jax._src"):  # Our private modules are not JAX's.
+        return None
+    return sys.modules[name].__spec__ if name in sys.modules else importlib.util.find_spec(name)
+
+
+class _InstallWhenUnpickled:
+    def __reduce__(self) -> tuple:
+        return install, ()
+
+
+def _extend_to_child_processes() -> None:
+    """A spawned child unpickles this data before it imports the main module, or anything else of the user's."""
+    spawn: Any = importlib.import_module("multiprocessing.spawn")
+    prepare = spawn.get_preparation_data
+    spawn.get_preparation_data = lambda name: {**prepare(name), "mini_jax_alias": _InstallWhenUnpickled()}
+
+
 def install() -> None:
-    """Makes `import jax` give mini_jax from now on, in this process. Call it before anything imports jax."""
+    """Makes `import jax` give mini_jax from now on, here and in `multiprocessing`'s children. Call it first."""
     if any(isinstance(finder, _Alias) for finder in sys.meta_path):
         return
     if sys.modules.get("jax") is not None:
@@ -76,3 +83,4 @@ def install() -> None:
             "the kernel) and call mini_jax.compat.install() first, or write `import mini_jax` to use both."
         )
     sys.meta_path.insert(0, _Alias())
+    _extend_to_child_processes()

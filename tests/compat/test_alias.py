@@ -59,3 +59,15 @@ def test_install(folder):
     site = str(folder / "site")
     assert run_python(code=f"{install}; import jax; print(jax.jit is mini_jax.jit)", PYTHONPATH=site).stdout == "True\n"
     assert "already imported" in run_python(code=f"import jax; {install}", PYTHONPATH=site).stderr
+
+
+@pytest.mark.parametrize("method", ["spawn", "forkserver"])
+def test_child_processes_keep_the_alias(folder, method):
+    (folder / "pool.py").write_text(
+        "import multiprocessing, jax\n"
+        "def square(x): return float(jax.numpy.square(x))\n"
+        "if __name__ == '__main__':\n"
+        f"    with multiprocessing.get_context({method!r}).Pool(1) as pool: print(pool.apply_async(square, [3]).get(100))"
+    )
+    done = run_python("-m", "mini_jax", "pool.py", cwd=folder, PYTHONPATH=str(folder / "site"))
+    assert done.stdout == "9.0\n", done.stderr

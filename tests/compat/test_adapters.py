@@ -1,0 +1,77 @@
+import numpy as np
+import pytest
+from support import assert_close, data
+
+import mini_jax as jax
+import mini_jax.numpy as jnp
+from mini_jax import lax
+from mini_jax.experimental import hijax, layout
+from mini_jax.extend import core, linear_util
+from mini_jax.interpreters import ad, batching, mlir, partial_eval
+
+
+def test_tables_are_the_rules_that_built_in_primitives_use():
+    assert lax.sin_p in ad.primitive_jvps and lax.sin_p not in ad.primitive_transposes
+    original = ad.primitive_jvps[lax.sin_p]
+    ad.primitive_jvps[lax.sin_p] = lambda primals, tangents: (original(primals, tangents)[0], 7 * tangents[0])
+    try:
+        assert jax.grad(jnp.sin)(0.0) == 7
+    finally:
+        del ad.primitive_jvps[lax.sin_p]
+    assert jax.grad(jnp.sin)(0.0) == 1
+
+
+def test_a_primitive_says_which_rule_it_lacks_and_then_works():
+    scale_p = core.Primitive("scale")
+    steps = [
+        (lambda: scale_p.bind(1.0, by=3), "type of its result", lambda: scale_p.def_abstract_eval(lambda x, by: x)),
+        (lambda: scale_p.bind(1.0, by=3), "compilation", lambda: mlir.register_lowering(scale_p, mlir.lower_fun(lambda x, by: x * by, False))),
+        (lambda: jax.grad(lambda x: scale_p.bind(x, by=3))(1.0), "differentiation", lambda: ad.deflinear2(scale_p, lambda ct, x, by: [scale_p.bind(ct, by=by)])),
+        (lambda: jax.vmap(lambda x: scale_p.bind(x, by=3))(np.ones(1))[0], "vmap", lambda: batching.defvectorized(scale_p)),
+    ]
+    for i, (use, lacking, define) in enumerate(steps):
+        with pytest.raises(NotImplementedError, match=f"scale has no rule for .*{lacking}"):
+            use()
+        define()
+        assert i == 0 or use() == 3
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_platforms_own_lowering_wins(order):
+    which_p = core.Primitive("which")
+    which_p.def_abstract_eval(lambda x: x)
+    for platform, fun in [("gpu", jnp.sin), (None, jnp.tanh)][::order]:
+        mlir.register_lowering(which_p, mlir.lower_fun(fun, False), platform)
+    traced = jax.jit(which_p.bind).trace(1.0)
+    assert "sine" in traced.lower(lowering_platforms=["cuda"]).as_text() and "tanh" in traced.lower().as_text()
+
+
+def test_a_program_can_be_interpreted_under_any_transformation():
+    program, x = jax.make_jaxpr(lambda x: lax.scan(lambda c, y: (jax.nn.relu(c) * y, None), 1.0, x)[0])(data(3)), data(3, low=1, high=2)
+
+    def interpret(x):
+        values = dict(zip(program.jaxpr.invars + program.jaxpr.constvars, [x, *program.consts]))
+        for eqn in program.eqns:
+            operands = [atom.val if isinstance(atom, core.Literal) else values[atom] for atom in eqn.invars]
+            values.update(zip(eqn.outvars, jax.tree.leaves(eqn.primitive.bind(*operands, **eqn.params))))
+        return values[program.jaxpr.outvars[0]]
+
+    assert_close(jax.grad(interpret)(x), x.prod() / x)
+
+
+def test_partial_evaluation_keeps_known_outputs():
+    fun = linear_util.wrap_init(jax.jit(lambda known, unknown: [known + 1, known * unknown]))
+    values = [partial_eval.PartialVal.known(2.0), partial_eval.PartialVal.unknown(jax.typeof(1.0))]
+    jaxpr, (first, second), consts = partial_eval.trace_to_jaxpr_nounits(fun, values)
+    assert (first.get_known(), second.is_known(), jax.core.eval_jaxpr(jaxpr, consts, 5.0)) == (3, False, [10])
+
+
+def test_trace_states():
+    outside = core.get_opaque_trace_state()
+    assert outside == core.get_opaque_trace_state() and not jax.jit(lambda: outside == core.get_opaque_trace_state())()
+
+
+@pytest.mark.parametrize("use", [layout.Format, hijax.MutableHiType, hijax.HiPrimitive("p").bind, mlir.emit_python_callback])
+def test_names_that_exist_only_for_imports_refuse(use):
+    with pytest.raises(NotImplementedError, match="mini_jax does not support"):
+        use()

@@ -16,7 +16,7 @@ SHAPES = {"wte": (50, 8), "wpe": (16, 8), "ln_f": (8,)} | {f"h.{i}.{k}": v for i
 WEIGHTS = {
     f"{name}.{part}": data(*size, seed=(name, part)) / scale
     for name, shape in SHAPES.items()
-    for part, size, scale in (("weight", shape, 1), ("bias", shape[-1:], 10))
+    for part, size, scale in (("weight", shape, 20 if name == "wte" else 1), ("bias", shape[-1:], 10))
 }
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from jaxlib import _jax
 
-from mini_jax._xla import JAXLIB_SERIES, plugins
+from mini_jax._xla import JAXLIB_SERIES, cpu_options, plugins
 
 _executions = itertools.count(1)
 # Each is called with the client before a program is compiled or loaded for it.
@@ -19,7 +19,7 @@ watchers: list[Callable[[Any], None]] = []
 def _options(device: Any, overrides: Mapping[str, Any]) -> Any:
     for watcher in watchers:
         watcher(device.client)
-    options = _jax.CompileOptions()
+    options = cpu_options.new_options() if device.platform == "cpu" else _jax.CompileOptions()
     options.device_assignment = _jax.DeviceAssignment.create(np.array([[device.id]]))
     if device.platform == "cpu" and JAXLIB_SERIES < (0, 12):
         # YNNPACK's reductions drop NaN from a large maximum, so it gets only the products.

@@ -209,5 +209,5 @@ multiply_add = Elementwise(
     dtypes.FLOAT,
     expand=lambda x, y, z: ops.add(ops.mul(x, y), z),
     host=lambda x, y, z: x.astype(np.longdouble if x.itemsize == 8 else np.float64) * y + z,
-    partials=[lambda t, x, y, z, out: ops.mul(t, y), lambda t, x, y, z, out: ops.mul(x, t), lambda t, *values: t],
+    partials=[lambda t, x, y, z, out: ops.mul(t, y), lambda t, x, y, z, out: ops.mul(x, t), lambda t, x, y, z, out: t],
 )

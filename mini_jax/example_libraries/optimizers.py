@@ -36,7 +36,10 @@ tree_util.register_pytree_node(
     lambda structures, children: OptimizerState(*children, *structures),
 )
 
-Params = State = Updates = Step = Any
+Params = Any
+State = Any
+Updates = Any
+Step = Any
 Schedule = Callable[[Step], Any]
 InitFn = Callable[[Params], OptimizerState]
 UpdateFn = Callable[[Step, Updates, OptimizerState], OptimizerState]

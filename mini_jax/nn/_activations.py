@@ -103,7 +103,7 @@ _soft_sign = _with_slope("soft_sign", _soft_sign_value, lambda x: ops.square(1 /
 _log1mexp = _with_slope("log1mexp", _log1mexp_value, lambda x: 1 / ops.expm1(x))
 _silu = _gated("silu", ops.logistic)
 _mish = _gated("mish", lambda x: ops.tanh(_softplus(x)))
-_hard_silu = _gated("hard_silu", lambda x: hard_sigmoid(x))
+_hard_silu = _gated("hard_silu", lambda x: _relu6(x + 3) / 6)
 _tanh_gelu = _gated("gelu", _tanh_gelu_gate)
 _exact_gelu = _gated("gelu", lambda x: ops.mul(0.5, lax.erfc(ops.mul(x, -math.sqrt(0.5)))))
 

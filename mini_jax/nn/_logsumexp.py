@@ -67,7 +67,7 @@ def _log_sum(x: Array, axes: Axes) -> Array:
 
 @_log_sum.defjvp
 def _log_sum_jvp(axes: Axes, primals: tuple, tangents: tuple) -> tuple[Array, Array]:
-    return _log_sum(*primals, axes), kept_sum(ops.mul(tangents[0], _shares(*primals, axes)), axes)
+    return _log_sum(*primals, axes), kept_sum(ops.mul(tangents[0], _shares(primals[0], axes)), axes)
 
 
 def _weighted_sum(x: Array, weights: Array, axes: Axes) -> tuple[Array, Array]:

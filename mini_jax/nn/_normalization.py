@@ -102,7 +102,7 @@ def standardize(
 
 
 @fused("num_classes", "dtype", "axis")
-def _indicators(labels: Array, num_classes: Any, dtype: Any, axis: int) -> Array:
+def _indicators(labels: Array, num_classes: Any, dtype: Any, axis: Any) -> Array:
     axis = canonicalize_axis(axis, labels.ndim + 1, "one_hot")
     if dtypes.bits(labels.dtype) < 32:  # Or the classes could not all be told apart.
         labels = ops.convert(labels, dtypes.float32 if labels.aval.kind == "f" else dtypes.int32)

@@ -96,8 +96,8 @@ def _randint(key: Array, shape: Any, minval: Any, maxval: Any, dtype: Any, is_na
     if dtypes.iinfo(bounds[1].dtype).max > limits.max:
         beyond = ops.or_(beyond, ops.gt(bounds[1], ops.scalar(limits.max, bounds[1].dtype)))
     span = ops.add(ops.convert(ops.sub(high, low), unsigned), ops.convert(beyond, unsigned))
-    words = [random_bits(part, dtypes.bits(unsigned), shape) for part in subkeys(key)]
-    offset = _below(ops.select(ops.gt(high, low), span, 1), *words, limits.bits >= 32 and not is_narrow)
+    first, second = (random_bits(part, dtypes.bits(unsigned), shape) for part in subkeys(key))
+    offset = _below(ops.select(ops.gt(high, low), span, 1), first, second, limits.bits >= 32 and not is_narrow)
     return ops.convert(ops.add(low, ops.convert(offset, working)), dtype)
 
 
@@ -122,5 +122,5 @@ def randint(
         if type(bound) is int and not dtypes.extreme(dtypes.default("i"), False) <= bound <= highest + 1:
             raise OverflowError(f"randint: the bound {bound} lies outside the range of {dtype}.")
     to_the_top = type(maxval) is int and maxval > highest
-    bounds = [ops.scalar(min(max(x, lowest), highest), dtype) if type(x) is int else x for x in (minval, maxval)]
-    return _randint(key, shape, *bounds, dtype, is_narrow, to_the_top)
+    low, high = (ops.scalar(min(max(x, lowest), highest), dtype) if type(x) is int else x for x in (minval, maxval))
+    return _randint(key, shape, low, high, dtype, is_narrow, to_the_top)

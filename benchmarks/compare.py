@@ -48,7 +48,9 @@ def main() -> None:
             sys.exit(f"{name}: mini_jax gives {ours['digest']}, but JAX {theirs['digest']}")
         times = [f"{1e3 * result['seconds']:.4g}" for result in (theirs, ours)]
         memory = [f"{result['bytes'] / 1e3:.0f}" if "bytes" in result else "" for result in (theirs, ours)]
-        print(f"| {' | '.join([name, *times, format(ours['seconds'] / theirs['seconds'], '.2f'), *memory])} |", flush=True)
+        print(
+            f"| {' | '.join([name, *times, format(ours['seconds'] / theirs['seconds'], '.2f'), *memory])} |", flush=True
+        )
 
 
 if __name__ == "__main__":

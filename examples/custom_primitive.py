@@ -4,13 +4,13 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from mini_jax.core import ShapedArray
+from mini_jax.extend.core import Literal, Primitive
+from mini_jax.interpreters import ad, batching, mlir
 
 import mini_jax as jax
 import mini_jax.numpy as jnp
 from mini_jax import lax
-from mini_jax.core import ShapedArray
-from mini_jax.extend.core import Literal, Primitive
-from mini_jax.interpreters import ad, batching, mlir
 
 # The primitive: a running sum along the last axis.
 running_sum_p = Primitive("running_sum")

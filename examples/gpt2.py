@@ -1,7 +1,7 @@
 """Streams text from a pretrained GPT-2, decoding one token a step with a cache of keys and values.
 
-    pip install ".[gpt2]"
-    python examples/gpt2.py "The meaning of life is" [--model NAME_OR_FOLDER]
+pip install ".[gpt2]"
+python examples/gpt2.py "The meaning of life is" [--model NAME_OR_FOLDER]
 """
 
 import argparse
@@ -73,7 +73,9 @@ def next_token(
     return candidates[chosen][None], cache
 
 
-def generate(config: Config, weights: Weights, prompt: Sequence[int], count: int, temperature: float, seed: int) -> Iterator[int]:
+def generate(
+    config: Config, weights: Weights, prompt: Sequence[int], count: int, temperature: float, seed: int
+) -> Iterator[int]:
     cache, tokens, start, key = empty_cache(config, len(prompt) + count), jnp.array(prompt), 0, jax.random.key(seed)
     for _ in range(count):
         read = len(tokens)
@@ -106,7 +108,8 @@ def load(model: str) -> tuple[Config, Weights, Any]:
         sys.exit(f"{model} is a model of type {settings.get('model_type')!r}, and this example runs only GPT-2.")
     stored = safetensors.numpy.load_file(paths[1])
     weights = {name.removeprefix("transformer."): jnp.asarray(x, jnp.float32) for name, x in stored.items()}
-    return Config(*(settings[name] for name in Config._fields)), weights, tokenizers.Tokenizer.from_file(str(paths[2]))
+    tokenizer = tokenizers.Tokenizer.from_file(str(paths[2])).compile()
+    return Config(*(settings[name] for name in Config._fields)), weights, tokenizer
 
 
 def main() -> None:

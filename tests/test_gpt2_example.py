@@ -11,7 +11,14 @@ import mini_jax as jax
 
 gpt2 = runpy.run_path(str(Path(__file__).parent.parent / "examples/gpt2.py"))
 CONFIG = gpt2["Config"](n_layer=2, n_head=2, n_embd=8, n_positions=16, layer_norm_epsilon=1e-5, eos_token_id=-1)
-LAYER = {"ln_1": (8,), "attn.c_attn": (8, 24), "attn.c_proj": (8, 8), "ln_2": (8,), "mlp.c_fc": (8, 32), "mlp.c_proj": (32, 8)}
+LAYER = {
+    "ln_1": (8,),
+    "attn.c_attn": (8, 24),
+    "attn.c_proj": (8, 8),
+    "ln_2": (8,),
+    "mlp.c_fc": (8, 32),
+    "mlp.c_proj": (32, 8),
+}
 SHAPES = {"wte": (50, 8), "wpe": (16, 8), "ln_f": (8,)} | {f"h.{i}.{k}": v for i in range(2) for k, v in LAYER.items()}
 WEIGHTS = {
     f"{name}.{part}": data(*size, seed=(name, part)) / scale
@@ -32,7 +39,8 @@ def likeliest_by_full_attention(tokens):
     for layer in ("h.0", "h.1"):
         parts = np.split(dense(f"{layer}.attn.c_attn", norm(f"{layer}.ln_1", x)), 6, 1)
         heads = [
-            scipy.special.softmax(np.where(np.tri(len(x)), q @ k.T / 2, -np.inf), 1) @ v for q, k, v in (parts[::2], parts[1::2])
+            scipy.special.softmax(np.where(np.tri(len(x)), q @ k.T / 2, -np.inf), 1) @ v
+            for q, k, v in (parts[::2], parts[1::2])
         ]
         x = x + dense(f"{layer}.attn.c_proj", np.hstack(heads))
         h = dense(f"{layer}.mlp.c_fc", norm(f"{layer}.ln_2", x))

@@ -32,6 +32,12 @@ def as_arrays(caller: str, *args: Any) -> list[Array]:
     return [x if isinstance(x, Array) else as_array(x, caller, i) for i, x in enumerate(args)]
 
 
+def refuse_out(caller: str, out: Any, error: type[Exception] = NotImplementedError) -> None:
+    """Raises if NumPy's `out=` argument was given."""
+    if out is not None:
+        raise errors.located(error(f"{caller}: arrays are immutable, so there is no out=. Use the result."))
+
+
 def promote_dtypes(caller: str, *args: Any, at_least: str = dtypes.ANY) -> list[Array]:
     """Returns the arguments as arrays of their common dtype.
 

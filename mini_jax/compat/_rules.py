@@ -36,7 +36,9 @@ class RuleTable:
             delattr(primitive, name)
 
     def __contains__(self, primitive: Primitive) -> bool:
-        return primitive in self._given or getattr(type(primitive), self._method) is not getattr(Primitive, self._method)
+        return primitive in self._given or getattr(type(primitive), self._method) is not getattr(
+            Primitive, self._method
+        )
 
     def __getitem__(self, primitive: Primitive) -> Callable:
         if primitive not in self:
@@ -57,7 +59,9 @@ def _as_jvp(primitive: Primitive, rule: Callable) -> dict[str, Callable]:
 def _as_transpose(primitive: Primitive, rule: Callable) -> dict[str, Callable]:
     def transpose(cotangent: Any, /, *args: Any, **params: Any) -> list[Any]:
         shares = rule(cotangent, *args, **params)
-        return [_checked(x, f"Each cotangent from {primitive}") for x in ([None] * len(args) if shares is Zero else shares)]
+        return [
+            _checked(x, f"Each cotangent from {primitive}") for x in ([None] * len(args) if shares is Zero else shares)
+        ]
 
     return {"transpose": transpose}
 
@@ -80,7 +84,9 @@ fancy_primitive_batchers = RuleTable(
 )
 axis_primitive_batchers = RuleTable(
     "batch_over",
-    lambda p, rule: _batching(p, lambda axis, args, dims, params: rule(axis.size, axis.name, None, args, dims, **params), True),
+    lambda p, rule: _batching(
+        p, lambda axis, args, dims, params: rule(axis.size, axis.name, None, args, dims, **params), True
+    ),
 )
 
 
@@ -105,7 +111,9 @@ def register_lowering(prim: Primitive, rule: Any, platform: str | None = None, *
         if emit.platform in specific if platform is None else emit.platform not in platforms:
             return previous(emit, out, *operands, **params)
         if not isinstance(rule, _FunctionLowering):
-            raise NotImplementedError(f"The lowering of {prim} builds MLIR itself. mini_jax takes only rules from mlir.lower_fun.")
+            raise NotImplementedError(
+                f"The lowering of {prim} builds MLIR itself. mini_jax takes only rules from mlir.lower_fun."
+            )
         return emit.apply(functools.partial(rule.fun, **params), *operands)
 
     vars(prim)["lower"] = lower

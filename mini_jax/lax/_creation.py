@@ -37,8 +37,8 @@ def type_like(x: Any, caller: str) -> ShapedArray:
     """Returns the type of an array, a scalar, or anything that has a shape and a dtype."""
     if isinstance(x, Array):
         return x.aval
-    if hasattr(x, "shape") and hasattr(x, "dtype") and not hasattr(x, "__jax_array__"):
-        return ShapedArray(x.shape, *dtypes.type_of(x))
+    if hasattr(x, "shape") and hasattr(x, "dtype"):
+        return ShapedArray(x.shape, dtypes.type_of(x.dtype)[0], getattr(x, "weak_type", False))
     return as_array(x, caller).aval
 
 

@@ -7,9 +7,9 @@ from mini_jax._core import dtypes
 from mini_jax._core.array import Array
 from mini_jax._core.types import replaced
 from mini_jax._core.typing import ArrayLike, DTypeLike
+from mini_jax._ops.conversion import convert_with_warning
 from mini_jax._ops.promotion import as_array
 from mini_jax._staged.fused import fused
-from mini_jax.numpy._conversion import convert_with_warning
 from mini_jax.numpy._reductions import along, named, operand, widened_integer
 
 __all__ = ["cumprod", "cumsum", "cumulative_prod", "cumulative_sum", "nancumprod", "nancumsum"]

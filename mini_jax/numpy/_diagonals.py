@@ -9,7 +9,7 @@ from mini_jax._core.array import Array
 from mini_jax._core.tracing import Tracer, concrete
 from mini_jax._core.types import canonicalize_axes, canonicalize_dim, without
 from mini_jax._core.typing import ArrayLike, DTypeLike
-from mini_jax._ops.promotion import as_array, promote_dtypes
+from mini_jax._ops.promotion import as_array, promote_dtypes, refuse_out
 from mini_jax._staged.fused import fused
 from mini_jax.numpy._creation import diagonal_offsets, matrix_shape
 from mini_jax.numpy._shapes import ravel
@@ -107,8 +107,7 @@ def trace(
     out: None = None,
 ) -> Array:
     """Returns the sum along a diagonal of the matrices that two axes span. `offset` may be traced."""
-    if out is not None:
-        raise NotImplementedError("trace cannot write to out=, as arrays never change. Use its result.")
+    refuse_out("trace", out)
     if isinstance(offset, Tracer):
         return jnp.sum(_masked(_with_last(a, axis1, axis2, "trace"), ops.eq, offset, "trace"), (-2, -1), dtype)
     return jnp.sum(_diagonal(a, _known_offset(offset, "trace"), axis1, axis2, "trace"), -1, dtype)

@@ -11,7 +11,7 @@ from mini_jax import _ops as ops
 from mini_jax._core.array import Array
 from mini_jax._core.types import Shape, canonicalize_dim, without
 from mini_jax._core.typing import DTypeLike
-from mini_jax._ops.promotion import as_arrays
+from mini_jax._ops.promotion import as_arrays, refuse_out
 from mini_jax._staged.fused import fused
 from mini_jax.lax._products import PrecisionLike, dot_general
 from mini_jax.numpy._products import product_type
@@ -184,8 +184,7 @@ def einsum(
     NumPy's other form, each array followed by a list of labels, works too. Axes of size 1 broadcast. `optimize` picks
     the order for three or more operands: an opt_einsum strategy, a path from `einsum_path`, or False for left to right.
     """
-    if out is not None:
-        raise NotImplementedError("einsum: out= is not supported, as arrays are immutable. Use the result.")
+    refuse_out("einsum", out)
     subscripts, operands = _as_text(subscripts, operands)
     evaluate = _evaluate_fused if _dot_general is dot_general else _evaluate  # Another may close over arrays.
     result = evaluate(subscripts, optimize, precision, preferred_element_type, _dot_general, *operands)

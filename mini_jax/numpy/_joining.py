@@ -12,7 +12,7 @@ from mini_jax._core.array import Array, is_array_like
 from mini_jax._core.tracing import concrete
 from mini_jax._core.types import canonicalize_axis
 from mini_jax._core.typing import ArrayLike, DTypeLike
-from mini_jax._ops.promotion import as_array, as_arrays, promote_dtypes
+from mini_jax._ops.promotion import as_array, as_arrays, promote_dtypes, refuse_out
 from mini_jax.lax import _structural
 from mini_jax.numpy._shapes import atleast_1d, atleast_2d, atleast_3d, ravel
 
@@ -83,8 +83,7 @@ def concat(arrays: Sequence[ArrayLike], /, *, axis: int | None = 0) -> Array:
 
 def stack(arrays: Parts, axis: int = 0, out: None = None, dtype: DTypeLike | None = None) -> Array:
     """Returns arrays of one shape joined along a new axis."""
-    if out is not None:
-        raise NotImplementedError("stack cannot write to out=, as arrays never change. Use its result.")
+    refuse_out("stack", out)
     if _is_one_array(arrays):
         x = _stacked(arrays, dtype, "stack")
         return ops.moveaxis(x, 0, canonicalize_axis(axis, x.ndim, "stack"))

@@ -10,7 +10,7 @@ from mini_jax._core.array import Array
 from mini_jax._core.dtypes import ANY, INEXACT, INTEGER, NUMBER
 from mini_jax._core.types import broadcast_shapes
 from mini_jax._core.typing import ArrayLike
-from mini_jax._ops.promotion import as_array, as_arrays, check_ranks, promote
+from mini_jax._ops.promotion import as_array, as_arrays, check_ranks, promote, refuse_out
 from mini_jax._staged.fused import fused
 from mini_jax.numpy._conversion import asarray
 from mini_jax.numpy._tables import alias, binary, is_beyond, named, unary
@@ -143,8 +143,7 @@ def isreal(x: ArrayLike) -> Array:
 
 
 def _is_infinity(caller: str, x: ArrayLike, infinity: float, out: None) -> Array:
-    if out is not None:
-        raise NotImplementedError(f"{caller}: arrays are immutable, so there is no out=. Use the result.")
+    refuse_out(caller, out)
     if (x := as_array(x, caller)).aval.kind == "c":
         raise ValueError(f"{caller}: a complex infinity has no sign. Test the real and imaginary parts.")
     return ops.eq(x, infinity) if x.aval.kind == "f" else ops.full(x.shape, False, dtypes.bool_)

@@ -10,9 +10,9 @@ from mini_jax._core.array import Array
 from mini_jax._core.dtypes import INEXACT
 from mini_jax._core.tracing import concrete_value
 from mini_jax._core.typing import ArrayLike, DTypeLike
+from mini_jax._ops.conversion import convert_with_warning
 from mini_jax._ops.promotion import as_array, promote_dtypes
 from mini_jax._staged.fused import fused
-from mini_jax.numpy._conversion import convert_with_warning
 from mini_jax.numpy._reductions import Axis, axes_of, fold, masked, operand, reduction
 
 __all__ = ["average", "corrcoef", "cov", "mean", "nanmean", "nanstd", "nanvar", "std", "var"]

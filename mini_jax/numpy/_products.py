@@ -13,7 +13,7 @@ from mini_jax._core.types import Shape, broadcast_shapes, canonicalize_axes, can
 from mini_jax._core.typing import ArrayLike, DTypeLike
 from mini_jax._ops.contraction import DimensionNumbers
 from mini_jax._ops.precision import canonical_precision
-from mini_jax._ops.promotion import as_arrays, promote_dtypes
+from mini_jax._ops.promotion import as_arrays, promote_dtypes, refuse_out
 from mini_jax._staged.fused import fused
 from mini_jax.lax._products import PrecisionLike
 
@@ -200,8 +200,7 @@ def tensordot(
 @fused()
 def outer(a: ArrayLike, b: ArrayLike, out: None = None) -> Array:
     """Returns the matrix of `a[i] * b[j]`, with both flattened."""
-    if out is not None:
-        raise NotImplementedError("outer: out= is not supported, as arrays are immutable. Use the result.")
+    refuse_out("outer", out)
     x, y = promote_dtypes("outer", a, b)
     return _times(ops.reshape(x, (x.size, 1)), ops.reshape(y, (1, y.size)))
 

@@ -11,7 +11,7 @@ from mini_jax._core import dtypes
 from mini_jax._core.array import Array, ArrayImpl
 from mini_jax._core.types import without
 from mini_jax._core.typing import ArrayLike
-from mini_jax._ops.promotion import as_array, promote_dtypes
+from mini_jax._ops.promotion import as_array, promote_dtypes, refuse_out
 from mini_jax._staged.fused import fused
 from mini_jax.numpy._calculus import blend
 from mini_jax.numpy._moments import spread_weights
@@ -101,13 +101,8 @@ def _quantile(caller: str, a: ArrayLike, q: Array, axis: Axis, method: str, keep
     return ops.convert(ops.reshape(ops.moveaxis(result, last, 0), shape), x.dtype)
 
 
-def _refuse_out(caller: str, out: None) -> None:
-    if out is not None:
-        raise ValueError(f"{caller}: arrays cannot be changed, so use the result, not out=.")
-
-
 def _checked(caller: str, a: Any, q: Any, axis: Axis, out: None, method: str, keepdims: bool, weights: Any) -> Array:
-    _refuse_out(caller, out)
+    refuse_out(caller, out, ValueError)
     q, whole = as_array(q, caller, 1), 100 if "percent" in caller else 1
     if method not in _CONTINUOUS and method not in _STEPPED:
         raise ValueError(f"{caller}: method is one of {[*_CONTINUOUS, *_STEPPED]}, not {method!r}.")
@@ -168,7 +163,7 @@ def median(
     a: ArrayLike, axis: Axis = None, out: None = None, overwrite_input: bool = False, keepdims: bool = False
 ) -> Array:
     """Returns the middle value over `axis`, or the mean of the middle two. An empty slice gives NaN."""
-    _refuse_out("median", out)
+    refuse_out("median", out, ValueError)
     return _quantile("median", a, ops.scalar(0.5, dtypes.float32), axis, "median", keepdims, None)
 
 
@@ -176,5 +171,5 @@ def nanmedian(
     a: ArrayLike, axis: Axis = None, out: None = None, overwrite_input: bool = False, keepdims: bool = False
 ) -> Array:
     """Like `median`, of the elements that are not NaN."""
-    _refuse_out("nanmedian", out)
+    refuse_out("nanmedian", out, ValueError)
     return _quantile("nanmedian", a, ops.scalar(0.5, dtypes.float32), axis, "median", keepdims, None)

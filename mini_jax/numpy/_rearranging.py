@@ -144,6 +144,8 @@ def roll(a: ArrayLike, shift: Any, axis: int | Sequence[int] | None = None) -> A
     if axis is None:
         return ops.reshape(roll(ravel(x), shift, 0), x.shape)
     axes = [canonicalize_axis(i, x.ndim, "roll") for i in one_or_more(axis, "roll: each axis")]
+    if hasattr(shift, "__jax_array__"):
+        shift = as_array(shift, "roll")
     if type(shift) is int:
         shifts: list[Any] = [shift]
     else:

@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from mini_jax import _ops as ops
-from mini_jax._core import dtypes, errors
+from mini_jax._core import dtypes
 from mini_jax._core.array import Array
 from mini_jax._core.tracing import concrete
 from mini_jax._core.types import broadcast_shapes, canonicalize_axes, canonicalize_axis
 from mini_jax._core.typing import ArrayLike, DTypeLike
-from mini_jax._ops.promotion import as_array
+from mini_jax._ops.conversion import convert_with_warning
+from mini_jax._ops.promotion import as_array, refuse_out
 from mini_jax._staged.fused import fused
-from mini_jax.numpy._conversion import convert_with_warning
 
 __all__ = [
     "all", "amax", "amin", "any", "argmax", "argmin", "count_nonzero", "max", "min", "nanargmax", "nanargmin", "nanmax",
@@ -30,8 +30,7 @@ _ON_BOOLEANS = {ops.reduce_sum: ops.reduce_or, ops.reduce_prod: ops.reduce_and}
 
 def operand(caller: str, a: ArrayLike, out: None) -> Array:
     """Returns a function's first argument as an array, and refuses `out=`."""
-    if out is not None:
-        raise errors.located(NotImplementedError(f"{caller}: arrays cannot be changed, so use the result, not out=."))
+    refuse_out(caller, out)
     return as_array(a, caller)
 
 

@@ -12,7 +12,7 @@ from mini_jax._core.array import Array
 from mini_jax._core.dtypes import ANY, BITS, INEXACT
 from mini_jax._core.tracing import concrete
 from mini_jax._core.typing import ArrayLike
-from mini_jax._ops.promotion import as_array, as_arrays, check_ranks, promote
+from mini_jax._ops.promotion import as_array, as_arrays, check_ranks, promote, refuse_out
 from mini_jax._staged.fused import fused
 from mini_jax.numpy._tables import alias, binary, strong, unary
 
@@ -85,16 +85,14 @@ def _round(x: Array, decimals: int) -> Array:
 
 def round(a: ArrayLike, decimals: int = 0, out: None = None) -> Array:
     """Returns `a` rounded to a number of decimals, which may be negative. Halves go to the even neighbour."""
-    if out is not None:
-        raise NotImplementedError("round: arrays are immutable, so there is no out=. Use the result.")
+    refuse_out("round", out)
     return _round(as_array(a, "round"), operator.index(concrete(decimals, "round needs one for `decimals`.")))
 
 
 @fused()
 def modf(x: ArrayLike, /, out: None = None) -> tuple[Array, Array]:
     """Returns the fractional and the whole part of each element, both with its sign."""
-    if out is not None:
-        raise NotImplementedError("modf: arrays are immutable, so there is no out=. Use the result.")
+    refuse_out("modf", out)
     whole = trunc(x := _real_float("modf", x))
     return ops.with_sign_of(ops.select(ops.eq(ops.abs(x), math.inf), 0, ops.sub(x, whole)), x), whole
 

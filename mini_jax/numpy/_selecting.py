@@ -11,9 +11,9 @@ from mini_jax._core.array import Array, from_numpy
 from mini_jax._core.tracing import concrete, concrete_value
 from mini_jax._core.types import canonicalize_dim, replaced
 from mini_jax._core.typing import ArrayLike
-from mini_jax._ops.promotion import as_array, as_arrays
+from mini_jax._ops.promotion import as_array, as_arrays, refuse_out
 from mini_jax._staged.fused import fused
-from mini_jax.numpy._take import along, refuse_out, take
+from mini_jax.numpy._take import along, take
 
 __all__ = ["argwhere", "compress", "delete", "extract", "flatnonzero", "insert", "nonzero"]
 

@@ -12,7 +12,7 @@ from mini_jax._core.array import Array
 from mini_jax._core.tracing import concrete
 from mini_jax._core.types import Shape, broadcast_shapes, canonicalize_axis, replaced, without
 from mini_jax._core.typing import ArrayLike
-from mini_jax._ops.promotion import as_array, as_arrays, promote_dtypes
+from mini_jax._ops.promotion import as_array, as_arrays, promote_dtypes, refuse_out
 from mini_jax._ops.windows import GatherDimensionNumbers, Mode
 from mini_jax._staged.fused import fused
 
@@ -22,11 +22,6 @@ __all__ = ["choose", "fill_diagonal", "place", "put", "put_along_axis", "take", 
 def along(x: Array, axis: Any, caller: str) -> tuple[Array, int]:
     """Returns an array and a non-negative axis of it. For None, that is the flattened array and its only axis."""
     return (ops.reshape(x, [x.size]), 0) if axis is None else (x, canonicalize_axis(axis, x.ndim, caller))
-
-
-def refuse_out(caller: str, out: Any) -> None:
-    if out is not None:
-        raise NotImplementedError(f"{caller}: arrays are immutable, so out= is not supported. Use the result.")
 
 
 def _refuse_inplace(caller: str, inplace: bool) -> None:

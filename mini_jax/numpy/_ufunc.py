@@ -13,7 +13,7 @@ from mini_jax._core.array import Array
 from mini_jax._core.source import function_name
 from mini_jax._core.types import ShapeDtypeStruct, canonicalize_axes, canonicalize_axis, without
 from mini_jax._core.typing import ArrayLike, DTypeLike
-from mini_jax._ops.promotion import as_array, as_arrays
+from mini_jax._ops.promotion import as_array, as_arrays, refuse_out
 from mini_jax._staged.fused import fused
 from mini_jax._staged.inspection import eval_shape
 from mini_jax.numpy._vectorize import vectorize
@@ -83,8 +83,7 @@ class ufunc:
         caller = f"{self.__name__}.{method}"
         if (self.nin, self.nout) != (2, 1):
             raise ValueError(f"{caller} needs a function of two inputs and one output, not {self.nin} and {self.nout}.")
-        if out is not None:
-            raise NotImplementedError(f"{caller}: arrays are immutable, so there is no out=. Use the result.")
+        refuse_out(caller, out)
         return caller, as_array(a, caller)
 
     def _working(self, caller: str, x: Array, dtype: DTypeLike | None) -> Array:

@@ -1,13 +1,13 @@
 import numpy as np
 import pytest
+from mini_jax.extend import core, linear_util
+from mini_jax.interpreters import ad, batching, mlir, partial_eval
 from support import assert_close, data
 
 import mini_jax as jax
 import mini_jax.numpy as jnp
 from mini_jax import lax
 from mini_jax.experimental import hijax, layout
-from mini_jax.extend import core, linear_util
-from mini_jax.interpreters import ad, batching, mlir, partial_eval
 
 
 def test_tables_are_the_rules_that_built_in_primitives_use():
@@ -25,9 +25,21 @@ def test_a_primitive_says_which_rule_it_lacks_and_then_works():
     scale_p = core.Primitive("scale")
     steps = [
         (lambda: scale_p.bind(1.0, by=3), "type of its result", lambda: scale_p.def_abstract_eval(lambda x, by: x)),
-        (lambda: scale_p.bind(1.0, by=3), "compilation", lambda: mlir.register_lowering(scale_p, mlir.lower_fun(lambda x, by: x * by, False))),
-        (lambda: jax.grad(lambda x: scale_p.bind(x, by=3))(1.0), "differentiation", lambda: ad.deflinear2(scale_p, lambda ct, x, by: [scale_p.bind(ct, by=by)])),
-        (lambda: jax.vmap(lambda x: scale_p.bind(x, by=3))(np.ones(1))[0], "vmap", lambda: batching.defvectorized(scale_p)),
+        (
+            lambda: scale_p.bind(1.0, by=3),
+            "compilation",
+            lambda: mlir.register_lowering(scale_p, mlir.lower_fun(lambda x, by: x * by, False)),
+        ),
+        (
+            lambda: jax.grad(lambda x: scale_p.bind(x, by=3))(1.0),
+            "differentiation",
+            lambda: ad.deflinear2(scale_p, lambda ct, x, by: [scale_p.bind(ct, by=by)]),
+        ),
+        (
+            lambda: jax.vmap(lambda x: scale_p.bind(x, by=3))(np.ones(1))[0],
+            "vmap",
+            lambda: batching.defvectorized(scale_p),
+        ),
     ]
     for i, (use, lacking, define) in enumerate(steps):
         with pytest.raises(NotImplementedError, match=f"scale has no rule for .*{lacking}"):
@@ -47,7 +59,10 @@ def test_a_platforms_own_lowering_wins(order):
 
 
 def test_a_program_can_be_interpreted_under_any_transformation():
-    program, x = jax.make_jaxpr(lambda x: lax.scan(lambda c, y: (jax.nn.relu(c) * y, None), 1.0, x)[0])(data(3)), data(3, low=1, high=2)
+    program, x = (
+        jax.make_jaxpr(lambda x: lax.scan(lambda c, y: (jax.nn.relu(c) * y, None), 1.0, x)[0])(data(3)),
+        data(3, low=1, high=2),
+    )
 
     def interpret(x):
         values = dict(zip(program.jaxpr.invars + program.jaxpr.constvars, [x, *program.consts]))
@@ -71,7 +86,9 @@ def test_trace_states():
     assert outside == core.get_opaque_trace_state() and not jax.jit(lambda: outside == core.get_opaque_trace_state())()
 
 
-@pytest.mark.parametrize("use", [layout.Format, hijax.MutableHiType, hijax.HiPrimitive("p").bind, mlir.emit_python_callback])
+@pytest.mark.parametrize(
+    "use", [layout.Format, hijax.MutableHiType, hijax.HiPrimitive("p").bind, mlir.emit_python_callback]
+)
 def test_names_that_exist_only_for_imports_refuse(use):
     with pytest.raises(NotImplementedError, match="mini_jax does not support"):
         use()

@@ -67,7 +67,8 @@ def test_child_processes_keep_the_alias(folder, method):
         "import multiprocessing, jax\n"
         "def square(x): return float(jax.numpy.square(x))\n"
         "if __name__ == '__main__':\n"
-        f"    with multiprocessing.get_context({method!r}).Pool(1) as pool: print(pool.apply_async(square, [3]).get(100))"
+        f"    with multiprocessing.get_context({method!r}).Pool(1) as pool: print(pool.apply_async(square, "
+        "[3]).get(100))"
     )
     done = run_python("-m", "mini_jax", "pool.py", cwd=folder, PYTHONPATH=str(folder / "site"))
     assert done.stdout == "9.0\n", done.stderr

@@ -41,14 +41,20 @@ def test_optimistix_differentiates_a_root():
     def cube_root(a):
         return optimistix.root_find(lambda x, a: x**3 - a, optimistix.Newton(1e-6, 1e-6), jnp.float32(1), a).value
 
-    assert_close(jax.vmap(jax.value_and_grad(cube_root))(jnp.array([8.0, 27.0])), (np.array([2, 3]), 1 / np.array([12, 27])), 1e-4)
+    assert_close(
+        jax.vmap(jax.value_and_grad(cube_root))(jnp.array([8.0, 27.0])),
+        (np.array([2, 3]), 1 / np.array([12, 27])),
+        1e-4,
+    )
 
 
 @pytest.mark.parametrize("adjoint", [diffrax.RecursiveCheckpointAdjoint(), diffrax.BacksolveAdjoint()])
 def test_diffrax_differentiates_a_decay(adjoint):
     def final(rate):
         term, steps = diffrax.ODETerm(lambda t, y, rate: -rate * y), diffrax.PIDController(1e-6, 1e-6)
-        return diffrax.diffeqsolve(term, diffrax.Tsit5(), 0, 1, 0.1, 1.0, rate, stepsize_controller=steps, adjoint=adjoint).ys[0]
+        return diffrax.diffeqsolve(
+            term, diffrax.Tsit5(), 0, 1, 0.1, 1.0, rate, stepsize_controller=steps, adjoint=adjoint
+        ).ys[0]
 
     rates = jnp.array([0.5, 2.0])
     assert_close(jax.vmap(jax.grad(final))(rates), -np.exp(-np.asarray(rates)), 1e-3)
@@ -71,7 +77,10 @@ def test_numpyro_finds_a_conjugate_posterior():
 
 def test_numpyro_sparse_adjacency_matches_dense():
     path = np.float32([[0, 1, 0], [1, 0, 1], [0, 1, 0]])
-    sparse, dense = dist.CAR(0.0, 0.5, 2.0, scipy.sparse.csr_matrix(path), is_sparse=True), dist.CAR(0.0, 0.5, 2.0, path)
+    sparse, dense = (
+        dist.CAR(0.0, 0.5, 2.0, scipy.sparse.csr_matrix(path), is_sparse=True),
+        dist.CAR(0.0, 0.5, 2.0, path),
+    )
     assert_close(sparse.log_prob(jnp.asarray(data(3))), dense.log_prob(jnp.asarray(data(3))), 1e-4)
 
 
@@ -79,7 +88,11 @@ def test_blackjax_samples_a_gaussian():
     def log_density(x):
         return jax.scipy.stats.norm.logpdf(x["a"], 3.0, 2.0).sum()
 
-    (state, settings), _ = blackjax.window_adaptation(blackjax.nuts, log_density).run(jax.random.key(0), {"a": jnp.zeros(2)}, 200)
+    (state, settings), _ = blackjax.window_adaptation(blackjax.nuts, log_density).run(
+        jax.random.key(0), {"a": jnp.zeros(2)}, 200
+    )
     step = blackjax.nuts(log_density, **settings).step
-    _, draws = jax.lax.scan(lambda s, key: (new := step(key, s)[0], new.position["a"]), state, jax.random.split(jax.random.key(1), 1500))
+    _, draws = jax.lax.scan(
+        lambda s, key: (new := step(key, s)[0], new.position["a"]), state, jax.random.split(jax.random.key(1), 1500)
+    )
     assert_close([draws.mean(), draws.std()], [3, 2], 0.06)

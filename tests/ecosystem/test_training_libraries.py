@@ -21,7 +21,9 @@ def test_jax_is_mini_jax():
     assert jax.jit is mini_jax.jit and isinstance(optax.l2_loss(jnp.ones(1)), mini_jax.Array)
 
 
-@pytest.mark.parametrize("optimizer", [optax.adamw(0.1, weight_decay=0), optax.lbfgs(), optax.MultiSteps(optax.sgd(0.3), 2)])
+@pytest.mark.parametrize(
+    "optimizer", [optax.adamw(0.1, weight_decay=0), optax.lbfgs(), optax.MultiSteps(optax.sgd(0.3), 2)]
+)
 def test_optax_minimises(optimizer):
     def loss(w):
         return optax.l2_loss(X @ w, Y).mean()
@@ -101,6 +103,9 @@ def test_nnx_trains_and_lifts_transformations():
 
 def test_einops_and_jaxtyping():
     x = jnp.asarray(data(2, 3, 4))
-    assert_close(jax.jit(lambda x: einops.reduce(x, "a b (c d) -> b a c", "max", d=2))(x), x.reshape(2, 3, 2, 2).max(-1).swapaxes(0, 1))
+    assert_close(
+        jax.jit(lambda x: einops.reduce(x, "a b (c d) -> b a c", "max", d=2))(x),
+        x.reshape(2, 3, 2, 2).max(-1).swapaxes(0, 1),
+    )
     assert isinstance(x, Float[Array, "a b 4"]) and not isinstance(x, Float[Array, "a a 4"])
     assert isinstance(jax.random.key(0), Key[Array, ""])

@@ -45,7 +45,10 @@ def test_operations_match_dense_ones_with_their_gradients(name, n_batch):
 def test_vmap_adds_and_removes_a_batch_axis():
     batch = jax.vmap(lambda x: BCOO.fromdense(x, nse=12))(DENSE)
     assert (batch.shape, batch.n_batch) == (DENSE.shape, 1)
-    assert_close([jax.vmap(lambda a, v: a @ v)(batch, data(2, 4)), batch @ data(2, 4, 1)], [np.einsum("bij,bj->bi", DENSE, data(2, 4)), DENSE @ data(2, 4, 1)])
+    assert_close(
+        [jax.vmap(lambda a, v: a @ v)(batch, data(2, 4)), batch @ data(2, 4, 1)],
+        [np.einsum("bij,bj->bi", DENSE, data(2, 4)), DENSE @ data(2, 4, 1)],
+    )
 
 
 def test_duplicates_add_and_padding_counts_for_nothing():
@@ -57,7 +60,9 @@ def test_memory_follows_the_entries():
     size = 100_000
     a = BCOO.from_scipy_sparse(scipy.sparse.eye(size, k=1))
     product = jax.jit(lambda a, v: (2 * a.T) @ v).lower(a, jnp.ones(size)).compile()
-    assert product.memory_analysis().temp_size_in_bytes < 100 * size and product(a, jnp.ones(size)).sum() == 2 * size - 2
+    assert (
+        product.memory_analysis().temp_size_in_bytes < 100 * size and product(a, jnp.ones(size)).sum() == 2 * size - 2
+    )
 
 
 def test_mistakes():

@@ -4,6 +4,7 @@ from support import data, edges
 from mini_jax import _ops as ops
 from mini_jax import devices
 from mini_jax._core.dtypes import as_dtype
+from mini_jax.ad_checkpoint import checkpoint_name
 from primitive_cases import case
 
 
@@ -70,6 +71,7 @@ CASES += [
     case("convert-real-complex", lambda x: ops.convert(x, as_dtype("c16")), real(3)),
     case("convert-complex-real", lambda x: ops.convert(x, as_dtype("f8")), Z[0]),
     *(case(f"bitcast-{t}", lambda x, t=t: ops.bitcast(x, t), data(3, 2, dtype="int32")) for t in ("u4", "i2", "i8")),
+    case("name", lambda x: checkpoint_name(x, "label"), real(3)),
     case("copy", ops.copy, real(3)),
     case("stop_gradient", ops.stop_gradient, data(3)),
     case("device_put", lambda x: ops.place(x, devices()[0], "test"), real(3)),

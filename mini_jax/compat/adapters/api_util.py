@@ -25,7 +25,7 @@ def _flattened(fun: _WrappedFun, call: _Callable) -> tuple[_WrappedFun, _Callabl
 
 
 def flatten_fun(fun: _WrappedFun, in_tree: _Any) -> tuple[_WrappedFun, _Callable[[], _Any]]:
-    """Returns `fun` from the leaves of `(args, kwargs)` to leaves, and what gives its result's structure once it ran."""
+    """Returns `fun` from the leaves of `(args, kwargs)` to leaves, and a getter for its result's structure."""
 
     def call(leaves: _Any) -> _Any:
         args, kwargs = in_tree.unflatten(leaves)

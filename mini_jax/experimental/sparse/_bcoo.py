@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -35,19 +36,31 @@ class BCOO:
 
     __array_ufunc__ = None  # Makes NumPy's operators defer to ours.
 
-    def __init__(self, args: tuple[Any, Any], *, shape: Sequence[int], indices_sorted: bool = False, unique_indices: bool = False) -> None:
+    def __init__(
+        self, args: tuple[Any, Any], *, shape: Sequence[int], indices_sorted: bool = False, unique_indices: bool = False
+    ) -> None:
         self.data, self.indices = map(jnp.asarray, args)
         shape, indices = canonicalize_shape(shape, "BCOO"), self.indices
         if indices.ndim < 2 or not jnp.issubdtype(indices.dtype, np.integer):
-            raise ValueError(f"BCOO: indices must be integers of shape (*batch, entries, sparse axes), not {indices.aval}.")
+            raise ValueError(
+                f"BCOO: indices must be integers of shape (*batch, entries, sparse axes), not {indices.aval}."
+            )
         _refuse_dense_axes(max(self.data.ndim - indices.ndim + 1, 0))
-        if self.data.shape != indices.shape[:-1] or shape[: len(shape) - indices.shape[-1]] != indices.shape[:-2] or len(shape) < indices.shape[-1]:
-            raise ValueError(f"BCOO: data {self.data.aval} and indices {indices.aval} do not describe an array of shape {shape}.")
+        if (
+            self.data.shape != indices.shape[:-1]
+            or shape[: len(shape) - indices.shape[-1]] != indices.shape[:-2]
+            or len(shape) < indices.shape[-1]
+        ):
+            raise ValueError(
+                f"BCOO: data {self.data.aval} and indices {indices.aval} do not describe an array of shape {shape}."
+            )
         self._sparse_shape = shape[self.n_batch :]
         self.indices_sorted, self.unique_indices = indices_sorted, unique_indices
 
     @classmethod
-    def fromdense(cls, mat: Any, *, nse: int | None = None, index_dtype: Any = np.int32, n_dense: int = 0, n_batch: int = 0) -> "BCOO":
+    def fromdense(
+        cls, mat: Any, *, nse: int | None = None, index_dtype: Any = np.int32, n_dense: int = 0, n_batch: int = 0
+    ) -> "BCOO":
         """Returns the first `nse` non-zero entries of each array. Under `jit` or `vmap`, `nse` must be given."""
         _refuse_dense_axes(n_dense)
         mat = jnp.asarray(mat)
@@ -74,7 +87,9 @@ class BCOO:
             raise NotImplementedError("BCOO.from_scipy_sparse gives only sparse axes.")
         coo, dtype = mat.tocoo(), index_dtype or np.int32
         if max(mat.shape) > jnp.iinfo(dtype).max:
-            raise ValueError(f"BCOO.from_scipy_sparse: positions in the shape {mat.shape} do not fit in {np.dtype(dtype)}.")
+            raise ValueError(
+                f"BCOO.from_scipy_sparse: positions in the shape {mat.shape} do not fit in {np.dtype(dtype)}."
+            )
         return cls((coo.data, np.stack(coo.coords, -1).astype(dtype)), shape=mat.shape)
 
     def tree_flatten(self) -> tuple[tuple, tuple]:
@@ -119,7 +134,7 @@ class BCOO:
 
     def todense(self) -> Array:
         """Returns the ordinary array."""
-        return _over_batch(lambda *parts: self._scatter(*parts, range(self.n_sparse)), self.n_batch)(self.data, self.indices)
+        return _over_batch(partial(self._scatter, kept=range(self.n_sparse)), self.n_batch)(self.data, self.indices)
 
     def astype(self, dtype: Any) -> "BCOO":
         """Returns the array with another dtype."""
@@ -154,7 +169,9 @@ class BCOO:
         behind, batch = range(count - len(batch_axes), count), without(self.shape[:count], batch_axes)
         entries = self.nse * math.prod(self.shape[a] for a in batch_axes)
         data = jnp.moveaxis(data, batch_axes, behind).reshape(*batch, entries)
-        indices = jnp.moveaxis(self.indices[..., np.array(kept)], batch_axes, behind).reshape(*batch, entries, len(kept))
+        indices = jnp.moveaxis(self.indices[..., np.array(kept)], batch_axes, behind).reshape(
+            *batch, entries, len(kept)
+        )
         return BCOO((data.astype(int) if self.dtype == bool else data, indices), shape=without(self.shape, axes))
 
     def _at_entries(self, dense: Any, operation: str) -> Array:
@@ -188,13 +205,19 @@ class BCOO:
             return NotImplemented
         dense, batch = jnp.asarray(other), self.shape[: self.n_batch]
         if not dense.ndim or not self.ndim or dense.shape[max(dense.ndim - 2, 0)] != self.shape[-1]:
-            raise TypeError(f"The product of {self!r} and {dense.aval} needs equal sizes along the axes that it sums over.")
+            raise TypeError(
+                f"The product of {self!r} and {dense.aval} needs equal sizes along the axes that it sums over."
+            )
         if self.n_sparse == 0 or (dense.ndim > 2 and (self.n_sparse != 2 or dense.shape[:-2] != batch)):
-            raise NotImplementedError(f"{self!r} @ {dense.aval} needs a vector, a matrix, or a matrix for each batch element.")
+            raise NotImplementedError(
+                f"{self!r} @ {dense.aval} needs a vector, a matrix, or a matrix for each batch element."
+            )
 
         def product(data: Array, indices: Array, right: Array = dense) -> Array:
             rows = right.at[indices[:, -1]].get(mode="fill", fill_value=0)
-            return self._scatter(jnp.expand_dims(data, tuple(range(1, rows.ndim))) * rows, indices, range(self.n_sparse - 1))
+            return self._scatter(
+                jnp.expand_dims(data, tuple(range(1, rows.ndim))) * rows, indices, range(self.n_sparse - 1)
+            )
 
         return _over_batch(product, self.n_batch)(self.data, self.indices, *[dense] * (dense.ndim > 2))
 

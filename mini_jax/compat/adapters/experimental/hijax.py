@@ -1,4 +1,4 @@
-"""JAX's user-defined mutable types, which mini_jax does not support. Flax declares some on import, and leaves them off."""
+"""JAX's user-defined mutable types, which mini_jax does not support. Flax declares some on import."""
 
 import collections as _collections
 import types as _types

@@ -38,6 +38,7 @@ from mini_jax._core.devices import (
 from mini_jax._core.dtypes import float0
 from mini_jax._core.environment import print_environment_info
 from mini_jax._core.leaks import checking_leaks
+from mini_jax._core.refs import Ref
 from mini_jax._core.types import ShapeDtypeStruct
 from mini_jax._ops.index_parsing import dslice as ds
 from mini_jax._ops.transfer import block_until_ready, copy_to_host_async, device_get, device_put
@@ -47,6 +48,7 @@ from mini_jax._staged.custom_jvp import custom_jvp
 from mini_jax._staged.custom_vjp import closure_convert, custom_gradient, custom_vjp, fwd_and_bwd
 from mini_jax._staged.inspection import eval_shape, make_jaxpr, named_call, named_scope
 from mini_jax._staged.jit import clear_caches, disable_jit, jit
+from mini_jax._staged.refs import empty_ref, free_ref, freeze, new_ref
 from mini_jax._transforms.derivatives import grad, jvp, linear_transpose, linearize, value_and_grad, vjp
 from mini_jax._transforms.jacobians import hessian, jacfwd, jacobian, jacrev
 from mini_jax._transforms.vmap import vmap
@@ -61,7 +63,7 @@ __path__.append(_os.path.join(__path__[0], "compat", "adapters"))
 
 _LAZY_MODULES = """_src api_util core extend interpreters
     ad_checkpoint compat custom_batching custom_derivatives debug dlpack example_libraries experimental
-    flatten_util image nn ops random scipy sharding stages test_util typing""".split()
+    flatten_util image nn ops random ref scipy sharding stages test_util typing""".split()
 
 
 def __getattr__(name: str) -> _Any:

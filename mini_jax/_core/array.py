@@ -8,7 +8,7 @@ import numpy as np
 from mini_jax._core import dtypes, errors
 from mini_jax._core.context import state
 from mini_jax._core.devices import Placement, default_placement
-from mini_jax._core.types import ShapedArray, ShapeDtypeStruct
+from mini_jax._core.types import AbstractValue, ShapedArray, ShapeDtypeStruct
 from mini_jax._xla import buffers
 
 
@@ -342,6 +342,7 @@ def to_array(x: Any, what: str = "An operand") -> Array:
         return to_array(x.__jax_array__(), what)
     if not is_array_like(x):
         advice = " Convert it with jnp.asarray." if isinstance(x, list | tuple | range) else ""
+        advice += " Read a ref with ref[...]." * hasattr(type(x), "addupdate")
         shown = "None" if x is None else f"the {type(x).__name__} {x!r:.60}"
         raise TypeError(f"{what} must be an array or a scalar, not {shown}.{advice}")
     if type(x).__name__ == "MaskedArray":
@@ -360,6 +361,8 @@ def typeof(x: Any) -> ShapedArray:
         return x.aval
     if isinstance(x, ShapedArray):
         return x
+    if isinstance(aval := getattr(x, "aval", None), AbstractValue) and not isinstance(aval, ShapedArray):
+        return aval  # type: ignore[return-value]  # A ref.
     if isinstance(x, ShapeDtypeStruct) or type(x) is np.ndarray:
         return ShapedArray(x.shape, *dtypes.type_of(x))
     return to_array(x, "The value").aval

@@ -9,11 +9,15 @@ from typing import Any
 from mini_jax._core import context, errors, tree
 from mini_jax._core.array import Array, is_array_like, to_array
 from mini_jax._core.jaxpr import ClosedJaxpr
+from mini_jax._core.refs import Ref, check_distinct, has_refs, is_ref
 from mini_jax._core.source import function_name
 from mini_jax._core.staging import trace_to_jaxpr
 from mini_jax._core.tracing import Tracer
 from mini_jax._core.types import ShapedArray
 from mini_jax._core.util import BoundedCache, cache_clearers
+
+# These take arrays only: a derivative by something that changes meanwhile would have no clear meaning.
+_DIFFERENTIATE = {"grad", "value_and_grad", "jvp", "vjp", "linearize", "jacfwd", "jacrev", "hessian"}
 
 
 def check_callable(fun: Any, caller: str) -> None:
@@ -118,7 +122,13 @@ class Call:
         return [path for key, subtree in self.subtrees() for path in tree.leaf_paths(subtree, self.argument_name(key))]
 
     def arrays(self) -> list[Array]:
-        """Returns the leaves as arrays, or says which argument is not one."""
+        """Returns the leaves as arrays, or as the refs that they are; or says which argument is neither."""
+        if Ref._in_use and has_refs(self.leaves) and self.kind not in _DIFFERENTIATE:
+            given = self.leaves
+            check_distinct(self.title, given, self.leaf_names)
+            self.leaves = [0 if is_ref(x) else x for x in given]
+            arrays, self.leaves = self.arrays(), given
+            return [x if is_ref(x) else array for x, array in zip(given, arrays)]
         try:
             return [x if isinstance(x, Array) else to_array(x) for x in self.leaves]
         except (TypeError, ValueError, OverflowError):
@@ -170,8 +180,10 @@ class Call:
         key = (self.in_tree, tuple(avals), self.static_key(), context.cache_key())
         if (found := cache.get(key)) is None:
             found = trace_to_jaxpr(self.flat, avals, self.title, self.leaf_names), self.out_tree
-            if not any(isinstance(const, Tracer) for const in found[0].consts):
+            if not any(isinstance(x, Tracer) or (is_ref(x) and x._is_traced()) for x in found[0].consts):
                 cache.store(key, found)
+        if Ref._in_use:
+            check_distinct(self.title, self.leaves, self.leaf_names, found[0].consts)
         self.out_tree = found[1]
         return found[0]
 
@@ -182,6 +194,9 @@ def flatten_result(result: Any, call: Call) -> tuple[list[Array], Any]:
     for i, x in enumerate(outputs):
         if not isinstance(x, Array):
             path = "" if is_array_like(x) else tree.leaf_paths(out_tree)[i]
+            if is_ref(x):
+                message = f"{call.title}: the result{path} is {x._title()}. Refs cannot be returned; return ref[...]."
+                raise errors.located(ValueError(message))
             outputs[i] = to_array(x, f"{call.title}: the result{path}")
     return outputs, out_tree
 

@@ -13,6 +13,7 @@ from mini_jax._core.devices import default_placement
 from mini_jax._core.errors import JaxprTypeError
 from mini_jax._core.primitive import NO_EFFECTS, Effect, Primitive
 from mini_jax._core.printer import pretty
+from mini_jax._core.refs import REF_EFFECT, Ref
 from mini_jax._core.types import ShapedArray
 from mini_jax._core.util import BoundedCache
 
@@ -162,6 +163,10 @@ def join_scopes(outer: str, inner: str) -> str:
     return f"{outer}/{inner}" if outer and inner else outer or inner
 
 
+def _bind(primitive: Primitive, operands: Sequence[Any], params: dict[str, Any]) -> Any:
+    return primitive.bind(*operands, **params)
+
+
 def eval_jaxpr(jaxpr: Jaxpr, consts: Sequence[Any], *args: Any) -> list[Any]:
     """Binds a program's equations in order, and returns its outputs."""
     if len(args) != len(jaxpr.invars) or len(consts) != len(jaxpr.constvars):
@@ -169,14 +174,16 @@ def eval_jaxpr(jaxpr: Jaxpr, consts: Sequence[Any], *args: Any) -> list[Any]:
             f"The program takes {len(jaxpr.constvars)} constants and {len(jaxpr.invars)} arguments, "
             f"but was given {len(consts)} and {len(args)}."
         )
-    env = dict(zip([*jaxpr.constvars, *jaxpr.invars], map(to_array, [*consts, *args])))
-    trace, line, scope = state.trace, state.source, state.scope
+    env = dict(zip([*jaxpr.constvars, *jaxpr.invars], [x if type(x) is Ref else to_array(x) for x in (*consts, *args)]))
+    process, line, scope = state.trace.process, state.source, state.scope
+    if REF_EFFECT in jaxpr.effects:  # Transformations never see a ref; `bind` decides what a use of one means.
+        process = _bind
     try:
         for eqn in jaxpr.eqns:
             state.source = eqn.source_info or line
             state.scope = join_scopes(scope, eqn.scope) if eqn.scope else scope
             operands = [env[atom] if type(atom) is Var else atom.array() for atom in eqn.invars]
-            out = trace.process(eqn.primitive, operands, eqn.params)
+            out = process(eqn.primitive, operands, eqn.params)
             if eqn.primitive.multiple_results:
                 env.update(zip(eqn.outvars, out))
             else:

@@ -5,9 +5,10 @@ from typing import Any
 
 from mini_jax._core import config, dtypes, source
 from mini_jax._core.array import Array, ArrayImpl, to_array
-from mini_jax._core.context import state
+from mini_jax._core.context import state, using
 from mini_jax._core.jaxpr import Atom, ClosedJaxpr, Jaxpr, JaxprEqn, Literal, Var, check_jaxpr
 from mini_jax._core.primitive import Primitive
+from mini_jax._core.refs import AbstractRef, has_refs, input_ref, is_ref
 from mini_jax._core.tracing import Trace, Tracer, escaped
 from mini_jax._core.types import ShapedArray
 
@@ -54,9 +55,9 @@ class StagingTrace(Trace):
         tracer.aval, tracer._trace, tracer._var = var.aval, self, var
         return tracer
 
-    def new_input(self, aval: ShapedArray) -> StagedTracer:
-        self.invars.append(Var(aval))
-        return self.tracer(self.invars[-1])
+    def new_input(self, aval: Any) -> Any:
+        self.invars.append(var := Var(aval))
+        return input_ref(self, var) if type(aval) is AbstractRef else self.tracer(var)
 
     def adopt(self, value: Array, stand_in: StagedTracer) -> None:
         """Reads `value`, which the caller keeps alive, as `stand_in` wherever it is closed over."""
@@ -82,6 +83,9 @@ class StagingTrace(Trace):
         """Appends an equation, and returns a tracer for each of its results."""
         if primitive.close is not None:
             args, params = primitive.close(args, params)
+            if has_refs(args):
+                with using(self):
+                    return primitive.bind(*args, **params)
         out = primitive.result_type(args, params)
         outvars = [Var(aval) for aval in out] if primitive.multiple_results else [Var(out)]
         invars = list(map(self.atom, args))
@@ -125,14 +129,16 @@ def trace_to_jaxpr(
 
 
 def lift_tracers(program: ClosedJaxpr) -> tuple[ClosedJaxpr, list[Any]]:
-    """Returns the program that takes its traced constants as its first inputs, and those tracers."""
+    """Returns the program that takes the tracers and refs among its constants as its first inputs, and those."""
     jaxpr = program.jaxpr
-    traced = {var: x for var, x in zip(jaxpr.constvars, program.consts) if isinstance(x, Tracer)}
+    traced = {var: x for var, x in zip(jaxpr.constvars, program.consts) if isinstance(x, Tracer) or is_ref(x)}
     if not traced:
         return program, []
+    if (found := program.memo.get(lift_tracers)) is not None:
+        return found, list(traced.values())
     kept = {var: x for var, x in zip(jaxpr.constvars, program.consts) if var not in traced}
     lifted = jaxpr.replace(constvars=list(kept), invars=[*traced, *jaxpr.invars])
-    return ClosedJaxpr(lifted, list(kept.values())), list(traced.values())
+    return program.memo.store(lift_tracers, ClosedJaxpr(lifted, list(kept.values()))), list(traced.values())
 
 
 def trace_rule(fun: Callable[..., Any], avals: Sequence[ShapedArray]) -> ClosedJaxpr:

@@ -141,14 +141,23 @@ def _slice_span(item: slice, dim: Any) -> tuple[Span, int | None]:
     return Span(size, step), None if size == dim and step == 1 else start if size else 0
 
 
-def _dynamic_span(item: Slice, dim: Any) -> tuple[Span, Any]:
+def _dynamic_span(item: Slice, dim: Any, any_size: bool) -> tuple[Span, Any]:
     start, size = _as_item(item.start), canonicalize_dim(item.size, "The size of a Slice")
     if type(start) is not int and (_is_mask(start) or start.ndim):
         raise TypeError(f"The start of a Slice must be an integer scalar, not {start!r}.")
-    if size < 0 or (size - 1) * item.stride >= dim:
+    if size < 0 or (not any_size and (size - 1) * item.stride >= dim):
         raise TypeError(f"{item} does not fit in an axis of size {dim}.")
     known = type(start) is int and 0 <= start < dim - (size - 1) * item.stride and item.stride > 0
     return Span(size, item.stride if size > 1 else 1, known), _bounded(start, dim) if type(start) is int else start
+
+
+def _leaves_axis(item: slice | Slice, span: Span, dim: Any) -> bool:
+    """Whether a slice is known to start beyond its axis, or a `Slice` to end there."""
+    if not isinstance(start := item.start, int | np.integer):
+        return False
+    if isinstance(item, slice):
+        return bool(0 < dim <= start and not span.size)
+    return bool(span.size and (start < -dim or start + dim * (start < 0) + (span.size - 1) * span.step >= dim))
 
 
 def _bounded(position: int, dim: Any) -> int:
@@ -164,13 +173,14 @@ def _mask_positions(mask: Any, dims: Shape, axis: int) -> list[Array]:
     return [from_numpy(found, ops.index_dtype(*dims)) for found in np.nonzero(np.atleast_1d(value))]
 
 
-def parse_index(shape: Shape, index: Any, wraps: bool = True, keep_mask: bool = False) -> Index:
+def parse_index(shape: Shape, index: Any, wraps: bool = True, keep_mask: bool = False, strict: bool = False) -> Index:
     """Returns an index into an array of this shape in normal form.
 
     A mask becomes the positions where it is true. With `keep_mask` it stays a mask, if it is the index's only array.
+    With `strict`, as for refs, known positions must be in range, and a `Slice` with a traced start may be any size.
     """
     try:
-        return _parse(shape, index, wraps, keep_mask)
+        return _parse(shape, index, wraps, keep_mask, strict)
     except (IndexError, TypeError, ValueError) as error:
         raise errors.located(error) from None
 
@@ -178,7 +188,7 @@ def parse_index(shape: Shape, index: Any, wraps: bool = True, keep_mask: bool = 
 _BASIC = {int, slice, Slice, type(None), type(...)}
 
 
-def _parse(shape: Shape, index: Any, wraps: bool, keep_mask: bool) -> Index:
+def _parse(shape: Shape, index: Any, wraps: bool, keep_mask: bool, strict: bool) -> Index:
     if isinstance(index, list | range):
         raise TypeError(
             f"A {type(index).__name__} as an index is ambiguous. Write x[jnp.array(items)] to take several elements "
@@ -207,7 +217,10 @@ def _parse(shape: Shape, index: Any, wraps: bool, keep_mask: bool) -> Index:
         if item is None:
             result.append(1)
         elif type(item) is slice or type(item) is Slice:
-            span, start = _slice_span(item, shape[axis]) if type(item) is slice else _dynamic_span(item, shape[axis])
+            dim = shape[axis]
+            span, start = _slice_span(item, dim) if type(item) is slice else _dynamic_span(item, dim, strict)
+            if strict and _leaves_axis(item, span, dim):
+                raise IndexError(f"{item} is out of bounds for axis {axis}, which has size {dim}.")
             spans.append(span)
             starts.append(start)
             result.append(span.size)
@@ -220,7 +233,7 @@ def _parse(shape: Shape, index: Any, wraps: bool, keep_mask: bool) -> Index:
                 first = first or (axis - spans.count(None), len(result))
                 apart, last = apart or (last is not None and last != number - 1), number
                 if not _is_mask(item):
-                    position, inside = _position(item, shape[axis], axis, wraps)
+                    position, inside = _position(item, shape[axis], axis, wraps, strict)
                     spans.append(None)
                     starts.append(position)
                     picks.append(() if type(item) is int else item.shape)
@@ -242,10 +255,10 @@ def _parse(shape: Shape, index: Any, wraps: bool, keep_mask: bool) -> Index:
     return Index(layout, starts) if mask is None else Index(layout, starts, *mask, apart)
 
 
-def _position(item: Any, dim: Any, axis: int, wraps: bool) -> tuple[Any, bool]:
+def _position(item: Any, dim: Any, axis: int, wraps: bool, strict: bool) -> tuple[Any, bool]:
     """Returns an integer or an integer array as a start, and whether it is known to be inside the axis."""
     if type(item) is int and -dim * wraps <= item < dim:
         return item % dim, True
-    if (type(item) is int and config.check_static_indices.value) or (dim == 0 and not np.shape(item)):
+    if (type(item) is int and (strict or config.check_static_indices.value)) or (dim == 0 and not np.shape(item)):
         raise IndexError(f"The index {item} is out of bounds for axis {axis}, which has size {dim}.")
     return _bounded(item, dim) if type(item) is int else item, False

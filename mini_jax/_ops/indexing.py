@@ -127,7 +127,8 @@ def write_index(
     if 0 in layout.shape or x.size == 0:
         return x
     values = ops.broadcast_to(values, layout.shape)
-    if layout.known and all(span is None or span.step == 1 for span in layout.spans):
+    clamped = mode is Mode.CLIP and not layout.picked and layout.unique
+    if (layout.known or clamped) and all(span is None or span.step == 1 for span in layout.spans):
         values = ops.reshape(values, [span.size if span else 1 for span in layout.spans])
         corner = _positions(x.shape, layout, starts)
         if scatter is not ops.scatter:

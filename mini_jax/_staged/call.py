@@ -8,10 +8,12 @@ from mini_jax._core.context import state
 from mini_jax._core.jaxpr import ClosedJaxpr, JaxprEqn, derived, subprograms
 from mini_jax._core.primitive import NO_EFFECTS, Effect, Primitive
 from mini_jax._core.prune import prune
+from mini_jax._core.refs import Ref
 from mini_jax._core.types import ShapedArray
 from mini_jax._core.util import BoundedCache, cut, merge, omit, pick
 from mini_jax._core.zeros import is_linear, is_nonzero
 from mini_jax._ops.families import Dims
+from mini_jax._staged.ref_rules import bind_with_refs, involves_refs
 from mini_jax._transforms.batching import Axis, batch_jaxpr
 from mini_jax._transforms.jvp import jvp_jaxpr, with_zeros
 from mini_jax._transforms.partial_eval import PartialTrace, split
@@ -32,6 +34,11 @@ class Staged(Primitive):
     """A primitive with programs among its parameters. Its rules turn programs into programs."""
 
     multiple_results = True
+
+    def bind(self, *args: Any, **params: Any) -> Any:
+        if Ref._in_use and involves_refs(args, params):
+            return bind_with_refs(self, args, params)
+        return super().bind(*args, **params)
 
     def effects(self, params: dict[str, Any]) -> frozenset[Effect]:
         return NO_EFFECTS.union(*[program.effects for program in subprograms(params)])

@@ -16,6 +16,7 @@ from mini_jax._core.array import Array
 from mini_jax._core.context import state
 from mini_jax._core.jaxpr import ClosedJaxpr
 from mini_jax._core.prune import without_dead_code
+from mini_jax._core.refs import has_refs
 from mini_jax._core.staging import lift_tracers, trace_to_jaxpr
 from mini_jax._core.tracing import Tracer
 from mini_jax._core.types import ShapedArray
@@ -23,6 +24,7 @@ from mini_jax._core.util import cut, either, pick
 from mini_jax._core.zeros import Zero, is_nonzero
 from mini_jax._ops.families import Dims, batch_at
 from mini_jax._staged.call import Staged, fused_call
+from mini_jax._staged.ref_rules import refuse_late_rule
 from mini_jax._transforms.batching import Axis, batch, batched_type
 from mini_jax._transforms.jvp import jvp, with_zeros
 from mini_jax._transforms.partial_eval import PartialTrace
@@ -89,7 +91,8 @@ class _ClosedRule:
             return [*outputs, *pick(nonzero_out, out_tangents)]
 
         tangent_avals = [aval.to_tangent_aval() for aval in pick(nonzero, avals)]
-        return trace_adopting(flat, self.held, avals + tangent_avals, "a custom derivative rule"), nonzero_out
+        program = trace_adopting(flat, self.held, avals + tangent_avals, "a custom derivative rule")
+        return (refuse_late_rule() if has_refs(program.consts) else program), nonzero_out
 
     def __call__(self, primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[list[Any], list[Any]]:
         held_tangents, own = cut(tangents, len(self.held))
@@ -173,6 +176,7 @@ class CustomCall(Staged):
         params = {"call_jaxpr": fun, "rule": rule, "name": name}
         if held:
             args, params = self.close(args, params, held)
+            return self.bind(*args, **params)
         return state.trace.process(self, args, params)
 
     def impl(self, *args: Array, call_jaxpr: Callable, rule: Rule, name: str) -> list[Array]:

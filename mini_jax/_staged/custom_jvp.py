@@ -9,6 +9,7 @@ from mini_jax._core import dtypes, tree
 from mini_jax._core.array import Array, to_array, typeof
 from mini_jax._core.context import state
 from mini_jax._core.functions import Call, as_argnames, as_argnums, flatten_result, positional_names, signature_of
+from mini_jax._core.refs import has_refs, is_ref
 from mini_jax._core.source import function_name
 from mini_jax._core.tracebacks import api_boundary
 from mini_jax._core.tracing import Tracer
@@ -16,6 +17,7 @@ from mini_jax._core.types import ShapedArray
 from mini_jax._core.zeros import Zero, zero_for
 from mini_jax._staged.custom_call import CustomCall, Rule, closed_over_tracers, custom_jvp_call_p
 from mini_jax._transforms.derivatives import for_user
+from mini_jax._transforms.discharge import run_on_refs, values_of
 
 
 class SymbolicZero:
@@ -64,8 +66,29 @@ def taken(value: Any, primal: ShapedArray, what: Callable[[], str], error: type 
 class CustomDerivativeCall(Call):
     """A call in which the function and its rule must agree on the result, whichever of them runs."""
 
-    __slots__ = ("out_avals",)
+    __slots__ = ("out_avals", "refs")
     out_avals: list[ShapedArray]
+    refs: list[Any]  # If any leaf was a ref: each that was, and None for the others.
+
+    def arrays(self) -> list[Array]:
+        arrays = super().arrays()
+        self.refs = [x if is_ref(x) else None for x in arrays] if has_refs(arrays) else []
+        return values_of(arrays) if self.refs else arrays
+
+    def apply(self, leaves: Sequence[Any], fun: Callable | None = None) -> Any:
+        """A ref is read at the call. If a forward rule saves it, the backward rule gets the caller's own."""
+        if not self.refs:
+            return super().apply(leaves, fun)
+
+        def run(*args: Any) -> Any:
+            own = {id(new): old for new, old in zip(args, self.refs) if is_ref(new)}
+            return tree.map(lambda x: own.get(id(x), x), Call.apply(self, args, fun))
+
+        avals = [ref.aval if ref and isinstance(x, Array) else None for ref, x in zip(self.refs, leaves)]
+        result, _, written = run_on_refs(run, avals, leaves)
+        if any(written):
+            raise NotImplementedError(f"{self.title}: only a backward rule can write to a ref among the arguments.")
+        return result
 
     def agreed(self, result: Any, who: str) -> list[Array]:
         outputs, out_tree = flatten_result(result, self)

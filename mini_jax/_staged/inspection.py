@@ -9,6 +9,7 @@ from mini_jax._core.array import Array
 from mini_jax._core.context import state
 from mini_jax._core.functions import Call, as_argnums, check_callable
 from mini_jax._core.jaxpr import join_scopes
+from mini_jax._core.refs import is_ref
 from mini_jax._core.source import function_name
 from mini_jax._core.tracebacks import api_boundary
 from mini_jax._core.types import ShapedArray
@@ -19,7 +20,7 @@ from mini_jax._staged.stages import describe_outputs
 def abstract_leaves(call: Call) -> list[ShapedArray]:
     """Returns the types of a call's leaves, any of which may be a stand-in that has only a shape and a dtype."""
     given = call.leaves
-    is_typed = [not isinstance(x, Array) and hasattr(x, "shape") and hasattr(x, "dtype") for x in given]
+    is_typed = [not (isinstance(x, Array) or is_ref(x)) and hasattr(x, "shape") and hasattr(x, "dtype") for x in given]
     call.leaves = [
         0 if typed and getattr(x.dtype, "kind", "f") not in "OSU" else x for x, typed in zip(given, is_typed)
     ]

@@ -13,6 +13,7 @@ from mini_jax._core.context import state
 from mini_jax._core.devices import Placement
 from mini_jax._core.functions import Call, check_callable, resolve_arguments, trace_cache
 from mini_jax._core.jaxpr import ClosedJaxpr
+from mini_jax._core.refs import has_refs
 from mini_jax._core.source import function_name
 from mini_jax._core.staging import lift_tracers
 from mini_jax._core.tracebacks import api_boundary
@@ -27,8 +28,17 @@ _dispatchers: weakref.WeakSet[Any] = weakref.WeakSet()
 
 
 class _JitPrimitive(CallPrimitive):
-    def impl(self, *args: Any, jaxpr: ClosedJaxpr, name: str, placement: Any = None, options: tuple = ()) -> list[Any]:
-        return executable_for(jaxpr, f"jit_{name}", common_placement(args, placement), (), False, options)(args)
+    def impl(
+        self,
+        *args: Any,
+        jaxpr: ClosedJaxpr,
+        name: str,
+        placement: Any = None,
+        options: tuple = (),
+        in_place: tuple = (),
+    ) -> list[Any]:
+        placement = common_placement(args, placement)
+        return executable_for(jaxpr, f"jit_{name}", placement, in_place, any(in_place), options)(args)
 
     def host_kernel(self, avals: Any, out: Any, params: dict[str, Any]) -> None:
         return None  # A user's `jit` always compiles.
@@ -77,7 +87,7 @@ class _Jitted:
         arrays = call.arrays()
         check_not_deleted(call, arrays)
         program, tracers = lift_tracers(call.trace([x.aval for x in arrays], self.programs))
-        if state.trace is not state.eager or tracers:
+        if state.trace is not state.eager or tracers or has_refs(arrays):
             if self.inline and state.trace.stages:
                 return call.out_tree.unflatten(program(*tracers, *arrays)), None
             extras = {

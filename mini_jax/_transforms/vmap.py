@@ -1,6 +1,7 @@
 """`vmap`."""
 
 import collections
+import functools
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
@@ -10,11 +11,13 @@ from mini_jax import _ops as ops
 from mini_jax._core import tree
 from mini_jax._core.array import Array, to_array
 from mini_jax._core.functions import Call, check_callable
+from mini_jax._core.refs import check_distinct, has_refs
 from mini_jax._core.tracebacks import api_boundary
 from mini_jax._core.types import canonicalize_dim
 from mini_jax._core.util import like
 from mini_jax._ops.families import batch_at
 from mini_jax._transforms.batching import Axis, batch
+from mini_jax._transforms.discharge import batch_with_refs, values_of
 
 
 def _is_none(node: Any) -> bool:
@@ -137,13 +140,18 @@ def vmap(
     def mapped(*args: Any, **kwargs: Any) -> Any:
         call = Call("vmap", fun, args, kwargs)
         dims = _input_dims(call, in_axes)
+        run: Callable = batch
+        if has_refs(given := call.leaves):
+            check_distinct(call.title, given, call.leaf_names)
+            call.leaves = [x if dim is None else values_of([x])[0] for x, dim in zip(given, dims)]
+            run = functools.partial(batch_with_refs, given=given)
         size = _mapped_size(call, call.leaves, dims, axis_size)
 
         def flat(*leaves: Any) -> list[Any]:
             outputs, call.out_tree = tree.flatten(call.apply(leaves))
             return outputs
 
-        outputs, out_dims = batch(flat, Axis(axis_name, size, spmd_axis_name), call.leaves, dims, call.title)
+        outputs, out_dims = run(flat, Axis(axis_name, size, spmd_axis_name), call.leaves, dims, call.title)
         return call.out_tree.unflatten(_place_outputs(call, outputs, out_dims, out_axes, size, sum_match))
 
     return mapped

@@ -8,6 +8,7 @@ from mini_jax import _ops as ops
 from mini_jax._core import config, dtypes, tree
 from mini_jax._core.array import Array, is_array_like, to_array
 from mini_jax._core.functions import Call, trace_cache
+from mini_jax._core.refs import is_ref
 from mini_jax._core.source import function_name
 from mini_jax._core.tracebacks import api_boundary
 from mini_jax._core.tracing import concrete, concrete_value
@@ -38,7 +39,7 @@ def _sequence(kind: str, xs: Any, length: Any = None) -> tuple[list[Array], Any,
     if length is not None:
         sizes[canonicalize_dim(concrete(length, f"{kind} needs its length."), f"{kind}: length")] = "length"
     for i, x in enumerate(leaves):
-        if not is_array_like(x) or not (x := to_array(x)).ndim:
+        if not (x.ndim if is_ref(x) else is_array_like(x) and (x := to_array(x)).ndim):
             raise ValueError(
                 f"{kind}: {tree.leaf_paths(treedef, 'xs')[i]} has no leading axis to loop over. Close over it instead."
             )
@@ -91,7 +92,9 @@ def scan(
     if config.disable_jit.value and steps:
         carry, outputs = init, {}
         for i in range(steps)[:: -1 if reverse else 1]:
-            carry, outputs[i] = f(carry, xs_tree.unflatten([ops.index_axis(x, i) for x in rows]))
+            carry, outputs[i] = f(
+                carry, xs_tree.unflatten([x.at[i] if is_ref(x) else ops.index_axis(x, i) for x in rows])
+            )
         return carry, tree.map(
             lambda *parts: ops.stack([to_array(y) for y in parts]), *[outputs[i] for i in range(steps)]
         )

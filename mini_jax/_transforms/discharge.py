@@ -1,0 +1,79 @@
+"""Discharge: turning a function that uses refs into one that takes their values and returns their new values."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from mini_jax._core.array import Array
+from mini_jax._core.jaxpr import ClosedJaxpr, derived
+from mini_jax._core.refs import AbstractRef, Ref, is_ref
+from mini_jax._core.staging import trace_to_jaxpr
+from mini_jax._core.util import cut, either, pick
+from mini_jax._ops.families import Dims, batch_at
+from mini_jax._ops.ref_access import get_p, set_p
+from mini_jax._transforms.batching import Axis, batch
+
+Flags = tuple[bool, ...]
+
+
+def value_type(aval: Any) -> Any:
+    return aval.inner_aval if type(aval) is AbstractRef else aval
+
+
+def values_of(args: Sequence[Any]) -> list[Any]:
+    """Returns the arguments with each ref replaced by what it holds now."""
+    return [get_p.bind(x) if is_ref(x) else x for x in args]
+
+
+def run_on_refs(fun: Callable, avals: Sequence[Any], values: Sequence[Any]) -> tuple[Any, list[Any], Flags]:
+    """Calls a function with new refs where `avals` has them. Returns its result, the last values, and which changed."""
+    args = [
+        Ref(AbstractRef(x.aval, aval.memory_space, aval.kind), x) if type(aval) is AbstractRef else x
+        for aval, x in zip(avals, values)
+    ]
+    result = fun(*args)
+    last = [x._value if type(aval) is AbstractRef else x for aval, x in zip(avals, args)]
+    if any(x is None and type(aval) is AbstractRef for aval, x in zip(avals, last)):
+        raise ValueError("Only the function that made a ref can freeze it; read an argument with ref[...].")
+    return result, last, tuple([new is not old for new, old in zip(last, values)])
+
+
+@derived
+def discharge(program: ClosedJaxpr, force: Flags | None = None) -> tuple[ClosedJaxpr, Flags]:
+    """Returns the program from values to the new values of the refs it writes and then its outputs; and those refs.
+
+    The inputs marked in `force` count as written.
+    """
+    written: list[bool] = []
+
+    def pure(*values: Array) -> list[Array]:
+        outputs, last, changed = run_on_refs(program, program.in_avals, values)
+        written.extend(either(changed, force or changed))
+        return pick(written, last) + outputs
+
+    return trace_to_jaxpr(pure, list(map(value_type, program.in_avals))), tuple(written)
+
+
+def write_back(refs: Sequence[Ref], results: Sequence[Array]) -> list[Array]:
+    """Stores the first results in the refs, and returns the others."""
+    for ref, value in zip(refs, results):
+        set_p.bind(ref, value)
+    return list(results[len(refs) :])
+
+
+def batch_with_refs(
+    fun: Callable, axis: Axis, args: Sequence[Any], dims: Dims, name: str, given: Sequence[Any]
+) -> tuple[list, list]:
+    """`batch`, where each mapped argument that was `given` as a ref is one again, over one element of the batch."""
+    avals = [x.aval if is_ref(x) and dim is not None else None for x, dim in zip(given, dims)]
+    written: list[bool] = []
+
+    def pure(*values: Any) -> list[Any]:
+        outputs, last, changed = run_on_refs(fun, avals, values)
+        written.extend(changed)
+        return pick(changed, last) + outputs
+
+    results, result_dims = batch(pure, axis, args, dims, name)
+    new, outputs = cut(results, sum(written))
+    targets = zip(new, result_dims, pick(written, dims))
+    write_back(pick(written, given), [batch_at(x, dim, axis.size, target) for x, dim, target in targets])
+    return outputs, result_dims[len(new) :]

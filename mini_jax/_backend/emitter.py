@@ -16,8 +16,6 @@ from mini_jax._core.staging import trace_rule
 from mini_jax._core.tracing import Tracer, escaped
 from mini_jax._core.types import ShapedArray
 
-_LARGEST_INLINE_CONSTANT = 256  # bytes
-
 
 class Value:
     """A value in the text: its name, its type in the program, and that type's spelling."""
@@ -54,6 +52,8 @@ class Module:
 
 class Emitter:
     """Writes the body of one function."""
+
+    largest_inline_constant: float = 256  # bytes
 
     def __init__(self, module: Module) -> None:
         self.module, self.platform = module, module.platform
@@ -104,7 +104,7 @@ class Emitter:
     def _closed_over(self, array: Any) -> Value:
         if isinstance(array, Tracer):
             raise escaped(array)
-        if self._isolated or array.aval.size * array.aval.dtype.itemsize <= _LARGEST_INLINE_CONSTANT:
+        if self._isolated or array.aval.size * array.aval.dtype.itemsize <= self.largest_inline_constant:
             return self._constant(array._stored(), array.aval)
         if id(array) not in self.hidden:
             self.hidden[id(array)] = array, self.fresh(array.aval)
@@ -238,7 +238,7 @@ class Emitter:
             return self.inline(program, operands)
         module, ordered = self.module, is_ordered(program)
         if program not in module.callees:
-            callee, symbol = Emitter(module), f"{syntax.symbol(name)}_{next(module.numbers)}"
+            callee, symbol = type(self)(module), f"{syntax.symbol(name)}_{next(module.numbers)}"
             callee.define(f"private @{symbol}", program)
             module.callees[program] = symbol, [array for array, _ in callee.hidden.values()]
         symbol, constants = module.callees[program]

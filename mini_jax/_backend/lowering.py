@@ -50,10 +50,11 @@ class Lowering:
         donated: Sequence[bool] = (),
         keep_unused: bool = False,
         with_lines: bool = False,
+        emitter: type[Emitter] = Emitter,
     ) -> None:
         program, self.kept = prune(program, None, (True,) * len(program.in_avals) if keep_unused else None)
         module = Module(platform, with_lines)
-        main = Emitter(module)
+        main = emitter(module)
         main.define("public @main", program, _aliases(program, pick(self.kept, donated)) if any(donated) else None)
         self.text = "\n".join([f"module @{syntax.symbol(name)} {{", *reversed(module.functions), "}", ""])
         self.constants = [array for array, _ in main.hidden.values()]

@@ -28,7 +28,8 @@ def tensor_type(aval: Any) -> str:
     if aval is TOKEN:
         return TOKEN
     stored = aval.storage
-    return f"tensor<{''.join([f'{dim}x' for dim in stored.shape])}{element_type(stored.dtype)}>"
+    dims = "".join([f"{dim}x" if type(dim) is int else "?x" for dim in stored.shape])
+    return f"tensor<{dims}{element_type(stored.dtype)}>"
 
 
 def dense(value: np.ndarray) -> str:

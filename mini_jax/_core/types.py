@@ -21,6 +21,37 @@ _lock = threading.RLock()
 _NO_AXES: frozenset[Hashable] = frozenset()
 
 
+class SymbolicDim:
+    """A size that is known only when an exported function is called. `export` supplies its arithmetic."""
+
+    __slots__ = ()
+
+    def as_array(self, dtype: Any, weak_type: bool) -> Any:
+        raise NotImplementedError
+
+    def extreme(self, other: Any, largest: bool) -> Any:
+        raise NotImplementedError
+
+
+def is_static(*dims: Any) -> bool:
+    """Whether no size is symbolic. Ask before choosing an algorithm by size."""
+    return not any([isinstance(dim, SymbolicDim) for dim in dims])
+
+
+def max_dim(a: Any, b: Any) -> Any:
+    """`max` for sizes, which may be symbolic."""
+    if isinstance(a, SymbolicDim):
+        return a.extreme(b, True)
+    return b.extreme(a, True) if isinstance(b, SymbolicDim) else max(a, b)
+
+
+def min_dim(a: Any, b: Any) -> Any:
+    """`min` for sizes, which may be symbolic."""
+    if isinstance(a, SymbolicDim):
+        return a.extreme(b, False)
+    return b.extreme(a, False) if isinstance(b, SymbolicDim) else min(a, b)
+
+
 class AbstractValue:
     """What is known about a value while it is traced."""
 
@@ -158,7 +189,7 @@ class ShapeDtypeStruct:
 
 def canonicalize_dim(dim: Any, what: str = "A dimension") -> Any:
     """Returns a size or offset that must be known while tracing, as a Python int."""
-    if type(dim) is int:
+    if type(dim) is int or isinstance(dim, SymbolicDim):
         return dim
     try:
         return operator.index(dim)
@@ -176,7 +207,7 @@ def canonicalize_shape(shape: Any, caller: str = "") -> Shape:
     if not isinstance(shape, tuple | list) and (not isinstance(shape, Iterable) or getattr(shape, "ndim", 1) == 0):
         shape = (shape,)
     dims = tuple([d if type(d) is int else canonicalize_dim(d, f"{prefix}Each size in a shape") for d in shape])
-    if dims and min(dims) < 0:
+    if any([d < 0 for d in dims if type(d) is int]):
         raise TypeError(f"{prefix}A shape cannot have a negative size, as {dims} does.")
     return dims
 

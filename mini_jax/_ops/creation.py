@@ -12,7 +12,7 @@ from mini_jax._core.array import Array, from_host, from_numpy
 from mini_jax._core.context import state
 from mini_jax._core.devices import default_placement
 from mini_jax._core.primitive import Op
-from mini_jax._core.types import ShapedArray, replaced
+from mini_jax._core.types import ShapedArray, SymbolicDim, replaced
 from mini_jax._core.zeros import Zero
 
 __all__ = ["add_tangents", "full", "full_like", "instantiate", "iota", "iota_p", "scalar", "zeros"]
@@ -35,6 +35,8 @@ def _stored_scalar(value: Any, dtype: Any) -> np.ndarray:
 
 def scalar(value: Any, dtype: Any, weak_type: bool = False) -> Array:
     """Returns a Python or NumPy scalar as a 0-d array of exactly `dtype`."""
+    if isinstance(value, SymbolicDim):
+        return value.as_array(dtype, weak_type)
     aval = _scalar_type(dtype, weak_type)
     return from_host(aval, state.quietly.run(_stored_scalar, value, aval.dtype), default_placement())
 

@@ -8,7 +8,7 @@ from mini_jax._core import dtypes
 from mini_jax._core.array import Array, to_array
 from mini_jax._core.context import state
 from mini_jax._core.primitive import Op
-from mini_jax._core.types import ShapedArray, broadcast_shapes, without
+from mini_jax._core.types import ShapedArray, SymbolicDim, broadcast_shapes, without
 from mini_jax._core.zeros import Zero, is_linear, zero_for
 
 Dims = Sequence[int | None]
@@ -57,7 +57,7 @@ def with_scalars_adopted(args: Sequence[Any], caller: str) -> list[Any]:
         x
         if isinstance(x, Array)
         else ops.scalar(x, like.dtype, True)
-        if like is not None and like.kind in _ADOPTS.get(type(x), "")
+        if like is not None and like.kind in _ADOPTS.get(int if isinstance(x, SymbolicDim) else type(x), "")
         else to_array(x, f"{caller}: each operand")
         for x in args
     ]

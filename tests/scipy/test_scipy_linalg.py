@@ -93,6 +93,8 @@ def test_singular_cases():
     roots = np.asarray(quick_jit(linalg.sqrtm)(np.stack([np.ones((4, 4)), np.diag([0.0, 0, 4, -1]), np.eye(4, k=1)])))
     assert_close(roots[:2], np.stack([np.ones((4, 4)) / 2, np.diag([0, 0, 2, 1j])]), 1e-7)
     assert np.isnan(roots[2]).all()
+    u, p = map(np.asarray, quick_jit(linalg.polar)(np.diag([2.0, 0])))
+    assert_close([u.T @ u, u @ p], [np.eye(2), np.diag([2, 0])])
     assert np.isnan(quick_jit(lambda a: linalg.funm(a, jnp.exp))(np.array([[1.0, 1], [0, 1]]))).all()
     assert np.isnan(quick_jit(linalg.solve_sylvester)(np.eye(1), -np.eye(1), np.eye(1))).all()
 

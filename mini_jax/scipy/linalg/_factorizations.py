@@ -17,6 +17,7 @@ from mini_jax.lax.linalg._matrices import (
     block,
     cast,
     conj,
+    epsilon,
     hermitian_part,
     identity,
     inexact_matrices,
@@ -166,6 +167,18 @@ def hessenberg(a: ArrayLike, *, calc_q: bool = False, overwrite_a: bool = False,
     return triu(packed, -1), identity(a).at[..., 1:, 1:].set(inner)
 
 
+def _polar_by_svd(a: Array) -> Array:
+    u, _, vh = lax_linalg.svd(a, full_matrices=False)
+    return product(u, vh)
+
+
+def _completed(a: Array, u: Array) -> Array:
+    """Returns `u`, unless `a` is singular, which leaves the iteration's columns short of orthonormal."""
+    gram = product(adjoint(u), u)
+    sound = ops.reduce_and(ops.abs(gram - identity(gram)) < epsilon(u) ** 0.5, range(u.ndim))
+    return lax.cond(sound, lambda: u, lambda: _polar_by_svd(a))
+
+
 @custom_jvp
 def _as_polar_factor(a: Array, u: Array) -> Array:
     """Marks `u` as the orthonormal factor of a tall `a`, for a derivative that holds at equal singular values."""
@@ -202,16 +215,16 @@ def polar(
 ) -> tuple[Array, Array]:
     """Returns `(u, p)` with `a == u @ p`, or `p @ u` if `side` is "left": `u` is orthonormal and `p` semi-definite.
 
-    `method` is "svd", or "qdwh", which takes `eps` and `max_iterations` and gives an orthonormal `u` only at full rank.
+    `method` is "svd", or "qdwh", an iteration that `eps` and `max_iterations` may stop early.
     """
     if side not in ("left", "right") or method not in ("qdwh", "svd"):
         raise ValueError(f"polar: side is 'left' or 'right' and method 'qdwh' or 'svd', not {side!r} and {method!r}.")
     (a,) = inexact_matrices("polar", a)
     wide = a.shape[-2] < a.shape[-1]
     tall = adjoint(a) if wide else a
-    if method == "qdwh":
-        u = lax_linalg.qdwh(ops.stop_gradient(tall), eps=eps, max_iterations=max_iterations)[0]
-    else:
-        u = product(*lax_linalg.svd(ops.stop_gradient(tall), full_matrices=False)[::2])
+    fixed = ops.stop_gradient(tall)
+    u = _polar_by_svd(fixed) if method == "svd" else lax_linalg.qdwh(fixed, eps=eps, max_iterations=max_iterations)[0]
+    if method == "qdwh" and eps is None and max_iterations is None:
+        u = _completed(fixed, u)
     u = adjoint(_as_polar_factor(tall, u)) if wide else _as_polar_factor(tall, u)
     return u, hermitian_part(product(adjoint(u), a) if side == "right" else product(a, adjoint(u)))

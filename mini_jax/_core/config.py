@@ -137,6 +137,10 @@ check_tracer_leaks = Option(
     "jax_check_tracer_leaks", False, boolean, "Reports a tracer that outlives its transformation at once.", True)
 check_static_indices = Option(
     "jax_check_static_indices", False, boolean, "Makes a Python integer that is out of bounds an IndexError.", True)
+mutable_array_checks = Option(
+    "jax_mutable_array_checks", True, boolean, "Has no effect: aliased and returned refs are always refused.")
+pallas_enable_debug_checks = Option(
+    "jax_pallas_enable_debug_checks", False, boolean, "Makes pallas.debug_check test its condition.", True)
 traceback_filtering = Option(
     "jax_traceback_filtering", "auto",
     one_of("auto", "off", "tracebackhide", "remove_frames", "quiet_remove_frames"),

@@ -1,0 +1,181 @@
+"""The `pallas_call` primitive, and the loop over the grid as which it runs on every backend."""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from mini_jax import _ops as ops
+from mini_jax._core import dtypes
+from mini_jax._core.array import Array
+from mini_jax._core.jaxpr import ClosedJaxpr
+from mini_jax._core.staging import trace_to_jaxpr
+from mini_jax._core.types import Shape, ShapedArray
+from mini_jax._core.util import cut, merge, omit, pick
+from mini_jax._ops.families import Dims, batch_at
+from mini_jax._staged.call import Staged, fused_p
+from mini_jax._staged.scan import scan_flat
+from mini_jax._staged.while_loop import while_flat
+from mini_jax._transforms.batching import Axis
+from mini_jax._transforms.discharge import discharge
+
+
+def unwritten(aval: ShapedArray) -> Array:
+    """Returns what memory holds before it is written: NaN or the lowest integer, so that using it shows."""
+    if aval.kind in dtypes.INEXACT:
+        return ops.full(aval.shape, math.nan, aval.dtype)
+    return ops.full(aval.shape, dtypes.extreme(aval.dtype, False), aval.dtype) if aval.kind in "iu" else ops.zeros(aval)
+
+
+class Block(NamedTuple):
+    """How the kernel sees one array."""
+
+    array: ShapedArray  # Without the axes that `vmap` added.
+    sizes: Shape  # Along each of those axes.
+    shape: Shape  # The same, without the squeezed ones.
+    padding: tuple[tuple[int, int], ...]  # What the array needs around it for every block to lie inside.
+    corner: ClosedJaxpr | None = None  # (constants, grid indices, scalar refs) -> where the block starts, if not at 0.
+    batched: tuple[bool, ...] = ()  # For each grid axis that `vmap` added, whether the array has it in front.
+
+    @classmethod
+    def whole(cls, aval: ShapedArray) -> "Block":
+        return cls(aval, aval.shape, aval.shape, ((0, 0),) * aval.ndim)
+
+    def _edges(self) -> tuple[tuple[int, int], ...]:
+        return ((0, 0),) * sum(self.batched) + self.padding
+
+    def padded(self, x: Array) -> Array:
+        if not any(map(any, self.padding)):
+            return x
+        room = x.aval.update([low + dim + high for dim, (low, high) in zip(x.shape, self._edges())])
+        return ops.dynamic_update_slice(unwritten(room), x, [ops.scalar(low, dtypes.int32) for low, _ in self._edges()])
+
+    def trimmed(self, x: Array) -> Array:
+        limits = [dim - high for dim, (_, high) in zip(x.shape, self._edges())]
+        return ops.slice(x, [low for low, _ in self._edges()], limits, [1] * x.ndim)
+
+    def starts(self, batch_ids: Sequence[Array], map_args: Sequence[Array]) -> list[Array]:
+        zeros = [ops.scalar(0, dtypes.int32)] * len(self.sizes)
+        return pick(self.batched, batch_ids) + (discharge(self.corner)[0](*map_args) if self.corner else zeros)
+
+    def read(self, x: Array, starts: Sequence[Array]) -> Array:
+        sizes = (1,) * sum(self.batched) + self.sizes
+        return ops.reshape(x if sizes == x.shape else ops.dynamic_slice(x, starts, sizes), self.shape)
+
+    def write(self, x: Array, starts: Sequence[Array], block: Array) -> Array:
+        block = ops.reshape(block, (1,) * sum(self.batched) + self.sizes)
+        return block if block.shape == x.shape else ops.dynamic_update_slice(x, block, starts)
+
+
+class Launch(NamedTuple):
+    """All that a backend needs to run a kernel. The operands are the traced grid sizes, and then the first arrays."""
+
+    kernel: ClosedJaxpr  # Takes constants, grid indices, and refs to the blocks of the other arrays.
+    grid: tuple[int | None, ...]  # None for a size that is traced. The first axes are those that `vmap` added.
+    blocks: tuple[Block, ...]  # For the constants, prefetched scalars, inputs, outputs and scratch.
+    counts: tuple[int, int, int, int]  # Of the first four of those.
+    aliases: tuple[int | None, ...]  # For each output, the array that it starts as.
+    num_batched: int = 0
+
+    def written(self) -> tuple[bool, ...]:
+        """Returns which arrays the kernel writes to."""
+        consts, _, refs = cut(discharge(self.kernel)[1], self.counts[0], len(self.grid) - self.num_batched)
+        return (*consts, *refs)
+
+    def __repr__(self) -> str:
+        return f"Launch(grid={self.grid}, blocks={[block.shape for block in self.blocks]})"
+
+
+def _grid_step(launch: Launch, ids: Sequence[Array], arrays: Sequence[Array]) -> list[Array]:
+    """Runs the kernel on one step's blocks. Returns the new values of the arrays that it writes."""
+    (batch_ids, ids), (num_consts, num_scalars, _, _) = cut(ids, launch.num_batched), launch.counts
+    shared = [
+        block.read(x, block.starts(batch_ids, ()))
+        for block, x in zip(launch.blocks[: num_consts + num_scalars], arrays)
+    ]
+    starts = [block.starts(batch_ids, [*shared[:num_consts], *ids, *shared[num_consts:]]) for block in launch.blocks]
+    places = list(zip(launch.blocks, arrays, starts))
+    consts, values = cut([block.read(x, at) for block, x, at in places], num_consts)
+    results = discharge(launch.kernel)[0](*consts, *ids, *values)
+    return [block.write(x, at, new) for (block, x, at), new in zip(pick(launch.written(), places), results)]
+
+
+def _next_ids(ids: Sequence[Array], grid: Sequence[Any]) -> list[Array]:
+    """Counts on in row-major order, like an odometer."""
+    following, carries = [], ops.scalar(True, dtypes.bool_)
+    for index, size in reversed(list(zip(ids, grid))):
+        index = ops.add(index, ops.convert(carries, dtypes.int32))
+        carries = ops.eq(index, size)
+        following.append(ops.select(carries, ops.scalar(0, dtypes.int32), index))
+    return following[::-1]
+
+
+def _loop(launch: Launch, *args: Array) -> list[Array]:
+    sizes, operands = cut(args, launch.grid.count(None))
+    grid = merge([size is None for size in launch.grid], [size for size in launch.grid if size is not None], sizes)
+    made, arrays = launch.blocks[len(operands) :], operands
+    for block, source in zip(made, (*launch.aliases, *[None] * len(made))):
+        aval = block.array.update((*pick(block.batched, grid), *block.array.shape))
+        arrays = [*arrays, unwritten(aval) if source is None else operands[source]]
+    arrays, written = list(map(Block.padded, launch.blocks, arrays)), launch.written()
+
+    def step(*state: Array) -> list[Array]:
+        ids, changing = cut(state, len(grid))
+        return _next_ids(ids, grid) + _grid_step(launch, ids, merge(written, omit(written, arrays), changing))
+
+    zero = ops.scalar(0, dtypes.int32)
+    state = [zero] * len(grid) + pick(written, arrays)
+    if sizes:
+        total = functools.reduce(ops.mul, [ops.max(zero, size) for size in grid])
+        state = while_flat(lambda i, *_: ops.lt(i, total), lambda i, *xs: [ops.add(i, 1), *step(*xs)], [zero, *state])[
+            1:
+        ]
+    else:
+        state = step(*state) if math.prod(grid) == 1 else scan_flat(step, state, [], math.prod(grid))
+    last = merge(written, omit(written, arrays), state[len(grid) :])
+    return list(map(Block.trimmed, made[: launch.counts[3]], last[len(operands) :]))
+
+
+class _PallasCall(Staged):
+    """`jaxpr` is the loop for `launch`. A native lowering would read `launch` instead."""
+
+    def infer(self, *avals: ShapedArray, jaxpr: ClosedJaxpr, **params: Any) -> list[ShapedArray]:
+        return fused_p.infer(*avals, jaxpr=jaxpr)
+
+    def lower(self, emit: Any, out: Any, *operands: Any, jaxpr: ClosedJaxpr, launch: Launch, name: str) -> Any:
+        return emit.call(jaxpr, operands, name)
+
+    def plans(self, params: dict[str, Any]) -> Any:
+        return params["jaxpr"].memo
+
+    def jvp(self, primals: Sequence[Any], tangents: Sequence[Any], *, launch: Launch, **params: Any) -> tuple[Any, Any]:
+        return fused_p.jvp(primals, tangents, **params)
+
+    def split(self, trace: Any, args: Sequence[Any], *, launch: Launch, **params: Any) -> list[Any] | None:
+        return fused_p.split(trace, args, **params) if any(trace.unknowns(args)) else None
+
+    def batch_over(
+        self, axis: Axis, args: Sequence[Any], dims: Dims, *, launch: Launch, **params: Any
+    ) -> tuple[Any, Any]:
+        size_dims, own_dims = cut(dims, launch.grid.count(None))
+        if any(dim is not None for dim in size_dims) or self.uses_axis(axis.name, params) or not axis.size:
+            return fused_p.batch_over(axis, args, dims, **params)
+        sizes, operands = cut(args, len(size_dims))
+        # What the kernel changes must not be shared between the elements of the batch.
+        flags = [
+            dim is not None or changed or i in launch.aliases
+            for i, (dim, changed) in enumerate(zip(own_dims, launch.written()))
+        ]
+        operands = [batch_at(x, dim, axis.size) if flag else x for x, dim, flag in zip(operands, own_dims, flags)]
+        flags += [True] * launch.counts[3] + [False] * (len(launch.blocks) - sum(launch.counts))
+        blocks = tuple(block._replace(batched=(flag, *block.batched)) for block, flag in zip(launch.blocks, flags))
+        wider = launch._replace(grid=(axis.size, *launch.grid), blocks=blocks, num_batched=launch.num_batched + 1)
+        return run(wider, [*sizes, *operands], params["name"]), [0] * launch.counts[3]
+
+
+pallas_call_p = _PallasCall("pallas_call")
+
+
+def run(launch: Launch, args: Sequence[Array], name: str) -> list[Array]:
+    loop = trace_to_jaxpr(functools.partial(_loop, launch), [x.aval for x in args], name)
+    return pallas_call_p.bind(*args, jaxpr=loop, launch=launch, name=name)

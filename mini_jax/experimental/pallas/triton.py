@@ -1,0 +1,112 @@
+"""The names that portable GPU kernels use: masked loads and stores, and atomics."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+from mini_jax import lax
+from mini_jax import numpy as jnp
+from mini_jax._core.array import Array
+from mini_jax._ops import ref_access, ref_paths
+from mini_jax._staged import refs
+from mini_jax.experimental.pallas import _specs
+from mini_jax.experimental.pallas._helpers import dot
+
+__all__ = [
+    "CompilerParams", "approx_tanh", "atomic_add", "atomic_and", "atomic_cas", "atomic_max", "atomic_min", "atomic_or",
+    "atomic_xchg", "atomic_xor", "debug_barrier", "dot", "load", "max_contiguous", "store",
+]  # fmt: skip
+
+
+@dataclasses.dataclass(frozen=True)
+class CompilerParams(_specs.CompilerParams):
+    """Options for native GPU code generation, which change nothing here."""
+
+    num_warps: int | None = None
+    num_stages: int | None = None
+
+
+def load(
+    ref: Any,
+    *,
+    mask: Any = None,
+    other: Any = None,
+    cache_modifier: str | None = None,
+    eviction_policy: str | None = None,
+    volatile: bool = False,
+) -> Array:
+    """Returns a view's elements, with `other` (by default zero) where `mask` is false. Those need not exist."""
+    return refs.read(refs.view(ref), mask, other)
+
+
+def store(ref: Any, val: Any, *, mask: Any = None, eviction_policy: str | None = None) -> None:
+    """Writes to a view where `mask` is true. The other elements need not exist."""
+    refs.write(refs.view(ref), val, mask)
+
+
+def _atomic(name: str, does: str, update: Callable[[refs.TransformedRef, Any, Any], None]) -> Callable:
+    def atomic(x_ref_or_view: Any, idx: Any, val: Any, *, mask: Any = None) -> Array:
+        part = refs.view_at(x_ref_or_view, idx)
+        old = refs.read(part, mask)
+        update(part, val, mask)
+        return old
+
+    atomic.__name__ = atomic.__qualname__ = f"atomic_{name}"
+    atomic.__doc__ = f"{does} where `mask` is true, and returns what `ref[idx]` held before the whole call."
+    return atomic
+
+
+def _scattered(primitive: Any) -> Callable:
+    return lambda part, val, mask: refs.write(part, val, mask, primitive)
+
+
+def _bitwise(combine: Callable) -> Callable:
+    """XLA has no such scatter, so elements that may be named twice are updated one at a time."""
+
+    def update(part: refs.TransformedRef, val: Any, mask: Any) -> None:
+        val = refs.stored_value(part, val)
+        if all(step.layout.unique for step in part._path if type(step) is ref_paths.Indexed):
+            return refs.write(part, combine(refs.read(part, mask), val), mask)
+        wanted, positions = jnp.broadcast_to(True if mask is None else mask, val.shape), jnp.arange(val.size)
+
+        def one(i: Array, _: None) -> None:
+            only = wanted & (positions == i).reshape(val.shape)
+            refs.write(part, combine(refs.read(part, only), val), only)
+
+        return lax.fori_loop(0, val.size, one, None)
+
+    return update
+
+
+atomic_add = _atomic("add", "Adds `val` to `ref[idx]`", _scattered(ref_access.addupdate_p))
+atomic_max = _atomic("max", "Raises `ref[idx]` to at least `val`", _scattered(ref_access.maxupdate_p))
+atomic_min = _atomic("min", "Lowers `ref[idx]` to at most `val`", _scattered(ref_access.minupdate_p))
+atomic_xchg = _atomic("xchg", "Does `ref[idx] = val`", _scattered(ref_access.set_p))
+atomic_and = _atomic("and", "Does `ref[idx] &= val`", _bitwise(jnp.bitwise_and))
+atomic_or = _atomic("or", "Does `ref[idx] |= val`", _bitwise(jnp.bitwise_or))
+atomic_xor = _atomic("xor", "Does `ref[idx] ^= val`", _bitwise(jnp.bitwise_xor))
+
+
+def atomic_cas(ref: Any, cmp: Any, val: Any) -> Array:
+    """Writes `val` where the ref equals `cmp`, and returns what it held."""
+    old = load(ref)
+    store(ref, val, mask=old == cmp)
+    return old
+
+
+def approx_tanh(x: Any) -> Array:
+    """Returns `tanh(x)`, at full precision."""
+    return jnp.tanh(x)
+
+
+def debug_barrier() -> None:
+    """Does nothing: a step's operations already take effect in order."""
+
+
+def max_contiguous(x: Any, values: Any) -> Any:
+    """Returns `x`. That it has contiguous runs of `values` is a hint for native code generation."""
+    return x
+
+
+def __getattr__(name: str) -> Any:
+    return _specs.refusal(__name__, name, "elementwise_inline_asm")

@@ -1,0 +1,3 @@
+"""For flax."""
+
+from mini_jax._core.refs import AbstractRef

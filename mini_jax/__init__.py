@@ -63,7 +63,7 @@ __path__.append(_os.path.join(__path__[0], "compat", "adapters"))
 
 _LAZY_MODULES = """_src api_util core extend interpreters
     ad_checkpoint compat custom_batching custom_derivatives debug dlpack example_libraries experimental
-    flatten_util image nn ops random ref scipy sharding stages test_util typing""".split()
+    export flatten_util image nn ops random ref scipy sharding stages test_util typing""".split()
 
 
 def __getattr__(name: str) -> _Any:

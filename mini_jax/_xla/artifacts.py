@@ -1,0 +1,76 @@
+"""Portable StableHLO artifacts: the form of a program that later compilers promise to read."""
+
+import importlib
+import io
+import re
+from typing import Any
+
+from jaxlib import _jax
+
+from mini_jax._xla import compiler, kernels
+
+
+def _ir() -> Any:
+    return importlib.import_module("jaxlib.mlir.ir")
+
+
+def serialize(text: str) -> bytes:
+    """Returns a program as an artifact that compilers up to four weeks older than this one can read too."""
+    stablehlo = importlib.import_module("jaxlib.mlir.dialects.stablehlo")
+    target = stablehlo.get_version_from_compatibility_requirement(stablehlo.StablehloCompatibilityRequirement.WEEK_4)
+    return _jax.mlir.serialize_portable_artifact(text, target, True)
+
+
+def deserialize(artifact: bytes) -> Any:
+    """Returns the MLIR module in an artifact."""
+    return _jax.mlir.deserialize_portable_artifact(artifact, compiler._mlir_context())
+
+
+def _definitions(module: Any, prefix: str) -> str:
+    table = _ir().SymbolTable
+    for definition in module.body.operations:
+        name = _ir().StringAttr(definition.attributes["sym_name"]).value
+        table.replace_all_symbol_uses(name, prefix + name, module.operation)
+        table.set_symbol_name(definition, prefix + name)
+        if definition.operation.name == "func.func":
+            table.set_visibility(definition, "private")
+    return "\n".join(op.get_asm(enable_debug_info=True, use_local_scope=True) for op in module.body.operations)
+
+
+def definitions(artifact: bytes, prefix: str) -> str:
+    """Returns an artifact's functions and meshes as text for another module, with `prefix` before each name."""
+    return _definitions(deserialize(artifact), prefix)
+
+
+def refined_definitions(text: str, prefix: str) -> str:
+    """`definitions` for a program whose `main` takes static shapes, with every `?` in it worked out."""
+    code = io.BytesIO()
+    compiler.parse(text).operation.write_bytecode(code)
+    refined = _jax.mlir.refine_polymorphic_shapes(code.getvalue(), enable_shardy="sdy." in text)
+    return _definitions(compiler.parse(refined), prefix)
+
+
+def custom_call_targets(text: str) -> list[str]:
+    """Returns the names of the kernels that a program calls."""
+    names = set()
+
+    def visit(op: Any) -> Any:
+        if op.name == "stablehlo.custom_call":
+            names.add(_ir().StringAttr(op.attributes["call_target_name"]).value)
+        return _ir().WalkResult.ADVANCE
+
+    if "custom_call" in text:
+        compiler.parse(text).operation.walk(visit)
+    return sorted(names)
+
+
+def load_kernels(text: str) -> None:
+    """Readies those of jaxlib's kernels that a printed program calls."""
+    loaders = {
+        "lapack_": kernels.load_lapack,
+        "cuhybrid_": kernels.load_cuda_hybrids,
+        "cu(solver|sparse|blas)?_": kernels.load_cuda_solvers,
+    }
+    for pattern, load in loaders.items():
+        if re.search(f"custom_call @{pattern}", text):
+            load()

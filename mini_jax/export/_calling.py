@@ -1,0 +1,121 @@
+"""Calling an export: its functions join the program of whoever calls it."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from mini_jax import _ops as ops
+from mini_jax import lax
+from mini_jax._backend.emitter import Value
+from mini_jax._backend.syntax import tensor_type
+from mini_jax._core import tree
+from mini_jax._core.primitive import NO_EFFECTS, Effect, Primitive
+from mini_jax._core.types import ShapedArray
+from mini_jax._core.util import BoundedCache, merge, omit, pick
+from mini_jax._ops.families import Dims
+from mini_jax._staged.custom_vjp import custom_vjp
+from mini_jax._xla import artifacts
+from mini_jax.export import _shapes
+
+
+class ExportedEffect(Effect):
+    """Whatever the kernels that an export calls do besides computing their results."""
+
+    repeatable = False
+
+
+_EFFECTS = frozenset([ExportedEffect()])
+
+
+def _specialised(artifact: bytes, exported: Any, avals: Sequence[ShapedArray], prefix: str) -> str:
+    """Returns the definitions of a symbolic export, for arguments of these static types."""
+    given, taken, returned = (list(map(tensor_type, group)) for group in (avals, exported.in_avals, exported.out_avals))
+    inputs, results = ", ".join(f"%c{i}" for i in range(len(given))), ", ".join(returned)
+    outputs = ", ".join(f"%r{i}" for i in range(len(returned)))
+    lines = [
+        f"func.func public @main({', '.join(f'%a{i}: {t}' for i, t in enumerate(given))}) -> ({results}) {{",
+        *[f"%c{i} = stablehlo.convert %a{i} : ({a}) -> {b}" for i, (a, b) in enumerate(zip(given, taken))],
+        f"{outputs}{' = ' * bool(outputs)}func.call @symbolic_main({inputs}) : ({', '.join(taken)}) -> ({results})",
+        f'"func.return"({outputs}) : ({results}) -> ()',
+        "}",
+    ]
+    return artifacts.refined_definitions("\n".join([*lines, artifacts.definitions(artifact, "symbolic_")]), prefix)
+
+
+def _cast(emit: Any, value: Value, aval: ShapedArray) -> Value:
+    return value if value.type == tensor_type(aval) else emit.op("stablehlo.convert", [value], aval)
+
+
+class _CallExported(Primitive):
+    multiple_results = True
+
+    def effects(self, params: dict[str, Any]) -> frozenset[Effect]:
+        return _EFFECTS if params["exported"].unordered_effects else NO_EFFECTS
+
+    def plans(self, params: dict[str, Any]) -> BoundedCache:
+        return params["exported"]._plans
+
+    def infer(self, *avals: ShapedArray, exported: Any) -> list[ShapedArray]:
+        try:
+            values = _shapes.match(exported.in_avals, avals, _argument_names(exported.in_tree))
+        except ValueError as error:
+            raise ValueError(f"The export of {exported.fun_name}: {error}") from None
+        return [_shapes.substitute(aval, values) for aval in exported.out_avals]
+
+    def lower(self, emit: Any, out: list[ShapedArray], *operands: Value, exported: Any) -> list[Value]:
+        avals, module = tuple([x.aval for x in operands]), emit.module
+        stays_symbolic = _shapes.scope_of(avals) is not None
+        if (key := (exported, avals)) not in module.callees:
+            prefix, artifact = f"exported_{next(module.numbers)}_", exported._artifact_for(emit.platform)
+            if stays_symbolic or _shapes.scope_of(exported.in_avals) is None:
+                text = artifacts.definitions(artifact, prefix)
+            else:
+                text = _specialised(artifact, exported, avals, prefix)
+            artifacts.load_kernels(text)
+            module.functions.append(text)
+            module.callees[key] = f"{prefix}main", []
+        callee = f"callee = @{module.callees[key][0]}"
+        if not stays_symbolic:
+            return emit.op("func.call", operands, out, callee)
+        args = [_cast(emit, x, aval) for x, aval in zip(operands, exported.in_avals)]
+        results = emit.op("func.call", args, list(exported.out_avals), callee)
+        return [_cast(emit, result, aval) for result, aval in zip(results, out)]
+
+    def batch(self, args: Sequence[Any], dims: Dims, *, exported: Any) -> tuple[Any, Any]:
+        mapped = [dim is not None for dim in dims]
+        rows = [ops.moveaxis(x, dim, 0) for x, dim in pick(mapped, zip(args, dims))]
+        results = lax.map(lambda row: self.bind(*merge(mapped, omit(mapped, args), row), exported=exported), rows)
+        return results, [0] * len(results)
+
+
+call_exported_p = _CallExported("call_exported")
+
+
+def _argument_names(in_tree: Any) -> list[str]:
+    args, kwargs = in_tree.children()
+    return [*tree.leaf_paths(args, "args"), *tree.leaf_paths(kwargs, "kwargs")]
+
+
+def caller_of(exported: Any) -> Callable:
+    """Returns the Python function that calls an export, whose derivative calls the export's `vjp()`."""
+
+    @custom_vjp
+    def flat(*arrays: Any) -> list[Any]:
+        return call_exported_p.bind(*arrays, exported=exported)
+
+    flat.defvjp(
+        lambda *arrays: (flat(*arrays), arrays),
+        lambda arrays, cotangents: tuple(exported.vjp().call(*arrays, *cotangents)),
+    )
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        leaves, structure = tree.flatten((args, kwargs))
+        if structure != exported.in_tree:
+            detail = tree.difference(structure, exported.in_tree, "this call", "the one that was exported")
+            raise ValueError(
+                f"The export of {exported.fun_name} takes (args, kwargs) of one structure, "
+                f"without the static ones: {detail}."
+            )
+        return exported.out_tree.unflatten(flat(*leaves))
+
+    call.__name__ = call.__qualname__ = f"exported_{exported.fun_name}"
+    return call

@@ -1,0 +1,48 @@
+"""The envelope of a stored export. docs/export.md specifies it, and every later release must read what it writes."""
+
+import hashlib
+import json
+import struct
+from collections.abc import Sequence
+from typing import Any
+
+FORMAT_VERSION = 1
+
+_MAGIC = b"\x89MJAX\r\n\x1a"  # As in PNG, a transfer that treats the file as text alters these bytes.
+_PREAMBLE = struct.Struct("<8sIQQ")  # The magic, the format's version, the file's length, the manifest's length.
+_CHECKSUM_BYTES = hashlib.sha256().digest_size
+
+
+def pack(manifest: dict[str, Any], artifacts: Sequence[bytes]) -> bytearray:
+    text = json.dumps({**manifest, "artifact_lengths": list(map(len, artifacts))}, separators=(",", ":")).encode()
+    length = _PREAMBLE.size + len(text) + sum(map(len, artifacts)) + _CHECKSUM_BYTES
+    data = bytearray().join([_PREAMBLE.pack(_MAGIC, FORMAT_VERSION, length, len(text)), text, *artifacts])
+    data += hashlib.sha256(data).digest()
+    return data
+
+
+def unpack(blob: Any) -> tuple[dict[str, Any], list[bytes]]:
+    """Returns the manifest and the artifacts, after checking that they are whole."""
+    if not isinstance(blob, bytes | bytearray | memoryview):
+        raise TypeError(f"deserialize takes bytes, not a {type(blob).__name__}. Read a file with Path.read_bytes().")
+    data = memoryview(blob).cast("B")
+    if not _MAGIC.startswith(bytes(data[: len(_MAGIC)])):
+        raise ValueError("This is not an export of mini_jax. JAX stores its own in another format, which is not read.")
+    if len(data) < _PREAMBLE.size:
+        raise ValueError(f"The export is truncated: it has only {len(data)} bytes.")
+    _, version, length, manifest_length = _PREAMBLE.unpack_from(data)
+    if len(data) < length:
+        raise ValueError(f"The export is truncated: it has {len(data)} of its {length} bytes.")
+    if len(data) > length or hashlib.sha256(data[:-_CHECKSUM_BYTES]).digest() != data[-_CHECKSUM_BYTES:]:
+        raise ValueError("The export is damaged: its contents do not match its checksum.")
+    if version > FORMAT_VERSION:
+        raise ValueError(
+            f"The export has format version {version}, and this mini_jax reads up to {FORMAT_VERSION}. "
+            "Install a newer mini_jax."
+        )
+    start = _PREAMBLE.size + manifest_length
+    manifest, artifacts = json.loads(bytes(data[_PREAMBLE.size : start])), []
+    for size in manifest["artifact_lengths"]:
+        artifacts.append(bytes(data[start : start + size]))
+        start += size
+    return manifest, artifacts

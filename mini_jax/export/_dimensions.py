@@ -1,0 +1,302 @@
+"""Symbolic dimensions: their arithmetic, their comparisons and their spelling."""
+
+import ast
+import functools
+import itertools
+import operator
+import re
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from mini_jax import _ops as ops
+from mini_jax._core import dtypes, errors
+from mini_jax._core.context import state
+from mini_jax._core.errors import InconclusiveDimensionOperation
+from mini_jax._core.primitive import Primitive
+from mini_jax._core.types import ShapedArray, SymbolicDim, max_dim, min_dim
+from mini_jax.export import _bounds
+from mini_jax.export._bounds import Factor, Polynomial, add, cancel, constant, multiply, product_of
+
+ARITHMETIC: Mapping[str, Callable] = {
+    **{"add": operator.add, "mul": operator.mul, "floordiv": operator.floordiv, "mod": operator.mod},
+    **{"max": max_dim, "min": min_dim, "constant": int},
+}
+_OPERATORS: dict[type, Callable] = {
+    **{ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul},
+    **{ast.FloorDiv: operator.floordiv, ast.Mod: operator.mod},
+}
+_FUNCTIONS = ("floordiv", "mod", "max", "min")
+_MOST_REWRITES, _HIGHEST_POWER = 100, 64
+
+
+class SymbolicScope:
+    """The dimension variables that may be used together, and constraints on them such as `"a >= 2 * b"`.
+
+    A constraint uses `>=`, `<=` or `==`. The left side of `==` is one product, and is replaced by the right side.
+    """
+
+    def __init__(self, constraints_str: Sequence[str] = ()) -> None:
+        if isinstance(constraints_str, str):
+            raise ValueError(f"The constraints are a sequence of strings, as in [{constraints_str!r}].")
+        self.constraints = tuple(constraints_str)
+        # For each constraint: its text, the difference of its sides, and whether that is zero or just not negative.
+        self._conditions: list[tuple[str, Polynomial, bool]] = []
+        self._rewrites: list[tuple[tuple, int, Polynomial]] = []
+        self._prover = _bounds.Prover(())
+        for text in self.constraints:
+            self._assume(text)
+
+    def _assume(self, text: str) -> None:
+        parts = re.split("(>=|<=|==)", text)
+        if len(parts) != 3:
+            raise ValueError(f"The constraint {text!r} must compare two sizes with one of >=, <= and ==.")
+        left, relation, right = _terms(self._parse(parts[0])), parts[1], _terms(self._parse(parts[2]))
+        gap = add(right, left, -1) if relation == "<=" else add(left, right, -1)
+        low, high = self._prover.bounds(gap)
+        if high < 0 or (relation == "==" and low > 0):
+            raise ValueError(f"The constraint {text!r} can never hold.")
+        self._conditions.append((text, gap, relation == "=="))
+        facts = [*self._prover.facts, gap]
+        if relation == "==" and gap:
+            if len(left) != 1 or not left[0][0]:
+                raise ValueError(f"The left side of the constraint {text!r} must be one product, with no + or -.")
+            self._rewrites.append((*left[0], right))
+            facts.append(add((), gap, -1))
+        self._prover = _bounds.Prover(facts)
+
+    def _size(self, p: Polynomial) -> Any:
+        """Returns a polynomial as an int or a dimension, in normal form."""
+        for _ in range(_MOST_REWRITES):
+            for (monomial, c), (pattern, times, replacement) in itertools.product(p, self._rewrites):
+                if c % times == 0 and (rest := cancel(monomial, pattern)) is not None:
+                    p = add(add(p, ((monomial, c),), -1), multiply(((rest, c // times),), replacement))
+                    break
+            else:
+                return Dimension(p, self) if p and p[-1][0] else p[0][1] if p else 0
+        raise ValueError(f"The equalities among the constraints {self.constraints} replace each other for ever.")
+
+    def _parse(self, text: str) -> Any:
+        # A variable may be named like one of Python's keywords, so each name gets a prefix.
+        source = re.sub(r"\b(?=[^\W\d])", "_", " ".join(text.split())).replace("^", "**")
+        try:
+            return self._read(ast.parse(source, mode="eval").body)
+        except (SyntaxError, ZeroDivisionError, RecursionError):
+            raise ValueError(
+                f"{text.strip()!r} is not a size. Write one with integers, names, +, -, *, ^, "
+                "floordiv(a, b), mod(a, b), max(a, b) and min(a, b)."
+            ) from None
+
+    def _read(self, node: ast.expr) -> Any:
+        match node:
+            case ast.Constant(int(value)):
+                return value
+            case ast.Name(name) if name[1].isalpha() and name[1:] not in _FUNCTIONS:
+                return self._size(product_of(Factor(name[1:])))
+            case ast.UnaryOp(ast.USub() | ast.UAdd() as sign, operand):
+                return self._read(operand) * (-1 if isinstance(sign, ast.USub) else 1)
+            case ast.BinOp(base, ast.Pow(), ast.Constant(int(power))) if power <= _HIGHEST_POWER:
+                return self._read(base) ** power
+            case ast.BinOp(left, op, right) if type(op) in _OPERATORS:
+                return _OPERATORS[type(op)](self._read(left), self._read(right))
+            case ast.Call(ast.Name(name), [left, right], []) if name[1:] in _FUNCTIONS:
+                return ARITHMETIC[name[1:]](self._read(left), self._read(right))
+        raise SyntaxError
+
+    def __repr__(self) -> str:
+        return f"SymbolicScope({list(self.constraints)})"
+
+
+def _terms(size: Any) -> Polynomial:
+    return size.terms if isinstance(size, Dimension) else constant(int(size))
+
+
+def evaluate(p: Polynomial, values: Mapping[str, Any], arithmetic: Mapping[str, Callable] = ARITHMETIC) -> Any:
+    """Returns a polynomial's value, given its variables'."""
+
+    def of_factor(factor: Factor) -> Any:
+        if not factor.operands:
+            return values[factor.name]
+        return arithmetic[factor.name](*[evaluate(operand, values, arithmetic) for operand in factor.operands])
+
+    products = [functools.reduce(arithmetic["mul"], map(of_factor, m), arithmetic["constant"](c)) for m, c in p]
+    return functools.reduce(arithmetic["add"], products, arithmetic["constant"](0))
+
+
+def spell(p: Polynomial) -> str:
+    text = ""
+    for monomial, coefficient in sorted(p, key=lambda term: (term[1] < 0, -len(term[0]))):
+        parts = [str(abs(coefficient))] * (abs(coefficient) != 1 or not monomial)
+        for (name, operands), repeats in itertools.groupby(monomial):
+            power = len(list(repeats))
+            parts.append(name + f"({', '.join(map(spell, operands))})" * bool(operands) + f"^{power}" * (power > 1))
+        text += (" - " if coefficient < 0 else " + ") + "*".join(parts)
+    return "-" + text[3:] if text.startswith(" -") else text[3:] or "0"
+
+
+def _is_size(x: Any) -> bool:
+    return isinstance(x, Dimension | int | np.integer) or (
+        type(x) is np.ndarray and not x.ndim and x.dtype.kind in dtypes.INTEGER
+    )
+
+
+def _binary(on_arrays: Callable, rule: Callable | None, reflected: bool = False) -> Any:
+    """Returns an operator that follows `rule` between sizes, and otherwise treats the dimension as an array."""
+
+    def method(self: "Dimension", other: Any) -> Any:
+        if rule is not None and _is_size(other):
+            p, q = self.terms, self._terms_of(other)
+            return rule(self.scope, q, p) if reflected else rule(self.scope, p, q)
+        if isinstance(other, list | tuple | str) or other is None:
+            return NotImplemented
+        return on_arrays(other, self.__jax_array__()) if reflected else on_arrays(self.__jax_array__(), other)
+
+    return method
+
+
+def _both_ways(on_arrays: Callable, rule: Callable | None) -> tuple[Any, Any]:
+    return _binary(on_arrays, rule), _binary(on_arrays, rule, True)
+
+
+def _divide(scope: SymbolicScope, p: Polynomial, q: Polynomial) -> tuple[Any, Any]:
+    """Returns Python's `divmod`. Long division takes out what divides exactly."""
+    if not q:
+        raise ZeroDivisionError(f"The size {spell(p)} is divided by zero.")
+
+    def leading(r: Polynomial) -> tuple[tuple, int]:
+        return max(r, key=lambda term: (len(term[0]), term[0]))
+
+    (divisor, scale), quotient, rest, left = leading(q), constant(0), p, constant(0)
+    while rest:
+        monomial, c = leading(rest)
+        if (shared := cancel(monomial, divisor)) is not None and (c % scale == 0 or not monomial):
+            step = _bounds.collect([(shared, c // scale)])
+            quotient, rest = add(quotient, step), add(rest, multiply(step, q), -1)
+        stuck = tuple([term for term in rest if term[0] == monomial])
+        left, rest = add(left, stuck), add(rest, stuck, -1)
+    bounds = scope._prover.bounds
+    if not left or (not divisor and not left[-1][0]) or (bounds(left)[0] >= 0 and bounds(add(q, left, -1))[0] >= 1):
+        return scope._size(quotient), scope._size(left)
+    remainder = scope._size(product_of(Factor("mod", (p, q))))
+    return scope._size(product_of(Factor("floordiv", (p, q)))), remainder
+
+
+def _comparison(symbol: str, sign: int, margin: int) -> Callable:
+    """Returns the rule that decides `sign * (p - q) >= margin`."""
+
+    def rule(scope: SymbolicScope, p: Polynomial, q: Polynomial) -> bool:
+        low, high = scope._prover.bounds(add((), add(p, q, -1), sign))
+        if low >= margin or high < margin:
+            return low >= margin
+        message = (
+            f"Whether {spell(p)} {symbol} {spell(q)} cannot be decided for symbolic sizes, of which each variable "
+            "is only known to be at least 1. Add a constraint to symbolic_shape, or use core.max_dim or core.min_dim."
+        )
+        raise errors.located(InconclusiveDimensionOperation(message))
+
+    return rule
+
+
+class Dimension(SymbolicDim):
+    """A polynomial in sizes. `==` is true only if it holds for all sizes; `<` and the like raise unless decided."""
+
+    __slots__ = ("scope", "terms")
+    __array_priority__ = 1000  # NumPy's operators leave the work to ours.
+
+    def __init__(self, terms: Polynomial, scope: SymbolicScope) -> None:
+        self.terms, self.scope = terms, scope
+
+    def _terms_of(self, other: Any) -> Polynomial:
+        if isinstance(other, Dimension) and other.scope is not self.scope:
+            raise mixed_scopes(self, other)
+        return _terms(other)
+
+    __add__, __radd__ = _both_ways(operator.add, lambda scope, p, q: scope._size(add(p, q)))
+    __sub__, __rsub__ = _both_ways(operator.sub, lambda scope, p, q: scope._size(add(p, q, -1)))
+    __mul__, __rmul__ = _both_ways(operator.mul, lambda scope, p, q: scope._size(multiply(p, q)))
+    __floordiv__, __rfloordiv__ = _both_ways(operator.floordiv, lambda *args: _divide(*args)[0])
+    __mod__, __rmod__ = _both_ways(operator.mod, lambda *args: _divide(*args)[1])
+    __divmod__, __rdivmod__ = _both_ways(divmod, _divide)
+    __truediv__, __rtruediv__ = _both_ways(operator.truediv, None)
+    __rpow__ = _binary(operator.pow, None, True)
+    __ge__, __gt__ = _binary(operator.ge, _comparison(">=", 1, 0)), _binary(operator.gt, _comparison(">", 1, 1))
+    __le__, __lt__ = _binary(operator.le, _comparison("<=", -1, 0)), _binary(operator.lt, _comparison("<", -1, 1))
+
+    def __pow__(self, power: Any) -> Any:
+        if isinstance(power, int | np.integer) and power >= 0:
+            return functools.reduce(operator.mul, [self] * power, 1)
+        return self.__jax_array__() ** (float(power) if isinstance(power, int | np.integer) else power)
+
+    def __neg__(self) -> Any:
+        return self * -1
+
+    def __pos__(self) -> Any:
+        return self
+
+    def __abs__(self) -> Any:
+        return self.extreme(-self, True)
+
+    def __eq__(self, other: object) -> Any:
+        if not _is_size(other):
+            return NotImplemented
+        return isinstance(other, Dimension) and self.scope is other.scope and self.terms == other.terms
+
+    def __hash__(self) -> int:
+        return hash(self.terms)
+
+    def __bool__(self) -> bool:
+        return abs(self) > 0
+
+    def __int__(self) -> int:
+        message = f"The size {self} is symbolic, so it has no value as a Python number until the export is called."
+        raise errors.located(InconclusiveDimensionOperation(message))
+
+    __float__ = __int__
+
+    def __repr__(self) -> str:
+        return spell(self.terms)
+
+    def __deepcopy__(self, memo: Any) -> "Dimension":
+        return self
+
+    def extreme(self, other: Any, largest: bool) -> Any:
+        terms = self._terms_of(other)
+        low, high = self.scope._prover.bounds(add(self.terms, terms, -1))
+        if low >= 0 or high <= 0:
+            return self if (low >= 0) == largest else self.scope._size(terms)
+        operands = tuple(sorted([self.terms, terms], reverse=True))
+        return self.scope._size(product_of(Factor("max" if largest else "min", operands)))
+
+    def as_array(self, dtype: Any, weak_type: bool) -> Any:
+        if not state.trace.stages:
+            raise errors.UnexpectedTracerError(f"The symbolic size {self} has a value only in an exported function.")
+        return ops.convert(dimension_p.bind(size=self, dtype=dtypes.default("i")), dtype, weak_type)
+
+    def __jax_array__(self) -> Any:
+        return self.as_array(dtypes.default("i"), True)
+
+
+class _DimensionValue(Primitive):
+    def infer(self, *, size: Dimension, dtype: Any) -> ShapedArray:
+        return ShapedArray((), dtype, True)
+
+    def lower(self, emit: Any, out: ShapedArray, *, size: Dimension, dtype: Any) -> Any:
+        if not hasattr(emit, "size"):
+            raise ValueError(f"The function uses the symbolic size {size}, which no argument's shape determines.")
+        return emit.convert(emit.size(size), dtype)
+
+
+dimension_p = _DimensionValue("dim_as_value")
+
+
+def mixed_scopes(a: Dimension, b: Dimension) -> ValueError:
+    return ValueError(
+        f"The sizes {a} and {b} come from different symbolic scopes. Make them in one call of symbolic_shape, "
+        "or pass the first one's .scope to the next call."
+    )
+
+
+def is_symbolic_dim(p: Any) -> bool:
+    """Whether `p` is a symbolic size, rather than an integer."""
+    return isinstance(p, Dimension)

@@ -1,0 +1,195 @@
+"""Writing StableHLO that stands alone, and StableHLO whose sizes are worked out just before it is compiled."""
+
+import functools
+import math
+import re
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from mini_jax._backend import syntax
+from mini_jax._backend.emitter import Emitter, Module, Value
+from mini_jax._core import dtypes
+from mini_jax._core.jaxpr import ClosedJaxpr
+from mini_jax._core.types import ShapedArray, is_static
+from mini_jax.export import _shapes
+from mini_jax.export._bounds import variables
+from mini_jax.export._dimensions import Dimension, evaluate, mixed_scopes
+
+_SIZE = ShapedArray((), dtypes.int64)
+_ARRAY = re.compile(r"(\w+) = array<i64:?([^>]*)>(?:, )?")
+_PADDING = re.compile(r"(?<!\w)padding = dense<([^>]*)> : tensor<\w+>(?:, )?")
+
+
+class StandaloneEmitter(Emitter):
+    """Writes every constant into the text."""
+
+    largest_inline_constant = math.inf
+
+
+class SymbolicEmitter(StandaloneEmitter):
+    """Replaces each operation that has a symbolic size among its attributes with the form that takes it as an operand.
+
+    Rules spell a size in an attribute as users do, so it is read back with the same parser. All calls are inlined,
+    which lets every operation see the variables.
+    """
+
+    def __init__(self, module: Module) -> None:
+        super().__init__(module)
+        self._variables: dict[str, Value] = {}
+        self._symbols: Any = None
+        self._arithmetic: dict[str, Callable] = {
+            "constant": lambda value: self.constant(value, _SIZE.dtype),
+            "add": self._binary("add"),
+            "mul": self._binary("multiply"),
+            "max": self._binary("maximum"),
+            "min": self._binary("minimum"),
+            "mod": self._modulo,
+            "floordiv": lambda a, b: self._binary("divide")(self._binary("subtract")(a, self._modulo(a, b)), b),
+        }
+
+    def _binary(self, name: str) -> Callable[[Value, Value], Value]:
+        return lambda a, b: self.op(f"stablehlo.{name}", [a, b], _SIZE)
+
+    def _modulo(self, a: Value, b: Value) -> Value:
+        remainder = self._binary("remainder")  # It takes the sign of `a`, where Python's takes that of `b`.
+        return remainder(self._binary("add")(remainder(a, b), b), b)
+
+    def _evaluate(self, terms: Any) -> Value:
+        return evaluate(terms, self._variables, self._arithmetic)
+
+    def size(self, size: Any) -> Value:
+        """Returns a size as an int64 scalar."""
+        if not isinstance(size, Dimension):
+            return self.constant(size, _SIZE.dtype)
+        if missing := variables(size.terms) - set(self._variables):
+            raise ValueError(f"The function uses the size {missing.pop()}, which no argument's shape determines.")
+        if size.scope is not self._symbols:
+            raise mixed_scopes(size, self._symbols._parse(next(iter(self._variables))))
+        if (_SIZE, size) not in self._scalars:
+            self._scalars[_SIZE, size] = self._evaluate(size.terms)
+        return self._scalars[_SIZE, size]
+
+    def _vector(self, scalars: Sequence[Value]) -> Value:
+        parts = [self.op("stablehlo.reshape", [x], x.aval.update((1,))) for x in scalars]
+        return self.op("stablehlo.concatenate", parts, parts[0].aval.update((len(parts),)), "dimension = 0 : i64")
+
+    def _sizes(self, sizes: Sequence[Any]) -> Value:
+        return self.constant(sizes, _SIZE.dtype) if is_static(*sizes) else self._vector(list(map(self.size, sizes)))
+
+    def _require(self, a: Value, relation: str, b: Value, message: str) -> None:
+        direction = f"comparison_direction = #stablehlo<comparison_direction {relation}>"
+        holds = self.op("stablehlo.compare", [a, b], _SIZE.update(dtype=bool), direction)
+        attributes = f"error_message = {syntax.string(message)}, has_side_effect = true"
+        self._builtin("shape_assertion", [holds], [], attributes)
+
+    def _builtin(self, target: str, operands: Sequence[Value], out: Any, attributes: str = "") -> Any:
+        attributes = f'call_target_name = "{target}", api_version = 2 : i32{", " * bool(attributes)}{attributes}'
+        return super().op("stablehlo.custom_call", operands, out, attributes)
+
+    def _find_variables(self, args: Sequence[Value]) -> None:
+        """Also writes the checks that `Exported.call` makes, for those who run the module in other ways."""
+        avals, int32 = [arg.aval for arg in args], _SIZE.update(dtype=dtypes.int32)
+        self._symbols = _shapes.scope_of(avals)
+
+        @functools.cache
+        def actual(i: int, axis: int) -> Value:
+            size = self.op("stablehlo.get_dimension_size", [args[i]], int32, f"dimension = {axis} : i64")
+            return self.convert(size, _SIZE.dtype)
+
+        for name, i, axis, rest, scale in _shapes.solution(avals):
+            multiple = self._binary("subtract")(actual(i, axis), self._evaluate(rest))
+            self._variables[name] = self._binary("divide")(multiple, self.size(scale))
+            self._require(self._variables[name], "GE", self.size(1), f"The size {name} must be at least 1.")
+        for text, gap, is_equality in _shapes.conditions(self._symbols, self._variables):
+            message = f"The arguments' shapes do not meet the constraint {text}."
+            self._require(self._evaluate(gap), "EQ" if is_equality else "GE", self.size(0), message)
+        for i, aval in enumerate(avals):
+            for axis, size in enumerate(aval.shape):
+                if not is_static(size):
+                    self._require(actual(i, axis), "EQ", self.size(size), f"Argument {i} must be {aval}.")
+
+    def inline(self, program: ClosedJaxpr, operands: Sequence[Value]) -> list[Value]:
+        if self._symbols is None:  # The first program is the exported one.
+            self._find_variables(operands)
+        return super().inline(program, operands)
+
+    def call(self, program: ClosedJaxpr, operands: Sequence[Value], *naming: Any, **more: Any) -> list[Value]:
+        return self.inline(program, operands)
+
+    def _read(self, text: str) -> list[Any]:
+        return [self._symbols._parse(item) for item in _shapes.split_sizes(re.sub(r"[\[\]]", "", text))]
+
+    def op(
+        self, name: str, operands: Sequence[Value], out: Any, attributes: str = "", regions: Sequence[str] = ()
+    ) -> Any:
+        plain, kind = super().op, name.partition(".")[2]
+        if kind in ("broadcast_in_dim", "reshape", "iota"):
+            if is_static(*out.shape):
+                return plain(name, operands, out, attributes)
+            return plain(f"stablehlo.dynamic_{kind}", [*operands, self._sizes(out.storage.shape)], out, attributes)
+        if kind == "custom_call" and not all(is_static(*aval.shape) for aval in out):
+            return self._sized_call(operands, out, attributes)
+        if kind == "top_k" and not is_static(count := out[0].shape[-1]):
+            return self._builtin("stablehlo.dynamic_top_k", [*operands, self.size(count)], out)
+        if kind == "rng_bit_generator" and not is_static(*out[1].shape):
+            shape = self._sizes(out[1].shape)
+            return self._builtin("stablehlo.dynamic_rng_bit_generator", [*operands, shape], out, attributes)
+        if kind == "custom_call":
+            return plain(name, operands, out, attributes)
+        sizes = {key: self._read(text) for key, text in _ARRAY.findall(attributes)}
+        sizes |= {"padding": self._read(text) for text in _PADDING.findall(attributes)}
+        if all(is_static(*values) for values in sizes.values()):
+            return plain(name, operands, out, attributes, regions)
+        return self._with_size_operands(kind, list(operands), out, attributes, regions, sizes)
+
+    def _with_size_operands(
+        self, kind: str, operands: list[Value], out: Any, attributes: str, regions: Sequence[str], sizes: dict
+    ) -> Any:
+        plain = super().op
+
+        def vectors(*keys: str) -> list[Value]:
+            return [self._sizes(sizes[key]) for key in keys]
+
+        def padding() -> Value:
+            edges = self._sizes(sizes["padding"])
+            return self.op("stablehlo.reshape", [edges], edges.aval.update((edges.aval.size // 2, 2)))
+
+        if kind == "slice":
+            bounds = vectors("start_indices", "limit_indices", "strides")
+            return plain("stablehlo.real_dynamic_slice", operands + bounds, out)
+        if kind == "dynamic_slice":  # The compiler knows this pattern for a dynamic_slice again, which clamps.
+            starts = self._vector(operands[1:])
+            extents, steps = (self.convert(self._sizes(v), starts.aval.dtype) for v in (out.shape, [1] * out.ndim))
+            limits = plain("stablehlo.add", [starts, extents], starts.aval)
+            return plain("stablehlo.real_dynamic_slice", [operands[0], starts, limits, steps], out)
+        if kind == "pad":
+            edges = vectors("edge_padding_low", "edge_padding_high", "interior_padding")
+            return plain("stablehlo.dynamic_pad", operands + edges, out)
+        if kind == "gather":
+            return plain("stablehlo.dynamic_gather", operands + vectors("slice_sizes"), out, _ARRAY.sub("", attributes))
+        if kind == "convolution" and all(is_static(*sizes[key]) for key in sizes if key != "padding"):
+            rest = _PADDING.sub("", attributes).removesuffix(", ")
+            return plain("stablehlo.dynamic_conv", [*operands, padding()], out, rest)
+        if kind == "reduce_window":
+            window = vectors("window_dimensions", "window_strides", "base_dilations", "window_dilations")
+            reducer = f"called_computations = [@{self._as_function(regions[0])}]"
+            return self._builtin("stablehlo.dynamic_reduce_window", [*operands, *window, padding()], out, reducer)
+        symbolic = ", ".join(f"{key} {tuple(values)}" for key, values in sizes.items() if not is_static(*values))
+        raise NotImplementedError(f"export: {kind} cannot have the symbolic {symbolic}; give that axis a fixed size.")
+
+    def _as_function(self, region: str) -> str:
+        """Defines a function with the body of a reduction's region, and returns its name."""
+        _, header, *body, last, _ = region.split("\n")
+        name, types = f"reducer_{next(self.module.numbers)}", re.findall(r"\) : (\(.*\)) -> \(\)", last)[0]
+        opening = f"  func.func private @{name}{header.strip()[len('^bb0') : -1]} -> {types} {{"
+        self.module.functions.append("\n".join([opening, *body, last.replace("stablehlo.", "func.", 1), "  }"]))
+        return name
+
+    def _sized_call(self, operands: Sequence[Value], out: Sequence[ShapedArray], attributes: str) -> Any:
+        """Nothing can infer a kernel's result shapes, so they follow its operands until they are known."""
+        shapes = [self._sizes(aval.storage.shape) for aval in out]
+        more = ", " * bool(operands) + syntax.layouts([[0]] * len(out))[1:]
+        attributes = re.sub(r"(operand_layouts = \[.*?)\](?=, result_layouts)", lambda m: m[1] + more, attributes)
+        positions = list(range(len(operands), len(operands) + len(out)))
+        attributes += f", indices_of_shape_operands = dense<{positions}> : tensor<{len(out)}xi64>"
+        return super().op("stablehlo.custom_call", [*operands, *shapes], out, attributes)

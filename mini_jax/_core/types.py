@@ -34,8 +34,13 @@ class SymbolicDim:
 
 
 def is_static(*dims: Any) -> bool:
-    """Whether no size is symbolic. Ask before choosing an algorithm by size."""
+    """Whether no size is symbolic."""
     return not any([isinstance(dim, SymbolicDim) for dim in dims])
+
+
+def reaches(size: Any, threshold: int) -> bool:
+    """`size >= threshold`, for choosing an algorithm or an index dtype. A symbolic size counts as a small one."""
+    return not isinstance(size, SymbolicDim) and size >= threshold
 
 
 def max_dim(a: Any, b: Any) -> Any:

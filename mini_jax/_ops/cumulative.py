@@ -11,7 +11,7 @@ from mini_jax._backend import syntax
 from mini_jax._core import dtypes
 from mini_jax._core.array import Array
 from mini_jax._core.primitive import Op
-from mini_jax._core.types import ShapedArray, replaced
+from mini_jax._core.types import ShapedArray, reaches, replaced
 from mini_jax._ops import arithmetic, compound
 from mini_jax._ops.families import Elementwise, Linear, past
 from mini_jax._ops.reductions import accumulator, reduce_max, reduce_min, start_and_region
@@ -54,7 +54,7 @@ class Cumulative(Op):
     def lower(self, emit: Any, out: ShapedArray, x: Any, *, axis: int, reverse: bool) -> Any:
         if out.size == 0 or out.shape[axis] == 1:
             return x
-        by_loop = emit.platform == "cpu" and out.shape[axis] >= _SHORTEST_LOOP and dtypes.bits(out.dtype) >= 8
+        by_loop = emit.platform == "cpu" and reaches(out.shape[axis], _SHORTEST_LOOP) and dtypes.bits(out.dtype) >= 8
         return (self._loop if by_loop else self._window)(emit, x, axis, reverse)
 
     def _window(self, emit: Any, x: Any, axis: int, reverse: bool) -> Any:

@@ -10,7 +10,7 @@ from mini_jax import _ops as ops
 from mini_jax._core import config, dtypes, errors, tree, tree_nodes
 from mini_jax._core.array import Array, from_numpy, is_array_like, to_array
 from mini_jax._core.tracing import Tracer, concrete_value
-from mini_jax._core.types import Shape, broadcast_shapes, canonicalize_dim
+from mini_jax._core.types import Shape, broadcast_shapes, canonicalize_dim, is_static, max_dim, min_dim
 from mini_jax._ops.promotion import promote_dtypes
 
 __all__ = ["Index", "Layout", "Slice", "dslice", "parse_index"]
@@ -129,6 +129,8 @@ def _is_mask(item: Any) -> bool:
 def _slice_span(item: slice, dim: Any) -> tuple[Span, int | None]:
     if item.start is item.stop is item.step is None:
         return Span(dim), None
+    if type(dim) is not int or not is_static(item.start, item.stop):
+        return _symbolic_span(item, dim)
     try:
         start, stop, step = item.indices(dim)
     except errors.TracerIntegerConversionError:
@@ -139,6 +141,22 @@ def _slice_span(item: slice, dim: Any) -> tuple[Span, int | None]:
     size = len(range(start, stop, step))
     step = step if size > 1 else 1
     return Span(size, step), None if size == dim and step == 1 else start if size else 0
+
+
+def _symbolic_span(item: slice, dim: Any) -> tuple[Span, Any]:
+    step = 1 if item.step is None else operator.index(item.step)
+    if step == 0:
+        raise ValueError("The step of a slice cannot be zero.")
+    ends = (0, dim) if step > 0 else (dim - 1, -1)
+
+    def bound(given: Any, default: Any) -> Any:
+        if given is None:
+            return default
+        given = canonicalize_dim(given, "The bound of a slice")
+        return min_dim(given, ends[step > 0]) if given >= 0 else max_dim(given + dim, ends[step < 0])
+
+    start, stop = map(bound, (item.start, item.stop), ends)
+    return Span(max_dim(-((start - stop) // step), 0), step), start
 
 
 def _dynamic_span(item: Slice, dim: Any, any_size: bool) -> tuple[Span, Any]:
@@ -162,7 +180,7 @@ def _leaves_axis(item: slice | Slice, span: Span, dim: Any) -> bool:
 
 def _bounded(position: int, dim: Any) -> int:
     """Brings an integer within reach of the index dtype, on the side of the axis where it was."""
-    return max(-dim - 1, min(position, dim))
+    return max(-dim - 1, min(position, dim)) if type(dim) is int else position
 
 
 def _mask_positions(mask: Any, dims: Shape, axis: int) -> list[Array]:
@@ -257,8 +275,10 @@ def _parse(shape: Shape, index: Any, wraps: bool, keep_mask: bool, strict: bool)
 
 def _position(item: Any, dim: Any, axis: int, wraps: bool, strict: bool) -> tuple[Any, bool]:
     """Returns an integer or an integer array as a start, and whether it is known to be inside the axis."""
+    if type(dim) is not int and type(item) is int and max_dim(dim, max(item + 1, -item)) != dim:
+        return item, False  # Whether it is inside depends on a symbolic size.
     if type(item) is int and -dim * wraps <= item < dim:
-        return item % dim, True
+        return item + dim * (item < 0), True
     if (type(item) is int and (strict or config.check_static_indices.value)) or (dim == 0 and not np.shape(item)):
         raise IndexError(f"The index {item} is out of bounds for axis {axis}, which has size {dim}.")
     return _bounded(item, dim) if type(item) is int else item, False

@@ -6,7 +6,7 @@ from typing import Any
 from mini_jax import _ops as ops
 from mini_jax._core import dtypes
 from mini_jax._core.array import Array
-from mini_jax._core.types import Shape, without
+from mini_jax._core.types import Shape, is_static, without
 from mini_jax._ops.index_parsing import Layout, Span
 from mini_jax._ops.windows import GatherDimensionNumbers, Mode, ScatterDimensionNumbers, windows_shape
 
@@ -15,7 +15,7 @@ __all__ = ["as_positions", "index_table", "read_index", "wrapped_positions", "wr
 
 def as_positions(index: Any, dim: Any, dtype: Any = None, wraps: bool = True) -> Array:
     """Returns integers as positions along an axis of size `dim`, in an index dtype. What is outside stays so."""
-    if type(index) is int:
+    if not isinstance(index, Array):
         return ops.scalar(index + dim if wraps and index < 0 else index, dtype or ops.index_dtype(dim))
     dtype = dtype or ops.index_dtype(dim, starts=[index])
     if index.aval.kind != "u":
@@ -44,6 +44,9 @@ def _positions(shape: Shape, layout: Layout, starts: Sequence[Any]) -> list[Arra
 def _read_window(x: Array, layout: Layout, starts: Sequence[Any]) -> Array:
     """Reads by slicing, for an index without arrays."""
     spans = [span or Span(1) for span in layout.spans]
+    if not is_static(*x.shape, *layout.shape):
+        table, numbers, sizes = index_table(x.shape, layout, starts)  # A slice's bounds could not all be proved.
+        return ops.reshape(ops.gather(x, table, numbers, sizes, unique=True), layout.shape)
     reaches = [(span.size - 1) * abs(span.step) for span in spans]
     backwards = [axis for axis, span in enumerate(spans) if span.step < 0]
     if layout.known and not any(isinstance(start, Array) for start in starts):

@@ -11,7 +11,7 @@ from mini_jax._backend import syntax
 from mini_jax._core import dtypes
 from mini_jax._core.array import Array
 from mini_jax._core.primitive import Op
-from mini_jax._core.types import ShapedArray, without
+from mini_jax._core.types import ShapedArray, reaches, without
 from mini_jax._core.zeros import zero_for
 from mini_jax._ops import arithmetic
 from mini_jax._ops.families import Elementwise, Linear, past
@@ -153,7 +153,7 @@ class _ArgExtreme(_OverAxes):
         out = ShapedArray(self.reduced_shape(x, axes), index_dtype)
         if out.kind not in dtypes.INTEGER:
             raise TypeError(f"{self.name}: positions cannot have dtype {index_dtype}.")
-        if not 0 < x.shape[axes[0]] <= dtypes.extreme(index_dtype, True) + 1:
+        if x.shape[axes[0]] == 0 or reaches(x.shape[axes[0]], dtypes.extreme(index_dtype, True) + 2):
             raise ValueError(f"{self.name}: axis {axes[0]} of {x} is empty, or too long for {index_dtype} positions.")
         return out
 

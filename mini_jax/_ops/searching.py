@@ -9,7 +9,7 @@ from mini_jax import _ops as ops
 from mini_jax._core import dtypes
 from mini_jax._core.array import Array
 from mini_jax._core.primitive import Op
-from mini_jax._core.types import ShapedArray
+from mini_jax._core.types import ShapedArray, is_static
 from mini_jax._core.zeros import zero_for
 from mini_jax._ops.cumulative import counted_loop
 from mini_jax._ops.families import Dims, all_to_front
@@ -31,7 +31,7 @@ class _SearchSorted(Op):
 
     def lower(self, emit: Any, out: ShapedArray, rows: Any, queries: Any, *, right: bool, unrolled: bool) -> Any:
         size = rows.aval.shape[-1]
-        steps = size.bit_length()
+        steps = size.bit_length() if is_static(size) else 31
 
         def settle_bit(step: Array, count: Array, rows: Array, queries: Array) -> Array:
             """The count is built from its highest bit down, so no sum can overflow."""

@@ -11,7 +11,7 @@ import numpy as np
 from mini_jax import _ops as ops
 from mini_jax._backend import syntax
 from mini_jax._core.array import Array
-from mini_jax._core.types import Shape, inserted, replaced
+from mini_jax._core.types import Shape, inserted, max_dim, replaced
 
 # The host takes an operation only if all of its windows together have at most this many elements.
 HOST_WORK = 2**20
@@ -72,7 +72,7 @@ class Window(NamedTuple):
     def out_shape(self, shape: Shape) -> Shape:
         """Returns how many positions the window takes along each axis."""
         rooms = zip(self.padded_shape(shape), self.spans, self.window_strides)
-        return tuple(max(0, (size - span) // stride + 1) for size, span, stride in rooms)
+        return tuple(max_dim(0, (size - span) // stride + 1) for size, span, stride in rooms)
 
     def with_axis(self, axis: int) -> "Window":
         """Returns the window for an array with one more axis, which it leaves alone."""

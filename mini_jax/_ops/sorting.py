@@ -10,7 +10,7 @@ from mini_jax import _ops as ops
 from mini_jax._core import dtypes
 from mini_jax._core.array import Array
 from mini_jax._core.primitive import Op, is_exotic
-from mini_jax._core.types import ShapedArray, replaced, without
+from mini_jax._core.types import ShapedArray, reaches, replaced, without
 from mini_jax._core.zeros import is_nonzero, zero_for
 from mini_jax._ops.families import Dims, batch_at, batch_size, past
 from mini_jax._ops.windows import GatherDimensionNumbers
@@ -126,7 +126,7 @@ class _Sort(Op):
             return emit.apply(lambda x: [_float_of_rank(sort([_rank(x)], dimension)[0], x.dtype)], *operands)
 
         passes = sum(2 if key.dtype == dtypes.complex64 else -(-dtypes.bits(key.dtype) // 32) for key in keys)
-        suits = first.size >= _SMALLEST_AS_INTEGERS and first.shape[dimension] < 2**31 and passes <= _MOST_PASSES
+        suits = reaches(first.size, _SMALLEST_AS_INTEGERS) and first.shape[dimension] < 2**31 and passes <= _MOST_PASSES
         if emit.platform != "cpu" or is_plain or not suits or any(map(is_exotic, keys)):
             return compared()
         if not is_alone:
@@ -163,7 +163,7 @@ class _TopK(Op):
         if x.kind == "c":
             raise ValueError(f"top_k: complex numbers have no order; pass the real part or the magnitude of {x}.")
         self.require(dtypes.ANY, x)
-        if not (0 <= axis < x.ndim and 0 <= k <= x.shape[axis] <= 2**31):
+        if not (0 <= axis < x.ndim and 0 <= k <= x.shape[axis]) or reaches(x.shape[axis], 2**31 + 1):
             raise ValueError(f"top_k: {k} elements cannot be taken from axis {axis} of {x}, with int32 positions.")
         shape = replaced(x.shape, axis, k)
         return [x.update(shape), ShapedArray(shape, dtypes.int32)]

@@ -16,7 +16,7 @@ from mini_jax import _ops as ops
 from mini_jax._backend import syntax
 from mini_jax._core import dtypes
 from mini_jax._core.array import Array, from_numpy
-from mini_jax._core.types import Shape, ShapedArray, inserted, without
+from mini_jax._core.types import Shape, ShapedArray, inserted, is_static, without
 from mini_jax._ops.families import past
 
 __all__ = ["GatherDimensionNumbers", "GatherScatterMode", "Mode", "ScatterDimensionNumbers", "index_dtype"]
@@ -143,7 +143,8 @@ def widened(indices: Array, shape: Shape) -> Array:
 def clipped(indices: Array, shape: Shape, numbers: Numbers, sizes: Shape) -> Array:
     """Returns the nearest starts whose windows lie inside the operand."""
     indices = widened(indices, shape)
-    last = from_numpy([shape[axis] - sizes[axis] for axis in numbers[2]], indices.dtype)
+    ends, dtype = [shape[axis] - sizes[axis] for axis in numbers[2]], indices.dtype
+    last = from_numpy(ends, dtype) if is_static(*ends) else ops.stack([ops.scalar(end, dtype) for end in ends])
     return ops.min(ops.max(indices, 0), last)
 
 

@@ -10,7 +10,7 @@ from mini_jax._core.array import Array
 from mini_jax._core.jaxpr import ClosedJaxpr, JaxprEqn, derived
 from mini_jax._core.prune import prune
 from mini_jax._core.staging import trace_to_jaxpr
-from mini_jax._core.types import ShapedArray
+from mini_jax._core.types import ShapedArray, is_static, reaches
 from mini_jax._core.util import cut, fixed_point, omit, pick
 from mini_jax._core.zeros import is_linear, is_nonzero
 from mini_jax._ops.families import Dims, batch_at
@@ -132,7 +132,7 @@ class _Scan(Staged):
         unroll: int,
     ) -> Any:
         consts, carry, xs = cut(operands, num_consts, num_carry)
-        index_dtype = dtypes.int32 if length < 2**31 else dtypes.int64
+        index_dtype = dtypes.int64 if reaches(length, 2**31) else dtypes.int32
         run_body = emit.inline if unroll == 1 else lambda program, args: emit.call(program, args, "scan_body")
 
         def step(count: Any, *state: Any) -> list[Any]:
@@ -152,8 +152,11 @@ class _Scan(Staged):
             *carry,
             *emit.apply(lambda: list(map(ops.zeros, out[num_carry:]))),
         ]
-        looped = length - length % unroll if length >= 2 * unroll else 0
-        if looped:
+        if is_static(length):
+            looped = length - length % unroll if length >= 2 * unroll else 0
+        else:
+            looped, unroll = length, 1
+        if looped != 0:
             state = emit_loop(
                 emit,
                 state,

@@ -93,6 +93,8 @@ def export(
         if any(isinstance(const, Tracer) for const in traced.jaxpr.consts):
             raise errors.UnexpectedTracerError(f"{traced.fun_name} closes over a traced value, and cannot be exported.")
         chosen = platforms or [default_export_platform()]
-        return _export_program(traced.jaxpr, traced.fun_name, (traced.in_tree, traced.out_tree), chosen, disabled_checks)
+        return _export_program(
+            traced.jaxpr, traced.fun_name, (traced.in_tree, traced.out_tree), chosen, disabled_checks
+        )
 
     return exported

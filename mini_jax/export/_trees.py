@@ -84,7 +84,9 @@ def encode(treedef: Any) -> dict[str, Any]:
             return {"kind": kind, "children": children}
     if cls not in _by_type:
         how = "namedtuple" if hasattr(cls, "_fields") else "pytree_node"
-        raise ValueError(f"{cls} cannot be stored in an export until it is given to export.register_{how}_serialization.")
+        raise ValueError(
+            f"{cls} cannot be stored in an export until it is given to export.register_{how}_serialization."
+        )
     stored = base64.b64encode(_by_type[cls].serialize(data)).decode()
     return {"kind": "registered", "name": _by_type[cls].name, "data": stored, "children": children}
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from mini_jax._core.types import Shape, canonicalize_dim
+from mini_jax._core.types import Shape, canonicalize_dim, max_dim
 from mini_jax._ops.sliding import Window, dilated
 
 __all__ = ["padtype_to_pads", "reduce_window_shape_tuple"]
@@ -37,7 +37,7 @@ def padtype_to_pads(
     if name != "VALID":
         sizes = map(integers, (in_shape, window_shape, window_strides), ("in_shape", "window_shape", "window_strides"))
         for axis, (size, span, stride) in enumerate(zip(*sizes)):
-            total = max(0, span - 1 - (size - 1) % stride) if stride > 0 else 0  # The caller refuses other strides.
+            total = max_dim(0, span - 1 - (size - 1) % stride) if stride > 0 else 0  # The caller refuses other strides.
             halves = total // 2, total - total // 2
             pads[axis] = halves if name == "SAME" else halves[::-1]
     return pads

@@ -9,7 +9,7 @@ import numpy as np
 
 from mini_jax import _ops as ops
 from mini_jax._core.array import Array
-from mini_jax._core.types import Shape, canonicalize_dim, without
+from mini_jax._core.types import Shape, canonicalize_dim, is_static, without
 from mini_jax._core.typing import DTypeLike
 from mini_jax._ops.promotion import as_arrays, refuse_out
 from mini_jax._staged.fused import fused
@@ -83,6 +83,7 @@ def _search(subscripts: str, shapes: Sequence[Shape], optimize: Any) -> tuple[li
     strategy = "optimal" if optimize is True else optimize
     if isinstance(strategy, list | tuple):
         strategy = [tuple(step) for step in strategy if step != "einsum_path"]
+    shapes = [tuple(size if is_static(size) else 8 for size in shape) for shape in shapes]  # Any order is right.
     try:
         return importlib.import_module("opt_einsum").contract_path(subscripts, *shapes, shapes=True, optimize=strategy)
     except KeyError:

@@ -9,6 +9,7 @@ from mini_jax._core import dtypes
 from mini_jax._core.array import Array
 from mini_jax._core.dtypes import INEXACT
 from mini_jax._core.tracing import concrete_value
+from mini_jax._core.types import is_static
 from mini_jax._core.typing import ArrayLike, DTypeLike
 from mini_jax._ops.conversion import convert_with_warning
 from mini_jax._ops.promotion import as_array, promote_dtypes
@@ -21,7 +22,8 @@ __all__ = ["average", "corrcoef", "cov", "mean", "nanmean", "nanstd", "nanvar", 
 def _count(x: Array, axes: Sequence[int], mask: Array | None, keepdims: bool, dtype: Any) -> Array:
     """Returns how many elements a reduction meets."""
     if mask is None:
-        return ops.scalar(float(math.prod(x.shape[axis] for axis in axes)), dtype)
+        count = math.prod(x.shape[axis] for axis in axes)
+        return ops.scalar(float(count) if is_static(count) else count, dtype)
 
     return ops.convert(fold(ops.reduce_sum, ops.convert(mask, ops.index_dtype(x.size)), axes, None, keepdims), dtype)
 

@@ -10,7 +10,7 @@ from mini_jax import numpy as jnp
 from mini_jax._core import dtypes, tree
 from mini_jax._core.array import Array
 from mini_jax._core.tracing import concrete
-from mini_jax._core.types import canonicalize_axis, replaced
+from mini_jax._core.types import canonicalize_axis, is_static, replaced
 from mini_jax._core.typing import ArrayLike
 from mini_jax._ops.promotion import as_array
 from mini_jax._staged.fused import fused
@@ -47,12 +47,13 @@ def _counts(value: Any, ndim: int, name: str) -> Pairs:
         counts = np.asarray(known)
     except ValueError:
         raise TypeError(f"pad: the items of {name} must all be pairs, or all be integers, unlike {value}.") from None
-    if counts.dtype.kind not in "iu" and counts.size:
+    is_symbolic = counts.dtype == object and not is_static(*counts.flat)
+    if counts.dtype.kind not in "iu" and counts.size and not is_symbolic:
         raise TypeError(f"pad: {name} must hold integers, unlike {value}.")
     _check_pairs(counts.shape, ndim, name)
-    pairs = np.empty((ndim, 2), int)
+    pairs = np.empty((ndim, 2), object if is_symbolic else int)
     pairs[...] = counts
-    if pairs.min() < 0:
+    if (pairs < 0).any():
         raise ValueError(f"pad: {name} cannot be negative, as in {value}. To cut elements off, slice or use lax.pad.")
     return tuple(map(tuple, pairs.tolist()))
 

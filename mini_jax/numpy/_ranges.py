@@ -10,7 +10,15 @@ from mini_jax import _ops as ops
 from mini_jax._core import dtypes
 from mini_jax._core.array import Array, from_numpy
 from mini_jax._core.tracing import concrete
-from mini_jax._core.types import broadcast_shapes, canonicalize_axis, inserted, replaced
+from mini_jax._core.types import (
+    broadcast_shapes,
+    canonicalize_axis,
+    canonicalize_shape,
+    inserted,
+    is_static,
+    max_dim,
+    replaced,
+)
 from mini_jax._core.typing import ArrayLike, DTypeLike
 from mini_jax._ops.promotion import as_arrays
 from mini_jax._staged.fused import fused
@@ -20,6 +28,8 @@ __all__ = ["arange", "geomspace", "linspace", "logspace"]
 
 
 def _known_real(value: Any) -> Any:
+    if not is_static(value):
+        return value
     if type(value) not in (int, float):
         value = concrete(value, "arange needs its bounds and step, as they decide the length; try start + arange(n).")
         if np.ndim(value) or np.iscomplexobj(value):
@@ -52,7 +62,10 @@ def arange(
         dtype = dtypes.requested(dtype, "arange")
     else:
         dtype = dtypes.default("i") if all(type(x) is int for x in given) else dtypes.result_type(*given)
-    if start == 0 and step == 1:
+    if not is_static(start, stop, step):
+        counter = ops.iota(dtype, canonicalize_shape(max_dim(-((start - stop) // step), 0), "arange"))
+        result = ops.add(ops.mul(counter, step), start)
+    elif start == 0 and step == 1:
         result = ops.iota(dtype, (max(0, math.ceil(stop)),))
     elif dtypes.kind(dtype) in dtypes.INTEGER and type(start) is type(stop) is type(step) is int:
         result = _progression(range(start, stop, step), dtype)
@@ -71,7 +84,8 @@ def _progression(values: range, dtype: Any) -> Array:
 
 
 def _count(num: Any, caller: str) -> int:
-    num = operator.index(concrete(num, f"{caller} needs num, as it decides the length."))
+    if is_static(num):
+        num = operator.index(concrete(num, f"{caller} needs num, as it decides the length."))
     if num < 0:
         raise ValueError(f"{caller}: num cannot be negative, but is {num}.")
     return num
@@ -94,7 +108,7 @@ def _linspace(start: Any, stop: Any, num: int, endpoint: bool, retstep: bool, dt
     shape, steps = broadcast_shapes([start.shape, stop.shape], "linspace"), num - bool(endpoint)
     axis = canonicalize_axis(axis, len(shape) + 1, "linspace")
     first, last = (ops.expand_dims(ops.broadcast_to(x, shape), [axis]) for x in (start, stop))
-    if steps > 0:
+    if has_steps := not is_static(steps) or steps > 0:
         # Sixteen bits cannot count far, so the fractions are found in at least 32.
         real = dtypes.float64 if dtypes.to_real(start.dtype) == dtypes.float64 else dtypes.float32
         counter = ops.iota(real, replaced((1,) * first.ndim, axis, steps), axis)
@@ -106,12 +120,14 @@ def _linspace(start: Any, stop: Any, num: int, endpoint: bool, retstep: bool, dt
             short = ops.lt(ops.mul(ops.sub(last, first), counter), ops.mul(ops.sub(nearest, first), steps))
             values = ops.select(short, ops.sub(nearest, 1), nearest)
         values = ops.concatenate([values, last], axis) if endpoint else values
+        if not is_static(steps):  # A single value is the start.
+            values = ops.select(ops.eq(ops.scalar(steps, dtypes.int32), 0), first, values)
     else:
         values = ops.broadcast_to(first, inserted(shape, axis, num))
     values = ops.convert(ops.floor(values) if dtypes.kind(dtype) in dtypes.INTEGER else values, dtype)
     if not retstep:
         return values
-    return values, ops.div(ops.sub(stop, start), steps) if steps > 0 else ops.scalar(np.nan, start.dtype)
+    return values, ops.div(ops.sub(stop, start), steps) if has_steps else ops.scalar(np.nan, start.dtype)
 
 
 def linspace(

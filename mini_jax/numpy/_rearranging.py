@@ -12,7 +12,15 @@ from mini_jax import numpy as jnp
 from mini_jax._core import dtypes, tree
 from mini_jax._core.array import Array
 from mini_jax._core.tracing import Tracer, concrete
-from mini_jax._core.types import canonicalize_axes, canonicalize_axis, canonicalize_dim, inserted, replaced, without
+from mini_jax._core.types import (
+    canonicalize_axes,
+    canonicalize_axis,
+    canonicalize_dim,
+    inserted,
+    is_static,
+    replaced,
+    without,
+)
 from mini_jax._core.typing import ArrayLike
 from mini_jax._ops.promotion import as_array
 from mini_jax._staged.fused import fused
@@ -23,7 +31,7 @@ __all__ = ["flip", "fliplr", "flipud", "repeat", "resize", "roll", "rot90", "til
 
 def _counts(value: Any, what: str) -> tuple[int, ...]:
     counts = one_or_more(value, what)
-    if min(counts, default=0) < 0:
+    if any(count < 0 for count in counts):
         raise ValueError(f"{what} must be zero or more, but they are {counts}.")
     return counts
 
@@ -76,7 +84,7 @@ def repeat(
     """
     x = as_array(a, "repeat")
     x, axis = (ravel(x), 0) if axis is None else (x, canonicalize_axis(axis, x.ndim, "repeat"))
-    if type(repeats) is int and repeats >= 0 and total_repeat_length is None:
+    if (type(repeats) is int or not is_static(repeats)) and repeats >= 0 and total_repeat_length is None:
         return ops.place(_repeat_each(x, repeats, axis), out_sharding, "repeat")
     counts, size = as_array(repeats, "repeat", 1), x.shape[axis]
     if counts.aval.kind not in dtypes.BITS and counts.size:
@@ -156,7 +164,9 @@ def roll(a: ArrayLike, shift: Any, axis: int | Sequence[int] | None = None) -> A
     if len(shifts) != len(axes) and 1 not in (len(shifts), len(axes)):
         raise ValueError(f"roll: {len(shifts)} shifts do not pair up with the axes {axis}.")
     for amount, i in zip(shifts * len(axes), axes * len(shifts) if len(axes) == 1 else axes):
-        if x.shape[i] > 1 and isinstance(amount, Tracer):
+        if not is_static(x.shape[i]):
+            x = _roll_traced(x, as_array(amount, "roll"), i)
+        elif x.shape[i] > 1 and isinstance(amount, Tracer):
             x = _roll_traced(x, amount, i)
         elif x.shape[i] > 1 and (amount := int(amount) % x.shape[i]):
             x = _roll_known(x, amount, i)

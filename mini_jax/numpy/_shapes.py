@@ -79,7 +79,7 @@ def _reshape(x: Array, shape: tuple, order: str, caller: str) -> Array:
 def reshape(a: ArrayLike, shape: Any, order: str = "C", *, copy: bool | None = None, out_sharding: Any = None) -> Array:
     """Returns the elements in a new shape, one size of which may be -1. Arrays never change, so `copy` is moot."""
     x, shape = as_array(a, "reshape"), one_or_more(shape, "reshape: each size")
-    if shape and min(shape) < 0:
+    if any([size < 0 for size in shape if type(size) is int]):
         shape = _resolved(x, shape)
     return ops.place(_reshape(x, shape, order, "reshape"), out_sharding, "reshape")
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from mini_jax import _ops as ops
 from mini_jax._core import dtypes
 from mini_jax._core.array import Array
-from mini_jax._core.types import canonicalize_axis, canonicalize_dim
+from mini_jax._core.types import canonicalize_axis, canonicalize_dim, reaches
 from mini_jax._core.typing import ArrayLike, DTypeLike
 from mini_jax._ops.promotion import as_array, as_arrays, promote_dtypes
 from mini_jax._staged.fused import fused
@@ -51,7 +51,7 @@ def argsort(
     """Returns the positions that sort the array along `axis`. If `stable`, ties keep their order either way."""
     x, axis = _sortable("argsort", a, axis, kind, order)
     dtype = dtypes.default("i") if dtype is None else dtypes.requested(dtype, "argsort")
-    if dtypes.kind(dtype) not in dtypes.INTEGER or x.shape[axis] - 1 > dtypes.extreme(dtype, True):
+    if dtypes.kind(dtype) not in dtypes.INTEGER or reaches(x.shape[axis], dtypes.extreme(dtype, True) + 2):
         raise ValueError(f"argsort: dtype={dtype} cannot hold the positions along axis {axis} of {x.aval}.")
     if not descending:
         return ops.argsort([x], axis, dtype, bool(stable))

@@ -4,7 +4,7 @@ from mini_jax._core.errors import InconclusiveDimensionOperation, JaxprTypeError
 from mini_jax._core.jaxpr import Atom, check_jaxpr, eval_jaxpr
 from mini_jax._core.primitive import Effect
 from mini_jax._core.tracing import Trace, Tracer
-from mini_jax._core.types import AbstractValue, ShapedArray
+from mini_jax._core.types import AbstractValue, ShapedArray, max_dim, min_dim
 from mini_jax.compat._tracing import (
     concrete_or_error,
     find_top_trace,

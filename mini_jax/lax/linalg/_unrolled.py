@@ -5,13 +5,19 @@ import math
 from mini_jax import _ops as ops
 from mini_jax._core import dtypes
 from mini_jax._core.array import Array
+from mini_jax._core.types import is_static, reaches
 
 Rows = list[list[Array]]  # Each element has the batch's shape.
 
 
 def pays_off(a: Array) -> bool:
     """Whether a call of LAPACK for each matrix would cost enough to be worth a longer compilation."""
-    return a.dtype in (dtypes.float32, dtypes.float64) and max(a.shape[-2:]) <= 4 and math.prod(a.shape[:-2]) >= 256
+    return (
+        a.dtype in (dtypes.float32, dtypes.float64)
+        and reaches(math.prod(a.shape[:-2]), 256)
+        and is_static(*a.shape)
+        and max(a.shape[-2:]) <= 4
+    )
 
 
 def elements(a: Array) -> Rows:

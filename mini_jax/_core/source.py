@@ -9,6 +9,13 @@ from mini_jax._core.context import state
 
 Source = tuple[CodeType, int]  # A code object and the offset of an instruction in it.
 
+
+class Backward(tuple):
+    """The `Source` of a forward operation, as carried by the operations of its backward pass."""
+
+    __slots__ = ()
+
+
 # As `state.source`, keeps lines out of a program that many users' lines will share.
 NO_LINE = ()
 

@@ -180,7 +180,7 @@ def _leaves_axis(item: slice | Slice, span: Span, dim: Any) -> bool:
 
 def _bounded(position: int, dim: Any) -> int:
     """Brings an integer within reach of the index dtype, on the side of the axis where it was."""
-    return max(-dim - 1, min(position, dim)) if type(dim) is int else position
+    return max(-dim - 1, min(position, dim)) if type(dim) is int and abs(position) >= 2**30 else position
 
 
 def _mask_positions(mask: Any, dims: Shape, axis: int) -> list[Array]:

@@ -53,7 +53,8 @@ def backward_pass(
             if sums.keys().isdisjoint(eqn.outvars):
                 continue
             primitive = eqn.primitive
-            state.source, state.scope = eqn.source_info or line, join_scopes(scope, eqn.scope)
+            state.source = source.Backward(eqn.source_info) if eqn.source_info else line
+            state.scope = join_scopes(scope, eqn.scope)
             outs = [sums.pop(var) if var in sums else Zero(cotangent_type(var.aval)) for var in eqn.outvars]
             args = [
                 atom.array() if type(atom) is not Var else known[atom] if atom in known else UndefinedPrimal(atom.aval)

@@ -11,6 +11,7 @@ from mini_jax import dtypes, errors, lax, numpy, tree, tree_util
 from mini_jax._backend.eager import ensure_compile_time_eval
 from mini_jax._backend.executable import effects_barrier
 from mini_jax._core.array import Array, typeof
+from mini_jax._core.census import live_arrays
 from mini_jax._core.config import (
     check_tracer_leaks,
     config,
@@ -63,7 +64,7 @@ __path__.append(_os.path.join(__path__[0], "compat", "adapters"))
 
 _LAZY_MODULES = """_src api_util core extend interpreters
     ad_checkpoint compat custom_batching custom_derivatives debug dlpack example_libraries experimental
-    export flatten_util image nn ops random ref scipy sharding stages test_util typing""".split()
+    export flatten_util image monitoring nn ops profiler random ref scipy sharding stages test_util typing""".split()
 
 
 def __getattr__(name: str) -> _Any:

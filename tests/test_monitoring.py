@@ -1,0 +1,68 @@
+"""Listening to events, and listing live arrays."""
+
+import gc
+
+import numpy as np
+import pytest
+
+import mini_jax as jax
+import mini_jax.numpy as jnp
+from mini_jax import monitoring
+
+KINDS = {
+    "event": ("record_event", "register_event_listener", ()),
+    "event_duration": ("record_event_duration_secs", "register_event_duration_secs_listener", (0.5,)),
+    "event_time_span": ("record_event_time_span", "register_event_time_span_listener", (1.0, 2.0)),
+    "scalar": ("record_scalar", "register_scalar_listener", (3,)),
+}
+
+
+@pytest.fixture(autouse=True)
+def no_listeners_left():
+    yield
+    monitoring.clear_event_listeners()
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_listener_hears_its_own_kind_while_registered(kind):
+    heard = []
+
+    def listener(*args, **kwargs):
+        heard.append((args, kwargs))
+
+    def record_all():
+        for name, (record, _, values) in KINDS.items():
+            getattr(monitoring, record)(name, *values, self="job")
+
+    unregister = getattr(monitoring, f"unregister_{kind}_listener")
+    getattr(monitoring, KINDS[kind][1])(listener)
+    record_all()
+    unregister(listener)
+    record_all()
+    assert heard == [((kind, *KINDS[kind][2]), {"self": "job"})]
+    with pytest.raises(AssertionError, match="not registered"):
+        unregister(listener)
+
+
+def test_a_listener_that_leaves_does_not_hide_the_next():
+    heard = []
+    monitoring.register_event_listener(once := lambda event: monitoring.unregister_event_listener(once))
+    monitoring.register_event_listener(heard.append)
+    monitoring.record_event("a")
+    monitoring.clear_event_listeners()
+    monitoring.record_event("b")
+    assert heard == ["a"]
+
+
+@pytest.mark.parametrize("size", [3, 50_000])
+def test_live_arrays(size):
+    def count():
+        return sum(x.shape == (size, 7) for x in jax.live_arrays())
+
+    x, y = jnp.asarray(np.ones((size, 7))), jax.device_put(np.ones((size, 7)), jax.devices()[-1])
+    assert count() == 2 and any(found is x for found in jax.live_arrays("cpu"))
+    x.delete()
+    assert count() == 1
+    del y
+    gc.collect()
+    assert count() == 0

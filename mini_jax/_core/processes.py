@@ -1,0 +1,132 @@
+"""Joining several processes into one computation."""
+
+import atexit
+import os
+import re
+import sys
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from mini_jax._xla import clients, cluster
+
+
+class _Launcher(NamedTuple):
+    """The variables through which a job launcher describes a process."""
+
+    size: str
+    rank: str
+    local_rank: str
+    hosts: str  # Its value starts with, or holds, the first host.
+    first_host: str  # A pattern whose groups, joined, are that host.
+    job: str
+
+    def address(self) -> str | None:
+        found = re.search(self.first_host, os.environ.get(self.hosts, ""))
+        number = re.search(r"\d+", os.environ.get(self.job, ""))
+        if not found or not number:
+            return None
+        port = os.environ.get("JAX_COORDINATOR_PORT") or 61440 + int(number[0]) % 4093  # Jobs on one host differ.
+        return f"{''.join(found.groups(''))}:{port}"
+
+
+_LAUNCHERS = {
+    "ompi": _Launcher(
+        "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_LOCAL_RANK",
+        "OMPI_MCA_orte_hnp_uri", r"tcp://([^,:]+)|tcp6://(\[[^,\]]+\])", "OMPI_MCA_orte_hnp_uri",
+    ),
+    "slurm": _Launcher(
+        "SLURM_NTASKS", "SLURM_PROCID", "SLURM_LOCALID",
+        "SLURM_STEP_NODELIST", r"^([^,\[]+)(?:\[(\d+)[^\]]*\]([^,\[]*))?", "SLURM_JOB_ID",
+    ),
+}  # fmt: skip
+
+
+def _integer(variable: str) -> int | None:
+    text = os.environ.get(variable, "").strip()
+    if text and not text.isdecimal():
+        raise ValueError(f"The environment variable {variable} must be a whole number, not {text!r}.")
+    return int(text) if text else None
+
+
+def _first(*values: Any) -> Any:
+    return next((value for value in values if value is not None), None)
+
+
+def resolve(address: Any, size: Any, rank: Any, local_ids: Any, method: str | None) -> tuple[str, int, int, Any]:
+    """Completes what `initialize` was given, from JAX's variables and then from a launcher's."""
+    if method not in (None, "deactivate", *_LAUNCHERS):
+        raise ValueError(f"cluster_detection_method is 'slurm', 'ompi' or 'deactivate', not {method!r}.")
+    address = address or os.environ.get("JAX_COORDINATOR_ADDRESS", "").strip() or None
+    size, rank = _first(size, _integer("JAX_NUM_PROCESSES")), _first(rank, _integer("JAX_PROCESS_ID"))
+    if local_ids is None and (listed := os.environ.get("JAX_LOCAL_DEVICE_IDS", "").strip()):
+        local_ids = [int(word) for word in listed.split(",")]
+    for name, launcher in _LAUNCHERS.items():
+        if method in (None, name) and launcher.rank in os.environ and None in (address, size, rank):
+            address, local_ids = address or launcher.address(), _first(local_ids, _integer(launcher.local_rank))
+            size, rank = _first(size, _integer(launcher.size)), _first(rank, _integer(launcher.rank))
+    given = {"coordinator_address": address, "num_processes": size, "process_id": rank}
+    if missing := [name for name, value in given.items() if value is None]:
+        variables = ", ".join(f"JAX_{name.upper()}" for name in missing)
+        raise ValueError(f"distributed.initialize needs {', '.join(missing)}, as arguments or in {variables}.")
+    if not isinstance(size, int) or not isinstance(rank, int):
+        raise TypeError(f"num_processes and process_id must be integers, not {size!r} and {rank!r}.")
+    if not 0 <= rank < size:
+        raise ValueError(f"process_id is {rank}, but {size} processes are numbered from 0 to {size - 1}.")
+    if not re.fullmatch(r"[^/\s]+:\d+", address):
+        raise ValueError(
+            f"coordinator_address is process 0's host and a free port, like 'node1:1234', not {address!r}."
+        )
+    return address, size, rank, [local_ids] if isinstance(local_ids, int) else local_ids and list(local_ids)
+
+
+def initialize(
+    coordinator_address: str | None = None,
+    num_processes: int | None = None,
+    process_id: int | None = None,
+    local_device_ids: int | Sequence[int] | None = None,
+    cluster_detection_method: str | None = None,
+    initialization_timeout: int = 300,
+    heartbeat_timeout_seconds: int = 100,
+    shutdown_timeout_seconds: int = 300,
+    coordinator_bind_address: str | None = None,
+    slice_index: int | None = None,
+    partition_index: int | None = None,
+) -> None:
+    """Waits for all the processes, after which `devices()` lists the devices of them all. Call it before making arrays.
+
+    What is not given comes from `JAX_COORDINATOR_ADDRESS`, `JAX_NUM_PROCESSES`, `JAX_PROCESS_ID` and
+    `JAX_LOCAL_DEVICE_IDS`, or else from Slurm or Open MPI. With a loopback address, every socket stays on loopback.
+    If a process never comes, or stops answering, the others end with a non-zero status once the timeout has passed.
+    """
+    if cluster.current is not None:
+        raise RuntimeError("distributed.initialize has been called already.")
+    if clients.any_started():
+        raise RuntimeError("distributed.initialize must be called before the first array is made or device is listed.")
+    if slice_index is not None or partition_index is not None:
+        raise NotImplementedError("distributed.initialize does not support slice_index or partition_index.")
+    given = coordinator_address, num_processes, process_id, local_device_ids, cluster_detection_method
+    address, size, rank, visible = resolve(*given)
+    timeouts = int(initialization_timeout), int(heartbeat_timeout_seconds), int(shutdown_timeout_seconds)
+    cluster.current = cluster.Membership(address, size, rank, timeouts, coordinator_bind_address, visible)
+    atexit.register(_at_exit)
+
+
+def is_initialized() -> bool:
+    """Whether `initialize` has been called, and `shutdown` has not."""
+    return cluster.current is not None
+
+
+def shutdown() -> None:
+    """Waits for the other processes to call it too, and disconnects. It is called at exit."""
+    membership, cluster.current = cluster.current, None
+    if membership is not None:
+        membership.leave()
+
+
+def _at_exit() -> None:
+    if cluster.current is not None and hasattr(sys, "last_value") and not hasattr(sys, "ps1"):
+        # After an uncaught error, waiting for peers that wait for us would hang both until the timeout.
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(1)
+    shutdown()

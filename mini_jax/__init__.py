@@ -39,17 +39,30 @@ from mini_jax._core.devices import (
 from mini_jax._core.dtypes import float0
 from mini_jax._core.environment import print_environment_info
 from mini_jax._core.leaks import checking_leaks
+from mini_jax._core.mesh import set_mesh
+from mini_jax._core.mesh_layout import make_mesh
+from mini_jax._core.partition_spec import PartitionSpec as P
 from mini_jax._core.refs import Ref
+from mini_jax._core.shardings import NamedSharding
+from mini_jax._core.shards import (
+    Shard,
+    make_array_from_callback,
+    make_array_from_process_local_data,
+    make_array_from_single_device_arrays,
+)
 from mini_jax._core.types import ShapeDtypeStruct
 from mini_jax._ops.index_parsing import dslice as ds
 from mini_jax._ops.transfer import block_until_ready, copy_to_host_async, device_get, device_put
+from mini_jax._staged.axis_types import reshard
 from mini_jax._staged.callbacks import pure_callback
 from mini_jax._staged.checkpoint import checkpoint, checkpoint_policies
 from mini_jax._staged.custom_jvp import custom_jvp
 from mini_jax._staged.custom_vjp import closure_convert, custom_gradient, custom_vjp, fwd_and_bwd
 from mini_jax._staged.inspection import eval_shape, make_jaxpr, named_call, named_scope
 from mini_jax._staged.jit import clear_caches, disable_jit, jit
+from mini_jax._staged.pmap import device_put_replicated, device_put_sharded, pmap
 from mini_jax._staged.refs import empty_ref, free_ref, freeze, new_ref
+from mini_jax._staged.shard_map import shard_map, smap
 from mini_jax._transforms.derivatives import grad, jvp, linear_transpose, linearize, value_and_grad, vjp
 from mini_jax._transforms.jacobians import hessian, jacfwd, jacobian, jacrev
 from mini_jax._transforms.vmap import vmap
@@ -63,7 +76,7 @@ host_count, host_id, host_ids, remat = process_count, process_index, process_ind
 __path__.append(_os.path.join(__path__[0], "compat", "adapters"))
 
 _LAZY_MODULES = """_src api_util core extend interpreters
-    ad_checkpoint compat custom_batching custom_derivatives debug dlpack example_libraries experimental
+    ad_checkpoint compat custom_batching custom_derivatives debug distributed dlpack example_libraries experimental
     export flatten_util image monitoring nn ops profiler random ref scipy sharding stages test_util typing""".split()
 
 

@@ -1,3 +1,16 @@
-"""How arrays lie on devices. Today each array lies whole on one device."""
+"""How arrays lie on devices."""
 
-from mini_jax._core.devices import Sharding, SingleDeviceSharding
+from mini_jax._core.mesh import (
+    AbstractDevice,
+    AbstractMesh,
+    AxisType,
+    Mesh,
+    get_abstract_mesh,
+    get_mesh,
+    set_mesh,
+    use_abstract_mesh,
+)
+from mini_jax._core.partition_spec import PartitionSpec
+from mini_jax._core.shardings import NamedSharding, Sharding, SingleDeviceSharding, make_single_device_sharding
+from mini_jax._core.types import ManualAxisType
+from mini_jax._staged.axis_types import auto_axes, explicit_axes, reshard

@@ -5,13 +5,15 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from mini_jax._backend import host
-from mini_jax._backend.executable import common_placement, executable_for
+from mini_jax._backend.executable import executable_for
+from mini_jax._backend.sites import common_placement, site_of
 from mini_jax._core import context
 from mini_jax._core.array import ArrayImpl, from_host, to_array
 from mini_jax._core.config import eager_on_host
 from mini_jax._core.context import state
 from mini_jax._core.devices import Placement, default_placement
 from mini_jax._core.jaxpr import ClosedJaxpr, Jaxpr, JaxprEqn, Var
+from mini_jax._core.mesh import MESHES
 from mini_jax._core.primitive import Primitive, signature
 from mini_jax._core.tracing import Trace
 
@@ -22,6 +24,8 @@ class Plan:
     __slots__ = ("avals", "kernel", "out", "params", "primitive", "program")
 
     def __init__(self, primitive: Primitive, args: Sequence[Any], params: dict[str, Any]) -> None:
+        if MESHES and primitive.settle is not None:
+            params = primitive.settle([arg.aval for arg in args], params)
         self.primitive, self.params, self.avals = primitive, params, [arg.aval for arg in args]
         self.out = primitive.result_type(args, params)
         self.kernel = host.kernel_for(primitive, self.avals, self.out, params)
@@ -39,7 +43,7 @@ class Plan:
             outputs = list(map(Var, self.out if primitive.multiple_results else [self.out]))
             eqn = JaxprEqn(primitive, inputs, outputs, self.params, primitive.effects(self.params))
             self.program = ClosedJaxpr(Jaxpr([], inputs, outputs, [eqn]), ())
-        results = executable_for(self.program, primitive.name, placement)(args)
+        results = executable_for(self.program, primitive.name, site_of(self.program, args, placement))(args)
         return results if primitive.multiple_results else results[0]
 
 

@@ -7,14 +7,19 @@ from typing import Any
 
 import numpy as np
 
-from mini_jax._backend import syntax
+from mini_jax._backend import shardy, syntax
+from mini_jax._backend.sites import Site, named
 from mini_jax._backend.syntax import TOKEN, tensor_type
 from mini_jax._core import source
 from mini_jax._core.jaxpr import ClosedJaxpr, JaxprEqn, Var, join_scopes
+from mini_jax._core.mesh import NO_MESH, AbstractMesh, AxisType
+from mini_jax._core.partition_spec import PartitionSpec
 from mini_jax._core.prune import without_dead_code
+from mini_jax._core.shardings import NamedSharding
 from mini_jax._core.staging import trace_rule
 from mini_jax._core.tracing import Tracer, escaped
 from mini_jax._core.types import ShapedArray
+from mini_jax._xla import buffers, compiler
 
 
 class Value:
@@ -41,13 +46,15 @@ def _types(values: Sequence[Value]) -> str:
 class Module:
     """What the functions of one program share."""
 
-    def __init__(self, platform: str, with_lines: bool) -> None:
-        self.platform, self.with_lines = platform, with_lines
+    def __init__(self, platform: str, with_lines: bool, site: Site | None = None) -> None:
+        self.platform, self.with_lines, self.site = platform, with_lines, site
+        self.partitioned, self.meshes = site is not None and site.size > 1, shardy.Meshes()
+        self.inspectors: list[Callable] = []  # What XLA calls with shardings while it compiles.
         self.numbers = itertools.count()
         self.functions: list[str] = []
         self.callbacks: list[Callable] = []
         # For each program that has become a function: its name, and the constants that it takes.
-        self.callees: dict[ClosedJaxpr, tuple[str, list[Any]]] = {}
+        self.callees: dict[tuple[ClosedJaxpr, AbstractMesh], tuple[str, list[Any]]] = {}
 
 
 class Emitter:
@@ -55,8 +62,9 @@ class Emitter:
 
     largest_inline_constant: float = 256  # bytes
 
-    def __init__(self, module: Module) -> None:
+    def __init__(self, module: Module, mesh: AbstractMesh = NO_MESH) -> None:
         self.module, self.platform = module, module.platform
+        self.mesh = mesh  # That of the enclosing `shard_map`.
         self.token: Any = None  # The value that the next ordered effect must follow.
         self.hidden: dict[int, tuple[Any, Value]] = {}  # Large constants, which become extra arguments.
         self._lines: list[str] = []
@@ -133,10 +141,12 @@ class Emitter:
         layout: Callable[[int], Sequence[int]] = lambda ndim: range(ndim)[::-1],
         has_side_effect: bool = False,
         in_place: Sequence[int] = (),
+        pinned: bool = False,
     ) -> list[Value]:
         """Calls a typed FFI kernel. `layout` gives the axes from minor to major, for a rank.
 
-        The first results, in order, may overwrite the operands at the positions `in_place`.
+        The first results, in order, may overwrite the operands at the positions `in_place`. On several devices, a
+        `pinned` call runs once on whole arrays, or inside `shard_map` on each device.
         """
 
         def layouts(avals: Sequence[ShapedArray]) -> str:
@@ -154,7 +164,80 @@ class Emitter:
                 for result, operand in enumerate(in_place)
             ]
             attributes += f", output_operand_aliases = {syntax.ints(aliases)}"
-        return self.op("stablehlo.custom_call", operands, list(out), attributes)
+        if not (pinned and self.module.partitioned):
+            return self.op("stablehlo.custom_call", operands, list(out), attributes)
+        layouts_out = syntax.ints([self.module.meshes.pinned(not self.mesh.empty)] * max(len(out), 1))
+        attributes += f", sdy.sharding = #sdy.sharding_per_value<{layouts_out}>"
+        return self.on_each_device(
+            lambda emit, *xs: emit.op("stablehlo.custom_call", xs, list(out), attributes), operands, out
+        )
+
+    def constrain(self, value: Value, sharding: NamedSharding, is_open: bool = False) -> Value:
+        """Fixes how a value is laid out. If `is_open`, the compiler may split it further."""
+        if not self.module.partitioned or self._isolated or self.mesh.are_all_axes_manual:
+            return value
+        layout = self.module.meshes.sharding(sharding, value.aval, is_open, self.mesh.manual_axes)
+        return self.op("sdy.sharding_constraint", [value], value.aval, f"sharding = #sdy.sharding{layout}")
+
+    def manual(
+        self,
+        mesh: AbstractMesh,
+        axes: Sequence[Any],
+        write: Callable[..., Sequence[Value]],
+        inputs: Sequence[tuple[Value, PartitionSpec, ShapedArray]],
+        outputs: Sequence[tuple[ShapedArray, PartitionSpec]],
+    ) -> list[Value]:
+        """Writes what each device along `axes` does, by `write(emitter, *blocks)`. `mesh` is as it looks inside.
+
+        Each input comes with its spec and the type of a block, and each output's whole type with its spec.
+        """
+        if mesh.size == 1:
+            outer, self.mesh = self.mesh, mesh
+            results = write(self, *[Value(value.name, aval) for value, _, aval in inputs])
+            self.mesh = outer
+            return list(results)
+        inner = type(self)(self.module, mesh)
+        inner._indent, inner._scope, inner._location = self._indent + "  ", self._scope, self._location
+        blocks = [self.fresh(aval) for _, _, aval in inputs]
+        inner.op("sdy.return", write(inner, *blocks), [])
+        given = [(value, spec) for value, spec, _ in inputs]
+        for array, value in inner.hidden.values():
+            given.append((self._closed_over(array), PartitionSpec()))
+            blocks.append(value)
+
+        def layouts(pairs: Sequence[tuple[ShapedArray, PartitionSpec]]) -> str:
+            spell, is_open = self.module.meshes.sharding, not mesh.are_all_axes_manual
+            return (
+                f"#sdy.sharding_per_value<{syntax.ints(spell(NamedSharding(mesh, s), a, is_open) for a, s in pairs)}>"
+            )
+
+        attributes = (
+            f"in_shardings = {layouts([(x.aval, spec) for x, spec in given])}, out_shardings = {layouts(outputs)}, "
+            f"manual_axes = #sdy<manual_axes{{{', '.join(map(shardy.axis, axes))}}}>"
+        )
+        operands, types = [value for value, _ in given], [aval for aval, _ in outputs]
+        return self.op("sdy.manual_computation", operands, types, attributes, [self._region_text(blocks, inner._lines)])
+
+    def on_each_device(self, write: Callable, operands: Sequence[Value], out: Sequence[ShapedArray]) -> list[Value]:
+        """Writes `write(emitter, *operands)` so that no axis of an enclosing `shard_map` is left to the compiler."""
+        free, whole = [name for name in self.mesh.axis_names if name not in self.mesh.manual_axes], PartitionSpec()
+        if not free:
+            return write(self, *operands)
+        mesh = self.mesh.update_axis_types(dict.fromkeys(free, AxisType.Manual))
+        return self.manual(mesh, free, write, [(x, whole, x.aval) for x in operands], [(aval, whole) for aval in out])
+
+    def inspect(self, value: Value, callback: Callable) -> None:
+        """Has `callback` told the sharding that a value ends up with."""
+        site: Any = self.module.site
+        if not self.module.partitioned or not self.mesh.empty:
+            callback(site.home.sharding if self.mesh.empty else value.aval.sharding)
+            return
+        self.module.inspectors.append(
+            lambda layout: callback(named(buffers.tiles_of(layout, site.size, value.aval.ndim), site, ()))
+        )
+        config = "".join(f"\\{byte:02X}" for byte in compiler.sharding_inspector(self.module.inspectors[-1]))
+        attributes = f'call_target_name = "InspectSharding", has_side_effect = true, backend_config = "{config}"'
+        self.op("stablehlo.custom_call", [value], value.aval, attributes)
 
     def block(self, avals: Sequence[ShapedArray], build: Callable[..., Sequence[Value]]) -> str:
         """Returns a control-flow region, whose body `build` writes given its arguments. It may use outer values."""
@@ -162,9 +245,12 @@ class Emitter:
         self._lines, self._scalars, self._indent = [], {}, self._indent + "  "
         args = [self.fresh(aval) for aval in avals]
         self.op("stablehlo.return", build(*args), [])
-        body = "\n".join(self._lines)
+        lines = self._lines
         self._lines, self._scalars, self._indent, self._location = saved
-        header = ", ".join(f"{arg.name}: {arg.type}" for arg in args)
+        return self._region_text(args, lines)
+
+    def _region_text(self, args: Sequence[Value], lines: Sequence[str]) -> str:
+        header, body = ", ".join(f"{arg.name}: {arg.type}" for arg in args), "\n".join(lines)
         return f"{{\n{self._indent}^bb0({header}):\n{body}\n{self._indent}}}"
 
     def region(self, fun: Callable, avals: Sequence[ShapedArray]) -> str:
@@ -209,6 +295,8 @@ class Emitter:
             for var, value in zip(eqn.outvars, out if primitive.multiple_results else (out,)):
                 # A rule may hand back an operand that is stored alike but typed differently.
                 env[var] = value if value.aval is var.aval else Value(value.name, var.aval)
+                if (sharding := var.aval.explicit) is not None:
+                    env[var] = self.constrain(env[var], sharding, bool(sharding.mesh.auto_axes))
         self._scope, self._location = outer_scope, outer_location
         return read(jaxpr.outvars)
 
@@ -237,22 +325,30 @@ class Emitter:
         if self._isolated:
             return self.inline(program, operands)
         module, ordered = self.module, is_ordered(program)
-        if program not in module.callees:
-            callee, symbol = type(self)(module), f"{syntax.symbol(name)}_{next(module.numbers)}"
+        if (program, self.mesh) not in module.callees:
+            callee, symbol = type(self)(module, self.mesh), f"{syntax.symbol(name)}_{next(module.numbers)}"
             callee.define(f"private @{symbol}", program)
-            module.callees[program] = symbol, [array for array, _ in callee.hidden.values()]
-        symbol, constants = module.callees[program]
+            module.callees[program, self.mesh] = symbol, [array for array, _ in callee.hidden.values()]
+        symbol, constants = module.callees[program, self.mesh]
         args = self.with_token([*map(self._closed_over, constants), *operands], ordered)
         results = self.op(op, args, program.out_avals + [TOKEN] * ordered, f"{key} = @{symbol}")
         return self.take_token(results, ordered)
 
-    def define(self, declaration: str, program: ClosedJaxpr, attributes: dict[int, str] | None = None) -> None:
-        """Adds a function of the hidden constants, the program's inputs and a token if it is ordered."""
+    def define(self, declaration: str, program: ClosedJaxpr, annotate: Callable | None = None) -> None:
+        """Adds a function of the hidden constants, the program's inputs and a token if it is ordered.
+
+        Given those constants, `annotate` returns a list of attributes for each parameter, and one for each result.
+        """
         ordered = is_ordered(program)
         args = [self.fresh(aval) for aval in program.in_avals + [TOKEN] * ordered]
         results = self.with_token(self.inline(program, self.take_token(args, ordered)), ordered)
         self.op("func.return", results, [])
-        parameters = [f"{value.name}: {value.type}" for _, value in self.hidden.values()]
-        parameters += [f"{arg.name}: {arg.type}{(attributes or {}).get(i, '')}" for i, arg in enumerate(args)]
-        header = f"  func.func {declaration}({', '.join(parameters)}) -> ({_types(results)}) {{"
+        parameters = [f"{value.name}: {value.type}" for value in [value for _, value in self.hidden.values()] + args]
+        types = [value.type for value in results]
+        for texts, lists in zip(
+            (parameters, types), annotate([x for x, _ in self.hidden.values()]) if annotate else ()
+        ):
+            for i, attributes in enumerate(lists):
+                texts[i] += f" {{{', '.join(attributes)}}}" if attributes else ""
+        header = f"  func.func {declaration}({', '.join(parameters)}) -> ({', '.join(types)}) {{"
         self.module.functions.append("\n".join([header, *self._lines, "  }"]))

@@ -2,6 +2,7 @@
 
 import atexit
 import contextlib
+import functools
 import importlib
 import threading
 import time
@@ -11,31 +12,17 @@ from typing import Any
 import numpy as np
 
 from mini_jax._backend.lowering import Lowering
-from mini_jax._core import config, errors
-from mini_jax._core.array import ArrayImpl, from_buffer, from_numpy, moved
-from mini_jax._core.devices import Placement, default_placement
-from mini_jax._core.jaxpr import ClosedJaxpr
-from mini_jax._core.tracing import escaped
+from mini_jax._backend.sites import Site, argument_sharding, committed_sharding, is_settled, meshes_in, named, site_for
+from mini_jax._core import config
+from mini_jax._core.array import ArrayImpl, from_blocks, from_buffer, from_numpy, moved, typed_at
+from mini_jax._core.devices import Placement, placement_for
+from mini_jax._core.jaxpr import ClosedJaxpr, Jaxpr, Var
+from mini_jax._core.mesh import AbstractMesh
+from mini_jax._core.shardings import DEFAULT_MEMORY
 from mini_jax._core.types import ShapedArray
 from mini_jax._xla import JaxRuntimeError, buffers, compiler
 
 _TOKEN_STORAGE = ShapedArray((0,), bool)
-
-
-def common_placement(args: Sequence[Any], chosen: Placement | None = None) -> Placement:
-    """Returns where an operation on these arrays runs: with the committed ones, or else at the default."""
-    for arg in args:
-        if type(arg) is not ArrayImpl:
-            raise escaped(arg)
-        if arg._placement.committed:
-            if chosen is not None and arg._placement is not chosen:
-                message = (
-                    f"One computation cannot run on both {chosen.device} and {arg.device}, where its "
-                    f"{arg.aval} operand is. Bring the arrays together with device_put."
-                )
-                raise errors.located(ValueError(message))
-            chosen = arg._placement
-    return chosen or default_placement()
 
 
 class _PendingEffects(threading.local):
@@ -64,15 +51,15 @@ def wait_for_ordered_effects() -> None:
         previous.block_until_ready()
 
 
-def _compile(lowering: Lowering, device: Any, options: Mapping[str, Any]) -> Any:
+def _compile(lowering: Lowering, devices: tuple, options: Mapping[str, Any]) -> Any:
     # Imported late: a session that stays on the host never pays for hashing and file handling.
     disk_cache = importlib.import_module("mini_jax._backend.disk_cache")
-    key = disk_cache.key_for(lowering.text, device, options)
-    if (stored := disk_cache.load(key)) is not None:
+    key = disk_cache.key_for(lowering.text, device := devices[0], options)
+    if not lowering.inspectors and (stored := disk_cache.load(key)) is not None:
         with contextlib.suppress(JaxRuntimeError):
-            return compiler.deserialize(stored, device, options, lowering.callbacks)
+            return compiler.deserialize(stored, devices, options, lowering.callbacks)
     start = time.perf_counter()
-    executable = compiler.compile_text(lowering.text, device, options, lowering.callbacks)
+    executable = compiler.compile_text(lowering.text, devices, options, lowering.callbacks)
     worth_storing = time.perf_counter() - start >= config.persistent_cache_min_compile_time_secs.value
     if worth_storing and config.enable_compilation_cache.value:
         with contextlib.suppress(JaxRuntimeError):
@@ -80,55 +67,102 @@ def _compile(lowering: Lowering, device: Any, options: Mapping[str, Any]) -> Any
     return executable
 
 
-def _buffer_at(x: Any, placement: Placement) -> Any:
-    return (x if x._placement.device is placement.device else moved(x, placement))._buffer
+@functools.lru_cache(256)
+def _identity(aval: ShapedArray) -> ClosedJaxpr:
+    var = Var(aval)
+    return ClosedJaxpr(Jaxpr([], [var], [var], []), ())
+
+
+def resharded(x: Any, placement: Placement) -> ArrayImpl:
+    """Returns `x` at a placement. Between shardings on the same devices, only the blocks that must move do."""
+    source, target = x._placement, placement.sharding
+    if source is placement:
+        return x
+    if x._buf is None or source.devices != placement.devices or source.sharding.memory_kind != target.memory_kind:
+        return moved(x, placement)
+    if source.sharding.is_equivalent_to(target, x.ndim) and (source.mesh or placement.mesh):
+        return from_blocks(x.aval, buffers.parts(x._buffer), placement, copy=False)
+    if len(source.devices) == 1:
+        return moved(x, placement)
+    program = _identity(x.aval)
+    return executable_for(program, "reshard", site_for(program, placement.whole, (source.sharding,), (target,)))([x])[0]
+
+
+def _lying_at(x: Any, placement: Placement) -> Any:
+    return x if x._placement.sharding is placement.sharding else resharded(x, placement)
+
+
+def _result_shardings(executable: Any, lowering: Lowering) -> list[Any]:
+    """Returns how each result lies, or None where the compiler chose what no `PartitionSpec` can say."""
+    site, avals = lowering.site, lowering.out_avals
+    if site.size == 1:
+        return [s if is_settled(s) else site.home.sharding for s in site.outputs or [None] * len(avals)]
+    meshes = meshes_in(lowering.program)
+    return [
+        s if is_settled(s) else named(buffers.tiles_of(layout, site.size, aval.ndim), site, meshes)
+        for s, layout, aval in zip(site.outputs, executable.get_output_shardings() or (), avals)
+    ]
 
 
 class Executable:
-    """A program compiled for one placement."""
+    """A program compiled for its site."""
 
-    def __init__(self, lowering: Lowering, placement: Placement, options: Mapping[str, Any] | None = None) -> None:
-        self.xla = _compile(lowering, placement.device, options or {})
-        self.placement, self.kept, self.out_avals = placement, lowering.kept, lowering.out_avals
+    def __init__(self, lowering: Lowering, options: Mapping[str, Any] | None = None) -> None:
+        site, home = lowering.site, lowering.site.home
+        if isinstance(site.mesh, AbstractMesh):
+            raise ValueError(f"A program on {site.mesh} has no devices to run on. Shard an argument, or call set_mesh.")
+        self.xla = _compile(lowering, home.devices, options or {})
+        shardings = _result_shardings(self.xla, lowering)
+        if None in shardings:
+            shardings = [sharding or home.sharding for sharding in shardings]
+            self.xla = _compile(
+                lowering := lowering.at(site._replace(outputs=tuple(shardings))), home.devices, options or {}
+            )
+        self.placement, self.kept, self.out_shardings = home, lowering.kept, shardings
         self.has_effects, self.ordered = lowering.has_effects, lowering.ordered
-        self.constants = [x if x.device is placement.device else moved(x, placement) for x in lowering.constants]
-        self._result_avals = self.out_avals + [_TOKEN_STORAGE] * self.ordered
-        self._handlers = [
-            buffers.result_handler(aval.storage, placement.xla_sharding, placement.committed)
-            for aval in self._result_avals
+        self.inputs = list(map(placement_for, site.inputs)) or [home] * len(self.kept)
+        self.constants = [
+            _lying_at(x, placement_for(argument_sharding(committed_sharding(x), site.mesh)) if site.mesh else home)
+            for x in lowering.constants
         ]
+        # A program computes in the usual memory; results that belong in another are moved afterwards.
+        self.offloaded = [(i, placement_for(s)) for i, s in enumerate(shardings) if s.memory_kind != DEFAULT_MEMORY]
+        places = [home if s is home.sharding else placement_for(s.with_memory_kind(DEFAULT_MEMORY)) for s in shardings]
+        self.outputs = [(typed_at(aval, place), place) for aval, place in zip(lowering.out_avals, places)]
+        self._results = self.outputs + [(_TOKEN_STORAGE, home)] * self.ordered
+        self._handlers = [buffers.result_handler(a.storage, p.xla_for(a), p.committed) for a, p in self._results]
 
     def __call__(self, args: Sequence[Any]) -> list[Any]:
         """Runs on concrete arrays, whose types the caller has matched to the program's."""
-        placement = self.placement
         operands = [x._buffer for x in self.constants]
-        operands += [_buffer_at(x, placement) for x, kept in zip(args, self.kept) if kept]
-        if not self.has_effects:
-            results = compiler.execute(self.xla, operands, self._handlers)
-            return [from_buffer(aval, result, placement) for aval, result in zip(self.out_avals, results)]
+        operands += [_lying_at(x, place)._buffer for x, place, kept in zip(args, self.inputs, self.kept) if kept]
         if self.ordered:
             wait_for_ordered_effects()
-            operands.append(from_numpy(np.zeros(0, bool), bool, placement=placement)._buffer)
-        results, _pending.unfinished[placement.device] = compiler.execute_with_effects(
-            self.xla, operands, self._handlers
-        )
-        outputs = [from_buffer(aval, result, placement) for aval, result in zip(self._result_avals, results)]
+            operands.append(from_numpy(np.zeros(0, bool), bool, placement=self.placement)._buffer)
+        if self.has_effects:
+            results, execution = compiler.execute_with_effects(self.xla, operands, self._handlers)
+            _pending.unfinished[self.placement.devices] = execution
+        else:
+            results = compiler.execute(self.xla, operands, self._handlers)
+        outputs = [from_buffer(aval, result, place) for (aval, place), result in zip(self._results, results)]
         if self.ordered:
             _pending.token = outputs.pop()
+        for i, place in self.offloaded:
+            outputs[i] = moved(outputs[i], place)
         return outputs
 
 
 def executable_for(
     program: ClosedJaxpr,
     name: str,
-    placement: Placement,
+    site: Site,
     donated: tuple[bool, ...] = (),
     keep_unused: bool = False,
     options: tuple[tuple[str, Any], ...] = (),
 ) -> Executable:
-    """Returns the program compiled for a placement. It is kept for as long as the program is."""
-    key = (Executable, placement, donated, keep_unused, options)
+    """Returns the program compiled for a site. It is kept for as long as the program is."""
+    key = (Executable, site, donated, keep_unused, options)
     if (found := program.memo.get(key)) is None:
-        lowering = Lowering(program, name, placement.platform, donated, keep_unused)
-        found = program.memo.store(key, Executable(lowering, placement, dict(options)))
+        lowering = Lowering(program, name, site.home.platform, donated, keep_unused, site=site)
+        found = program.memo.store(key, Executable(lowering, dict(options)))
     return found

@@ -2,13 +2,17 @@
 
 import collections
 from collections.abc import Sequence
+from typing import Any
 
 from mini_jax._backend import syntax
 from mini_jax._backend.emitter import Emitter, Module, is_ordered
+from mini_jax._backend.sites import Site, argument_sharding, committed_sharding
 from mini_jax._core import errors
 from mini_jax._core.jaxpr import ClosedJaxpr
 from mini_jax._core.prune import prune
 from mini_jax._core.util import pick
+
+_DONOR = "jax.buffer_donor = true"
 
 
 def _aliases(program: ClosedJaxpr, donated: Sequence[bool]) -> dict[int, str]:
@@ -19,7 +23,7 @@ def _aliases(program: ClosedJaxpr, donated: Sequence[bool]) -> dict[int, str]:
     attributes, unpaired = {}, []
     for index, aval in pick(donated, enumerate(program.in_avals)):
         if outputs := free[syntax.tensor_type(aval)]:
-            attributes[index] = f" {{tf.aliasing_output = {outputs.popleft()} : i32}}"
+            attributes[index] = f"tf.aliasing_output = {outputs.popleft()} : i32"
         else:
             unpaired.append((index, aval))
     # XLA can still reuse an input for an output of another shape with as many bytes.
@@ -31,7 +35,7 @@ def _aliases(program: ClosedJaxpr, donated: Sequence[bool]) -> dict[int, str]:
         size = aval.size * aval.dtype.itemsize
         sizes[size] -= 1
         if sizes[size] >= 0:
-            attributes[index] = " {jax.buffer_donor = true}"
+            attributes[index] = _DONOR
         else:
             wasted.append(str(aval))
     if wasted:
@@ -51,12 +55,41 @@ class Lowering:
         keep_unused: bool = False,
         with_lines: bool = False,
         emitter: type[Emitter] = Emitter,
+        site: Site | None = None,
     ) -> None:
+        self._given = program, name, platform, donated, keep_unused, with_lines, emitter
+        self.site: Any = site
         program, self.kept = prune(program, None, (True,) * len(program.in_avals) if keep_unused else None)
-        module = Module(platform, with_lines)
+        module = Module(platform, with_lines, site)
+        if module.partitioned and is_ordered(program):
+            raise ValueError(f"{name} runs on several devices, where callbacks cannot be ordered. Pass ordered=False.")
+        aliases = _aliases(program, pick(self.kept, donated)) if any(donated) else {}
+
+        def annotate(constants: Sequence[Any]) -> tuple[list[list[str]], list[list[str]]]:
+            donations = [None] * len(constants) + [aliases.get(i) for i in range(len(program.in_avals))]
+            if not module.partitioned:
+                return [[text] if text else [] for text in donations], []
+
+            def stated(sharding: Any, aval: Any) -> list[str]:
+                return [f"sdy.sharding = #sdy.sharding{module.meshes.sharding(sharding, aval)}"] if sharding else []
+
+            shardings = [argument_sharding(committed_sharding(x), self.site.mesh) for x in constants]
+            avals = [x.aval for x in constants] + program.in_avals
+            inputs = map(stated, shardings + pick(self.kept, self.site.inputs), avals)
+            # Only XLA knows which results will be split as a donated argument is.
+            parameters = [own + [_DONOR] * bool(text) for own, text in zip(inputs, donations)]
+            return parameters, list(map(stated, self.site.outputs, program.out_avals))
+
         main = emitter(module)
-        main.define("public @main", program, _aliases(program, pick(self.kept, donated)) if any(donated) else None)
-        self.text = "\n".join([f"module @{syntax.symbol(name)} {{", *reversed(module.functions), "}", ""])
+        main.define("public @main", program, annotate)
+        partitions = f" attributes {{mhlo.num_partitions = {self.site.size} : i32}}" if module.partitioned else ""
+        lines = [*module.meshes.declarations(), *reversed(module.functions)]
+        self.text = "\n".join([f"module @{syntax.symbol(name)}{partitions} {{", *lines, "}", ""])
+        self.program, self.inspectors = program, module.inspectors
         self.constants = [array for array, _ in main.hidden.values()]
         self.callbacks, self.platform = module.callbacks, platform
         self.out_avals, self.has_effects, self.ordered = program.out_avals, bool(program.effects), is_ordered(program)
+
+    def at(self, site: Site) -> "Lowering":
+        """Returns the same program lowered for another site."""
+        return Lowering(*self._given, site)

@@ -8,7 +8,8 @@ import numpy as np
 from mini_jax._core import dtypes, errors
 from mini_jax._core.context import state
 from mini_jax._core.devices import Placement, default_placement
-from mini_jax._core.types import AbstractValue, ShapedArray, ShapeDtypeStruct
+from mini_jax._core.shardings import Index
+from mini_jax._core.types import AbstractValue, ShapedArray, ShapeDtypeStruct, mesh_parts
 from mini_jax._xla import buffers
 
 
@@ -145,7 +146,8 @@ class ArrayImpl(Array):
             return self._host  # type: ignore[return-value]
         buffer, value = self._buffer, self._host
         if value is None:
-            value = buffers.read(buffer, self.aval.storage.dtype)
+            whole = (slice(None),) * self.ndim
+            value = _region(self, whole) if self._placement.mesh else buffers.read(buffer, self.aval.storage.dtype)
             if self.aval.small:  # A lasting view would stop the buffer from being donated.
                 value = self._host = value.copy()
                 value.setflags(write=False)
@@ -175,8 +177,8 @@ class ArrayImpl(Array):
 
     @property
     def device(self) -> Any:
-        """The device that holds the array."""
-        return self._placement.device
+        """The device that holds the array, or its sharding if there are several."""
+        return self._placement.device if len(self._placement.devices) == 1 else self.sharding
 
     @property
     def committed(self) -> bool:
@@ -200,7 +202,8 @@ class ArrayImpl(Array):
     def copy_to_host_async(self) -> None:
         """Starts the transfer that a later conversion to NumPy needs."""
         if self._buf is not None and not self._placement.on_host:
-            self._buffer._copy_single_device_array_to_host_async()
+            for part in buffers.parts(self._buffer):
+                part._copy_single_device_array_to_host_async()
 
     def delete(self) -> None:
         """Frees the array's memory now. Using it afterwards is an error."""
@@ -223,6 +226,8 @@ class ArrayImpl(Array):
     def __repr__(self) -> str:
         if self.is_deleted():
             return f"Array({self.aval}, deleted)"
+        if not (self.sharding.is_fully_addressable or self.sharding.is_fully_replicated):
+            return f"Array(shape={self.shape}, dtype={self.dtype})"
         if self.aval.kind == "x":
             return f"Array({self.shape}, dtype={self.dtype}) overlaying:\n{self._stored()}"
         value = self._concrete("repr")
@@ -262,7 +267,53 @@ _new = object.__new__
 def _put(aval: ShapedArray, value: Any, placement: Placement) -> Any:
     if aval.kind == "f" and dtypes.bits(aval.dtype) == 6:
         raise TypeError(f"XLA cannot hold arrays of dtype {aval.dtype}; convert to a wider float.")
-    return buffers.put(aval.storage, value, placement.xla_sharding, placement.device, placement.committed)
+    blocks = [value] if placement.mesh is None else [value[(*index, ...)] for index in _indices(aval, placement)]
+    return buffers.put(aval.storage, blocks, placement.xla_for(aval), placement.local, placement.committed)
+
+
+def _indices(aval: ShapedArray, placement: Placement) -> list[Index]:
+    return list(placement.sharding.addressable_devices_indices_map(aval.shape).values())
+
+
+def _region(x: ArrayImpl, index: Index) -> np.ndarray:
+    """Reads part of an array on a mesh to the host, from the blocks that overlap it."""
+    stored, wanted = x.aval.storage, [range(size)[part] for size, part in zip(x.shape, index)]
+    result = np.empty([*map(len, wanted), *stored.shape[x.ndim :]], stored.dtype)
+    missing, blocks = result.size, {}
+    for own, buffer in zip(_indices(x.aval, x._placement), buffers.parts(x._buffer)):
+        blocks[tuple([range(size)[part] for size, part in zip(x.shape, own)])] = buffer
+    for held, buffer in blocks.items():
+        common = [range(max(a.start, b.start), min(a.stop, b.stop)) for a, b in zip(wanted, held)]
+        if all(common):
+            here, there = (
+                (*[slice(c.start - r.start, c.stop - r.start) for c, r in zip(common, ranges)], ...)
+                for ranges in (wanted, held)
+            )
+            result[here] = buffers.read(buffer, stored.dtype)[there]
+            missing -= result[here].size
+    if missing:
+        raise RuntimeError(
+            f"Part of this {x.aval} array belongs to other processes, so it cannot be read or moved here. "
+            "Use .addressable_shards, or multihost_utils.process_allgather in every process."
+        )
+    result.setflags(write=False)
+    return result
+
+
+def typed_at(aval: ShapedArray, placement: Placement) -> ShapedArray:
+    """Returns the type of such an array at a placement."""
+    if placement.mesh is None and aval.explicit is None:
+        return aval
+    return aval.update(sharding=placement.sharding)
+
+
+def from_blocks(aval: ShapedArray, blocks: list[Any], placement: Placement, copy: bool = True) -> ArrayImpl:
+    """Makes an array from a block for each local device: NumPy's or a buffer, or unless `copy`, a buffer there."""
+    if copy and blocks:
+        buffer = buffers.put(aval.storage, blocks, placement.xla_for(aval), placement.local, placement.committed)
+    else:
+        buffer = buffers.assemble(aval.storage, placement.xla_for(aval), blocks, placement.committed)
+    return from_buffer(typed_at(aval, placement), buffer, placement)
 
 
 def from_host(aval: ShapedArray, value: np.ndarray, placement: Placement) -> ArrayImpl:
@@ -293,6 +344,8 @@ def from_numpy(value: Any, dtype: Any, weak_type: bool = False, placement: Place
 
 
 def _holding(aval: ShapedArray, value: np.ndarray, placement: Placement) -> ArrayImpl:
+    if placement.mesh is not None:
+        aval = typed_at(aval, placement)
     if aval.small:
         return from_host(aval, value, placement)
     return from_buffer(aval, _put(aval, value, placement), placement)
@@ -300,9 +353,18 @@ def _holding(aval: ShapedArray, value: np.ndarray, placement: Placement) -> Arra
 
 def moved(x: ArrayImpl, placement: Placement) -> ArrayImpl:
     """Returns a copy of `x` at `placement`."""
-    if x._buf is None or x._placement.on_host or x.device.client is not placement.device.client:
-        return _holding(x.aval, x._stored(), placement)
-    return from_buffer(x.aval, _put(x.aval, x._buffer, placement), placement)
+    aval, source = typed_at(x.aval, placement), x._placement
+    if x._buf is not None and source.mesh is not None:
+        if source.sharding.is_equivalent_to(placement.sharding, x.ndim):
+            return from_blocks(aval, buffers.parts(x._buffer), placement)
+        if placement.mesh is not None and not source.sharding.is_fully_replicated:
+            return from_blocks(aval, [_region(x, index) for index in _indices(aval, placement)], placement)
+    through_host = (
+        source.on_host or source.mesh or placement.mesh or source.device.client is not placement.device.client
+    )
+    if x._buf is None or through_host:
+        return _holding(aval, x._stored(), placement)
+    return from_buffer(aval, _put(aval, x._buffer, placement), placement)
 
 
 def restore(stored: np.ndarray, dtype: Any, weak_type: bool) -> ArrayImpl:
@@ -364,5 +426,5 @@ def typeof(x: Any) -> ShapedArray:
     if isinstance(aval := getattr(x, "aval", None), AbstractValue) and not isinstance(aval, ShapedArray):
         return aval  # type: ignore[return-value]  # A ref.
     if isinstance(x, ShapeDtypeStruct) or type(x) is np.ndarray:
-        return ShapedArray(x.shape, *dtypes.type_of(x))
+        return ShapedArray(x.shape, *dtypes.type_of(x), **mesh_parts(x))
     return to_array(x, "The value").aval

@@ -11,7 +11,9 @@ from mini_jax._xla import Device, Setting, clients
 
 _TRUE, _FALSE = ("1", "true", "t", "yes", "y", "on"), ("0", "false", "f", "no", "n", "off")
 _options: dict[str, "Option"] = {}
-_program_options: list["Option"] = []
+# The current mesh, which `_core/mesh.py` keeps.
+ambient_mesh = Setting("mini_jax_mesh", None, include_in_jit_key=True)
+_program_options: list[Any] = [ambient_mesh]
 
 
 class Option(Setting):

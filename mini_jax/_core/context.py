@@ -18,7 +18,7 @@ TRACING = Setting("mini_jax_tracing", False, include_in_jit_key=True)
 class _State(threading.local):
     eager: Any  # The trace beneath all others.
     trace: Any  # The trace that receives each primitive.
-    axes: tuple[tuple[Hashable, Any], ...] = ()  # Named axes and their sizes, outermost first.
+    axes: tuple[tuple[Hashable, Any, bool], ...] = ()  # Named axes, outermost first: size, and whether on a mesh.
     scope = ""  # The enclosing `named_scope`s, joined by slashes.
     ended: list[Any] | None = None  # While leaks are checked, the traces that the current call has finished.
     source: Any = None  # While a program is replayed, the user's line for the current equation.
@@ -59,20 +59,29 @@ class using:
 
 
 @contextlib.contextmanager
-def named_axis(name: Hashable | None, size: Any) -> Iterator[None]:
+def named_axis(name: Hashable | None, size: Any, on_mesh: bool = False) -> Iterator[None]:
     """Makes an axis known to collectives. `None` names nothing."""
     previous = state.axes
     if name is not None:
-        state.axes = (*previous, (name, size))
+        state.axes = (*previous, (name, size, on_mesh))
     try:
         yield
     finally:
         state.axes = previous
 
 
+def _innermost(name: Hashable) -> tuple[Hashable, Any, bool]:
+    for axis in reversed(state.axes):
+        if axis[0] == name:
+            return axis
+    bound = ", ".join(dict.fromkeys(repr(axis[0]) for axis in state.axes)) or "none"
+    raise NameError(f"No axis is named {name!r} here (named axes: {bound}). vmap, pmap and shard_map name axes.")
+
+
 def named_axis_size(name: Hashable) -> Any:
-    for known, size in reversed(state.axes):
-        if known == name:
-            return size
-    bound = ", ".join(repr(known) for known, _ in state.axes) or "none"
-    raise NameError(f"No axis is named {name!r} here (named axes: {bound}). Pass axis_name={name!r} to vmap.")
+    return _innermost(name)[1]
+
+
+def is_mesh_axis(name: Hashable) -> bool:
+    """Whether a named axis runs across devices, rather than along a batch."""
+    return _innermost(name)[2]

@@ -1,70 +1,62 @@
-"""Devices, shardings, and the placement that says where an array lives."""
+"""Devices, and the placement that says where an array lives."""
 
 import functools
 from typing import Any
 
 from mini_jax._core import config
+from mini_jax._core.mesh import Mesh
+from mini_jax._core.partition_spec import PartitionSpec
+from mini_jax._core.shardings import DEFAULT_MEMORY, NamedSharding, Sharding, SingleDeviceSharding, as_sharding
 from mini_jax._xla import Device, buffers, clients
 
 
-class Sharding:
-    """How an array is laid out over devices."""
+class Placement:
+    """Where an array lives, and whether the user chose that. Interned by `placement_for`."""
 
-    __slots__ = ()
+    __slots__ = ("committed", "device", "devices", "local", "mesh", "on_host", "platform", "sharding", "xla_sharding")
 
+    def __init__(self, sharding: Sharding, committed: bool) -> None:
+        self.sharding, self.committed, self.mesh = _interned(sharding), committed, getattr(sharding, "mesh", None)
+        self.devices = sharding._devices
+        self.local = list(filter(sharding.addressable_devices.__contains__, self.devices))
+        self.device = (self.local or self.devices)[0]
+        self.platform = clients.platform_of(self.device)
+        self.on_host = self.platform == "cpu" and not (committed and self.mesh)
+        self.xla_sharding = _for_xla(self.sharding, len(getattr(sharding, "spec", ())))
 
-class SingleDeviceSharding(Sharding):
-    """The layout of an array that lies whole on one device."""
-
-    __slots__ = ("_device",)
-    is_fully_replicated = is_fully_addressable = True
-    num_devices = 1
-    memory_kind = "device"
-
-    def __init__(self, device: Any) -> None:
-        if not isinstance(device, Device):
-            raise TypeError(f"SingleDeviceSharding takes a device from devices(), not {device!r}.")
-        self._device = device
+    def xla_for(self, aval: Any) -> Any:
+        """Returns jaxlib's sharding for a buffer of this type. `xla_sharding` is that for any, if there is no mesh."""
+        return self.xla_sharding if self.mesh is None else _for_xla(self.sharding, aval.storage.ndim)
 
     @property
-    def device_set(self) -> set[Any]:
-        return {self._device}
-
-    addressable_devices = device_set
-
-    def shard_shape(self, global_shape: tuple[int, ...]) -> tuple[int, ...]:
-        return tuple(global_shape)
-
-    def devices_indices_map(self, global_shape: tuple[int, ...]) -> dict[Any, tuple[slice, ...]]:
-        return {self._device: (slice(None),) * len(global_shape)}
-
-    def is_equivalent_to(self, other: Sharding, ndim: int) -> bool:
-        return self == other
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, SingleDeviceSharding) and self._device is other._device
-
-    def __hash__(self) -> int:
-        return hash(self._device)
-
-    def __repr__(self) -> str:
-        return f"SingleDeviceSharding(device={self._device!r}, memory_kind={self.memory_kind})"
+    def whole(self) -> "Placement":
+        """The placement of an array that lies whole in the usual memory of each of the same devices."""
+        if self.mesh is None and self.sharding.memory_kind == DEFAULT_MEMORY:
+            return self
+        sharding = NamedSharding(self.mesh, PartitionSpec()) if self.mesh else SingleDeviceSharding(self.device)
+        return _placements(sharding, self.committed)
 
 
-class Placement:
-    """Where an array lives, and whether the user chose that. Interned by `placement_on`."""
-
-    __slots__ = ("committed", "device", "on_host", "platform", "sharding", "xla_sharding")
-
-    def __init__(self, device: Any, committed: bool) -> None:
-        self.device, self.committed = device, committed
-        self.platform = clients.platform_of(device)
-        self.on_host = self.platform == "cpu"
-        self.sharding, self.xla_sharding = SingleDeviceSharding(device), _whole_on(device)
+@functools.cache
+def _interned(sharding: Sharding) -> Any:
+    return sharding
 
 
-_whole_on = functools.cache(buffers.whole_on)
-placement_on = functools.cache(Placement)
+@functools.cache
+def _for_xla(sharding: Sharding, ndim: int) -> Any:
+    kind = None if sharding.memory_kind == DEFAULT_MEMORY else sharding.memory_kind
+    return buffers.sharding(sharding._devices, sharding._counts(ndim), sharding._tiles(ndim), kind)
+
+
+_placements = functools.cache(Placement)
+
+
+def placement_for(sharding: Sharding, committed: bool = True) -> Placement:
+    return _placements(sharding, committed)
+
+
+def placement_on(device: Any, committed: bool) -> Placement:
+    return _placements(SingleDeviceSharding(device), committed)
 
 
 @functools.cache
@@ -82,21 +74,21 @@ def _client(backend: Any) -> Any:
 
 
 @functools.cache
-def _placement_for(choice: Any) -> Placement:
+def _default_for(choice: Any) -> Placement:
+    if isinstance(choice, Mesh):
+        return placement_for(NamedSharding(choice, PartitionSpec()), False)
     return placement_on(choice if isinstance(choice, Device) else _client(choice).local_devices()[0], False)
 
 
 def default_placement() -> Placement:
-    return _placement_for(config.default_device.value)
+    """Returns where an array goes that nobody has placed: on the default device, or on each of the current mesh's."""
+    meshes = config.ambient_mesh.value
+    return _default_for((meshes and meshes.concrete) or config.default_device.value)
 
 
 def committed_to(target: Any, caller: str) -> Placement:
-    """Returns the placement for a user's device or sharding."""
-    if isinstance(target, SingleDeviceSharding):
-        target = target._device
-    if not isinstance(target, Device):
-        raise ValueError(f"{caller}: {target!r} is neither a device from devices() nor a sharding.")
-    return placement_on(target, True)
+    """Returns the placement for a user's device, sharding or `PartitionSpec`."""
+    return placement_for(as_sharding(target, caller))
 
 
 def default_backend() -> str:

@@ -44,7 +44,7 @@ def create_hybrid_device_mesh(
     should_sort_granules_by_key: bool = True,
     allow_split_physical_axes: bool = False,
 ) -> np.ndarray:
-    """Returns a grid of shape `dcn_mesh_shape` whose cells, one for each slice or process, are grids of `mesh_shape`."""
+    """Returns a grid of shape `dcn_mesh_shape` whose cells, one per slice or process, are grids of `mesh_shape`."""
     key = "process_index" if process_is_granule else "slice_index"
     granules: dict[int, list[Any]] = {}
     for device in device_lists.devices() if devices is None else devices:

@@ -9,6 +9,8 @@ import numpy as np
 from mini_jax._core import dtypes, errors
 from mini_jax._core.array import Array, to_array
 from mini_jax._core.context import state
+from mini_jax._core.mesh import MESHES
+from mini_jax._core.propagation import Correspondence, aligned, propagated
 from mini_jax._core.types import ShapedArray
 from mini_jax._core.util import BoundedCache, cache_clearers
 
@@ -42,6 +44,10 @@ class Primitive:
     prune: Any = None
     # `close(args, params)` traces Python functions among the parameters before the equation is recorded.
     close: Any = None
+    # `settle(avals, params)` returns parameters whose programs fit the mesh parts of the operands' types.
+    settle: Any = None
+    # Whether the mesh parts of its results' types come from its operands, rather than from `infer`.
+    propagates = True
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -80,7 +86,21 @@ class Primitive:
 
     def result_type(self, args: Sequence[Any], params: dict[str, Any]) -> Any:
         out = self.infer(*[arg.aval for arg in args], **params)
-        return list(out) if self.multiple_results else out
+        out = list(out) if self.multiple_results else out
+        return self._on_mesh(out, [arg.aval for arg in args], params) if MESHES else out
+
+    def becomes(self, position: int, avals: Sequence[ShapedArray], out: ShapedArray, **params: Any) -> Correspondence:
+        """Returns, for each dimension of the operand at `position`, the dimension of the result that it becomes."""
+        return aligned(avals[position], out)
+
+    def _on_mesh(self, out: Any, avals: Sequence[ShapedArray], params: dict[str, Any]) -> Any:
+        if not self.propagates or not any(aval.vma or aval.explicit for aval in avals):
+            return out
+
+        def one(result: ShapedArray) -> ShapedArray:
+            return propagated(result, avals, lambda position: self.becomes(position, avals, result, **params))
+
+        return list(map(one, out)) if self.multiple_results else one(out)
 
     def effects(self, params: dict[str, Any]) -> frozenset[Effect]:
         return NO_EFFECTS
@@ -145,7 +165,7 @@ class Op(Primitive):
         key = signature(args, params)
         if (out := self._types.get(key)) is None:
             try:
-                out = self._types.store(key, self.infer(*key[: len(args)], **params))
+                out = self._types.store(key, super().result_type(args, params))
             except (TypeError, ValueError) as error:
                 errors.located(error)
                 raise

@@ -116,7 +116,7 @@ def make_single_device_sharding(device: Any, *, memory_kind: str | None = None) 
 
 
 class NamedSharding(Sharding):
-    """The layout that splits an array's dimensions over the axes of `mesh` as `spec` says, and copies it over the rest."""
+    """Splits an array's dimensions over the axes of `mesh` as `spec` says, and copies it over the rest."""
 
     def __init__(self, mesh: AnyMesh, spec: PartitionSpec, *, memory_kind: str | None = None) -> None:
         if not isinstance(mesh, Mesh | AbstractMesh) or not isinstance(spec, PartitionSpec):

@@ -57,6 +57,10 @@ class Tracer(Array):
     def _made_at(self) -> str:
         return ""
 
+    @property
+    def sharding(self) -> Any:
+        raise AttributeError(f"A traced {self.aval} has no sharding yet; typeof(x).sharding gives its explicit axes.")
+
     def to_concrete_value(self) -> Array | None:
         """Returns the value, if it is known despite the transformations around it."""
         value: Array | None = self

@@ -5,11 +5,14 @@ import operator
 import threading
 import weakref
 from collections.abc import Hashable, Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from mini_jax._core import dtypes
+from mini_jax._core.mesh import get_abstract_mesh
+from mini_jax._core.partition_spec import PartitionSpec, axes_by_dim, with_entry
+from mini_jax._core.shardings import NamedSharding, as_sharding, explicit_part
 
 Shape = tuple[Any, ...]  # Each dimension is an int, or a symbolic expression that supports arithmetic.
 
@@ -57,6 +60,22 @@ def min_dim(a: Any, b: Any) -> Any:
     return b.extreme(a, False) if isinstance(b, SymbolicDim) else min(a, b)
 
 
+class _ManualAxes(NamedTuple):
+    varying: frozenset[Hashable]
+    unreduced: frozenset[Hashable] = _NO_AXES
+    reduced: frozenset[Hashable] = _NO_AXES
+
+
+class ManualAxisType(_ManualAxes):
+    """The manual mesh axes over which a value varies."""
+
+    __slots__ = ()
+
+    def __new__(cls, *, varying: Any = _NO_AXES, unreduced: Any = _NO_AXES, reduced: Any = _NO_AXES) -> Any:
+        PartitionSpec(unreduced=unreduced, reduced=reduced)  # Raises for what is not supported.
+        return super().__new__(cls, frozenset(varying))
+
+
 class AbstractValue:
     """What is known about a value while it is traced."""
 
@@ -66,11 +85,11 @@ class AbstractValue:
 class ShapedArray(AbstractValue):
     """An array's shape and dtype, whether it is weakly typed, and how it lies on a mesh."""
 
-    __slots__ = ("__weakref__", "dtype", "kind", "ndim", "shape", "sharding", "size", "small", "vma", "weak_type")
+    __slots__ = ("__weakref__", "dtype", "explicit", "kind", "ndim", "shape", "size", "small", "vma", "weak_type")
     shape: Shape
     dtype: Any
     weak_type: bool
-    sharding: Any  # An explicit sharding, or None.
+    explicit: Any  # The sharding over explicit mesh axes, or None if it is not split over any.
     vma: frozenset[Hashable]  # The manual mesh axes over which the value varies.
     ndim: int
     size: Any
@@ -92,21 +111,46 @@ class ShapedArray(AbstractValue):
         self.shape, self.dtype = canonicalize_shape(shape), dtypes.as_dtype(dtype)
         self.kind = dtypes.kind(self.dtype)
         self.weak_type = bool(weak_type) and self.kind in dtypes.NUMBER
-        self.sharding, self.vma = sharding, vma
+        self.explicit, self.vma = (sharding := sharding and explicit_part(sharding, len(shape))), vma
         self.ndim, self.size = len(shape), math.prod(self.shape)
         self.small = type(self.size) is int and self.size <= SMALL and sharding is None
         with _lock:
             return _interned.setdefault((self.shape, self.dtype, self.weak_type, sharding, vma), self)
 
     def update(self, shape: Any = None, dtype: Any = None, weak_type: bool | None = None, **mesh: Any) -> "ShapedArray":
-        """Returns this type with the given parts replaced."""
+        """Returns this type with the given parts replaced. A sharding follows the trailing dimensions."""
+        if self.explicit is not None and shape is not None and "sharding" not in mesh:
+            entries = [None] * len(shape := tuple(shape)) + list(self.explicit.spec)
+            mesh["sharding"] = self.explicit.update(spec=entries[len(entries) - len(shape) :])
         return ShapedArray(
             self.shape if shape is None else shape,
             self.dtype if dtype is None else dtype,
             self.weak_type if weak_type is None else weak_type,
-            sharding=mesh.get("sharding", self.sharding),
+            sharding=mesh.get("sharding", self.explicit),
             vma=mesh.get("vma", self.vma),
         )
+
+    def with_dim(self, dim: int, size: Any) -> "ShapedArray":
+        """Returns this type with one more dimension, which is not split."""
+        sharding = self.explicit and self.explicit.update(spec=with_entry(self.explicit.spec, dim, None))
+        return self.update(inserted(self.shape, dim, size), sharding=sharding)
+
+    def without_dim(self, dim: int) -> "ShapedArray":
+        sharding = self.explicit and self.explicit.update(spec=without(self.explicit.spec, [dim]))
+        return ShapedArray(
+            self.shape[:dim] + self.shape[dim + 1 :], self.dtype, self.weak_type, sharding=sharding, vma=self.vma
+        )
+
+    @property
+    def sharding(self) -> NamedSharding:
+        """How it is split over the explicit axes of an abstract mesh."""
+        return self.explicit or NamedSharding(get_abstract_mesh(), PartitionSpec(*[None] * self.ndim))
+
+    @property
+    def manual_axis_type(self) -> ManualAxisType:
+        return ManualAxisType(varying=self.vma)
+
+    mat = manual_axis_type
 
     def strip_weak_type(self) -> "ShapedArray":
         return self.update(weak_type=False) if self.weak_type else self
@@ -118,18 +162,21 @@ class ShapedArray(AbstractValue):
     def storage(self) -> "ShapedArray":
         """The type of the buffer that holds such an array."""
         if self.kind == "x":
-            return self.update(self.shape + self.dtype.storage_shape, self.dtype.storage_dtype)
+            return self.update(self.shape + self.dtype.storage_shape, self.dtype.storage_dtype, sharding=self.explicit)
         return self.update(dtype=dtypes.bool_) if self.kind == "0" else self
 
     def matches(self, other: "ShapedArray") -> bool:
-        """Whether the two agree in all but weakness."""
-        return self is other or self.strip_weak_type() is other.strip_weak_type()
+        """Whether the two agree in shape and dtype."""
+        return self is other or (type(other) is ShapedArray and self.shape == other.shape and self.dtype == other.dtype)
 
     def str_short(self, short_dtypes: bool = False) -> str:
         name = "float0" if self.kind == "0" else self.dtype.name
         if short_dtypes and self.kind != "0":
             name = name.replace("float", "f").replace("uint", "u").replace("int", "i").replace("complex", "c")
-        return f"{name}[{','.join(map(str, self.shape))}]"
+        dims = list(map(str, self.shape))
+        for dim, names in enumerate(axes_by_dim(self.explicit.spec, self.ndim) if self.explicit else ()):
+            dims[dim] += f"@{_listed(names)}" if names else ""
+        return f"{name}[{','.join(dims)}]" + (f"{{V:{_listed(sorted(self.vma, key=str))}}}" if self.vma else "")
 
     def __str__(self) -> str:
         return self.str_short()
@@ -149,21 +196,45 @@ class ShapedArray(AbstractValue):
         return ShapedArray, (self.shape, self.dtype, self.weak_type)
 
 
+def _listed(names: Sequence[Any]) -> str:
+    return f"({','.join(map(str, names))})" if len(names) > 1 else str(names[0])
+
+
+def mesh_parts(x: Any) -> dict[str, Any]:
+    """Returns what the type of a stand-in for an array says about meshes, as arguments for `ShapedArray`."""
+    sharding, manual = getattr(x, "sharding", None), getattr(x, "manual_axis_type", None)
+    return {"sharding": explicit_part(sharding, len(x.shape)), "vma": manual.varying if manual else _NO_AXES}
+
+
 class ShapeDtypeStruct:
     """A stand-in for an array, for `eval_shape`, `lower` and callbacks: a shape and a dtype, with no data."""
 
-    __slots__ = ("__weakref__", "dtype", "shape", "sharding", "weak_type")
+    __slots__ = ("__weakref__", "dtype", "manual_axis_type", "shape", "sharding", "weak_type")
 
-    def __init__(self, shape: Iterable[Any], dtype: Any, *, sharding: Any = None, weak_type: bool = False) -> None:
+    def __init__(
+        self,
+        shape: Iterable[Any],
+        dtype: Any,
+        *,
+        sharding: Any = None,
+        weak_type: bool = False,
+        manual_axis_type: Any = None,
+    ) -> None:
         if dtype is None:
             raise ValueError("ShapeDtypeStruct needs a dtype, not None.")
         self.shape, self.dtype = tuple(shape), dtypes.as_dtype(dtype)
-        self.sharding, self.weak_type = sharding, weak_type
+        self.sharding = None if sharding is None else as_sharding(sharding, "ShapeDtypeStruct")
+        self.weak_type, self.manual_axis_type = weak_type, manual_axis_type
 
     @classmethod
     def like(cls, x: Any) -> "ShapeDtypeStruct":
         """Returns the stand-in for anything that has a shape and a dtype."""
-        return cls(x.shape, x.dtype, weak_type=getattr(x, "weak_type", False))
+        aval = getattr(x, "aval", x)
+        if not isinstance(aval, ShapedArray):
+            return x.update() if isinstance(x, cls) else cls(x.shape, x.dtype, weak_type=getattr(x, "weak_type", False))
+        sharding = x.sharding if getattr(x, "committed", False) else aval.explicit
+        manual = aval.mat if aval.vma else None
+        return cls(x.shape, x.dtype, sharding=sharding, weak_type=aval.weak_type, manual_axis_type=manual)
 
     @property
     def ndim(self) -> int:
@@ -174,7 +245,7 @@ class ShapeDtypeStruct:
         return math.prod(self.shape)
 
     def _fields(self) -> dict[str, Any]:
-        return {"shape": self.shape, "dtype": self.dtype, "sharding": self.sharding, "weak_type": self.weak_type}
+        return {name: getattr(self, name) for name in ("shape", "dtype", "sharding", "weak_type", "manual_axis_type")}
 
     def update(self, **kwargs: Any) -> "ShapeDtypeStruct":
         return ShapeDtypeStruct(**self._fields() | kwargs)

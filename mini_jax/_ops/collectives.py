@@ -1,4 +1,4 @@
-"""Communication along a named axis. Today `vmap` is what names one, so these have only batching rules to run by."""
+"""Communication along an axis that `vmap` names. These have only batching rules to run by."""
 
 from collections.abc import Hashable, Sequence
 from typing import Any
@@ -9,6 +9,7 @@ from mini_jax._core.array import Array
 from mini_jax._core.primitive import Primitive
 from mini_jax._core.types import ShapedArray
 from mini_jax._ops.families import Dims, batch_at
+from mini_jax._ops.mesh_collectives import extreme_jvp
 
 __all__ = ["all_gather", "axis_index", "pmax_p", "pmin_p", "psum_p"]
 
@@ -50,9 +51,7 @@ class _Sum(_AllReduce):
 
 class _Extreme(_AllReduce):
     def jvp(self, primals: Sequence[Any], tangents: Sequence[Any], **params: Any) -> tuple[Any, Any]:
-        out = self.bind(*primals, **params)
-        winner = ops.convert(ops.eq(primals[0], out), out.dtype)
-        return out, ops.div(psum_p.bind(ops.mul(tangents[0], winner), **params), psum_p.bind(winner, **params))
+        return extreme_jvp(self, psum_p, primals[0], tangents[0], params)
 
 
 class _AllGather(_Collective):

@@ -56,7 +56,8 @@ def zeros(aval: ShapedArray) -> Array:
         zero = ops.from_storage(from_numpy(aval.dtype.zero(), aval.dtype.storage_dtype), aval.dtype)
     else:
         zero = from_numpy(0, aval.dtype, aval.weak_type)
-    return ops.broadcast_to(zero, aval.shape)
+    result = ops.broadcast_to(zero, aval.shape)
+    return ops.typed_like(result, aval) if aval.vma or aval.explicit else result
 
 
 def instantiate(tangent: Any) -> Array:

@@ -4,20 +4,30 @@ from typing import Any
 
 import numpy as np
 
-from mini_jax._core import tree
-from mini_jax._core.array import Array, ArrayImpl, is_foreign, moved, to_array
-from mini_jax._core.devices import Placement, committed_to, default_placement
+from mini_jax import _ops as ops
+from mini_jax._backend.executable import resharded
+from mini_jax._core import dtypes, tree
+from mini_jax._core.array import Array, ArrayImpl, from_numpy, is_foreign, moved, to_array
+from mini_jax._core.context import state
+from mini_jax._core.devices import Placement, default_placement, placement_for
+from mini_jax._core.shardings import NamedSharding, as_sharding, check_fits
 from mini_jax._core.tracing import Tracer
+from mini_jax._core.types import ShapedArray
 from mini_jax._ops.conversion import Identity
 
 __all__ = ["block_until_ready", "copy_to_host_async", "device_get", "device_put", "device_put_p", "place"]
 
 
 class _DevicePut(Identity):
-    """Inside a compiled program, which runs on one device, it does nothing."""
+    """Moves an array to one device. Inside a compiled program it does nothing."""
+
+    propagates = False
+
+    def infer(self, x: ShapedArray, **params: Any) -> ShapedArray:
+        return x.update(sharding=None)
 
     def impl(self, x: ArrayImpl, *, placement: Placement) -> Array:
-        return x if x._placement is placement else moved(x, placement)
+        return resharded(x, placement)
 
 
 device_put_p = _DevicePut("device_put")
@@ -25,7 +35,26 @@ device_put_p = _DevicePut("device_put")
 
 def place(x: Array, device: Any, caller: str) -> Array:
     """Commits `x` to a user's `device=` or `out_sharding=` argument, unless that is None."""
-    return x if device is None else device_put_p.bind(x, placement=committed_to(device, caller))
+    if device is None:
+        return x
+    if not isinstance(sharding := as_sharding(device, caller), NamedSharding):
+        return device_put_p.bind(x, placement=placement_for(sharding))
+    check_fits(sharding, x.shape, f"{caller}: the array")
+    return ops.reshard_p.bind(x, sharding=ops.for_here(sharding, caller))
+
+
+def _uploaded(leaf: Any, target: Any) -> Array:
+    """Returns a leaf as an array. NumPy data goes straight to its devices, on none of which it may fit whole."""
+    if (
+        target is None
+        or type(leaf) is not np.ndarray
+        or leaf.dtype.kind not in "biufc"
+        or state.trace is not state.eager
+    ):
+        return to_array(leaf, "device_put: each leaf")
+    sharding = as_sharding(target, "device_put")
+    check_fits(sharding, leaf.shape, "device_put: the array")
+    return from_numpy(leaf, dtypes.narrow(dtypes.as_dtype(leaf.dtype)), placement=placement_for(sharding))
 
 
 def device_put(x: Any, device: Any = None, *, src: Any = None, donate: Any = False, may_alias: Any = None) -> Any:
@@ -43,7 +72,9 @@ def device_put(x: Any, device: Any = None, *, src: Any = None, donate: Any = Fal
     for leaf, target, donated, alias in zip(leaves, targets, donations, aliases):
         if donated and alias:
             raise ValueError("device_put: donate=True and may_alias=True contradict each other.")
-        array = place(to_array(leaf, "device_put: each leaf"), target, "device_put")
+        array = place(_uploaded(leaf, target), target, "device_put")
+        if alias is False and array is not leaf and type(leaf) is type(array) is ArrayImpl and array._placement.mesh:
+            array = moved(array, array._placement)
         if array is leaf and type(array) is ArrayImpl:
             home = array._placement if array.committed else default_placement()
             array = moved(array, home) if alias is False or home is not array._placement else array

@@ -6,6 +6,7 @@ from typing import Any
 from mini_jax import _ops as ops
 from mini_jax._core import dtypes, errors, source, tree
 from mini_jax._core.array import Array
+from mini_jax._core.context import state
 from mini_jax._core.functions import Call
 from mini_jax._core.jaxpr import ClosedJaxpr, JaxprEqn, Var, derived, subprograms
 from mini_jax._core.types import ShapedArray
@@ -72,11 +73,11 @@ def trace_loop_body(
 ) -> ClosedJaxpr:
     """Traces a body whose argument at `position` must come back as `carry_of(out_tree)`, with the same types.
 
-    Weak values in `carry` are replaced by the types that the body makes of them.
+    Values in `carry` that are weak, or vary over fewer mesh axes, take the types that the body makes of them.
     """
     carry_tree, name = call.in_tree.children()[0].children()[position], call.argument_name(position)
     advice = "\n  The body must return a carry of the same structure, shapes and dtypes that it receives."
-    for _ in range(len(carry) + 2):
+    for _ in range(len(carry) * (1 + len(state.axes)) + 2):
         program = call.trace([*(x.aval for x in carry), *other_avals])
         if (returned := carry_of(call.out_tree)) != carry_tree:
             detail = tree.difference(carry_tree, returned, "what goes in", "what comes out", name)
@@ -95,6 +96,7 @@ def trace_loop_body(
 
 
 def _promoted(x: Array, out: ShapedArray) -> Array:
+    x = ops.pvary(x, out.vma) if out.vma else x
     if not x.aval.weak_type or x.aval is out or out.kind not in dtypes.ANY:
         return x
     try:

@@ -13,6 +13,7 @@ from mini_jax._core.types import ShapedArray
 from mini_jax._core.util import BoundedCache, cut, merge, omit, pick
 from mini_jax._core.zeros import is_linear, is_nonzero
 from mini_jax._ops.families import Dims
+from mini_jax._staged import retyping
 from mini_jax._staged.ref_rules import bind_with_refs, involves_refs
 from mini_jax._transforms.batching import Axis, batch_jaxpr
 from mini_jax._transforms.jvp import jvp_jaxpr, with_zeros
@@ -58,6 +59,11 @@ class CallPrimitive(Staged):
     """Calls the program in the parameter `jaxpr`. Each rule calls a transformed program in the same way."""
 
     mask_role: str | None = "program"
+    propagates = False
+
+    def settle(self, avals: Sequence[ShapedArray], params: dict[str, Any]) -> dict[str, Any]:
+        program = params["jaxpr"]
+        return params | {"jaxpr": retyping.taking(program, retyping.widened(program.in_avals, avals))}
 
     def infer(self, *avals: ShapedArray, jaxpr: ClosedJaxpr, **params: Any) -> list[ShapedArray]:
         self.check_operands(avals, jaxpr.in_avals)

@@ -5,12 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from mini_jax._backend.executable import common_placement, wait_for_ordered_effects
+from mini_jax._backend.executable import wait_for_ordered_effects
+from mini_jax._backend.sites import common_placement
 from mini_jax._backend.syntax import TOKEN
 from mini_jax._core import context, dtypes, tree
 from mini_jax._core.array import Array, ArrayImpl, from_host, is_array_like, moved, to_array
 from mini_jax._core.context import state
-from mini_jax._core.devices import devices, placement_on
+from mini_jax._core.devices import local_devices, placement_on
 from mini_jax._core.functions import Call, check_callable
 from mini_jax._core.jaxpr import JaxprEqn
 from mini_jax._core.primitive import NO_EFFECTS, Effect, Primitive
@@ -63,10 +64,14 @@ class _PythonFunction:
         self.call, self.out_tree, self.__name__ = call, out_tree, call.title
         self.is_operand = list(map(is_array_like, call.leaves))
         self.operands = [to_array(x, f"{call.title}: each argument") for x in pick(self.is_operand, call.leaves)]
-        self.others, self.avals, call.leaves = omit(self.is_operand, call.leaves), [x.aval for x in self.operands], []
+        self.others, self.avals, call.leaves = (
+            omit(self.is_operand, call.leaves),
+            [x.aval.update(sharding=None, vma=frozenset()) for x in self.operands],
+            [],
+        )
 
     def __call__(self, values: Sequence[np.ndarray], out_avals: Sequence[ShapedArray]) -> list[np.ndarray]:
-        cpu = placement_on(devices("cpu")[0], False)
+        cpu = placement_on(local_devices(backend="cpu")[0], False)
         arrays = [
             from_host(
                 aval.update(value.shape[: value.ndim - aval.storage.ndim + aval.ndim]), np.array(value, order="C"), cpu
@@ -156,7 +161,9 @@ class _Callback(Primitive):
         config = f"index = {len(emit.module.callbacks)} : ui64"
         emit.module.callbacks.append(entry)
         args, types = [emit.token] * ordered + list(operands), [TOKEN] * ordered + out
-        results = emit.custom_call(_TARGETS[emit.platform], args, types, config, has_side_effect=effect is not None)
+        results = emit.custom_call(
+            _TARGETS[emit.platform], args, types, config, has_side_effect=effect is not None, pinned=True
+        )
         if ordered:
             emit.token = results.pop(0)
         return results
@@ -244,7 +251,7 @@ def pure_callback(
 
     Args:
         result_shape_dtypes: The pytree that it returns, with a `ShapeDtypeStruct` for each array.
-        sharding: The device that makes the call; a program has only one today.
+        sharding: It is ignored: outside `shard_map`, a program's first device makes the call.
         vmap_method: Under `vmap`, "sequential" (the default) calls it for each element. "expand_dims" calls it once,
             giving unbatched arguments a leading axis of size 1, and "broadcast_all" one of the batch's size.
     """

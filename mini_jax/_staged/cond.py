@@ -16,6 +16,7 @@ from mini_jax._core.types import ShapedArray
 from mini_jax._core.util import cut, either, merge, omit, pick
 from mini_jax._core.zeros import is_linear, is_nonzero
 from mini_jax._ops.families import Dims
+from mini_jax._staged import retyping
 from mini_jax._staged.call import Staged, spread
 from mini_jax._staged.callbacks import is_callback
 from mini_jax._staged.lanes import borrow
@@ -83,6 +84,17 @@ def _for_platform(branches: Branches, platforms: tuple, platform: str) -> Closed
 
 class _Cond(Staged):
     """With the parameter `platforms`, the platform chooses the branch when it is lowered, and the index is ignored."""
+
+    propagates = False
+
+    def settle(self, avals: Sequence[ShapedArray], params: dict[str, Any]) -> dict[str, Any]:
+        # Where devices choose differently, all inside varies, so that no derivative communicates within a branch.
+        branches, axes = params["branches"], avals[0].vma
+        branches = [retyping.taking(b, retyping.widened(b.in_avals, avals[1:], axes)) for b in branches]
+        outputs = tuple(branches[0].out_avals)
+        for branch in branches:
+            outputs = retyping.widened(outputs, branch.out_avals, axes)
+        return params | {"branches": tuple([retyping.giving(branch, outputs) for branch in branches])}
 
     def infer(self, index: ShapedArray, *avals: ShapedArray, branches: Branches, **params: Any) -> list[ShapedArray]:
         for branch in branches:

@@ -23,6 +23,7 @@ from mini_jax._core.types import ShapedArray
 from mini_jax._core.util import cut, either, pick
 from mini_jax._core.zeros import Zero, is_nonzero
 from mini_jax._ops.families import Dims, batch_at
+from mini_jax._staged import retyping
 from mini_jax._staged.call import Staged, fused_call
 from mini_jax._staged.ref_rules import refuse_late_rule
 from mini_jax._transforms.batching import Axis, batch, batched_type
@@ -157,6 +158,12 @@ class _BatchedCall:
 
 class CustomCall(Staged):
     """Calls `call_jaxpr`, and is differentiated by `rule`. It stays in the program until that is lowered."""
+
+    propagates = False
+
+    def settle(self, avals: Sequence[ShapedArray], params: dict[str, Any]) -> dict[str, Any]:
+        program = params["call_jaxpr"]
+        return params | {"call_jaxpr": retyping.taking(program, retyping.widened(program.in_avals, avals))}
 
     def close(
         self, args: Sequence[Any], params: dict[str, Any], held: Sequence[Array] = ()

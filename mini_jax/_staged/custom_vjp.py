@@ -34,7 +34,7 @@ Backward = Callable[[Sequence[Any], Sequence[Any]], list[Any]]
 class _CustomLinear(Primitive):
     """The linear map from `(residuals, tangents)` whose transpose is a user's backward rule."""
 
-    multiple_results = True
+    multiple_results, propagates = True, False
 
     def infer(self, *avals: ShapedArray, results: tuple[ShapedArray, ...], **params: Any) -> list[ShapedArray]:
         return list(results)

@@ -10,6 +10,7 @@ from mini_jax._core import config, dtypes
 from mini_jax._core.array import Array, ArrayImpl, to_array
 from mini_jax._core.functions import Call
 from mini_jax._core.types import ShapedArray
+from mini_jax._core.util import pick
 from mini_jax._xla import dispatch, trees
 
 _new = object.__new__
@@ -54,24 +55,28 @@ def dispatcher(
 def offer(executable: Executable, call: Call, arrays: Sequence[Array]) -> dispatch.FastPath | None:
     """Returns what lets C++ repeat this call, or None if calls like it must keep coming to Python."""
     placement = executable.placement
-    if executable.has_effects or any(x.device is not placement.device for x in arrays):
+    if executable.has_effects or executable.offloaded:
+        return None
+    if any(x._placement.sharding is not place.sharding for x, place in zip(arrays, executable.inputs)):
         return None
     if scalars := [x for x in call.leaves if type(x) not in (ArrayImpl, np.ndarray)]:
-        if not all(type(x) in dtypes.PYTHON_KINDS or isinstance(x, np.number | np.bool_) for x in scalars):
+        if placement.mesh or not all(
+            type(x) in dtypes.PYTHON_KINDS or isinstance(x, np.number | np.bool_) for x in scalars
+        ):
             return None
         probe = ShapedArray((), dtypes.float32, True)
         if dispatch.widens_scalars(probe, placement.xla_sharding, placement.device) != config.enable_x64.value:
             return None
-    constants, outputs = [x._buffer for x in executable.constants], executable.out_avals
-    inputs = len(constants) + sum(executable.kept)
+    constants, outputs = executable.constants, executable.outputs
+    inputs = [x._placement.xla_for(x.aval) for x in constants + pick(executable.kept, arrays)]
     return dispatch.FastPath(
         xla_executable=executable.xla,
-        out_pytree_def=trees.for_dispatch(call.out_tree, [_Result(aval, placement) for aval in outputs]),
-        in_shardings=[placement.xla_sharding] * inputs,
-        out_shardings=[placement.xla_sharding] * len(outputs),
-        out_avals=[aval.storage for aval in outputs],
-        out_committed=[placement.committed] * len(outputs),
+        out_pytree_def=trees.for_dispatch(call.out_tree, [_Result(*output) for output in outputs]),
+        in_shardings=inputs,
+        out_shardings=[place.xla_for(aval) for aval, place in outputs],
+        out_avals=[aval.storage for aval, _ in outputs],
+        out_committed=[place.committed for _, place in outputs],
         kept_var_bitvec=[True] * len(constants) + list(executable.kept),
-        in_device_local_layouts=[None] * inputs,
-        const_args=constants,
+        in_device_local_layouts=[None] * len(inputs),
+        const_args=[x._buffer for x in constants],
     )

@@ -12,7 +12,7 @@ from mini_jax._core.jaxpr import join_scopes
 from mini_jax._core.refs import is_ref
 from mini_jax._core.source import function_name
 from mini_jax._core.tracebacks import api_boundary
-from mini_jax._core.types import ShapedArray
+from mini_jax._core.types import ShapedArray, mesh_parts
 from mini_jax._core.util import like
 from mini_jax._staged.stages import describe_outputs
 
@@ -26,7 +26,7 @@ def abstract_leaves(call: Call) -> list[ShapedArray]:
     ]
     arrays, call.leaves = call.arrays(), given
     return [
-        ShapedArray(x.shape, *dtypes.type_of(x)) if typed else array.aval
+        ShapedArray(x.shape, *dtypes.type_of(x), **mesh_parts(x)) if typed else array.aval
         for x, typed, array in zip(given, is_typed, arrays)
     ]
 

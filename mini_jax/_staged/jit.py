@@ -6,24 +6,38 @@ import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from mini_jax._backend.executable import common_placement, executable_for
+from mini_jax import _ops as ops
+from mini_jax._backend.executable import executable_for
+from mini_jax._backend.sites import Site, committed_sharding, common_placement, site_for, site_of, together
 from mini_jax._core import config, devices, tree
 from mini_jax._core.array import ArrayImpl
 from mini_jax._core.context import state
 from mini_jax._core.devices import Placement
 from mini_jax._core.functions import Call, check_callable, resolve_arguments, trace_cache
 from mini_jax._core.jaxpr import ClosedJaxpr
+from mini_jax._core.mesh import MESHES, Mesh
+from mini_jax._core.partition_spec import PartitionSpec
 from mini_jax._core.refs import has_refs
+from mini_jax._core.shardings import NamedSharding, as_sharding, check_fits
 from mini_jax._core.source import function_name
 from mini_jax._core.staging import lift_tracers
 from mini_jax._core.tracebacks import api_boundary
+from mini_jax._core.tracing import escaped
+from mini_jax._core.types import ShapedArray, ShapeDtypeStruct
 from mini_jax._core.util import cache_clearers
 from mini_jax._staged import fast_path
 from mini_jax._staged.call import CallPrimitive
 from mini_jax._staged.inspection import abstract_leaves
-from mini_jax._staged.stages import Lowered, Specialization, Traced, check_not_deleted, describe_outputs
+from mini_jax._staged.stages import (
+    Lowered,
+    Specialization,
+    Traced,
+    check_not_deleted,
+    check_shardings,
+)
 
 _NOT_GIVEN: Any = object()
+_ON_MESH = NamedSharding | PartitionSpec
 _dispatchers: weakref.WeakSet[Any] = weakref.WeakSet()
 
 
@@ -37,8 +51,8 @@ class _JitPrimitive(CallPrimitive):
         options: tuple = (),
         in_place: tuple = (),
     ) -> list[Any]:
-        placement = common_placement(args, placement)
-        return executable_for(jaxpr, f"jit_{name}", placement, in_place, any(in_place), options)(args)
+        site = site_of(jaxpr, args, common_placement(args, placement))
+        return executable_for(jaxpr, f"jit_{name}", site, in_place, any(in_place), options)(args)
 
     def host_kernel(self, avals: Any, out: Any, params: dict[str, Any]) -> None:
         return None  # A user's `jit` always compiles.
@@ -51,10 +65,29 @@ def _chosen_placement(shardings: Sequence[Any], device: Any, backend: str | None
     if device is not None and backend is not None:
         raise ValueError("jit takes device or backend, but not both.")
     targets = [*tree.leaves(shardings), device if backend is None else devices.local_devices(backend=backend)[0]]
-    chosen = {devices.committed_to(target, "jit") for target in targets if target is not None}
+    chosen = {devices.committed_to(t, "jit").whole for t in targets if not isinstance(t, _ON_MESH | None)}
     if len(chosen) > 1:
         raise ValueError(f"jit runs a function on one device, but was given {[p.device for p in chosen]}.")
     return chosen.pop() if chosen else None
+
+
+def _stated(given: Any, treedef: Any, avals: Sequence[ShapedArray], what: str, call: Call) -> tuple[Any, ...]:
+    """Returns the sharding, or None, that `in_shardings` or `out_shardings` gives each leaf."""
+    if given is None:
+        return (None,) * len(avals)
+    targets = tree.spread(given, treedef, lambda node: node is None, (f"{what}_shardings", f"that of {call.title}"))
+    shardings = [target if target is None else as_sharding(target, call.title) for target in targets]
+    names = call.leaf_names() if what == "in" else tree.leaf_paths(treedef, "result")
+    for sharding, aval, name in zip(shardings, avals, names):
+        check_fits(sharding, aval.shape, f"{call.title}: {name}")
+    return tuple(shardings)
+
+
+def _constrained(arrays: Sequence[Any], shardings: Sequence[Any]) -> list[Any]:
+    return [
+        ops.sharding_constraint_p.bind(x, sharding=ops.for_here(s, "jit")) if isinstance(s, NamedSharding) else x
+        for x, s in zip(arrays, shardings)
+    ]
 
 
 class _Jitted:
@@ -69,6 +102,9 @@ class _Jitted:
         self.placement = _chosen_placement(
             [given["in_shardings"], given["out_shardings"]], given["device"], given["backend"]
         )
+        self.in_shardings, self.out_shardings = given["in_shardings"], given["out_shardings"]
+        if isinstance(self.in_shardings, list):
+            self.in_shardings = tuple(self.in_shardings)
         self.keep_unused, self.inline = given["keep_unused"], given["inline"]
         self.options = tuple(sorted((given["compiler_options"] or {}).items()))
 
@@ -79,6 +115,31 @@ class _Jitted:
         chosen = {*names, *(i + count if i < 0 else i for i in nums)}
         return tuple([key in chosen for key, subtree in call.subtrees() for _ in range(subtree.num_leaves)])
 
+    def specialize(self, call: Call, avals: list[ShapedArray]) -> tuple[ClosedJaxpr, tuple, tuple]:
+        """Returns the program for a call, and the sharding that is stated for each argument and result."""
+        args, kwargs = call.in_tree.children()
+        if self.in_shardings is not None and kwargs.num_leaves:
+            raise ValueError(f"{call.title} has in_shardings, so its arrays must be passed by position.")
+        inputs = _stated(self.in_shardings, args, avals, "in", call)
+        program = call.trace([a if s is None else a.update(sharding=s) for a, s in zip(avals, inputs)], self.programs)
+        return program, inputs, _stated(self.out_shardings, call.out_tree, program.out_avals, "out", call)
+
+    def site(self, call: Call, program: ClosedJaxpr, leaves: Sequence[Any], inputs: tuple, outputs: tuple) -> Site:
+        """Returns where a call runs, whose leaves are arrays or stand-ins."""
+        if self.placement is not None:
+            return site_for(program, self.placement, inputs, outputs)
+        check_shardings(call, leaves, inputs)
+        found, chosen = [], None
+        for x, stated in zip(leaves, inputs):
+            if type(x) is ArrayImpl:
+                found.append(stated or committed_sharding(x))
+                continue
+            found.append(stated or (x.sharding if isinstance(x, ShapeDtypeStruct) else None))
+            if found[-1] is not None and isinstance(getattr(found[-1], "mesh", None), Mesh | None):
+                chosen = together(chosen, devices.placement_for(found[-1]), "a stand-in")
+        home = common_placement([x for x in leaves if type(x) is ArrayImpl], chosen)
+        return site_for(program, home, tuple(found), outputs) if MESHES else Site(home)
+
     @api_boundary
     def miss(self, /, *args: Any, **kwargs: Any) -> tuple[Any, Any]:
         if config.disable_jit.value:
@@ -86,17 +147,23 @@ class _Jitted:
         call = Call("jit", self.fun, args, kwargs, *self.static)
         arrays = call.arrays()
         check_not_deleted(call, arrays)
-        program, tracers = lift_tracers(call.trace([x.aval for x in arrays], self.programs))
+        program, inputs, outputs = self.specialize(call, [x.aval for x in arrays])
+        program, tracers = lift_tracers(program)
         if state.trace is not state.eager or tracers or has_refs(arrays):
+            operands = [*tracers, *_constrained(arrays, inputs)]
             if self.inline and state.trace.stages:
-                return call.out_tree.unflatten(program(*tracers, *arrays)), None
-            extras = {
-                name: value for name, value in (("placement", self.placement), ("options", self.options)) if value
-            }
-            return call.out_tree.unflatten(jit_p.bind(*tracers, *arrays, jaxpr=program, name=self.name, **extras)), None
+                results = program(*operands)
+            else:
+                extras = {
+                    key: value for key, value in (("placement", self.placement), ("options", self.options)) if value
+                }
+                results = jit_p.bind(*operands, jaxpr=program, name=self.name, **extras)
+            return call.out_tree.unflatten(_constrained(results, outputs)), None
         donated = self.donated(call) if any(self.donate) else ()
-        placement = self.placement or common_placement(arrays)
-        executable = executable_for(program, f"jit_{self.name}", placement, donated, self.keep_unused, self.options)
+        if (stray := next((x for x in arrays if type(x) is not ArrayImpl), None)) is not None:
+            raise escaped(stray)
+        site = self.site(call, program, arrays, inputs, outputs)
+        executable = executable_for(program, f"jit_{self.name}", site, donated, self.keep_unused, self.options)
         result = call.out_tree.unflatten(executable(arrays))
         counts_from_end = any(i < 0 for i in self.static[0])  # The dispatcher would take those for arrays.
         return result, None if counts_from_end else fast_path.offer(executable, call, arrays)
@@ -105,16 +172,9 @@ class _Jitted:
     def trace(self, /, *args: Any, **kwargs: Any) -> Traced:
         """Returns the function traced for these arguments, of which arrays may be `ShapeDtypeStruct`s."""
         call = Call("jit", self.fun, args, kwargs, *self.static)
-        program = call.trace(abstract_leaves(call), self.programs)
-        stated = [
-            x.sharding
-            for x in call.leaves
-            if not hasattr(x, "aval") and isinstance(getattr(x, "sharding", None), devices.Sharding)
-        ]
-        placement = self.placement or common_placement(
-            [x for x in call.leaves if type(x) is ArrayImpl], _chosen_placement(stated, None, None)
-        )
-        settings = self.donated(call), placement, self.keep_unused, dict(self.options)
+        program, inputs, outputs = self.specialize(call, abstract_leaves(call))
+        site = self.site(call, program, call.leaves, inputs, outputs)
+        settings = self.donated(call), site, self.keep_unused, dict(self.options)
         return Traced(Specialization(self.name, program, call.in_tree, call.out_tree, *settings))
 
     def lower(self, /, *args: Any, **kwargs: Any) -> Lowered:
@@ -125,7 +185,9 @@ class _Jitted:
     def eval_shape(self, /, *args: Any, **kwargs: Any) -> Any:
         """Returns the shapes and dtypes of the function's result for these arguments."""
         call = Call("jit", self.fun, args, kwargs, *self.static)
-        return describe_outputs(call.trace(abstract_leaves(call), self.programs), call.out_tree)
+        program, _, outputs = self.specialize(call, abstract_leaves(call))
+        structs = map(ShapeDtypeStruct.like, program.out_avals)
+        return call.out_tree.unflatten([x if s is None else x.update(sharding=s) for x, s in zip(structs, outputs)])
 
 
 class _StaticPjitFunction:
@@ -172,7 +234,9 @@ def jit(
     Args:
         static_argnums, static_argnames: Hashable Python values to specialise on, rather than arrays to trace.
         donate_argnums, donate_argnames: Arguments whose memory may be reused for the results. They are deleted.
-        in_shardings, out_shardings, device, backend: The device to run on, in place of the arguments'.
+        in_shardings, out_shardings: Prefix trees of shardings, or of `PartitionSpec`s on the current mesh. None leaves
+            an argument as it lies, and a result to the compiler.
+        device, backend: The device to run on, in place of the arguments'.
         keep_unused: Keeps arguments that the function ignores as parameters of the compiled program.
         inline: Inside another staged function, leaves no `jit` equation.
         compiler_options: XLA's options, by name.

@@ -14,6 +14,7 @@ from mini_jax._core.types import ShapedArray, is_static, reaches
 from mini_jax._core.util import cut, fixed_point, omit, pick
 from mini_jax._core.zeros import is_linear, is_nonzero
 from mini_jax._ops.families import Dims, batch_at
+from mini_jax._staged import retyping
 from mini_jax._staged.bodies import interleave, share_constants
 from mini_jax._staged.call import Staged, spread
 from mini_jax._staged.loop import emit_loop
@@ -112,6 +113,13 @@ def _transpose_body(
 
 
 class _Scan(Staged):
+    propagates = False
+
+    def settle(self, avals: Sequence[ShapedArray], params: dict[str, Any]) -> dict[str, Any]:
+        counts = params["num_consts"], params["num_carry"]
+        rows = [*avals[: sum(counts)], *[aval.without_dim(0) for aval in avals[sum(counts) :]]]
+        return params | {"jaxpr": retyping.loop_body(params["jaxpr"], rows, *counts)}
+
     def infer(
         self, *avals: ShapedArray, jaxpr: ClosedJaxpr, length: Any, num_consts: int, num_carry: int, **how: Any
     ) -> list[ShapedArray]:

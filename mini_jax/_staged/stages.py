@@ -3,8 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
-from mini_jax._backend.executable import Executable, common_placement
+from mini_jax._backend.executable import Executable
 from mini_jax._backend.lowering import Lowering
+from mini_jax._backend.sites import Site, common_placement
 from mini_jax._core import errors, tree
 from mini_jax._core.array import Array, ArrayImpl
 from mini_jax._core.context import state
@@ -44,23 +45,40 @@ class Specialization(NamedTuple):
     in_tree: Any
     out_tree: Any
     donated: tuple[bool, ...]
-    placement: Placement
+    site: Site
     keep_unused: bool
     options: Mapping[str, Any]
 
+    @property
+    def placement(self) -> Placement:
+        return self.site.home
+
     def lowering(self, platform: str, with_lines: bool = False) -> Lowering:
-        return Lowering(self.program, f"jit_{self.name}", platform, self.donated, self.keep_unused, with_lines)
+        return Lowering(
+            self.program, f"jit_{self.name}", platform, self.donated, self.keep_unused, with_lines, site=self.site
+        )
 
 
-def describe_outputs(program: ClosedJaxpr, out_tree: Any, sharding: Any = None) -> Any:
-    structs = [ShapeDtypeStruct(a.shape, a.dtype, weak_type=a.weak_type, sharding=sharding) for a in program.out_avals]
-    return out_tree.unflatten(structs)
+def describe_outputs(program: ClosedJaxpr, out_tree: Any) -> Any:
+    return out_tree.unflatten(map(ShapeDtypeStruct.like, program.out_avals))
 
 
 def check_not_deleted(call: Call, arrays: Sequence[Array]) -> None:
     for i, x in enumerate(arrays):
         if type(x) is ArrayImpl and x.is_deleted():
             raise x._deleted_error(f"{call.title} cannot take the argument {call.leaf_names()[i]}.")
+
+
+def check_shardings(call: Call, arrays: Sequence[Any], expected: Sequence[Any]) -> None:
+    """Raises if a committed argument lies otherwise than the sharding stated for it, if any."""
+    for i, (x, sharding) in enumerate(zip(arrays, expected)):
+        if sharding is None or type(x) is not ArrayImpl or not x.committed or x.sharding is sharding:
+            continue
+        if not x.sharding.is_equivalent_to(sharding.with_memory_kind(x.sharding.memory_kind), x.ndim):
+            raise ValueError(
+                f"{call.title} takes {call.leaf_names()[i]} as {sharding}, but it lies as {x.sharding}. "
+                "Move it with device_put first."
+            )
 
 
 class _Stage:
@@ -99,6 +117,10 @@ class Traced(_Stage):
     @property
     def fun_name(self) -> str:
         return self._spec.name
+
+    def taking(self, in_tree: Any) -> "Traced":
+        """Returns the same program, for the same leaves in another structure of `(args, kwargs)`."""
+        return Traced(self._spec._replace(in_tree=in_tree))
 
     def lower(self, *, lowering_platforms: Sequence[str] | None = None) -> "Lowered":
         """Returns the program as StableHLO, for the platform it would run on or for the one that is named."""
@@ -142,7 +164,7 @@ class Lowered(_Stage):
                 f"{spec.name} was lowered for {self._lowering.platform}, "
                 f"and cannot be compiled for {spec.placement.device}."
             )
-        return Compiled(spec, Executable(self._lowering, spec.placement, {**spec.options, **(compiler_options or {})}))
+        return Compiled(spec, Executable(self._lowering, {**spec.options, **(compiler_options or {})}))
 
 
 def _is_hlo(dialect: str | None) -> bool:
@@ -176,18 +198,19 @@ class Compiled(_Stage):
                 raise TypeError(f"{call.title} was compiled for {aval} as {call.leaf_names()[i]}, but got {x.aval}.")
         check_not_deleted(call, arrays)
         common_placement(arrays, spec.placement if spec.placement.committed else None)
+        check_shardings(call, arrays, spec.site.inputs)
         call.out_tree = spec.out_tree
         return spec.out_tree.unflatten(self._executable(arrays)), fast_path.offer(self._executable, call, arrays)
 
     @property
     def input_shardings(self) -> Any:
         """`(args, kwargs)`, with the sharding that each array is expected in."""
-        return self.in_tree.unflatten([self._spec.placement.sharding] * self.in_tree.num_leaves)
+        return self.in_tree.unflatten([place.sharding for place in self._executable.inputs])
 
     @property
     def output_shardings(self) -> Any:
         """The result, with the sharding of each array."""
-        return self.out_tree.unflatten([self._spec.placement.sharding] * self.out_tree.num_leaves)
+        return self.out_tree.unflatten(self._executable.out_shardings)
 
     def as_text(self) -> str:
         """Returns the optimised HLO."""

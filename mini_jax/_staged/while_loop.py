@@ -14,6 +14,7 @@ from mini_jax._core.types import ShapedArray
 from mini_jax._core.util import cut, either, fixed_point, omit, pick
 from mini_jax._core.zeros import is_linear, is_nonzero
 from mini_jax._ops.families import Dims, batch_at
+from mini_jax._staged import retyping
 from mini_jax._staged.bodies import interleave, share_constants, without_effects
 from mini_jax._staged.call import Staged, fused_call, spread
 from mini_jax._staged.cond import cond_p, select_branch
@@ -155,6 +156,17 @@ def _reverse_sweep(
 
 
 class _While(Staged):
+    propagates = False
+
+    def settle(self, avals: Sequence[ShapedArray], params: dict[str, Any]) -> dict[str, Any]:
+        cond, body, num_consts = (params[name] for name in ("cond_jaxpr", "body_jaxpr", "num_consts"))
+        while True:  # Where devices stop at different steps, all inside varies.
+            body = retyping.loop_body(body, avals, num_consts, len(avals) - num_consts)
+            cond = retyping.taking(cond, tuple(body.in_avals))
+            avals = retyping.widened(body.in_avals, body.in_avals, cond.out_avals[0].vma)
+            if list(avals) == body.in_avals:
+                return params | {"cond_jaxpr": cond, "body_jaxpr": body}
+
     def infer(
         self, *avals: ShapedArray, cond_jaxpr: ClosedJaxpr, body_jaxpr: ClosedJaxpr, num_consts: int
     ) -> list[ShapedArray]:

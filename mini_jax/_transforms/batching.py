@@ -10,7 +10,7 @@ from mini_jax._core.jaxpr import ClosedJaxpr, derived
 from mini_jax._core.primitive import Primitive
 from mini_jax._core.staging import trace_to_jaxpr
 from mini_jax._core.tracing import Trace, Tracer
-from mini_jax._core.types import ShapedArray, inserted
+from mini_jax._core.types import ShapedArray
 from mini_jax._ops.families import Dims, batch_at
 
 _new = object.__new__
@@ -50,8 +50,8 @@ class BatchTrace(Trace):
     def wrap(self, value: Array, dim: int | None) -> Array:
         if dim is None:
             return value
-        tracer, shape = _new(BatchTracer), value.aval.shape
-        tracer.aval = value.aval.update(shape[:dim] + shape[dim + 1 :])
+        tracer = _new(BatchTracer)
+        tracer.aval = value.aval.without_dim(dim)
         tracer._trace, tracer.val, tracer.batch_dim = self, value, dim
         return tracer
 
@@ -82,7 +82,7 @@ def batch(fun: Callable, axis: Axis, args: Sequence[Any], dims: Dims, name: str 
 
 
 def batched_type(aval: ShapedArray, dim: int | None, size: Any) -> ShapedArray:
-    return aval if dim is None else aval.update(inserted(aval.shape, dim, size))
+    return aval if dim is None else aval.with_dim(dim, size)
 
 
 def leading(flags: Sequence[bool]) -> tuple[int | None, ...]:

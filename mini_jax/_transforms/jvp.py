@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from mini_jax import _ops as ops
+from mini_jax._core import context
 from mini_jax._core.array import Array
 from mini_jax._core.context import state
 from mini_jax._core.jaxpr import ClosedJaxpr, derived
@@ -39,6 +40,9 @@ class JVPTrace(Trace):
     def pair(self, primal: Array, tangent: Any) -> Array:
         if type(tangent) is Zero or tangent.aval.kind == "0":
             return primal
+        if primal.aval.vma and tangent.aval.vma != primal.aval.vma:
+            with context.using(self.parent):
+                tangent = ops.pvary(tangent, primal.aval.vma)
         tracer = _new(JVPTracer)
         tracer.aval, tracer._trace, tracer.primal, tracer.tangent = primal.aval, self, primal, tangent
         return tracer

@@ -24,13 +24,13 @@ def _is_none(node: Any) -> bool:
     return node is None
 
 
-def _check_axes(axes: Any, name: str) -> None:
+def check_axes(axes: Any, name: str) -> None:
     for leaf in tree.leaves(axes):
         if not isinstance(leaf, int | np.integer) or isinstance(leaf, bool):
             raise TypeError(f"vmap: {name} must be an int, None or a pytree of those, but holds {leaf!r}.")
 
 
-def _input_dims(call: Call, in_axes: Any) -> list[int | None]:
+def input_dims(call: Call, in_axes: Any) -> list[int | None]:
     args, kwargs = call.in_tree.children()
     if isinstance(in_axes, tuple) and len(in_axes) != len(args.children()):
         raise ValueError(
@@ -41,7 +41,7 @@ def _input_dims(call: Call, in_axes: Any) -> list[int | None]:
     return dims + [0] * kwargs.num_leaves
 
 
-def _mapped_size(call: Call, args: list[Any], dims: list[Any], given: Any) -> Any:
+def mapped_size(call: Call, args: list[Any], dims: list[Any], given: Any) -> Any:
     """Returns the common size of the mapped axes. It makes the mapped leaves arrays, and their dims non-negative."""
     sizes = collections.defaultdict(list)
     for i, dim in enumerate(dims):
@@ -130,8 +130,8 @@ def vmap(
         raise TypeError(
             f"vmap: in_axes must be an int, None, or a tuple with an entry for each argument; write ({in_axes!r},)."
         )
-    _check_axes(in_axes, "in_axes")
-    _check_axes(out_axes, "out_axes")
+    check_axes(in_axes, "in_axes")
+    check_axes(out_axes, "out_axes")
     if axis_size is not None:
         axis_size = canonicalize_dim(axis_size, "vmap: axis_size")
 
@@ -139,13 +139,13 @@ def vmap(
     @api_boundary
     def mapped(*args: Any, **kwargs: Any) -> Any:
         call = Call("vmap", fun, args, kwargs)
-        dims = _input_dims(call, in_axes)
+        dims = input_dims(call, in_axes)
         run: Callable = batch
         if has_refs(given := call.leaves):
             check_distinct(call.title, given, call.leaf_names)
             call.leaves = [x if dim is None else values_of([x])[0] for x, dim in zip(given, dims)]
             run = functools.partial(batch_with_refs, given=given)
-        size = _mapped_size(call, call.leaves, dims, axis_size)
+        size = mapped_size(call, call.leaves, dims, axis_size)
 
         def flat(*leaves: Any) -> list[Any]:
             outputs, call.out_tree = tree.flatten(call.apply(leaves))

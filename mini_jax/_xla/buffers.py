@@ -1,6 +1,7 @@
 """Moving data to and from device buffers. jaxlib checks none of it, so callers must."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,14 +12,40 @@ from mini_jax._xla import JAXLIB_SERIES
 _SKIP_CHECKS = (True,) if JAXLIB_SERIES < (0, 11) else ()
 
 
-def whole_on(device: Any) -> Any:
-    """Returns jaxlib's sharding for an array that lies whole on one device."""
-    return _jax.GSPMDSharding(_jax.DeviceList((device,)), _hlo.HloSharding.replicate())
+def sharding(devices: tuple, counts: tuple[int, ...], tiles: Sequence[tuple[int, ...]], memory_kind: str | None) -> Any:
+    """Returns jaxlib's sharding for `counts` blocks along each dimension, each device holding that at `tiles`."""
+    layout = _hlo.HloSharding.replicate()
+    if (blocks := math.prod(counts)) > 1:
+        order, copies = sorted(range(len(devices)), key=tiles.__getitem__), len(devices) // blocks
+        proto = _hlo.OpSharding()
+        proto.type, proto.replicate_on_last_tile_dim = _hlo.OpSharding.Type.OTHER, copies > 1
+        proto.tile_assignment_dimensions, proto.tile_assignment_devices = [*counts, *[copies] * (copies > 1)], order
+        layout = _hlo.HloSharding.from_proto(proto)
+    return _jax.GSPMDSharding(_jax.DeviceList(devices), layout, memory_kind=memory_kind)
 
 
-def put(aval: Any, value: Any, sharding: Any, device: Any, committed: bool) -> Any:
-    """Copies a native-endian NumPy array, or a buffer, of exactly type `aval` to a device."""
-    return _jax.batched_device_put(aval, sharding, [value], [device], committed, True, enable_x64=True)
+def tiles_of(layout: Any, num_devices: int, ndim: int) -> list[tuple[int, ...]]:
+    """Returns, for each device of a program, the position of the block that one of XLA's shardings gives it."""
+    layout = layout if isinstance(layout, _hlo.HloSharding) else _hlo.HloSharding.from_proto(layout)
+    if not layout.is_tiled():
+        return [(0,) * ndim] * num_devices
+    where = dict(zip(layout.tile_assignment_devices(), np.ndindex(*layout.tile_assignment_dimensions())))
+    return [where[device][:ndim] for device in range(num_devices)]
+
+
+def put(aval: Any, values: list[Any], sharding: Any, devices: list[Any], committed: bool) -> Any:
+    """Copies a block, a native-endian NumPy array or a buffer, to each local device of an array of type `aval`."""
+    return _jax.batched_device_put(aval, sharding, values, devices, committed, True, enable_x64=True)
+
+
+def assemble(aval: Any, sharding: Any, blocks: list[Any], committed: bool) -> Any:
+    """Returns the array that consists of these buffers, which lie on the local devices in order."""
+    return _jax.ArrayImpl(aval, sharding, blocks, committed, _skip_checks=True)
+
+
+def parts(buffer: Any) -> list[Any]:
+    """Undoes `assemble`."""
+    return buffer._arrays
 
 
 def read(buffer: Any, dtype: np.dtype) -> np.ndarray:

@@ -7,7 +7,7 @@ from typing import Any
 
 from jaxlib import _jax
 
-from mini_jax._xla import plugins
+from mini_jax._xla import cluster, plugins
 
 _lock = threading.RLock()
 _clients: dict[str, Any] = {}
@@ -27,7 +27,8 @@ def get(platform: str, cpu_devices: int | None = None, asynchronous: bool = True
     name = "cuda" if platform == "gpu" else platform
     with _lock:
         if name == "cpu" and name not in _clients:
-            _clients[name] = _jax.get_tfrt_cpu_client(asynchronous=asynchronous, num_devices=cpu_devices)
+            shared = cluster.current.cpu_options() if cluster.current else {}
+            _clients[name] = _jax.get_tfrt_cpu_client(asynchronous=asynchronous, num_devices=cpu_devices, **shared)
         elif name not in _clients:
             try:
                 _clients[name] = plugins.start(name)

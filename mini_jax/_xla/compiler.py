@@ -16,11 +16,16 @@ _executions = itertools.count(1)
 watchers: list[Callable[[Any], None]] = []
 
 
-def _options(device: Any, overrides: Mapping[str, Any]) -> Any:
+def _options(devices: tuple, overrides: Mapping[str, Any]) -> Any:
+    device = devices[0]
     for watcher in watchers:
         watcher(device.client)
     options = cpu_options.new_options() if device.platform == "cpu" else _jax.CompileOptions()
-    options.device_assignment = _jax.DeviceAssignment.create(np.array([[device.id]]))
+    options.device_assignment = _jax.DeviceAssignment.create(np.array([[each.id for each in devices]]))
+    if len(devices) > 1:
+        options.num_partitions, build = len(devices), options.executable_build_options
+        build.use_spmd_partitioning = build.use_shardy_partitioner = True
+        build.allow_spmd_sharding_propagation_to_output = [True]
     if device.platform == "cpu" and JAXLIB_SERIES < (0, 12):
         # YNNPACK's reductions drop NaN from a large maximum, so it gets only the products.
         kept = "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT,LIBRARY_FUSION_TYPE_INDIVIDUAL_CONVOLUTION"
@@ -58,21 +63,26 @@ def estimate_cost(text: str, device: Any) -> dict[str, float]:
     return _jax.hlo_module_cost_analysis(device.client, to_hlo(text).as_hlo_module())
 
 
-def compile_text(text: str, device: Any, overrides: Mapping[str, Any], callbacks: Sequence[Callable]) -> Any:
-    devices, options = _jax.DeviceList((device,)), _options(device, overrides)
+def compile_text(text: str, devices: tuple, overrides: Mapping[str, Any], callbacks: Sequence[Callable]) -> Any:
+    client, listed, options = devices[0].client, _jax.DeviceList(devices), _options(devices, overrides)
     if callbacks:  # The overload that takes text has no place for them.
-        return device.client.compile_and_load(parse(text), devices, options, list(callbacks))
-    return device.client.compile_and_load(text, devices, options)
+        return client.compile_and_load(parse(text), listed, options, list(callbacks))
+    return client.compile_and_load(text, listed, options)
+
+
+def sharding_inspector(callback: Callable[[Any], None]) -> bytes:
+    """Returns the configuration of an `InspectSharding` call, which is valid while `callback` is alive."""
+    return _jax.encode_inspect_sharding_callback(callback)
 
 
 def serialize(executable: Any, device: Any) -> bytes:
     return device.client.serialize_executable(executable)
 
 
-def deserialize(data: bytes, device: Any, overrides: Mapping[str, Any], callbacks: Sequence[Callable]) -> Any:
+def deserialize(data: bytes, devices: tuple, overrides: Mapping[str, Any], callbacks: Sequence[Callable]) -> Any:
     """Loads machine code. Damaged `data` can crash the process, so verify it first."""
-    devices = _jax.DeviceList((device,))
-    return device.client.deserialize_executable(data, devices, _options(device, overrides), list(callbacks))
+    listed, options = _jax.DeviceList(devices), _options(devices, overrides)
+    return devices[0].client.deserialize_executable(data, listed, options, list(callbacks))
 
 
 def _release_finished_calls() -> None:

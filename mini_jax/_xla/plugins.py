@@ -8,7 +8,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from mini_jax._xla import JAXLIB_VERSION
+from mini_jax._xla import JAXLIB_VERSION, cluster
 
 _CUDA_MAJORS = (13, 12)
 _GOOGLE_PCI_VENDOR = "0x1ae0"
@@ -91,7 +91,11 @@ def _start_cuda(xla_client: Any) -> Any:
     api = xla_client.load_pjrt_plugin_dynamically("cuda", str(library))
     _register_cuda_kernels(xla_client, api, major)
     xla_client.initialize_pjrt_plugin("cuda")
-    return xla_client.make_c_api_client("cuda", xla_client.generate_pjrt_gpu_plugin_options(), None)
+    options = {
+        **xla_client.generate_pjrt_gpu_plugin_options(),
+        **(cluster.current.gpu_options() if cluster.current else {}),
+    }
+    return xla_client.make_c_api_client("cuda", options, cluster.current and cluster.current.link)
 
 
 def _start_tpu(xla_client: Any) -> Any:
@@ -105,7 +109,7 @@ def _start_tpu(xla_client: Any) -> Any:
         os.environ["LIBTPU_INIT_ARGS"] = f"{flags} --xla_tpu_use_enhanced_launch_barrier=true"
     xla_client.load_pjrt_plugin_dynamically("tpu", str(library))
     xla_client.initialize_pjrt_plugin("tpu")
-    return xla_client.make_c_api_client("tpu", {}, None)
+    return xla_client.make_c_api_client("tpu", {}, cluster.current and cluster.current.link)
 
 
 def start(platform: str) -> Any:

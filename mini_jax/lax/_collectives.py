@@ -1,4 +1,7 @@
-"""Collective operations over the axes that `vmap` names."""
+"""Collective operations over the axes that `shard_map`, `pmap` and `vmap` name.
+
+Over a mesh's axes each is one operation between devices. Over those of `vmap`, all are made from sums and gathers.
+"""
 
 import functools
 import math
@@ -10,19 +13,37 @@ import numpy as np
 from mini_jax import _ops as ops
 from mini_jax._core import context, dtypes, tree
 from mini_jax._core.array import Array, to_array
-from mini_jax._core.primitive import Primitive
+from mini_jax._core.mesh import ambient
 from mini_jax._core.types import canonicalize_axis
+from mini_jax._ops import mesh_collectives as between
+from mini_jax._ops.mesh_collectives import Peers
+from mini_jax._staged.axis_types import with_sharding_constraint
 
 __all__ = [
-    "all_gather", "all_to_all", "axis_index", "axis_size", "pbroadcast", "pmax", "pmean", "pmin", "ppermute",
-    "pshuffle", "psum", "psum_scatter", "pswapaxes",
+    "all_gather", "all_to_all", "axis_index", "axis_size", "pbroadcast", "pcast", "pmax", "pmean", "pmin", "ppermute",
+    "pshuffle", "psum", "psum_scatter", "pswapaxes", "pvary", "ragged_all_to_all", "with_sharding_constraint",
 ]  # fmt: skip
 
 
-def _names(axis_name: Any, groups: Any = None) -> tuple[Hashable, ...]:
+def _names(axis_name: Any) -> tuple[Hashable, ...]:
+    names = tuple(axis_name) if isinstance(axis_name, tuple | list) else (axis_name,)
+    if len(set(names)) < len(names):
+        raise ValueError(f"A collective names an axis twice in {names}.")
+    return names
+
+
+def _peers(axis_name: Any, groups: Any = None) -> Peers | None:
+    """Returns the devices that take part, or None if `vmap` names any of the axes."""
+    names, size = _names(axis_name), axis_size(axis_name)
+    if not names or not all(map(context.is_mesh_axis, names)):
+        if groups is not None:
+            raise NotImplementedError("axis_index_groups is not supported over an axis of vmap.")
+        return None
     if groups is not None:
-        raise NotImplementedError("axis_index_groups is not supported over an axis of vmap.")
-    return tuple(axis_name) if isinstance(axis_name, tuple | list) else (axis_name,)
+        groups = tuple([tuple(map(int, group)) for group in groups])
+        if sorted(sum(groups, ())) != list(range(size)) or len(set(map(len, groups))) > 1:
+            raise ValueError(f"axis_index_groups must divide 0 to {size - 1} into groups of one size, not {groups}.")
+    return Peers(names, size if groups is None else len(groups[0]), groups, ambient().checked)
 
 
 def _each(fun: Callable[[Array], Array], x: Any, caller: str) -> Any:
@@ -34,73 +55,96 @@ def axis_size(axis_name: Any) -> int:
     return math.prod(map(context.named_axis_size, _names(axis_name)))
 
 
+def _group_size(axis_name: Any, groups: Any) -> int:
+    return peers.size if (peers := _peers(axis_name, groups)) else axis_size(axis_name)
+
+
 def axis_index(axis_name: Any) -> Array:
     """Returns this element's position along a named axis; for several, its row-major position among them."""
-    return functools.reduce(
-        lambda index, name: ops.add(ops.mul(index, axis_size(name)), ops.axis_index(name)),
-        _names(axis_name)[1:],
-        ops.axis_index(_names(axis_name)[0]),
-    )
+    if peers := _peers(axis_name):
+        return peers.index()
+    *major, minor = _names(axis_name)
+    if not major:
+        return ops.axis_index(minor)
+    return ops.add(ops.mul(axis_index(major), axis_size(minor)), axis_index(minor))
 
 
-def _reduce(primitive: Primitive, positional: Callable, x: Any, axis_name: Any, groups: Any) -> Any:
-    names = _names(axis_name, groups)
-    named = [name for name in names if not isinstance(name, int)]
-    size = axis_size(named)
+def _reduce(kind: str, x: Any, axis_name: Any, groups: Any) -> Any:
+    positions = [name for name in _names(axis_name) if isinstance(name, int)]
+    named = [name for name in _names(axis_name) if not isinstance(name, int)]
+    size, peers = _group_size(named, groups), _peers(list(filter(context.is_mesh_axis, named)), groups)
 
     def reduce(leaf: Any) -> Any:
-        if primitive is ops.psum_p and type(leaf) in dtypes.PYTHON_KINDS:
+        if kind == "sum" and type(leaf) in dtypes.PYTHON_KINDS:
             return leaf * size  # Known while tracing, so `psum(1, name)` can be a shape.
-        leaf = to_array(leaf, f"{primitive}: each leaf")
-        if primitive is ops.psum_p and leaf.aval.kind == "b":
+        leaf = to_array(leaf, f"p{kind}: each leaf")
+        if kind == "sum" and leaf.aval.kind == "b":
             leaf = ops.convert(leaf, dtypes.int32)
-        leaf = positional(leaf, [canonicalize_axis(name, leaf.ndim) for name in names if isinstance(name, int)])
-        return functools.reduce(lambda value, name: primitive.bind(value, axis_name=name), named, leaf)
+        leaf = getattr(ops, f"reduce_{kind}")(leaf, [canonicalize_axis(axis, leaf.ndim) for axis in positions])
+        for name in named:
+            if not context.is_mesh_axis(name):
+                leaf = getattr(ops, f"p{kind}_p").bind(leaf, axis_name=name)
+        return getattr(between, f"p{kind}_p").bind(leaf, peers=peers) if peers else leaf
 
     return tree.map(reduce, x)
 
 
 def psum(x: Any, axis_name: Any, *, axis_index_groups: Any = None) -> Any:
-    """Returns the sum of a pytree of arrays over one or more named axes."""
-    return _reduce(ops.psum_p, ops.reduce_sum, x, axis_name, axis_index_groups)
+    """Returns the sum of a pytree of arrays over one or more named axes.
+
+    Here and in the other collectives, `axis_index_groups` divides a mesh axis's positions into lists of one length,
+    each of which communicates by itself.
+    """
+    return _reduce("sum", x, axis_name, axis_index_groups)
 
 
 def pmax(x: Any, axis_name: Any, *, axis_index_groups: Any = None) -> Any:
     """Returns the maximum of a pytree of arrays over one or more named axes."""
-    return _reduce(ops.pmax_p, ops.reduce_max, x, axis_name, axis_index_groups)
+    return _reduce("max", x, axis_name, axis_index_groups)
 
 
 def pmin(x: Any, axis_name: Any, *, axis_index_groups: Any = None) -> Any:
     """Returns the minimum of a pytree of arrays over one or more named axes."""
-    return _reduce(ops.pmin_p, ops.reduce_min, x, axis_name, axis_index_groups)
+    return _reduce("min", x, axis_name, axis_index_groups)
 
 
 def pmean(x: Any, axis_name: Any, *, axis_index_groups: Any = None) -> Any:
     """Returns the mean of a pytree of arrays over one or more named axes."""
-    return tree.map(lambda total: total / axis_size(axis_name), psum(x, axis_name, axis_index_groups=axis_index_groups))
+    size = _group_size(axis_name, axis_index_groups)
+    return tree.map(lambda total: total / size, psum(x, axis_name, axis_index_groups=axis_index_groups))
 
 
-def _gathered(x: Array, axis_name: Any) -> Array:
-    stacked = functools.reduce(ops.all_gather, reversed(_names(axis_name)), x)
+def _gathered(x: Array, axis_name: Any, invariant: bool = False) -> Array:
+    """Returns every element's `x` along a new leading axis, by going through the named axes one at a time."""
+    stacked = x
+    for name in reversed(_names(axis_name)):
+        if peers := _peers(name):
+            stacked = between.all_gather_p.bind(ops.expand_dims(stacked, [0]), peers=peers, axis=0, invariant=invariant)
+        else:
+            stacked = ops.all_gather(stacked, name)
     return ops.reshape(stacked, (axis_size(axis_name), *x.shape))
 
 
 def _insert(stacked: Array, axis: int, tiled: bool) -> Array:
     """Moves the leading axis to `axis`, or if `tiled` joins it to the axis that is there."""
-    axis = canonicalize_axis(axis, stacked.ndim - tiled)
     moved = ops.moveaxis(stacked, 0, axis)
     shape = moved.shape
     return ops.reshape(moved, (*shape[:axis], shape[axis] * shape[axis + 1], *shape[axis + 2 :])) if tiled else moved
 
 
-def _own_part(x: Array, axis: int, axis_name: Any, tiled: bool, caller: str) -> Array:
-    """Takes this element's share of an axis: one position, or if `tiled` one block."""
-    size, shape = axis_size(axis_name), x.shape
-    if shape[axis] % size if tiled else shape[axis] != size:
+def _axis_to_split(x: Array, axis: int, size: int, tiled: bool, caller: str) -> int:
+    length = x.shape[axis := canonicalize_axis(axis, x.ndim, caller)]
+    if length % size if tiled else length != size:
         needed = "a multiple of" if tiled else "equal to"
         raise ValueError(
-            f"{caller}: the axis to split has size {shape[axis]}, which must be {needed} {size}, that of {axis_name!r}."
+            f"{caller}: the axis to split has size {length}, which must be {needed} the named one's, {size}."
         )
+    return axis
+
+
+def _own_part(x: Array, axis: int, axis_name: Any, tiled: bool) -> Array:
+    """Takes this element's share of an axis: one position, or if `tiled` one block."""
+    size, shape = axis_size(axis_name), x.shape
     if tiled:
         x = ops.reshape(x, (*shape[:axis], size, shape[axis] // size, *shape[axis + 1 :]))
     return ops.take_row(ops.moveaxis(x, axis, 0), axis_index(axis_name))
@@ -109,33 +153,95 @@ def _own_part(x: Array, axis: int, axis_name: Any, tiled: bool, caller: str) -> 
 def all_gather(
     x: Any, axis_name: Any, *, axis_index_groups: Any = None, axis: int = 0, tiled: bool = False, to: str = "varying"
 ) -> Any:
-    """Returns every element's `x`, stacked along a new `axis`, or if `tiled` concatenated along it."""
-    names = _names(axis_name, axis_index_groups)
-    return _each(lambda leaf: _insert(_gathered(leaf, names), axis, tiled), x, "all_gather")
+    """Returns every element's `x`, stacked along a new `axis`, or if `tiled` concatenated along it.
+
+    With `to="invarying"` the result's type says that it is the same on every device.
+    """
+    if to not in ("varying", "invarying"):
+        error = NotImplementedError if to == "reduced" else ValueError
+        raise error(f"all_gather supports to='varying' and to='invarying', not {to!r}.")
+    peers, invariant = _peers(axis_name, axis_index_groups), to == "invarying"
+
+    def gather(leaf: Array) -> Array:
+        dim = canonicalize_axis(axis, leaf.ndim + (not tiled), "all_gather")
+        if peers is None:
+            return _insert(_gathered(leaf, axis_name, invariant), dim, tiled)
+        block = leaf if tiled else ops.expand_dims(leaf, [dim])
+        return between.all_gather_p.bind(block, peers=peers, axis=dim, invariant=invariant)
+
+    return x if not _names(axis_name) else _each(gather, x, "all_gather")
 
 
 def psum_scatter(
     x: Any, axis_name: Any, *, scatter_dimension: int = 0, axis_index_groups: Any = None, tiled: bool = False
 ) -> Any:
     """Returns this element's part of `psum(x)` along `scatter_dimension`: one position, or if `tiled` one block."""
+    peers, size = _peers(axis_name, axis_index_groups), _group_size(axis_name, axis_index_groups)
 
-    def part(total: Array) -> Array:
-        return _own_part(total, canonicalize_axis(scatter_dimension, total.ndim), axis_name, tiled, "psum_scatter")
+    def part(leaf: Array) -> Array:
+        axis = _axis_to_split(leaf, scatter_dimension, size, tiled, "psum_scatter")
+        if peers is None:
+            return _own_part(psum(leaf, axis_name), axis, axis_name, tiled)
+        block = between.reduce_scatter_p.bind(leaf, peers=peers, axis=axis)
+        return block if tiled else ops.squeeze(block, [axis])
 
-    return _each(part, psum(x, axis_name, axis_index_groups=axis_index_groups), "psum_scatter")
+    return x if not _names(axis_name) else _each(part, x, "psum_scatter")
 
 
 def all_to_all(
     x: Any, axis_name: Any, split_axis: int, concat_axis: int, *, axis_index_groups: Any = None, tiled: bool = False
 ) -> Any:
     """Sends each element its part of `split_axis`, and puts the parts received along `concat_axis`."""
-    names = _names(axis_name, axis_index_groups)
+    peers, size = _peers(axis_name, axis_index_groups), _group_size(axis_name, axis_index_groups)
 
     def exchange(leaf: Array) -> Array:
-        axis = canonicalize_axis(split_axis, leaf.ndim) + 1
-        return _insert(_own_part(_gathered(leaf, names), axis, axis_name, tiled, "all_to_all"), concat_axis, tiled)
+        split = _axis_to_split(leaf, split_axis, size, tiled, "all_to_all")
+        concat = canonicalize_axis(concat_axis, leaf.ndim, "all_to_all")
+        if peers is None:
+            return _insert(_own_part(_gathered(leaf, axis_name), split + 1, axis_name, tiled), concat, tiled)
+        received = between.all_to_all_p.bind(
+            leaf, peers=peers, split_axis=split, concat_axis=concat if tiled else split
+        )
+        return received if tiled else ops.moveaxis(received, split, concat)
 
-    return _each(exchange, x, "all_to_all")
+    return x if not _names(axis_name) else _each(exchange, x, "all_to_all")
+
+
+def ragged_all_to_all(
+    operand: Any,
+    output: Any,
+    input_offsets: Any,
+    send_sizes: Any,
+    output_offsets: Any,
+    recv_sizes: Any,
+    *,
+    axis_name: Any,
+    axis_index_groups: Any = None,
+) -> Array:
+    """Returns `output` overwritten with runs of rows from every element's `operand`.
+
+    The four index vectors have the same number of entries for each element. Run `i` is `send_sizes[i]` rows from
+    `input_offsets[i]`, and lands at `output_offsets[i]` of its receiver. Each element gathers every `operand`.
+    """
+    operand, output, *indices = map(to_array, (operand, output, input_offsets, send_sizes, output_offsets, recv_sizes))
+    size, options = _group_size(axis_name, axis_index_groups), {"axis_index_groups": axis_index_groups, "tiled": True}
+    count = indices[0].size
+    if not count or count % size or any(x.shape != (count,) or x.aval.kind not in dtypes.INTEGER for x in indices):
+        found = ", ".join(str(x.aval) for x in indices)
+        raise ValueError(f"ragged_all_to_all needs four integer vectors of one length, a multiple of {size}: {found}.")
+    if not operand.ndim or (operand.shape[1:], operand.ndim, operand.dtype) != (
+        output.shape[1:],
+        output.ndim,
+        output.dtype,
+    ):
+        raise ValueError(f"ragged_all_to_all cannot write rows of {operand.aval} into {output.aval}.")
+    sources, sizes, targets = (all_to_all(x.astype(np.int32), axis_name, 0, 0, **options) for x in indices[:3])
+    sources += ops.iota(dtypes.int32, (count,)) // (count // size) * len(operand)
+    within = ops.sub(ops.iota(dtypes.int32, (len(output), 1)), targets)  # Each row's place in each run.
+    covers = ops.and_(ops.ge(within, 0), ops.lt(within, sizes))
+    rows = ops.reduce_max(ops.select(covers, ops.add(within, sources), -1), [1])
+    received = all_gather(operand, axis_name, **options)[ops.max(rows, 0)]
+    return ops.select(ops.expand_dims(ops.ge(rows, 0), range(1, output.ndim)), received, output)
 
 
 def pswapaxes(x: Any, axis_name: Any, axis: int, *, axis_index_groups: Any = None) -> Any:
@@ -148,10 +254,10 @@ def ppermute(x: Any, axis_name: Any, perm: Sequence[tuple[int, int]]) -> Any:
     size = axis_size(axis_name)
     pairs = np.array(list(perm), np.int32).reshape(-1, 2)
     if any(len(set(side)) < len(side) or not set(side) <= set(range(size)) for side in pairs.T.tolist()):
-        raise ValueError(
-            f"ppermute: sources, and destinations, must be distinct positions below {size}, "
-            f"but perm is {pairs.tolist()}."
-        )
+        raise ValueError(f"ppermute: sources, and destinations, must be distinct and below {size}: {pairs.tolist()}.")
+    if peers := _peers(axis_name):
+        send = functools.partial(between.ppermute_p.bind, peers=peers, perm=tuple(map(tuple, pairs.tolist())))
+        return _each(send, x, "ppermute")
     sources = np.full(size, -1, np.int32)
     sources[pairs[:, 1]] = pairs[:, 0]
     source = ops.take_row(to_array(sources), axis_index(axis_name))
@@ -172,4 +278,20 @@ def pshuffle(x: Any, axis_name: Any, perm: Sequence[int]) -> Any:
 
 def pbroadcast(x: Any, axis_name: Any, source: int) -> Any:
     """Gives every element the `x` of element `source`."""
+    if not 0 <= source < axis_size(axis_name):
+        raise ValueError(f"pbroadcast: there is no position {source} along {axis_name!r}.")
     return _each(lambda leaf: ops.index_axis(_gathered(leaf, axis_name), source), x, "pbroadcast")
+
+
+def pcast(x: Any, axis_name: Any, *, to: str) -> Any:
+    """Returns `x` typed as varying over mesh axes. Nothing is sent; in reverse mode its cotangent is summed."""
+    if to != "varying":
+        error = NotImplementedError if to in ("reduced", "unreduced") else ValueError
+        raise error(f"pcast supports only to='varying', not {to!r}.")
+    axes = list(filter(context.is_mesh_axis, _names(axis_name)))
+    return _each(lambda leaf: ops.pvary(leaf, axes), x, "pcast") if axes and ambient().checked else x
+
+
+def pvary(x: Any, axis_name: Any) -> Any:
+    """An older spelling of `pcast(x, axis_name, to="varying")`."""
+    return pcast(x, axis_name, to="varying")

@@ -6,10 +6,12 @@ from typing import Any
 from mini_jax import _ops as ops
 from mini_jax._core import dtypes
 from mini_jax._core.array import Array, ArrayImpl, from_numpy
+from mini_jax._core.shardings import NamedSharding, as_sharding
 from mini_jax._core.types import ShapedArray, canonicalize_dim, canonicalize_shape
 from mini_jax._core.typing import ArrayLike, DTypeLike
 from mini_jax._ops.creation import iota_p
 from mini_jax._ops.promotion import as_array
+from mini_jax._staged.fused import fused
 
 __all__ = ["broadcasted_iota", "empty", "full", "full_like", "iota", "iota_p", "shape_as_value"]
 
@@ -48,8 +50,16 @@ def filled_like(x: Any, value: Any, dtype: Any, shape: Any, device: Any, caller:
     shape = aval.shape if shape is None else canonicalize_shape(shape, caller)
     dtype, weak_type = (aval.dtype, aval.weak_type) if dtype is None else (dtypes.requested(dtype, caller), False)
     if device is None and type(x) is ArrayImpl and x.committed:
-        device = x.sharding
-    return filled(shape, fill_array(value, dtype, weak_type, caller), device, caller)
+        device = x.sharding if shape == aval.shape else x._placement.whole.sharding
+    elif device is None and shape == aval.shape:
+        device = aval.explicit
+    return ops.pvary(filled(shape, fill_array(value, dtype, weak_type, caller), device, caller), aval.vma)
+
+
+@fused("shape", "sharding", "caller")
+def _filled_in_blocks(value: Array, shape: tuple, sharding: NamedSharding, caller: str) -> Array:
+    """As one program, in which each device fills only its own block."""
+    return ops.place(ops.broadcast_to(value, shape), sharding, caller)
 
 
 def filled(shape: tuple, value: Array, device: Any, caller: str) -> Array:
@@ -57,6 +67,8 @@ def filled(shape: tuple, value: Array, device: Any, caller: str) -> Array:
     own = value.aval.shape
     if own and (len(own) > len(shape) or any(n not in (1, m) for n, m in zip(own[::-1], shape[::-1]))):
         raise ValueError(f"{caller}: {value.aval} cannot be broadcast to the shape {shape}.")
+    if device is not None and isinstance(sharding := as_sharding(device, caller), NamedSharding):
+        return _filled_in_blocks(value, shape, sharding, caller)
     return ops.broadcast_to(ops.place(value, device, caller), shape)
 
 

@@ -128,7 +128,7 @@ def while_loop(cond_fun: Callable, body_fun: Callable, init_val: Any) -> Any:
     carry = call.arrays()
     step = trace_loop_body(call, carry, [], lambda out_tree: out_tree)
     condition = test.trace([x.aval for x in carry])
-    if test.out_tree.node_data() is not None or str(condition.out_avals[0]) != "bool[]":
+    if test.out_tree.node_data() is not None or not str(condition.out_avals[0]).startswith("bool[]"):
         found = test.out_tree if test.out_tree.node_data() is not None else condition.out_avals[0]
         raise TypeError(
             f"{test.title}: the condition must return one boolean scalar, not {found}. Reduce it with .any() or .all()."

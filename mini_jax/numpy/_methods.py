@@ -1,7 +1,7 @@
 """Attaches `Array`'s operators and methods: the one place where the core reaches up to this layer."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -9,6 +9,7 @@ from mini_jax import _ops as ops
 from mini_jax import numpy as jnp
 from mini_jax._core import dtypes
 from mini_jax._core.array import Array, ArrayImpl, from_numpy, is_array_like
+from mini_jax._core.shards import Shard, shards_of
 from mini_jax._core.typing import ArrayLike, DTypeLike
 from mini_jax.numpy import (
     _arithmetic,
@@ -51,15 +52,6 @@ _FUNCTIONS = {
 
 # Iteration takes this many rows at a time, so that neither a long array nor an early exit is costly.
 _ROWS_AT_ONCE = 100
-
-
-class Shard(NamedTuple):
-    """The part of an array that lies on one device."""
-
-    device: Any
-    index: tuple[slice, ...]  # type: ignore[assignment]
-    replica_id: int
-    data: Array
 
 
 def _rows(x: Array) -> Iterator[Array]:
@@ -218,12 +210,12 @@ class _ConcreteMethods:
     @property
     def addressable_shards(self: Any) -> list[Shard]:
         """The parts of the array that lie on this process's devices."""
-        return [Shard(self.device, (slice(None),) * self.ndim, 0, self)]
+        return shards_of(self)
 
     @property
     def global_shards(self: Any) -> list[Shard]:
         """The parts of the array on all devices."""
-        return self.addressable_shards
+        return shards_of(self, everywhere=True)
 
     @property
     def is_fully_addressable(self: Any) -> bool:

@@ -1,0 +1,45 @@
+"""Shardy's spelling of meshes and shardings."""
+
+from collections.abc import Collection
+from typing import Any
+
+from mini_jax._backend import syntax
+from mini_jax._core.mesh import AnyMesh
+from mini_jax._core.partition_spec import UNCONSTRAINED, axes_by_dim, padded
+from mini_jax._core.shardings import NamedSharding
+from mini_jax._core.types import ShapedArray
+
+
+def axis(name: Any) -> str:
+    return syntax.string(name if isinstance(name, str) else repr(name))
+
+
+class Meshes:
+    """The meshes that one module declares. They all lie on the program's devices, in the same order."""
+
+    def __init__(self) -> None:
+        self._symbols: dict[str, str] = {}
+
+    def _symbol(self, layout: str) -> str:
+        return self._symbols.setdefault(layout, f"@mesh_{len(self._symbols)}")
+
+    def symbol(self, mesh: AnyMesh) -> str:
+        return self._symbol(syntax.ints(f"{axis(name)}={size}" for name, size in mesh.shape_tuple))
+
+    def pinned(self, everywhere: bool) -> str:
+        """Returns the sharding of an operation that runs whole: on each device by itself, or only on the first."""
+        return f"<{self._symbol('[]' if everywhere else '[], device_ids=[0]')}, []>"
+
+    def sharding(
+        self, sharding: NamedSharding, aval: ShapedArray, is_open: bool = False, manual: Collection[Any] = ()
+    ) -> str:
+        """Returns a value's sharding, less the `manual` axes. If `is_open`, the compiler may split it further."""
+        dims = []
+        for entry, names in zip(padded(sharding.spec, aval.ndim), axes_by_dim(sharding.spec, aval.ndim)):
+            items = [axis(name) for name in names if name not in manual] + ["?"] * (is_open or entry is UNCONSTRAINED)
+            dims.append(f"{{{', '.join(items)}}}")
+        dims += ["{}"] * (aval.storage.ndim - aval.ndim)
+        return f"<{self.symbol(sharding.mesh)}, {syntax.ints(dims)}>"
+
+    def declarations(self) -> list[str]:
+        return [f"  sdy.mesh {symbol} = <{layout}>" for layout, symbol in self._symbols.items()]

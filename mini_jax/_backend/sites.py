@@ -1,0 +1,142 @@
+"""Choosing the devices that a program runs on, and the shardings of what goes in and comes out."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from mini_jax._core import errors
+from mini_jax._core.array import ArrayImpl
+from mini_jax._core.devices import Placement, default_placement, placement_for
+from mini_jax._core.jaxpr import ClosedJaxpr, derived, subprograms
+from mini_jax._core.mesh import MESHES, AbstractMesh, AnyMesh, Mesh, ambient
+from mini_jax._core.partition_spec import UNCONSTRAINED, PartitionSpec
+from mini_jax._core.shardings import DEFAULT_MEMORY, NamedSharding, Sharding
+from mini_jax._core.tracing import escaped
+
+
+class Site(NamedTuple):
+    """Where a program runs. Without a mesh, `inputs` is empty, and `outputs` may be."""
+
+    home: Placement  # Of a value that lies whole on each device.
+    mesh: Any = None  # It is abstract if the program can only be lowered.
+    inputs: tuple[NamedSharding, ...] = ()
+    outputs: tuple[Any, ...] = ()  # None leaves one to the compiler.
+
+    @property
+    def size(self) -> int:
+        return 1 if self.mesh is None else self.mesh.size
+
+
+def _apart(first: Sharding, second: Sharding, what: str) -> ValueError:
+    ids = [[device.id for device in sharding._devices] for sharding in (first, second)]
+    order = ", in that order" * (first.device_set == second.device_set)
+    message = (
+        f"One computation cannot run on both the {first._devices[0].platform} devices {ids[0]} and the "
+        f"{second._devices[0].platform} devices {ids[1]}{order}, where {what} is. Bring them together with device_put."
+    )
+    return errors.located(ValueError(message))
+
+
+def together(chosen: Placement | None, other: Placement, what: str) -> Placement:
+    """Returns the home of a computation that involves both placements, which must have the same devices."""
+    if chosen is not None and chosen.devices != other.devices:
+        raise _apart(chosen.sharding, other.sharding, what)
+    return other.whole if chosen is None or chosen.mesh is None else chosen
+
+
+def common_placement(args: Sequence[Any], chosen: Placement | None = None) -> Placement:
+    """Returns where an operation on these arrays runs: with the committed ones, or else at the default."""
+    for arg in args:
+        if type(arg) is not ArrayImpl:
+            raise escaped(arg)
+        if arg._placement.committed and arg._placement is not chosen:
+            chosen = together(chosen, arg._placement, "an operand")
+    return chosen or default_placement()
+
+
+@derived
+def meshes_in(program: ClosedJaxpr) -> tuple[AnyMesh, ...]:
+    """Returns the meshes that a program's equations name and that its constants are committed to."""
+    found = [x._placement.mesh for x in program.consts if type(x) is ArrayImpl and x._placement.committed]
+    for eqn in program.eqns:
+        found += [eqn.params.get("mesh"), getattr(eqn.params.get("sharding"), "mesh", None)]
+        found += [mesh for inner in subprograms(eqn.params) for mesh in meshes_in(inner)]
+    return tuple(dict.fromkeys(mesh for mesh in found if isinstance(mesh, Mesh | AbstractMesh)))
+
+
+def _on_mesh(sharding: Any, mesh: AnyMesh) -> NamedSharding:
+    """Returns a sharding on the program's devices. What is not on a mesh lies whole on each."""
+    if not isinstance(sharding, NamedSharding):
+        return NamedSharding(mesh, PartitionSpec())
+    if isinstance(sharding.mesh, AbstractMesh) and isinstance(mesh, Mesh):
+        return sharding.update(mesh=sharding.mesh._on(mesh))
+    return sharding
+
+
+def argument_sharding(sharding: Any, mesh: AnyMesh) -> NamedSharding:
+    """Returns how a program on a mesh takes an argument that lies so."""
+    return _on_mesh(sharding, mesh).with_memory_kind(DEFAULT_MEMORY)
+
+
+@derived
+def site_for(
+    program: ClosedJaxpr,
+    home: Placement,
+    inputs: tuple[Sharding | None, ...],
+    outputs: tuple[Sharding | None, ...] = (),
+) -> Site:
+    """Returns a program's site, given its arguments' `common_placement` and the shardings that are settled."""
+    typed = [aval.explicit for aval in program.in_avals + program.out_avals]
+    named = [s.mesh for s in (*inputs, *outputs, *typed) if isinstance(s, NamedSharding)] + list(meshes_in(program))
+    chosen = home if home.committed else None
+    for mesh in named:
+        if isinstance(mesh, Mesh):
+            chosen = together(chosen, placement_for(NamedSharding(mesh, PartitionSpec())), f"the mesh {mesh}")
+    home = chosen or home
+    if (mesh := home.mesh or next(iter(named), None)) is None:
+        return Site(home, outputs=outputs)
+    if home.committed and mesh.size != len(home.devices) or any(other.size != mesh.size for other in named):
+        sizes = ", ".join(map(str, dict.fromkeys(named)))
+        raise errors.located(ValueError(f"A computation on {len(home.devices)} devices cannot use the meshes {sizes}."))
+    if isinstance(mesh, Mesh):
+        current = ambient().concrete
+        mesh = current if current is not None and current._flat == mesh._flat else mesh
+        home = placement_for(NamedSharding(mesh, PartitionSpec()))
+    results = list(outputs or [None] * len(program.out_avals))
+    for i, aval in enumerate(program.out_avals):
+        if results[i] is None and (aval.sharding.mesh if aval.explicit else mesh).are_all_axes_explicit:
+            results[i] = aval.explicit or NamedSharding(mesh, PartitionSpec(*[None] * aval.ndim))
+    arguments = [argument_sharding(s or aval.explicit, mesh) for s, aval in zip(inputs, program.in_avals)]
+    return Site(home, mesh, tuple(arguments), tuple([s and _on_mesh(s, mesh) for s in results]))
+
+
+def committed_sharding(x: Any) -> Sharding | None:
+    return x._placement.sharding if x._placement.committed else None
+
+
+def site_of(program: ClosedJaxpr, args: Sequence[Any], home: Placement) -> Site:
+    """Returns the site of a program that takes these arrays as they lie."""
+    return site_for(program, home, tuple(map(committed_sharding, args))) if MESHES else Site(home)
+
+
+def is_settled(sharding: Sharding | None) -> bool:
+    return sharding is not None and UNCONSTRAINED not in getattr(sharding, "spec", ())
+
+
+def named(tiles: list[tuple[int, ...]], site: Site, meshes: Sequence[AnyMesh]) -> NamedSharding | None:
+    """Returns the sharding, on one of the user's meshes, that gives each device the block at `tiles`, if any does."""
+    ndim = len(tiles[0])
+    for given in site.inputs:  # An argument's spec reads as the user wrote it.
+        if given.spec and len(given.spec) <= ndim and not given.is_fully_replicated and given._tiles(ndim) == tiles:
+            return given
+    for mesh in (site.mesh, *(given.mesh for given in site.inputs), *meshes):
+        # One step along an axis moves the block by that axis's weight in the dimension that it splits.
+        steps = {name: tiles[mesh._count(mesh.axis_names[i + 1 :]) % mesh.size] for i, name in enumerate(mesh.shape)}
+        moving = [name for name in steps if mesh.shape[name] > 1]
+        splits = [sorted((n for n in moving if steps[n][d]), key=lambda n: -steps[n][d]) for d in range(ndim)]
+        while splits and not splits[-1]:
+            splits.pop()
+        if sum(map(len, splits)) == len({name for names in splits for name in names}):
+            spec = PartitionSpec(*splits)
+            if (found := _on_mesh(NamedSharding(mesh, spec), site.mesh))._tiles(ndim) == tiles:
+                return found
+    return None

@@ -1,0 +1,106 @@
+"""Stating how a value lies on a mesh."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from mini_jax._backend.executable import executable_for, resharded
+from mini_jax._backend.sites import is_settled, site_of
+from mini_jax._core.array import Array, ArrayImpl
+from mini_jax._core.devices import placement_for
+from mini_jax._core.mesh import Mesh, ambient, as_names
+from mini_jax._core.partition_spec import UNCONSTRAINED, axes_in, with_entry
+from mini_jax._core.primitive import Primitive
+from mini_jax._core.shardings import NamedSharding, check_fits, explicit_part
+from mini_jax._core.staging import trace_to_jaxpr
+from mini_jax._core.types import ShapedArray
+from mini_jax._ops.families import Dims
+
+__all__ = ["for_here", "pvary", "pvary_p", "reshard_p", "sharding_constraint_p", "typed_like"]
+
+
+class _Annotation(Primitive):
+    """Returns its operand's values under another type or layout."""
+
+    propagates = False
+    mask_role = "carries"
+
+    def jvp(self, primals: Sequence[Any], tangents: Sequence[Any], **params: Any) -> tuple[Any, Any]:
+        return self.bind(*primals, **params), self.bind(*tangents, **params)
+
+    def transpose(self, cotangent: Any, x: Any, **params: Any) -> list[Any]:
+        return [cotangent]  # Transposition gives each cotangent the type of its variable.
+
+
+class _Vary(_Annotation):
+    def impl(self, x: Array, *, axes: frozenset) -> Array:
+        return x
+
+    def infer(self, x: ShapedArray, *, axes: frozenset) -> ShapedArray:
+        return x.update(vma=x.vma | axes)
+
+    def lower(self, emit: Any, out: ShapedArray, x: Any, *, axes: frozenset) -> Any:
+        return x
+
+    def batch(self, args: Sequence[Any], dims: Dims, **params: Any) -> tuple[Any, Any]:
+        return self.bind(*args, **params), dims[0]
+
+
+class _Reshard(_Annotation):
+    def infer(self, x: ShapedArray, *, sharding: NamedSharding) -> ShapedArray:
+        return x.update(sharding=sharding)
+
+    def impl(self, x: ArrayImpl, *, sharding: NamedSharding) -> Array:
+        wanted = sharding.mesh
+        if not isinstance(wanted, Mesh):
+            known = (x._placement.mesh if x.committed else None) or ambient().concrete
+            if known is None or known.size != wanted.size:
+                raise ValueError(f"{sharding} has no devices to put an array on. Use a Mesh, or call set_mesh.")
+            sharding = sharding.update(mesh=wanted._on(known))
+        if not is_settled(sharding):
+            program = trace_to_jaxpr(lambda y: [self.bind(y, sharding=sharding)], [x.aval])
+            return executable_for(program, self.name, site_of(program, [x], placement_for(sharding).whole))([x])[0]
+        check_fits(sharding, x.shape, f"{self.name}: the array")
+        return resharded(x, placement_for(sharding))
+
+    def lower(self, emit: Any, out: ShapedArray, x: Any, *, sharding: NamedSharding) -> Any:
+        return emit.constrain(x, sharding)
+
+    def batch_over(self, axis: Any, args: Sequence[Any], dims: Any, /, *, sharding: NamedSharding) -> tuple[Any, Any]:
+        (x,), (dim,) = args, dims
+        names = as_names(axis.spmd_name)
+        if clash := set(names) & set(axes_in(sharding.spec)):
+            raise ValueError(f"vmap's spmd_axis_name takes the axes {clash}, so {sharding.spec} cannot use them too.")
+        if not names and x.aval.explicit is not None and x.aval.explicit.mesh.shape == sharding.mesh.shape:
+            names = tuple(name for name in as_names(x.aval.explicit.spec[dim]) if name not in axes_in(sharding.spec))
+        entry = names or (UNCONSTRAINED if self is sharding_constraint_p and sharding.mesh.auto_axes else None)
+        return self.bind(x, sharding=sharding.update(spec=with_entry(sharding.spec, dim, entry))), dim
+
+
+class _Constraint(_Reshard):
+    def transpose(self, cotangent: Any, x: Any, **params: Any) -> list[Any]:
+        return [self.bind(cotangent, **params)]
+
+
+pvary_p, reshard_p, sharding_constraint_p = _Vary("pvary"), _Reshard("reshard"), _Constraint("sharding_constraint")
+
+
+def for_here(sharding: NamedSharding, caller: str) -> NamedSharding:
+    """Returns a user's sharding as it applies inside any enclosing `shard_map`."""
+    mesh = ambient().abstract
+    if not mesh.manual_axes:
+        return sharding
+    if sharding.mesh.shape_tuple != mesh.shape_tuple or not set(axes_in(sharding.spec)).isdisjoint(mesh.manual_axes):
+        raise ValueError(f"{caller}: inside shard_map, a sharding may use only the axes of {mesh} that are not manual.")
+    return sharding.update(mesh=mesh)
+
+
+def pvary(x: Array, axes: Iterable[Any]) -> Array:
+    """Returns `x`, typed as varying over these manual axes too."""
+    return pvary_p.bind(x, axes=more) if (more := frozenset(axes) - x.aval.vma) else x
+
+
+def typed_like(x: Array, aval: ShapedArray) -> Array:
+    """Returns `x` with the explicit sharding of `aval`, and varying at least as it does."""
+    if x.aval.explicit != explicit_part(aval.explicit, x.ndim):
+        x = reshard_p.bind(x, sharding=aval.explicit or x.aval.sharding.update(spec=[None] * x.ndim))
+    return pvary(x, aval.vma)

@@ -1,0 +1,216 @@
+"""Communication between the devices along the manual axes of a mesh."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mini_jax import _ops as ops
+from mini_jax._backend import syntax
+from mini_jax._core import dtypes
+from mini_jax._core.array import Array, to_array
+from mini_jax._core.mesh import AbstractMesh, get_abstract_mesh
+from mini_jax._core.primitive import Primitive
+from mini_jax._core.propagation import joined
+from mini_jax._core.types import ShapedArray, replaced
+from mini_jax._ops.families import past
+
+__all__ = ["as_cotangent_of"]
+
+_CHANNEL = "channel_handle = #stablehlo.channel_handle<handle = 1, type = 1>"
+
+
+class Peers(NamedTuple):
+    """The devices that take part in a collective together."""
+
+    axes: tuple[Any, ...]
+    size: int  # Of one group.
+    groups: tuple[tuple[int, ...], ...] | None = None  # Positions along `axes`, if those are divided further.
+    checked: bool = True  # Whether types record varying axes.
+
+    def rows(self, mesh: AbstractMesh) -> np.ndarray:
+        """Returns the number of each device, with a row for each group."""
+        positions = [mesh.axis_names.index(name) for name in self.axes]
+        grid = np.moveaxis(np.arange(mesh.size).reshape(mesh.axis_sizes), positions, range(-len(positions), 0))
+        rows = grid.reshape(-1, mesh._count(self.axes))
+        return (rows if self.groups is None else rows[:, self.groups]).reshape(-1, self.size)
+
+    def index(self) -> Array:
+        """Returns this device's position in its group."""
+        position = axis_index_p.bind(peers=self._replace(groups=None))
+        if self.groups is None:
+            return position
+        return ops.take_row(to_array((np.argsort(np.ravel(self.groups)) % self.size).astype(np.int32)), position)
+
+    def __repr__(self) -> str:
+        return str(self.axes) + f" in groups {self.groups}" * bool(self.groups)
+
+
+def _table(rows: np.ndarray) -> str:
+    return f"{syntax.dense(rows.astype(np.int64))} : tensor<{len(rows)}x{rows.shape[1]}xi64>"
+
+
+class _MeshCollective(Primitive):
+    """A linear collective. Its other parameters are dimensions of the operand, named in `dimensions`."""
+
+    propagates = False
+    dimensions: tuple[str, ...] = ()
+
+    def impl(self, *args: Any, peers: Peers, **params: Any) -> Any:
+        raise NameError(f"{self.name} over {peers} can run only inside the shard_map or pmap that names those axes.")
+
+    def typed(self, x: ShapedArray, peers: Peers, shape: Any = None, agreed: bool = False) -> ShapedArray:
+        """Returns the result's type. `agreed` says that all the peers get the same result."""
+        varies = peers.checked and not (agreed and peers.groups is None)
+        out = ShapedArray(x.shape if shape is None else shape, x.dtype, x.weak_type)
+        return joined(out, x).update(vma=x.vma.union(peers.axes) if varies else x.vma.difference(peers.axes))
+
+    def write(self, emit: Any, op: str, out: Any, x: Any, peers: Peers, more: str, combine: Any = None) -> Any:
+        if peers.size == 1:
+            return x
+        if not out.size:
+            return emit.apply(lambda: ops.zeros(out))
+        regions = [emit.region(combine, [ShapedArray((), out.dtype)] * 2)] if combine else []
+        groups = f"replica_groups = {_table(peers.rows(emit.mesh))}"
+        return emit.op(f"stablehlo.{op}", [x], out, f"{_CHANNEL}, {groups}, {more}", regions)
+
+    def jvp(self, primals: Sequence[Any], tangents: Sequence[Any], **params: Any) -> tuple[Any, Any]:
+        return self.bind(*primals, **params), self.bind(*tangents, **params)
+
+    def batch(self, args: Sequence[Any], dims: Any, **params: Any) -> tuple[Any, Any]:
+        return self.bind(*args, **params | {name: past(params[name], dims[0]) for name in self.dimensions}), dims[0]
+
+
+class _AllReduce(_MeshCollective):
+    def __init__(self, name: str, combine: Callable) -> None:
+        super().__init__(name)
+        self.combine = combine
+
+    def infer(self, x: ShapedArray, *, peers: Peers) -> ShapedArray:
+        if x.kind not in (dtypes.NUMBER if self is psum_p else dtypes.BOOL + dtypes.REAL):
+            raise TypeError(f"{self.name} cannot combine values of type {x}.")
+        return self.typed(x, peers, agreed=True)
+
+    def lower(self, emit: Any, out: ShapedArray, x: Any, *, peers: Peers) -> Any:
+        return self.write(emit, "all_reduce", out, x, peers, "use_global_device_ids", self.combine)
+
+
+class _Sum(_AllReduce):
+    def transpose(self, cotangent: Any, x: Any, *, peers: Peers) -> list[Any]:
+        is_one_value = peers.checked and peers.groups is None
+        return [ops.pvary(cotangent, peers.axes) if is_one_value else self.bind(cotangent, peers=peers)]
+
+
+class _Extreme(_AllReduce):
+    def jvp(self, primals: Sequence[Any], tangents: Sequence[Any], **params: Any) -> tuple[Any, Any]:
+        return extreme_jvp(self, psum_p, primals[0], tangents[0], params)
+
+
+def extreme_jvp(extreme: Primitive, total: Primitive, x: Array, tangent: Array, params: Any) -> tuple[Array, Array]:
+    """The derivative of a maximum or minimum over an axis: the mean of the winners' tangents."""
+    out = extreme.bind(x, **params)
+    winner = ops.convert(ops.eq(x, out), out.dtype)
+    return out, ops.div(total.bind(ops.mul(tangent, winner), **params), total.bind(winner, **params))
+
+
+class _AllGather(_MeshCollective):
+    dimensions = ("axis",)
+
+    def infer(self, x: ShapedArray, *, peers: Peers, axis: int, invariant: bool) -> ShapedArray:
+        return self.typed(x, peers, replaced(x.shape, axis, x.shape[axis] * peers.size), invariant)
+
+    def lower(self, emit: Any, out: ShapedArray, x: Any, *, peers: Peers, axis: int, invariant: bool) -> Any:
+        return self.write(emit, "all_gather", out, x, peers, f"use_global_device_ids, all_gather_dim = {axis} : i64")
+
+    def transpose(self, cotangent: Any, x: Any, *, peers: Peers, axis: int, invariant: bool) -> list[Any]:
+        if not (invariant and peers.checked and peers.groups is None):
+            return [reduce_scatter_p.bind(cotangent, peers=peers, axis=axis)]
+        start = ops.mul(peers.index(), x.aval.shape[axis])
+        starts = replaced([ops.scalar(0, start.dtype)] * cotangent.ndim, axis, start)
+        return [ops.dynamic_slice(cotangent, starts, x.aval.shape)]
+
+
+class _ReduceScatter(_MeshCollective):
+    dimensions = ("axis",)
+
+    def infer(self, x: ShapedArray, *, peers: Peers, axis: int) -> ShapedArray:
+        return self.typed(psum_p.infer(x, peers=peers), peers, replaced(x.shape, axis, x.shape[axis] // peers.size))
+
+    def lower(self, emit: Any, out: ShapedArray, x: Any, *, peers: Peers, axis: int) -> Any:
+        more = f"use_global_device_ids, scatter_dimension = {axis} : i64"
+        return self.write(emit, "reduce_scatter", out, x, peers, more, ops.add)
+
+    def transpose(self, cotangent: Any, x: Any, *, peers: Peers, axis: int) -> list[Any]:
+        return [all_gather_p.bind(cotangent, peers=peers, axis=axis, invariant=False)]
+
+
+class _AllToAll(_MeshCollective):
+    dimensions = ("split_axis", "concat_axis")
+
+    def infer(self, x: ShapedArray, *, peers: Peers, split_axis: int, concat_axis: int) -> ShapedArray:
+        part = replaced(x.shape, split_axis, x.shape[split_axis] // peers.size)
+        return self.typed(x, peers, replaced(part, concat_axis, part[concat_axis] * peers.size))
+
+    def lower(self, emit: Any, out: ShapedArray, x: Any, *, peers: Peers, split_axis: int, concat_axis: int) -> Any:
+        dims = f"split_dimension = {split_axis} : i64, concat_dimension = {concat_axis} : i64"
+        return self.write(emit, "all_to_all", out, x, peers, f"{dims}, split_count = {peers.size} : i64")
+
+    def transpose(self, cotangent: Any, x: Any, *, peers: Peers, split_axis: int, concat_axis: int) -> list[Any]:
+        return [self.bind(cotangent, peers=peers, split_axis=concat_axis, concat_axis=split_axis)]
+
+
+class _Permute(_MeshCollective):
+    def infer(self, x: ShapedArray, *, peers: Peers, perm: tuple) -> ShapedArray:
+        return self.typed(x, peers)
+
+    def lower(self, emit: Any, out: ShapedArray, x: Any, *, peers: Peers, perm: tuple) -> Any:
+        if not perm or not out.size:
+            return emit.apply(lambda: ops.zeros(out))
+        if peers.size == 1:
+            return x
+        pairs = _table(peers.rows(emit.mesh)[:, perm].reshape(-1, 2))
+        return emit.op("stablehlo.collective_permute", [x], out, f"{_CHANNEL}, source_target_pairs = {pairs}")
+
+    def transpose(self, cotangent: Any, x: Any, *, peers: Peers, perm: tuple) -> list[Any]:
+        return [self.bind(cotangent, peers=peers, perm=tuple(pair[::-1] for pair in perm))]
+
+
+class _AxisIndex(_MeshCollective):
+    def infer(self, *, peers: Peers) -> ShapedArray:
+        return self.typed(ShapedArray((), dtypes.int32), peers)
+
+    def lower(self, emit: Any, out: ShapedArray, *, peers: Peers) -> Any:
+        mesh = emit.mesh
+
+        def position(device: Array) -> Array:
+            device, index = ops.convert(device, dtypes.int32), ops.scalar(0, dtypes.int32)
+            for name in peers.axes:
+                stride, size = mesh._count(mesh.axis_names[mesh.axis_names.index(name) + 1 :]), mesh.shape[name]
+                index = ops.add(ops.mul(index, size), ops.rem(ops.div(device, stride), size))
+            return index
+
+        def write(inner: Any) -> list[Any]:
+            return [inner.apply(position, inner.op("stablehlo.partition_id", [], ShapedArray((), dtypes.uint32)))]
+
+        return emit.constant(0, dtypes.int32) if mesh.size == 1 else emit.on_each_device(write, [], [out])[0]
+
+
+def _larger(x: Array, y: Array) -> Array:
+    return ops.or_(x, y) if x.aval.kind == "b" else ops.max(x, y)
+
+
+def _smaller(x: Array, y: Array) -> Array:
+    return ops.and_(x, y) if x.aval.kind == "b" else ops.min(x, y)
+
+
+psum_p, pmax_p, pmin_p = _Sum("psum", lambda x, y: ops.add(x, y)), _Extreme("pmax", _larger), _Extreme("pmin", _smaller)
+all_gather_p, reduce_scatter_p = _AllGather("all_gather"), _ReduceScatter("reduce_scatter")
+all_to_all_p, ppermute_p, axis_index_p = _AllToAll("all_to_all"), _Permute("ppermute"), _AxisIndex("axis_index")
+
+
+def as_cotangent_of(share: Array, aval: ShapedArray) -> Array:
+    """Gives a cotangent its variable's type. Where one value served many devices, their shares are summed."""
+    mesh = get_abstract_mesh()
+    if (extra := mesh._in_order(share.aval.vma - aval.vma)) and share.aval.kind in dtypes.NUMBER:
+        share = psum_p.bind(share, peers=Peers(extra, mesh._count(extra)))
+    return ops.typed_like(share, aval)

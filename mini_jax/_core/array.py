@@ -267,8 +267,9 @@ _new = object.__new__
 def _put(aval: ShapedArray, value: Any, placement: Placement) -> Any:
     if aval.kind == "f" and dtypes.bits(aval.dtype) == 6:
         raise TypeError(f"XLA cannot hold arrays of dtype {aval.dtype}; convert to a wider float.")
-    blocks = [value] if placement.mesh is None else [value[(*index, ...)] for index in _indices(aval, placement)]
-    return buffers.put(aval.storage, blocks, placement.xla_for(aval), placement.local, placement.committed)
+    if placement.mesh is not None:
+        return from_blocks(aval, [value[(*index, ...)] for index in _indices(aval, placement)], placement)._buf
+    return buffers.put(aval.storage, value, placement.xla_sharding, placement.device, placement.committed)
 
 
 def _indices(aval: ShapedArray, placement: Placement) -> list[Index]:
@@ -309,10 +310,10 @@ def typed_at(aval: ShapedArray, placement: Placement) -> ShapedArray:
 
 def from_blocks(aval: ShapedArray, blocks: list[Any], placement: Placement, copy: bool = True) -> ArrayImpl:
     """Makes an array from a block for each local device: NumPy's or a buffer, or unless `copy`, a buffer there."""
-    if copy and blocks:
-        buffer = buffers.put(aval.storage, blocks, placement.xla_for(aval), placement.local, placement.committed)
-    else:
-        buffer = buffers.assemble(aval.storage, placement.xla_for(aval), blocks, placement.committed)
+    if copy:  # One at a time, as jaxlib fails to copy two views of the same memory in one call.
+        block_type = ShapedArray(placement.sharding.shard_shape(aval.shape), aval.dtype, aval.weak_type)
+        blocks = [_put(block_type, block, place) for block, place in zip(blocks, placement.parts)]
+    buffer = buffers.assemble(aval.storage, placement.xla_for(aval), blocks, placement.committed)
     return from_buffer(typed_at(aval, placement), buffer, placement)
 
 

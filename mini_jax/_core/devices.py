@@ -29,6 +29,11 @@ class Placement:
         return self.xla_sharding if self.mesh is None else _for_xla(self.sharding, aval.storage.ndim)
 
     @property
+    def parts(self) -> list["Placement"]:
+        """The placement of the block on each of this process's devices."""
+        return [placement_for(SingleDeviceSharding(d, memory_kind=self.sharding.memory_kind)) for d in self.local]
+
+    @property
     def whole(self) -> "Placement":
         """The placement of an array that lies whole in the usual memory of each of the same devices."""
         if self.mesh is None and self.sharding.memory_kind == DEFAULT_MEMORY:

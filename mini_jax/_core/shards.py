@@ -8,7 +8,7 @@ import numpy as np
 from mini_jax._core import dtypes, tree
 from mini_jax._core.array import Array, ArrayImpl, from_blocks, from_buffer, to_array
 from mini_jax._core.devices import placement_for
-from mini_jax._core.shardings import Index, NamedSharding, Sharding, SingleDeviceSharding, as_sharding
+from mini_jax._core.shardings import Index, NamedSharding, Sharding, as_sharding
 from mini_jax._core.types import ShapedArray, ShapeDtypeStruct
 from mini_jax._xla import buffers
 
@@ -40,10 +40,9 @@ def blocks_of(x: ArrayImpl) -> list[ArrayImpl]:
     if home.mesh is None:
         return [x]
     aval = ShapedArray(home.sharding.shard_shape(x.shape), x.dtype, x.weak_type)
-    places = [placement_for(SingleDeviceSharding(d, memory_kind=home.sharding.memory_kind)) for d in home.local]
     return [
         from_buffer(aval, buffers.assemble(aval.storage, place.xla_sharding, [part], True), place)
-        for part, place in zip(buffers.parts(x._buffer), places)
+        for part, place in zip(buffers.parts(x._buffer), home.parts)
     ]
 
 

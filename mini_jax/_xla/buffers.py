@@ -33,9 +33,9 @@ def tiles_of(layout: Any, num_devices: int, ndim: int) -> list[tuple[int, ...]]:
     return [where[device][:ndim] for device in range(num_devices)]
 
 
-def put(aval: Any, values: list[Any], sharding: Any, devices: list[Any], committed: bool) -> Any:
-    """Copies a block, a native-endian NumPy array or a buffer, to each local device of an array of type `aval`."""
-    return _jax.batched_device_put(aval, sharding, values, devices, committed, True, enable_x64=True)
+def put(aval: Any, value: Any, sharding: Any, device: Any, committed: bool) -> Any:
+    """Copies a native-endian NumPy array, or a buffer, of exactly type `aval` to a device."""
+    return _jax.batched_device_put(aval, sharding, [value], [device], committed, True, enable_x64=True)
 
 
 def assemble(aval: Any, sharding: Any, blocks: list[Any], committed: bool) -> Any:

@@ -70,6 +70,7 @@ class Emitter:
         self._lines: list[str] = []
         self._scalars: dict[tuple, Value] = {}
         self._indent, self._scope, self._location, self._isolated = "    ", "", "", False
+        self._position = ""  # The user's line, which library code inherits from the equation that it implements.
 
     def fresh(self, aval: ShapedArray) -> Value:
         return Value(f"%{next(self.module.numbers)}", aval)
@@ -198,6 +199,7 @@ class Emitter:
             return list(results)
         inner = type(self)(self.module, mesh)
         inner._indent, inner._scope, inner._location = self._indent + "  ", self._scope, self._location
+        inner._position = self._position
         blocks = [self.fresh(aval) for _, _, aval in inputs]
         inner.op("sdy.return", write(inner, *blocks), [])
         given = [(value, spec) for value, spec, _ in inputs]
@@ -276,14 +278,14 @@ class Emitter:
 
     def inline(self, program: ClosedJaxpr, operands: Sequence[Value]) -> list[Value]:
         """Writes a program's equations here, and returns its outputs."""
-        jaxpr, outer_scope, outer_location = program.jaxpr, self._scope, self._location
+        jaxpr, outer = program.jaxpr, (self._scope, self._location, self._position)
         env = dict(zip(jaxpr.constvars + jaxpr.invars, [*map(self._closed_over, program.consts), *operands]))
 
         def read(atoms: Sequence[Any]) -> list[Value]:
             return [env[a] if type(a) is Var else self._constant(a.val, a.aval) for a in atoms]
 
         for eqn in jaxpr.eqns:
-            self._scope, self._location = outer_scope, outer_location
+            self._scope, self._location, self._position = outer
             if eqn.scope or self.module.with_lines:
                 self._locate(eqn)
             primitive, args = eqn.primitive, read(eqn.invars)
@@ -297,7 +299,7 @@ class Emitter:
                 env[var] = value if value.aval is var.aval else Value(value.name, var.aval)
                 if (sharding := var.aval.explicit) is not None:
                     env[var] = self.constrain(env[var], sharding, bool(sharding.mesh.auto_axes))
-        self._scope, self._location = outer_scope, outer_location
+        self._scope, self._location, self._position = outer
         return read(jaxpr.outvars)
 
     def _locate(self, eqn: JaxprEqn) -> None:
@@ -305,8 +307,8 @@ class Emitter:
         location = syntax.string(join_scopes(self._scope, eqn.primitive.name))
         if self.module.with_lines and eqn.source_info is not None:
             filename, line = source.position(eqn.source_info)
-            location += f"({syntax.string(filename)}:{line}:0)"
-        self._location = f" loc({location})"
+            self._position = f"({syntax.string(filename)}:{line}:{source.column(eqn.source_info)})"
+        self._location = f" loc({location}{self._position})"
 
     def with_token(self, values: Sequence[Value], ordered: bool) -> list[Value]:
         """Returns what must be passed into or out of a region: the values, and the token if it is ordered."""

@@ -147,6 +147,8 @@ traceback_filtering = Option(
     "jax_traceback_filtering", "auto",
     one_of("auto", "off", "tracebackhide", "remove_frames", "quiet_remove_frames"),
     "How mini_jax's own frames are left out of tracebacks.")
+hlo_source_file_canonicalization_regex = Option(
+    "jax_hlo_source_file_canonicalization_regex", None, _optional_text, "Is removed from file names in source maps.")
 eager_on_host = Option(
     "jax_eager_on_host", True, boolean, "Runs small eager operations on the CPU with NumPy instead of compiling.")
 platforms = Option(

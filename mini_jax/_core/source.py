@@ -1,5 +1,6 @@
 """Finding the user's line behind an operation, cheaply enough to do it for every equation."""
 
+import itertools
 import os
 import sys
 from types import CodeType
@@ -60,6 +61,12 @@ def position(source: Source) -> tuple[str, int]:
     code, offset = source
     line = next((line for start, end, line in code.co_lines() if start <= offset < end), None)
     return code.co_filename, line or code.co_firstlineno
+
+
+def column(source: Source) -> int:
+    """Returns where in its line the operation begins, from 0."""
+    code, offset = source
+    return next(itertools.islice(code.co_positions(), offset // 2, None))[2] or 0
 
 
 def describe(source: Source | None) -> str:

@@ -148,6 +148,7 @@ def trace_rule(fun: Callable[..., Any], avals: Sequence[ShapedArray]) -> ClosedJ
     """Traces library code that implements a primitive, which users' strictness options must not reach."""
 
     def flat(*args: Array) -> Sequence[Any]:
+        state.source = source.NO_LINE  # The line that is running now has nothing to do with the primitive's.
         out = fun(*args)
         return out if isinstance(out, list | tuple) else [out]
 

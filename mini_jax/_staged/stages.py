@@ -139,14 +139,16 @@ class Traced(_Stage):
 class Lowered(_Stage):
     """A function as StableHLO, ready to be compiled."""
 
-    def __init__(self, spec: Specialization, platform: str) -> None:
+    def __init__(self, spec: Specialization, platform: str, with_lines: bool = False) -> None:
         super().__init__(spec)
-        self._lowering = spec.lowering(platform)
+        self._lowering = spec.lowering(platform, with_lines)
 
     def as_text(self, dialect: str | None = None, *, debug_info: bool = False) -> str:
         """Returns the StableHLO, or with "hlo" the unoptimised HLO. `debug_info` adds the user's lines."""
         text = (self._spec.lowering(self._lowering.platform, True) if debug_info else self._lowering).text
-        return compiler.to_hlo(text).as_hlo_text() if _is_hlo(dialect) else text
+        if not _is_hlo(dialect):
+            return text
+        return compiler.to_hlo(text).as_hlo_module().to_string() if debug_info else compiler.to_hlo(text).as_hlo_text()
 
     def compiler_ir(self, dialect: str | None = None) -> Any:
         """Returns the MLIR module, or with "hlo" the XLA computation."""

@@ -13,7 +13,7 @@ serve, add_subprocess = _profiler.start_server, _profiler.register_subprocess
 _NAMED_INSTRUCTION = re.compile(r'^\s*(?:ROOT )?%?(\S+) = (?:.*metadata=\{[^{}]*?op_name="((?:[^"\\]|\\.)*)")?', re.M)
 
 
-def _unescaped(text: str) -> str:
+def unescaped(text: str) -> str:
     """Undoes the C escapes with which HLO spells the bytes of a string."""
     return text.encode().decode("unicode_escape").encode("latin-1").decode(errors="replace")
 
@@ -29,4 +29,4 @@ def scope_names(client: Any, modules: Collection[str]) -> dict[tuple[str, str], 
             if module.name in modules:
                 for instruction, scope in _NAMED_INSTRUCTION.findall(module.to_string()):
                     found.setdefault((module.name, instruction), set()).add(scope)
-    return {key: _unescaped(scope) for key, (scope, *others) in found.items() if scope and not others}
+    return {key: unescaped(scope) for key, (scope, *others) in found.items() if scope and not others}

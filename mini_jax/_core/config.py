@@ -143,6 +143,8 @@ mutable_array_checks = Option(
     "jax_mutable_array_checks", True, boolean, "Has no effect: aliased and returned refs are always refused.")
 pallas_enable_debug_checks = Option(
     "jax_pallas_enable_debug_checks", False, boolean, "Makes pallas.debug_check test its condition.", True)
+export_calling_convention_version = Option(
+    "jax_export_calling_convention_version", 10, _number(int), "The version that new exports state: 9 or 10.")
 traceback_filtering = Option(
     "jax_traceback_filtering", "auto",
     one_of("auto", "off", "tracebackhide", "remove_frames", "quiet_remove_frames"),

@@ -53,6 +53,10 @@ class Sharding:
         """The devices that belong to this process."""
         return {device for device in self._devices if device.process_index == device.client.process_index()}
 
+    # Orbax reads these two.
+    _device_assignment = property(lambda self: self._devices)
+    _addressable_device_assignment = property(lambda self: self.addressable_devices)
+
     @property
     def is_fully_addressable(self) -> bool:
         return len(self.addressable_devices) == self.num_devices

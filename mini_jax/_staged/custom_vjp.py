@@ -212,7 +212,7 @@ class custom_vjp(CustomDerivative):
             zeros = list(map(zero_for, outputs))
             varies = [zero.aval.kind != "0" for zero in zeros]
             saved, saved_tree = tree.flatten(pair[1])
-            is_array = list(map(is_array_like, saved))
+            is_array = [is_array_like(x) and type(x) not in dtypes.PYTHON_KINDS for x in saved]
             # The backward rule may run after the traces of what it closes over have ended.
             held, others = closed_over_tracers(bwd, *tree.leaves(list(call.static.values()))), omit(is_array, saved)
 

@@ -70,7 +70,11 @@ def cond(pred: Any, true_fun: Callable, false_fun: Callable, *operands: Any, ope
     """Returns `true_fun(*operands)` if `pred` is true, and otherwise `false_fun(*operands)`.
 
     Both are traced, but only one runs. Under `vmap` with a batched `pred` both run, unless they hold callbacks.
+    The older form `cond(pred, true_operand, true_fun, false_operand, false_fun)` works too.
     """
+    if len(operands) == 2 and not callable(true_fun) and callable(false_fun) and callable(operands[1]):
+        (x, if_true), (y, if_false) = (true_fun, false_fun), operands
+        true_fun, false_fun, operands = lambda x, y: if_true(x), lambda x, y: if_false(y), (x, y)
     pred = _scalar(pred, "cond", "predicate", dtypes.BOOL + dtypes.REAL)
     index = ops.convert(ops.convert(pred, dtypes.bool_), dtypes.int32)
     return _choose("cond", index, {"false_fun": false_fun, "true_fun": true_fun}, operands, operand)

@@ -1,5 +1,11 @@
 """For flax, equinox and jaxtyping, which keep their frames out of tracebacks."""
 
+from types import FrameType
+
 from mini_jax._core.source import _excluded as _exclude_paths
-from mini_jax._core.source import register_exclusion
+from mini_jax._core.source import is_library, register_exclusion
 from mini_jax._core.tracebacks import api_boundary
+
+
+def include_frame(frame: FrameType) -> bool:
+    return not is_library[frame.f_code.co_filename]

@@ -1,6 +1,7 @@
-"""For flax, which asks whether a class is a pytree node."""
+"""For flax, which asks whether a class is a pytree node, and for orbax."""
 
 from mini_jax._xla.trees import TREES
+from mini_jax.tree_util import flatten_one_level
 
 
 class _Registry:

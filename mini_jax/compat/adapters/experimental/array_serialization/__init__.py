@@ -1,0 +1,1 @@
+"""For orbax and flax, which import it."""

@@ -1,0 +1,3 @@
+"""For orbax, which imports it."""
+
+DeviceList = tuple

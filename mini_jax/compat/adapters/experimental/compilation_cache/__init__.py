@@ -1,0 +1,1 @@
+"""The older way to place the disk cache."""

@@ -1,0 +1,1 @@
+"""For orbax, which imports it."""

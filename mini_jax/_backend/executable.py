@@ -54,6 +54,7 @@ def wait_for_ordered_effects() -> None:
 def _compile(lowering: Lowering, devices: tuple, options: Mapping[str, Any]) -> Any:
     # Imported late: a session that stays on the host never pays for hashing and file handling.
     disk_cache = importlib.import_module("mini_jax._backend.disk_cache")
+    options = {**lowering.options, **options}
     key = disk_cache.key_for(lowering.text, device := devices[0], options)
     if not lowering.inspectors and (stored := disk_cache.load(key)) is not None:
         with contextlib.suppress(JaxRuntimeError):

@@ -85,7 +85,7 @@ class Lowering:
         partitions = f" attributes {{mhlo.num_partitions = {self.site.size} : i32}}" if module.partitioned else ""
         lines = [*module.meshes.declarations(), *reversed(module.functions)]
         self.text = "\n".join([f"module @{syntax.symbol(name)}{partitions} {{", *lines, "}", ""])
-        self.program, self.inspectors = program, module.inspectors
+        self.program, self.inspectors, self.options = program, module.inspectors, module.options
         self.constants = [array for array, _ in main.hidden.values()]
         self.callbacks, self.platform = module.callbacks, platform
         self.out_avals, self.has_effects, self.ordered = program.out_avals, bool(program.effects), is_ordered(program)

@@ -7,6 +7,7 @@ import numpy as np
 
 from mini_jax import _ops as ops
 from mini_jax._backend import syntax
+from mini_jax._backend.narrow_floats import carrier, emit_read, recast
 from mini_jax._core import dtypes
 from mini_jax._core.array import Array
 from mini_jax._core.types import Shape, ShapedArray, inserted
@@ -60,7 +61,7 @@ class _DynamicSlice(_Windowed):
 
     def lower(self, emit: Any, out: ShapedArray, x: Any, *starts: Any, slice_sizes: Shape) -> Any:
         operands = [x, *_widened(emit, starts)]
-        return emit.op("stablehlo.dynamic_slice", operands, out, f"slice_sizes = {syntax.array(slice_sizes)}")
+        return emit_read(emit, "stablehlo.dynamic_slice", operands, out, f"slice_sizes = {syntax.array(slice_sizes)}")
 
     def host(self, x: np.ndarray, *starts: np.ndarray, slice_sizes: Shape) -> np.ndarray:
         return x[_window(x.shape, slice_sizes, starts)]
@@ -90,7 +91,8 @@ class _DynamicUpdateSlice(_Windowed):
         return x.update(weak_type=x.weak_type and update.weak_type)
 
     def lower(self, emit: Any, out: ShapedArray, x: Any, update: Any, *starts: Any) -> Any:
-        return emit.op("stablehlo.dynamic_update_slice", [x, update, *_widened(emit, starts)], out)
+        operands = recast(emit, [x, update], [moved := carrier(emit, out)] * 2) + _widened(emit, starts)
+        return recast(emit, [emit.op("stablehlo.dynamic_update_slice", operands, moved)], [out])[0]
 
     def host(self, x: np.ndarray, update: np.ndarray, *starts: np.ndarray) -> np.ndarray:
         result = x.copy()

@@ -7,6 +7,7 @@ import numpy as np
 
 from mini_jax import _ops as ops
 from mini_jax._backend import syntax
+from mini_jax._backend.narrow_floats import emit_read
 from mini_jax._core import dtypes
 from mini_jax._core.array import Array, from_numpy
 from mini_jax._core.types import Shape, ShapedArray, inserted
@@ -68,7 +69,7 @@ class _Gather(Movement):
             f"dimension_numbers = {windows.attribute('gather', numbers, indices.aval)}, "
             f"slice_sizes = {syntax.array(sizes)}, indices_are_sorted = {str(params['indices_are_sorted']).lower()}"
         )
-        result = emit.op("stablehlo.gather", [x, indices], out, attributes)  # It clips.
+        result = emit_read(emit, "stablehlo.gather", [x, indices], out, attributes)  # It clips.
         if params["mode"] is not Mode.FILL_OR_DROP:
             return result
         kept = emit.apply(lambda starts: windows.inside(starts, shape, numbers, sizes), indices)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from mini_jax import _ops as ops
+from mini_jax._backend.narrow_floats import carrier, recast
 from mini_jax._core import dtypes
 from mini_jax._core.array import Array
 from mini_jax._core.primitive import Op
@@ -145,6 +146,10 @@ def _read_back(x: Array, indices: Array, shape: Shape, params: dict[str, Any]) -
 
 
 class _Set(Scatter, Movement):
+    def lower(self, emit: Any, out: ShapedArray, x: Any, indices: Any, updates: Any, **params: Any) -> Any:
+        x, updates = recast(emit, [x, updates], [moved := carrier(emit, out)] * 2)
+        return recast(emit, [super().lower(emit, moved, x, indices, updates, **params)], [out])[0]
+
     def host_at(self, flat: np.ndarray, positions: np.ndarray, updates: np.ndarray) -> None:
         flat[positions] = updates
 

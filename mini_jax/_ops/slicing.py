@@ -9,6 +9,7 @@ import numpy as np
 
 from mini_jax import _ops as ops
 from mini_jax._backend import syntax
+from mini_jax._backend.narrow_floats import emit_read
 from mini_jax._core import dtypes
 from mini_jax._core.array import Array
 from mini_jax._core.types import ShapedArray, inserted, replaced, without
@@ -49,7 +50,8 @@ class _Slice(Movement):
         return x.update([(limit - start + stride - 1) // stride for start, limit, stride in ranges])
 
     def lower(self, emit: Any, out: ShapedArray, x: Any, **params: tuple) -> Any:
-        return emit.op("stablehlo.slice", [x], out, ", ".join(f"{k} = {syntax.array(v)}" for k, v in params.items()))
+        attributes = ", ".join(f"{k} = {syntax.array(v)}" for k, v in params.items())
+        return emit_read(emit, "stablehlo.slice", [x], out, attributes)
 
     def host(self, x: np.ndarray, *, start_indices: tuple, limit_indices: tuple, strides: tuple) -> np.ndarray:
         return x[tuple(map(builtins.slice, start_indices, limit_indices, strides))]

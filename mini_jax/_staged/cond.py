@@ -1,12 +1,14 @@
 """The `cond` primitive: runs the one of several programs that an int32 index chooses."""
 
 import collections
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from mini_jax import _ops as ops
 from mini_jax._backend.emitter import is_ordered
 from mini_jax._backend.host import program_kernel
+from mini_jax._backend.narrow_floats import carried, carrier, recast
 from mini_jax._backend.syntax import TOKEN
 from mini_jax._core.array import Array
 from mini_jax._core.jaxpr import ClosedJaxpr, JaxprEqn, Var, contains, derived
@@ -107,13 +109,14 @@ class _Cond(Staged):
         if platforms is not None:
             return emit.inline(_for_platform(branches, platforms, emit.platform), operands)
         ordered, token = any(map(is_ordered, branches)), emit.token
+        inputs, avals = carried(emit, operands), [carrier(emit, aval) for aval in out] + [TOKEN] * ordered
 
-        def region(branch: ClosedJaxpr) -> str:
+        def run(branch: ClosedJaxpr) -> list[Any]:
             emit.token = token
-            return emit.block([], lambda: emit.with_token(emit.inline(branch, operands), ordered))
+            return emit.with_token(carried(emit, emit.inline(branch, recast(emit, inputs, branch.in_avals))), ordered)
 
-        regions = list(map(region, branches))
-        return emit.take_token(emit.op("stablehlo.case", [index], out + [TOKEN] * ordered, regions=regions), ordered)
+        regions = [emit.block([], functools.partial(run, branch)) for branch in branches]
+        return recast(emit, emit.take_token(emit.op("stablehlo.case", [index], avals, regions=regions), ordered), out)
 
     def host_kernel(self, avals: Sequence[ShapedArray], out: Any, params: dict[str, Any]) -> Callable | None:
         kernels: list[Any] = [] if "platforms" in params else list(map(program_kernel, params["branches"]))

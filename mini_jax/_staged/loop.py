@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from mini_jax._backend.emitter import Emitter, Value
+from mini_jax._backend.narrow_floats import carried, recast
 
 
 def emit_loop(
@@ -13,8 +14,15 @@ def emit_loop(
     ordered: bool,
 ) -> list[Value]:
     """Writes a loop over the state `start`. If `step` has ordered effects, the token is part of that state."""
-    operands = emit.with_token(start, ordered)
+
+    def given(values: Sequence[Value]) -> list[Value]:
+        return emit.with_token(carried(emit, values), ordered)
+
+    def taken(values: Sequence[Value]) -> list[Value]:
+        return recast(emit, emit.take_token(values, ordered), [value.aval for value in start])
+
+    operands = given(start)
     avals = [value.aval for value in operands]
-    condition = emit.block(avals, lambda *args: [test(*emit.take_token(args, ordered))])
-    body = emit.block(avals, lambda *args: emit.with_token(step(*emit.take_token(args, ordered)), ordered))
-    return emit.take_token(emit.op("stablehlo.while", operands, avals, regions=[condition, body]), ordered)
+    condition = emit.block(avals, lambda *args: [test(*taken(args))])
+    body = emit.block(avals, lambda *args: given(step(*taken(args))))
+    return taken(emit.op("stablehlo.while", operands, avals, regions=[condition, body]))

@@ -6,6 +6,8 @@ from jaxlib import _jax
 
 # A loop whose body touches fewer bytes becomes one kernel, instead of a sequence of kernels launched at each step.
 _SMALL_LOOP_BYTES = 65536
+# Without this analysis, which takes time, XLA copies an array if a part is read, kept, and then overwritten.
+IN_PLACE = {"xla_cpu_copy_insertion_use_region_analysis": True}
 
 
 def _varint(number: int) -> bytes:

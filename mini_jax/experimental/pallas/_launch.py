@@ -13,11 +13,12 @@ from mini_jax._core.staging import trace_to_jaxpr
 from mini_jax._core.types import Shape, ShapedArray
 from mini_jax._core.util import cut, merge, omit, pick
 from mini_jax._ops.families import Dims, batch_at
-from mini_jax._staged.call import Staged, fused_p
+from mini_jax._staged.call import CallPrimitive, Staged
 from mini_jax._staged.scan import scan_flat
 from mini_jax._staged.while_loop import while_flat
 from mini_jax._transforms.batching import Axis
 from mini_jax._transforms.discharge import discharge
+from mini_jax._xla.cpu_options import IN_PLACE
 
 
 def unwritten(aval: ShapedArray) -> Array:
@@ -127,39 +128,50 @@ def _loop(launch: Launch, *args: Array) -> list[Array]:
     state = [zero] * len(grid) + pick(written, arrays)
     if sizes:
         total = functools.reduce(ops.mul, [ops.max(zero, size) for size in grid])
-        state = while_flat(lambda i, *_: ops.lt(i, total), lambda i, *xs: [ops.add(i, 1), *step(*xs)], [zero, *state])[
-            1:
-        ]
+        _, *state = while_flat(lambda i, *_: ops.lt(i, total), lambda i, *x: [ops.add(i, 1), *step(*x)], [zero, *state])
     else:
         state = step(*state) if math.prod(grid) == 1 else scan_flat(step, state, [], math.prod(grid))
     last = merge(written, omit(written, arrays), state[len(grid) :])
     return list(map(Block.trimmed, made[: launch.counts[3]], last[len(operands) :]))
 
 
+class _GridLoop(CallPrimitive):
+    """Calls a kernel's loop, or a derivative of one."""
+
+    def lower(self, emit: Any, out: Any, *operands: Any, **params: Any) -> Any:
+        emit.module.options.update(IN_PLACE)
+        return super().lower(emit, out, *operands, **params)
+
+
+_loop_p = _GridLoop("grid_loop")
+
+
 class _PallasCall(Staged):
     """`jaxpr` is the loop for `launch`. A native lowering would read `launch` instead."""
 
+    propagates, settle = False, _loop_p.settle
+
     def infer(self, *avals: ShapedArray, jaxpr: ClosedJaxpr, **params: Any) -> list[ShapedArray]:
-        return fused_p.infer(*avals, jaxpr=jaxpr)
+        return _loop_p.infer(*avals, jaxpr=jaxpr)
 
     def lower(self, emit: Any, out: Any, *operands: Any, jaxpr: ClosedJaxpr, launch: Launch, name: str) -> Any:
-        return emit.call(jaxpr, operands, name)
+        return _loop_p.lower(emit, out, *operands, jaxpr=jaxpr, name=name)
 
     def plans(self, params: dict[str, Any]) -> Any:
         return params["jaxpr"].memo
 
     def jvp(self, primals: Sequence[Any], tangents: Sequence[Any], *, launch: Launch, **params: Any) -> tuple[Any, Any]:
-        return fused_p.jvp(primals, tangents, **params)
+        return _loop_p.jvp(primals, tangents, **params)
 
     def split(self, trace: Any, args: Sequence[Any], *, launch: Launch, **params: Any) -> list[Any] | None:
-        return fused_p.split(trace, args, **params) if any(trace.unknowns(args)) else None
+        return _loop_p.split(trace, args, **params) if any(trace.unknowns(args)) else None
 
     def batch_over(
         self, axis: Axis, args: Sequence[Any], dims: Dims, *, launch: Launch, **params: Any
     ) -> tuple[Any, Any]:
         size_dims, own_dims = cut(dims, launch.grid.count(None))
         if any(dim is not None for dim in size_dims) or self.uses_axis(axis.name, params) or not axis.size:
-            return fused_p.batch_over(axis, args, dims, **params)
+            return _loop_p.batch_over(axis, args, dims, **params)
         sizes, operands = cut(args, len(size_dims))
         # What the kernel changes must not be shared between the elements of the batch.
         flags = [

@@ -75,7 +75,7 @@ host_count, host_id, host_ids, remat = process_count, process_index, process_ind
 # `core`, `extend`, `interpreters` and the other JAX-shaped adapters live in the last layer.
 __path__.append(_os.path.join(__path__[0], "compat", "adapters"))
 
-_LAZY_MODULES = """_src api_util core extend interpreters
+_LAZY_MODULES = """_src api_util core extend interpreters ad
     ad_checkpoint compat custom_batching custom_derivatives debug distributed dlpack example_libraries experimental
     export flatten_util image monitoring nn ops profiler random ref scipy sharding stages test_util typing""".split()
 

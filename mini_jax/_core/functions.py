@@ -1,5 +1,6 @@
 """Users' functions as transformations need them: flat, with static arguments bound, and traced once."""
 
+import functools
 import inspect
 import operator
 import weakref
@@ -8,6 +9,7 @@ from typing import Any
 
 from mini_jax._core import context, errors, tree
 from mini_jax._core.array import Array, is_array_like, to_array
+from mini_jax._core.context import state
 from mini_jax._core.jaxpr import ClosedJaxpr
 from mini_jax._core.refs import Ref, check_distinct, has_refs, is_ref
 from mini_jax._core.source import function_name
@@ -16,8 +18,8 @@ from mini_jax._core.tracing import Tracer
 from mini_jax._core.types import ShapedArray
 from mini_jax._core.util import BoundedCache, cache_clearers
 
-# These take arrays only: a derivative by something that changes meanwhile would have no clear meaning.
-_DIFFERENTIATE = {"grad", "value_and_grad", "jvp", "vjp", "linearize", "jacfwd", "jacrev", "hessian"}
+# These take arrays only: they return derivatives shaped like their arguments, and refs cannot be returned.
+_DIFFERENTIATE = {"grad", "value_and_grad", "jacfwd", "jacrev", "hessian"}
 
 
 def check_callable(fun: Any, caller: str) -> None:
@@ -174,12 +176,27 @@ class Call:
         outputs, self.out_tree = flatten_result(self.apply(leaves), self)
         return outputs
 
+    def _flat_on_refs(self, saved: dict[int, Ref], *leaves: Any) -> list[Array]:
+        """`flat`, which notes by position the caller's refs that a custom derivative rule may come to use."""
+        pairs = {i: (x, given) for i, (x, given) in enumerate(zip(leaves, self.leaves)) if is_ref(x) and is_ref(given)}
+        for x, given in pairs.values():
+            x._caller = given if x.shape == given.shape else None
+        outputs = self.flat(*leaves)
+        saved.update({i: given for i, (x, given) in pairs.items() if x._saved})
+        return outputs
+
+    def _passes(self, saved: dict[int, Ref]) -> bool:
+        """Whether a program whose rules keep these refs serves this call. It does if it will not be transformed."""
+        return state.trace is state.eager or all(self.leaves[i] is ref for i, ref in saved.items())
+
     def trace(self, avals: Sequence[ShapedArray], cache: BoundedCache | None = None) -> ClosedJaxpr:
         """Returns the function's program for leaves of these types, and sets `out_tree`."""
         cache = trace_cache(self.fun) if cache is None else cache
         key = (self.in_tree, tuple(avals), self.static_key(), context.cache_key())
-        if (found := cache.get(key)) is None:
-            found = trace_to_jaxpr(self.flat, avals, self.title, self.leaf_names), self.out_tree
+        if (found := cache.get(key)) is None or (found[2] and not self._passes(found[2])):
+            saved: dict[int, Ref] = {}
+            flat = functools.partial(self._flat_on_refs, saved) if has_refs(self.leaves) else self.flat
+            found = trace_to_jaxpr(flat, avals, self.title, self.leaf_names), self.out_tree, saved
             if not any(isinstance(x, Tracer) or (is_ref(x) and x._is_traced()) for x in found[0].consts):
                 cache.store(key, found)
         if Ref._in_use:

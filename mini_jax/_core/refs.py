@@ -1,6 +1,7 @@
 """`Ref`, a mutable array, and its type. Its indexing is attached by `mini_jax._staged.refs`."""
 
-from collections.abc import Callable, Iterable, Sequence
+import contextlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from mini_jax._core import errors
@@ -25,7 +26,7 @@ class AbstractRef(AbstractValue):
         self.inner_aval, self.memory_space, self.kind = inner_aval, memory_space, kind
 
     def __getattr__(self, name: str) -> Any:
-        if name in ("shape", "dtype", "ndim", "size", "weak_type", "sharding", "vma"):
+        if name in ("shape", "dtype", "ndim", "size", "weak_type", "sharding", "explicit", "vma", "manual_axis_type"):
             return getattr(self.inner_aval, name)
         raise AttributeError(f"The type of a ref has no attribute {name!r}.")
 
@@ -62,7 +63,7 @@ class Ref:
     that is recorded inside that one it is a variable, and its reads and writes are equations.
     """
 
-    __slots__ = ("__weakref__", "_trace", "_value", "_var", "aval")
+    __slots__ = ("__weakref__", "_caller", "_lent", "_saved", "_trace", "_value", "_var", "aval")
     __module__ = "mini_jax"
     # Whether any ref has been made. Until then, nothing spends time looking for one.
     _in_use = False
@@ -72,6 +73,9 @@ class Ref:
         self.aval, self._trace = aval, state.trace
         self._value = refs  # None once it is frozen, and for a program's input.
         self._var: Any = None  # The input of `_trace`'s program that it stands for.
+        self._caller: Ref | None = None  # The ref that was passed for that input.
+        self._saved = False  # Whether a custom derivative rule may need it after that program has been recorded.
+        self._lent = ""  # The running function that has it as an argument, in the form of another ref.
 
     @property
     def shape(self) -> tuple[Any, ...]:
@@ -95,6 +99,9 @@ class Ref:
         """Returns the transformation that the ref belongs to, or raises if it can no longer be used."""
         if self._value is None and self._var is None:
             raise errors.located(ValueError(f"This {self.aval} has been frozen or freed, and cannot be used again."))
+        if self._lent:
+            message = f"{self._lent} both closes over a {self.aval} and is passed it. Use only the argument."
+            raise errors.located(ValueError(message))
         trace = self._trace
         while trace.dead:
             if (trace.stages and not trace.parent.stages) or self._var is not None:
@@ -106,6 +113,15 @@ class Ref:
             trace = trace.parent
         return trace
 
+    def _save(self) -> None:
+        self._saved = True
+        if self._caller is not None:
+            self._caller._save()
+
+    def _surviving(self) -> "Ref":
+        """Returns this saved ref or, once its function has returned, the one that was passed for it."""
+        return self._caller._surviving() if self._caller is not None and self._trace.dead else self
+
     def _stored(self) -> Any:
         raise NotImplementedError(f"This function cannot use {self._title()} from outside; pass it ref[...] instead.")
 
@@ -113,6 +129,10 @@ class Ref:
         if self._value is None or self._is_traced():
             return str(self.aval)
         return "Ref" + repr(self._value).removeprefix("Array").replace("\n  ", "\n")
+
+    def __reduce__(self) -> tuple:
+        """A copy is a new ref with the same contents."""
+        return Ref, (self.aval, self[...])
 
     if TYPE_CHECKING:
 
@@ -134,6 +154,19 @@ def is_ref(x: Any) -> bool:
 
 def has_refs(values: Iterable[Any]) -> bool:
     return Ref._in_use and any(map(is_ref, values))
+
+
+@contextlib.contextmanager
+def lent(title: str, values: Iterable[Any]) -> Iterator[None]:
+    """Refuses uses of the refs among the values, while a function works on stand-ins for them."""
+    refs = list(filter(is_ref, values))
+    for ref in refs:
+        ref._lent = title
+    try:
+        yield
+    finally:
+        for ref in refs:
+            ref._lent = ""
 
 
 def check_distinct(title: str, args: Sequence[Any], names: Callable[[], Sequence[str]], closed: Sequence = ()) -> None:

@@ -123,11 +123,16 @@ def _dict_items(mapping: Any, keys: Sequence[Any]) -> list[tuple[Any, Any]]:
     return [(DictKey(key), mapping[key]) for key in keys]
 
 
-register_pytree_with_keys(
-    Partial,
-    lambda p: (((GetAttrKey("args"), p.args), (GetAttrKey("keywords"), p.keywords)), p.func),
-    lambda func, parts: Partial(func, *parts[0], **parts[1]),
-)
+def register_partial(cls: Any) -> Any:
+    register_pytree_with_keys(
+        cls,
+        lambda p: (((GetAttrKey("args"), p.args), (GetAttrKey("keywords"), p.keywords)), p.func),
+        lambda func, parts: cls(func, *parts[0], **parts[1]),
+    )
+    return cls
+
+
+register_partial(Partial)
 register_pytree_with_keys(
     collections.OrderedDict,
     lambda d: (_dict_items(d, list(d)), tuple(d)),

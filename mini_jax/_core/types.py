@@ -209,7 +209,7 @@ def mesh_parts(x: Any) -> dict[str, Any]:
 class ShapeDtypeStruct:
     """A stand-in for an array, for `eval_shape`, `lower` and callbacks: a shape and a dtype, with no data."""
 
-    __slots__ = ("__weakref__", "dtype", "manual_axis_type", "shape", "sharding", "weak_type")
+    __slots__ = ("__weakref__", "dtype", "is_ref", "manual_axis_type", "shape", "sharding", "weak_type")
 
     def __init__(
         self,
@@ -219,12 +219,13 @@ class ShapeDtypeStruct:
         sharding: Any = None,
         weak_type: bool = False,
         manual_axis_type: Any = None,
+        is_ref: bool = False,
     ) -> None:
         if dtype is None:
             raise ValueError("ShapeDtypeStruct needs a dtype, not None.")
         self.shape, self.dtype = tuple(shape), dtypes.as_dtype(dtype)
         self.sharding = None if sharding is None else as_sharding(sharding, "ShapeDtypeStruct")
-        self.weak_type, self.manual_axis_type = weak_type, manual_axis_type
+        self.weak_type, self.manual_axis_type, self.is_ref = weak_type, manual_axis_type, is_ref
 
     @classmethod
     def like(cls, x: Any) -> "ShapeDtypeStruct":
@@ -245,7 +246,8 @@ class ShapeDtypeStruct:
         return math.prod(self.shape)
 
     def _fields(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in ("shape", "dtype", "sharding", "weak_type", "manual_axis_type")}
+        names = "shape", "dtype", "sharding", "weak_type", "manual_axis_type", "is_ref"
+        return {name: getattr(self, name) for name in names}
 
     def update(self, **kwargs: Any) -> "ShapeDtypeStruct":
         return ShapeDtypeStruct(**self._fields() | kwargs)

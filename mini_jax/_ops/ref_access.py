@@ -9,12 +9,13 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from mini_jax import _ops as ops
+from mini_jax._backend.executable import resharded
 from mini_jax._core import errors
 from mini_jax._core.array import Array, ArrayImpl, to_array
 from mini_jax._core.context import state
 from mini_jax._core.primitive import Effect, Primitive
 from mini_jax._core.refs import REF_EFFECT, AbstractRef, Ref
-from mini_jax._core.staging import StagingTrace
+from mini_jax._core.staging import StagingTrace, trace_to_jaxpr
 from mini_jax._core.tracing import Tracer
 from mini_jax._core.types import ShapedArray
 from mini_jax._ops.ref_paths import Path, read_path, type_at, write_path
@@ -49,12 +50,16 @@ def unshared(x: Array) -> Array:
 
 
 class _Access(Primitive):
+    propagates = False
+
     def effects(self, params: dict[str, Any]) -> frozenset[Effect]:
         return frozenset([REF_EFFECT])
 
 
 class _Read(_Access):
     def infer(self, ref: AbstractRef, *starts: ShapedArray, path: Path) -> ShapedArray:  # type: ignore[override]
+        if any(aval.explicit or aval.vma for aval in (ref, *starts)):
+            return trace_to_jaxpr(lambda x, *at: [read_path(x, path, at)], [ref.inner_aval, *starts]).out_avals[0]
         return type_at(ref.inner_aval, path)
 
     def bind(self, ref: Ref, *starts: Any, path: Path = ()) -> Array:  # type: ignore[override]
@@ -103,8 +108,13 @@ class _Write(_Access):
 
 
 def hold(ref: Ref, value: Array) -> None:
+    """Replaces a ref's contents, which stay on its devices. They may come to vary over more of a mesh's axes."""
+    if type(value) is type(old := ref._value) is ArrayImpl and old._placement.committed:
+        value = resharded(value, old._placement)
+    if value.aval is not ref.aval.inner_aval:
+        value = ops.typed_like(value, ref.aval.inner_aval)
     ref._value = value
-    if value.aval is not ref.aval.inner_aval:  # It has come to lie differently on the mesh.
+    if value.aval is not ref.aval.inner_aval:
         ref.aval = AbstractRef(value.aval, ref.aval.memory_space, ref.aval.kind)
 
 

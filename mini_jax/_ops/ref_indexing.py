@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from mini_jax._core import errors
 from mini_jax._core.types import Shape
 from mini_jax._ops.index_parsing import Index, Slice, parse_index
 
@@ -20,7 +19,7 @@ def parse_ref_index(shape: Shape, index: Any, title: Callable[[], str]) -> Index
     try:
         return parse_index(shape, index, strict=True)
     except IndexError as error:
-        raise errors.located(RefIndexError(f"In an index into {title()}: {error.args[0]}")) from None
+        raise RefIndexError(f"In an index into {title()}: {error.args[0]}") from None
 
 
 def _is_ref(item: Any) -> bool:

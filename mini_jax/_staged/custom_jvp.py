@@ -9,7 +9,7 @@ from mini_jax._core import dtypes, tree
 from mini_jax._core.array import Array, to_array, typeof
 from mini_jax._core.context import state
 from mini_jax._core.functions import Call, as_argnames, as_argnums, flatten_result, positional_names, signature_of
-from mini_jax._core.refs import has_refs, is_ref
+from mini_jax._core.refs import Ref, check_distinct, has_refs, is_ref
 from mini_jax._core.source import function_name
 from mini_jax._core.tracebacks import api_boundary
 from mini_jax._core.tracing import Tracer
@@ -73,6 +73,8 @@ class CustomDerivativeCall(Call):
     def arrays(self) -> list[Array]:
         arrays = super().arrays()
         self.refs = [x if is_ref(x) else None for x in arrays] if has_refs(arrays) else []
+        for ref in filter(None, self.refs):
+            ref._save()
         return values_of(arrays) if self.refs else arrays
 
     def apply(self, leaves: Sequence[Any], fun: Callable | None = None) -> Any:
@@ -81,7 +83,7 @@ class CustomDerivativeCall(Call):
             return super().apply(leaves, fun)
 
         def run(*args: Any) -> Any:
-            own = {id(new): old for new, old in zip(args, self.refs) if is_ref(new)}
+            own = {id(new): old._surviving() for new, old in zip(args, self.refs) if is_ref(new)}
             return tree.map(lambda x: own.get(id(x), x), Call.apply(self, args, fun))
 
         avals = [ref.aval if ref and isinstance(x, Array) else None for ref, x in zip(self.refs, leaves)]
@@ -168,7 +170,12 @@ class CustomDerivative(Customizable):
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         rules, args = self._rules(), self._by_position(args, kwargs)
         if state.trace is state.eager:
-            return self.fun(*args)
+            if not Ref._in_use or not has_refs(leaves := tree.leaves(args)):
+                return self.fun(*args)
+            plain = Call(type(self).__name__, self.fun, args)
+            check_distinct(plain.title, leaves, plain.leaf_names)
+            flatten_result(result := self.fun(*args), plain)
+            return result
         call = CustomDerivativeCall(type(self).__name__, self.fun, args, None, self.nondiff_argnums)
         for key, value in call.static.items():
             if any(isinstance(x, Tracer) for x in tree.leaves(value)):

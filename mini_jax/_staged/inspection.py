@@ -9,12 +9,19 @@ from mini_jax._core.array import Array
 from mini_jax._core.context import state
 from mini_jax._core.functions import Call, as_argnums, check_callable
 from mini_jax._core.jaxpr import join_scopes
-from mini_jax._core.refs import is_ref
+from mini_jax._core.refs import AbstractRef, is_ref
 from mini_jax._core.source import function_name
 from mini_jax._core.tracebacks import api_boundary
 from mini_jax._core.types import ShapedArray, mesh_parts
 from mini_jax._core.util import like
 from mini_jax._staged.stages import describe_outputs
+
+
+def _described_by(x: Any) -> Any:
+    if type(x) is AbstractRef:
+        return x
+    aval = ShapedArray(x.shape, *dtypes.type_of(x), **mesh_parts(x))
+    return AbstractRef(aval) if getattr(x, "is_ref", False) else aval
 
 
 def abstract_leaves(call: Call) -> list[ShapedArray]:
@@ -25,10 +32,7 @@ def abstract_leaves(call: Call) -> list[ShapedArray]:
         0 if typed and getattr(x.dtype, "kind", "f") not in "OSU" else x for x, typed in zip(given, is_typed)
     ]
     arrays, call.leaves = call.arrays(), given
-    return [
-        ShapedArray(x.shape, *dtypes.type_of(x), **mesh_parts(x)) if typed else array.aval
-        for x, typed, array in zip(given, is_typed, arrays)
-    ]
+    return [_described_by(x) if typed else array.aval for x, typed, array in zip(given, is_typed, arrays)]
 
 
 def make_jaxpr(

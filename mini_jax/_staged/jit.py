@@ -17,7 +17,7 @@ from mini_jax._core.functions import Call, check_callable, resolve_arguments, tr
 from mini_jax._core.jaxpr import ClosedJaxpr
 from mini_jax._core.mesh import MESHES, Mesh
 from mini_jax._core.partition_spec import PartitionSpec
-from mini_jax._core.refs import has_refs
+from mini_jax._core.refs import has_refs, is_ref
 from mini_jax._core.shardings import NamedSharding, as_sharding, check_fits
 from mini_jax._core.source import function_name
 from mini_jax._core.staging import lift_tracers
@@ -28,6 +28,7 @@ from mini_jax._core.util import cache_clearers
 from mini_jax._staged import fast_path
 from mini_jax._staged.call import CallPrimitive
 from mini_jax._staged.inspection import abstract_leaves
+from mini_jax._staged.ref_rules import InPlace, staying
 from mini_jax._staged.stages import (
     Lowered,
     Specialization,
@@ -35,6 +36,7 @@ from mini_jax._staged.stages import (
     check_not_deleted,
     check_shardings,
 )
+from mini_jax._xla.cpu_options import IN_PLACE
 
 _NOT_GIVEN: Any = object()
 _ON_MESH = NamedSharding | PartitionSpec
@@ -52,6 +54,8 @@ class _JitPrimitive(CallPrimitive):
         in_place: tuple = (),
     ) -> list[Any]:
         site = site_of(jaxpr, args, common_placement(args, placement))
+        if any(in_place):
+            site, options = staying(site, in_place), (*IN_PLACE.items(), *options)
         return executable_for(jaxpr, f"jit_{name}", site, in_place, any(in_place), options)(args)
 
     def host_kernel(self, avals: Any, out: Any, params: dict[str, Any]) -> None:
@@ -173,8 +177,13 @@ class _Jitted:
         """Returns the function traced for these arguments, of which arrays may be `ShapeDtypeStruct`s."""
         call = Call("jit", self.fun, args, kwargs, *self.static)
         program, inputs, outputs = self.specialize(call, abstract_leaves(call))
-        site = self.site(call, program, call.leaves, inputs, outputs)
-        settings = self.donated(call), site, self.keep_unused, dict(self.options)
+        if refs := InPlace.of(program):
+            leaves = [x._value if is_ref(x) else x for x in (*refs.held, *call.leaves)]
+            inputs, outputs = (None,) * len(refs.held) + inputs, (None,) * sum(refs.written) + outputs
+            site = staying(self.site(call, refs.pure, leaves, inputs, outputs), refs.written)
+        else:
+            site = self.site(call, program, call.leaves, inputs, outputs)
+        settings = self.donated(call), site, self.keep_unused, dict(self.options), refs
         return Traced(Specialization(self.name, program, call.in_tree, call.out_tree, *settings))
 
     def lower(self, /, *args: Any, **kwargs: Any) -> Lowered:

@@ -1,13 +1,14 @@
 """How primitives that hold programs take refs: as values in and new values out, so their other rules see none."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
+from mini_jax._backend.sites import Site
 from mini_jax._core.array import Array
 from mini_jax._core.context import state
 from mini_jax._core.jaxpr import ClosedJaxpr, derived, subprograms
 from mini_jax._core.primitive import Primitive
-from mini_jax._core.refs import has_refs, is_ref
+from mini_jax._core.refs import AbstractRef, has_refs, is_ref
 from mini_jax._core.staging import lift_tracers, trace_to_jaxpr
 from mini_jax._core.util import cut, either, merge, omit, pick
 from mini_jax._ops.ref_access import hold, route
@@ -18,6 +19,27 @@ from mini_jax._transforms.discharge import Flags, discharge, values_of, write_ba
 def involves_refs(args: Sequence[Any], params: dict[str, Any]) -> bool:
     """A program has refs among its constants only if a backward rule closed over them."""
     return has_refs(args) or any(has_refs(program.consts) for program in subprograms(params))
+
+
+class InPlace(NamedTuple):
+    """A program that uses refs, as it is compiled."""
+
+    pure: ClosedJaxpr  # The values of `held` and of the arguments -> those of the written refs, and the results.
+    held: list[Any]  # The refs that it closes over.
+    written: Flags
+
+    @classmethod
+    def of(cls, program: ClosedJaxpr) -> "InPlace | None":
+        if not has_refs(program.consts) and not any(type(aval) is AbstractRef for aval in program.in_avals):
+            return None
+        program, held = lift_tracers(program)
+        pure, written = discharge(program)
+        return cls(pure, held, written)
+
+
+def staying(site: Site, written: Flags) -> Site:
+    """Returns a discharged program's site, at which each written ref comes back as it lay."""
+    return site._replace(outputs=(*pick(written, site.inputs), *site.outputs[sum(written) :])) if site.mesh else site
 
 
 def run_in_place(run: Callable[[list[Array]], Sequence[Array]], args: Sequence[Any], written: Flags) -> list[Array]:

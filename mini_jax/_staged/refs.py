@@ -110,10 +110,11 @@ class _Methods:
 class TransformedRef(_Methods):
     """A view of a ref. It is a pytree, whose leaves are the ref and the positions in its indices."""
 
-    __slots__ = ("_path", "_starts", "ref")
+    __slots__ = ("_path", "_starts", "_whole", "ref")
 
-    def __init__(self, ref: Ref, path: ref_paths.Path, starts: Sequence[Any]) -> None:
+    def __init__(self, ref: Ref, path: ref_paths.Path, starts: Sequence[Any], whole: Shape | None = None) -> None:
         self.ref, self._path, self._starts = ref, path, starts
+        self._whole = ref.shape if whole is None else whole  # The shape that the path starts from.
 
     @property
     def _type(self) -> ShapedArray:
@@ -134,11 +135,19 @@ class TransformedRef(_Methods):
         return f"TransformedRef({self._type} of {self.ref.aval})"
 
 
-tree_nodes.register_pytree_node(
-    TransformedRef,
-    lambda x: ((x.ref, *x._starts), x._path),
-    lambda path, leaves: TransformedRef(leaves[0], path, leaves[1:]),
-)
+def _flatten_view(x: TransformedRef) -> tuple[tuple, tuple]:
+    return (x.ref, *x._starts), (x._path, x._whole)
+
+
+def _unflatten_view(static: tuple, leaves: Sequence[Any]) -> TransformedRef:
+    if is_ref(ref := leaves[0]) and ref.shape != static[1]:
+        raise NotImplementedError(
+            "A view of a ref cannot be mapped or scanned over. Pass the ref, and index it inside."
+        )
+    return TransformedRef(ref, static[0], leaves[1:], static[1])
+
+
+tree_nodes.register_pytree_node(TransformedRef, _flatten_view, _unflatten_view)
 
 
 def _of_array(name: str) -> property:

@@ -10,12 +10,14 @@ from mini_jax._core.functions import Call, check_callable
 from mini_jax._core.jaxpr import ClosedJaxpr
 from mini_jax._core.mesh import AbstractMesh, AnyMesh, Mesh, current_mesh, get_abstract_mesh
 from mini_jax._core.partition_spec import UNCONSTRAINED, PartitionSpec, axes_in, restricted, with_entry
+from mini_jax._core.refs import has_refs
 from mini_jax._core.shardings import NamedSharding, check_fits
 from mini_jax._core.staging import lift_tracers
 from mini_jax._core.tracebacks import api_boundary
-from mini_jax._core.util import like
+from mini_jax._core.util import like, pick
 from mini_jax._staged.bodies import made_at
 from mini_jax._staged.manual import Region, shard_map_p
+from mini_jax._transforms.discharge import discharge, values_of, write_back
 
 
 class _Infer:
@@ -69,7 +71,8 @@ def _inferred(x: Array, region: Region) -> PartitionSpec:
 
 
 def _check_outputs(call: Call, program: ClosedJaxpr, specs: Sequence[Any], region: Region) -> None:
-    for i, (aval, spec) in enumerate(zip(program.out_avals, specs)):
+    first = len(program.out_avals) - len(specs)  # The new values of refs come before the results.
+    for i, (aval, spec) in enumerate(zip(program.out_avals[first:], specs)):
         if spec is None:
             problem = "is an array, but out_specs has None for it. Use P() for a value that every device has."
         elif len(spec) > aval.ndim:
@@ -77,11 +80,24 @@ def _check_outputs(call: Call, program: ClosedJaxpr, specs: Sequence[Any], regio
         elif differing := [name for name in region.unnamed(spec) if name in aval.vma]:
             problem = (
                 f"may differ along the axes {differing}, but its {spec} says that it is the same there. "
-                f"Name them in out_specs, reduce it with psum or pmean, or pass check_vma=False.{made_at(program, i)}"
+                "Name them in out_specs, reduce it with psum or pmean, or pass check_vma=False."
+                f"{made_at(program, first + i)}"
             )
         else:
             continue
         raise errors.located(ValueError(f"{call.title}: the {tree.leaf_paths(call.out_tree, 'result')[i]} {problem}"))
+
+
+def _check_writes(
+    call: Call, program: ClosedJaxpr, written: Sequence[Any], specs: Sequence[Any], region: Region
+) -> None:
+    for i, (ref, aval, spec) in enumerate(zip(written, program.out_avals, specs)):
+        if differing := [name for name in region.unnamed(spec) if name in aval.vma]:
+            message = (
+                f"{call.title}: devices may write different values along the axes {differing} to {ref._title()}, "
+                f"which they share. Pass it split over those, or reduce with psum first.{made_at(program, i)}"
+            )
+            raise errors.located(ValueError(message))
 
 
 def map_call(call: Call, mesh: AnyMesh, region: Region, in_specs: Sequence[Any], out_specs: Any) -> Any:
@@ -92,14 +108,16 @@ def map_call(call: Call, mesh: AnyMesh, region: Region, in_specs: Sequence[Any],
         check_fits(NamedSharding(region.outer, spec), x.shape, f"{call.title}: the argument {name}")
     with region.entered():
         program, tracers = lift_tracers(call.trace([region.block(x.aval, s) for x, s in zip(arrays, in_specs)]))
+        operands, in_specs = [*tracers, *arrays], [*[PartitionSpec()] * len(tracers), *in_specs]
+        program, written = discharge(program) if has_refs(operands) else (program, ())
     specs = tree.spread(out_specs, call.out_tree, _is_none, ("out_specs", f"the result of {call.title}"))
     _check_outputs(call, program, specs, region)
-    params = {"jaxpr": program, "in_specs": (*[PartitionSpec()] * len(tracers), *in_specs), "out_specs": tuple(specs)}
+    refs, operands = pick(written, operands), values_of(operands)
+    _check_writes(call, program, refs, pick(written, in_specs), region)
+    params = {"jaxpr": program, "in_specs": tuple(in_specs), "out_specs": (*pick(written, in_specs), *specs)}
     params |= {"mesh": mesh, "manual_axes": region.axes, "check_vma": region.checked}
-    operands = [*tracers, *arrays]
-    return call.out_tree.unflatten(
-        shard_map_p.bind(*operands, **shard_map_p.settle([x.aval for x in operands], params))
-    )
+    results = shard_map_p.bind(*operands, **shard_map_p.settle([x.aval for x in operands], params))
+    return call.out_tree.unflatten(write_back(refs, results))
 
 
 def _mapped(kind: str, f: Callable, args: tuple, mesh: AnyMesh, region: Region, in_specs: Any, out_specs: Any) -> Any:

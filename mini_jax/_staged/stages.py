@@ -12,11 +12,14 @@ from mini_jax._core.context import state
 from mini_jax._core.devices import Placement
 from mini_jax._core.functions import Call
 from mini_jax._core.jaxpr import ClosedJaxpr
+from mini_jax._core.refs import check_distinct
 from mini_jax._core.tracebacks import api_boundary
 from mini_jax._core.tracing import Tracer
 from mini_jax._core.types import ShapedArray, ShapeDtypeStruct
 from mini_jax._staged import fast_path
+from mini_jax._staged.ref_rules import InPlace, run_in_place
 from mini_jax._xla import compiler
+from mini_jax._xla.cpu_options import IN_PLACE
 
 CompilerOptions = dict[str, str | bool | int | float]
 
@@ -48,15 +51,19 @@ class Specialization(NamedTuple):
     site: Site
     keep_unused: bool
     options: Mapping[str, Any]
+    refs: InPlace | None = None
 
     @property
     def placement(self) -> Placement:
         return self.site.home
 
     def lowering(self, platform: str, with_lines: bool = False) -> Lowering:
-        return Lowering(
-            self.program, f"jit_{self.name}", platform, self.donated, self.keep_unused, with_lines, site=self.site
-        )
+        program, donated, keep_unused = self.program, self.donated, self.keep_unused
+        if self.refs:
+            program, donated, keep_unused = self.refs.pure, self.refs.written, True
+        lowering = Lowering(program, f"jit_{self.name}", platform, donated, keep_unused, with_lines, site=self.site)
+        lowering.options.update(IN_PLACE if self.refs else {})
+        return lowering
 
 
 def describe_outputs(program: ClosedJaxpr, out_tree: Any) -> Any:
@@ -199,6 +206,9 @@ class Compiled(_Stage):
             if not x.aval.matches(aval):
                 raise TypeError(f"{call.title} was compiled for {aval} as {call.leaf_names()[i]}, but got {x.aval}.")
         check_not_deleted(call, arrays)
+        if refs := spec.refs:
+            check_distinct(call.title, arrays, call.leaf_names, refs.held)
+            return spec.out_tree.unflatten(run_in_place(self._executable, [*refs.held, *arrays], refs.written)), None
         common_placement(arrays, spec.placement if spec.placement.committed else None)
         check_shardings(call, arrays, spec.site.inputs)
         call.out_tree = spec.out_tree
@@ -207,12 +217,14 @@ class Compiled(_Stage):
     @property
     def input_shardings(self) -> Any:
         """`(args, kwargs)`, with the sharding that each array is expected in."""
-        return self.in_tree.unflatten([place.sharding for place in self._executable.inputs])
+        held = len(self._spec.refs.held) if self._spec.refs else 0
+        return self.in_tree.unflatten([place.sharding for place in self._executable.inputs[held:]])
 
     @property
     def output_shardings(self) -> Any:
         """The result, with the sharding of each array."""
-        return self.out_tree.unflatten(self._executable.out_shardings)
+        written = sum(self._spec.refs.written) if self._spec.refs else 0
+        return self.out_tree.unflatten(self._executable.out_shardings[written:])
 
     def as_text(self) -> str:
         """Returns the optimised HLO."""

@@ -11,6 +11,7 @@ from mini_jax._core.array import Array, to_array, typeof
 from mini_jax._core.context import state
 from mini_jax._core.functions import Call, as_argnums, check_callable, flatten_result
 from mini_jax._core.jaxpr import Jaxpr, eval_jaxpr
+from mini_jax._core.refs import has_refs
 from mini_jax._core.source import function_name
 from mini_jax._core.staging import trace_to_jaxpr
 from mini_jax._core.tracebacks import api_boundary
@@ -20,6 +21,8 @@ from mini_jax._core.util import like, merge, omit, pick
 from mini_jax._core.zeros import UndefinedPrimal, Zero
 from mini_jax._transforms import jvp as forward
 from mini_jax._transforms import partial_eval
+from mini_jax._transforms.discharge import jvp_with_refs, values_of
+from mini_jax._transforms.pullback import Pullback
 from mini_jax._transforms.transpose import backward_pass, transpose
 
 
@@ -81,10 +84,13 @@ def jvp(fun: Callable, primals: Sequence[Any], tangents: Sequence[Any], has_aux:
         )
     call = Call("jvp", fun, primals)
     flat, inputs = WithAux(call, has_aux), call.arrays()
-    directions = matching_tangents(
-        tuple(tangents), call.in_tree.children()[0], _tangent_types(inputs), call.title, "tangent"
-    )
-    outputs, out_tangents = forward.jvp(flat, inputs, directions, call.title)
+    fun, tangents = flat, tuple(tangents)
+    if has_refs(inputs):
+        leaves, treedef = tree.flatten(tangents)
+        fun = jvp_with_refs(flat, inputs, leaves, call.title)
+        inputs, tangents = values_of(inputs), treedef.unflatten(values_of(leaves))
+    directions = matching_tangents(tangents, call.in_tree.children()[0], _tangent_types(inputs), call.title, "tangent")
+    outputs, out_tangents = forward.jvp(fun, inputs, directions, call.title)
     return call.out_tree.unflatten(outputs), call.out_tree.unflatten(map(for_user, out_tangents)), *flat.aux
 
 
@@ -115,13 +121,15 @@ class _Derivative:
         return self.in_tree.unflatten(map(for_user, shares))
 
 
-def _linearized(kind: str, fun: Callable, primals: Sequence[Any], has_aux: bool, method: str) -> tuple:
+def _linearized(kind: str, fun: Callable, primals: Sequence[Any], has_aux: bool) -> tuple:
     check_callable(fun, kind)
     call = Call(kind, fun, primals)
-    flat = WithAux(call, has_aux)
-    outputs, nonzero, linear = partial_eval.linearize(flat, call.arrays(), call.title)
+    flat, inputs = WithAux(call, has_aux), call.arrays()
+    fun = jvp_with_refs(flat, inputs, (), call.title)
+    outputs, nonzero, linear = partial_eval.linearize(fun, values_of(inputs), call.title)
     derivative = _Derivative(call, linear.jaxpr, nonzero, outputs)
-    return call.out_tree.unflatten(outputs), Partial(getattr(derivative, method), linear.consts), *flat.aux
+    function = Pullback(derivative.pull, linear.consts) if kind == "vjp" else Partial(derivative.push, linear.consts)
+    return call.out_tree.unflatten(outputs), function, *flat.aux
 
 
 @api_boundary
@@ -130,7 +138,7 @@ def linearize(fun: Callable, *primals: Any, has_aux: bool = False) -> tuple:
 
     Unlike repeated `jvp`s, it computes `fun` once and keeps its intermediate values.
     """
-    return _linearized("linearize", fun, primals, has_aux, "push")
+    return _linearized("linearize", fun, primals, has_aux)
 
 
 def _refuse_reduce_axes(reduce_axes: Sequence[Any]) -> None:
@@ -142,10 +150,11 @@ def _refuse_reduce_axes(reduce_axes: Sequence[Any]) -> None:
 def vjp(fun: Callable, *primals: Any, has_aux: bool = False, reduce_axes: Sequence[Any] = ()) -> tuple:
     """Returns `fun(*primals)` and its pullback, from a cotangent of the result to a tuple of the arguments'.
 
-    The pullback is a pytree whose leaves are the saved values, so it can pass in and out of `jit`.
+    The pullback is a pytree whose leaves are the saved values, so it can pass in and out of `jit`. Its method
+    `with_refs` makes it add the gradients to refs.
     """
     _refuse_reduce_axes(reduce_axes)
-    return _linearized("vjp", fun, primals, has_aux, "pull")
+    return _linearized("vjp", fun, primals, has_aux)
 
 
 class Differentiated(Call):

@@ -3,9 +3,11 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from mini_jax import _ops as ops
 from mini_jax._core.array import Array
+from mini_jax._core.context import state
 from mini_jax._core.jaxpr import ClosedJaxpr, derived
-from mini_jax._core.refs import AbstractRef, Ref, is_ref
+from mini_jax._core.refs import AbstractRef, Ref, has_refs, is_ref, lent
 from mini_jax._core.staging import trace_to_jaxpr
 from mini_jax._core.util import cut, either, pick
 from mini_jax._ops.families import Dims, batch_at
@@ -60,6 +62,25 @@ def write_back(refs: Sequence[Ref], results: Sequence[Array]) -> list[Array]:
     return list(results[len(refs) :])
 
 
+def jvp_with_refs(fun: Callable, given: Sequence[Any], tangents: Sequence[Any], name: str) -> Callable:
+    """Returns a flat function of values, to differentiate in place of one that is `given` refs.
+
+    What it writes goes to those refs, and the derivative of that to any ref in the same place among `tangents`.
+    """
+
+    def pure(*values: Array) -> Any:
+        with lent(name, [*given, *tangents]):
+            outputs, last, changed = run_on_refs(fun, [x.aval for x in given], values)
+        new, slopes = state.trace.unpair(pick(changed, last))
+        write_back(pick(changed, given), new)
+        for ref, slope in zip(pick(changed, tangents), slopes):
+            if is_ref(ref):
+                set_p.bind(ref, ops.instantiate(slope))
+        return outputs
+
+    return pure if has_refs(given) else fun
+
+
 def batch_with_refs(
     fun: Callable, axis: Axis, args: Sequence[Any], dims: Dims, name: str, given: Sequence[Any]
 ) -> tuple[list, list]:
@@ -68,7 +89,8 @@ def batch_with_refs(
     written: list[bool] = []
 
     def pure(*values: Any) -> list[Any]:
-        outputs, last, changed = run_on_refs(fun, avals, values)
+        with lent(name, [x for x, aval in zip(given, avals) if aval]):
+            outputs, last, changed = run_on_refs(fun, avals, values)
         written.extend(changed)
         return pick(changed, last) + outputs
 

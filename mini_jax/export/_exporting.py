@@ -13,6 +13,7 @@ from mini_jax._core.tracebacks import api_boundary
 from mini_jax._core.tracing import Tracer
 from mini_jax._core.util import cut
 from mini_jax._staged.jit import jit
+from mini_jax._staged.ref_rules import InPlace
 from mini_jax._staged.stages import Wrapped
 from mini_jax._transforms.derivatives import vjp
 from mini_jax._xla import artifacts
@@ -92,6 +93,8 @@ def export(
         traced = fun_jit.trace(*args, **kwargs)
         if any(isinstance(const, Tracer) for const in traced.jaxpr.consts):
             raise errors.UnexpectedTracerError(f"{traced.fun_name} closes over a traced value, and cannot be exported.")
+        if InPlace.of(traced.jaxpr):
+            raise ValueError(f"{traced.fun_name} uses a ref from outside, and cannot be exported. Pass it ref[...].")
         chosen = platforms or [default_export_platform()]
         return _export_program(
             traced.jaxpr, traced.fun_name, (traced.in_tree, traced.out_tree), chosen, disabled_checks

@@ -48,11 +48,14 @@ def fixed_point(step: Callable[[tuple[bool, ...]], Iterable[bool]], flags: Itera
 
 
 def like(fun: Callable, doc: str | None = None) -> Callable[[Any], Any]:
-    """`functools.wraps` for any callable. It copies no attributes, since `fun.lower` would not fit the wrapper."""
+    """`functools.wraps` for any callable. Of a jitted one it copies no attributes, as `lower` would not fit."""
 
     def decorate(wrapper: Any) -> Any:
-        wrapper.__name__ = wrapper.__qualname__ = function_name(fun)
-        functools.update_wrapper(wrapper, fun, ("__module__", "__qualname__", "__doc__"), ())
+        if isinstance(attributes := getattr(fun, "__dict__", None), dict) and "lower" not in attributes:
+            vars(wrapper).update(attributes | vars(wrapper))
+        functools.update_wrapper(wrapper, fun, ("__module__", "__doc__"), ())
+        wrapper.__name__, qualified = function_name(fun), getattr(fun, "__qualname__", None)
+        wrapper.__qualname__ = qualified if isinstance(qualified, str) else wrapper.__name__
         if doc is not None:
             wrapper.__doc__ = doc.format(name=wrapper.__name__)
         return wrapper

@@ -5,29 +5,33 @@ Functions here take exact dtypes and normalised parameters; `lax` and `numpy` ch
 """
 
 from mini_jax._ops.arithmetic import *
+from mini_jax._ops.barriers import *
+from mini_jax._ops.collectives import *
 from mini_jax._ops.comparison import *
+from mini_jax._ops.compound import *
+from mini_jax._ops.constraints import *
 from mini_jax._ops.contraction import *
 from mini_jax._ops.conversion import *
+from mini_jax._ops.convolution import *
 from mini_jax._ops.creation import *
+from mini_jax._ops.cumulative import *
+from mini_jax._ops.dynamic_slices import *
+from mini_jax._ops.fft import *
+from mini_jax._ops.gathering import *
+from mini_jax._ops.index_parsing import *
+from mini_jax._ops.indexing import *
+from mini_jax._ops.mesh_collectives import *
+from mini_jax._ops.pooling import *
+from mini_jax._ops.precision import *
+from mini_jax._ops.random_bits import *
 from mini_jax._ops.reductions import *
+from mini_jax._ops.rows import *
+from mini_jax._ops.scattering import *
+from mini_jax._ops.searching import *
 from mini_jax._ops.slicing import *
+from mini_jax._ops.sorting import *
+from mini_jax._ops.special import *
 from mini_jax._ops.structural import *
 from mini_jax._ops.transcendental import *
 from mini_jax._ops.transfer import *
-
-
-def _gather_modules() -> None:
-    import importlib
-    import pkgutil
-
-    for found in pkgutil.iter_modules(__path__):
-        if True:
-            module = importlib.import_module(f"{__name__}.{found.name}")
-            globals().update({name: getattr(module, name) for name in getattr(module, "__all__", ())})
-
-
-_gather_modules()
-
-
-def __getattr__(name: str):  # type: ignore[no-untyped-def]
-    raise AttributeError(name)
+from mini_jax._ops.windows import *

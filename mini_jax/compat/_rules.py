@@ -1,6 +1,5 @@
 """JAX's rule tables, as live views of the rules that primitives carry."""
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -88,33 +87,3 @@ axis_primitive_batchers = RuleTable(
         p, lambda axis, args, dims, params: rule(axis.size, axis.name, None, args, dims, **params), True
     ),
 )
-
-
-class _FunctionLowering:
-    def __init__(self, fun: Callable) -> None:
-        self.fun = fun
-
-
-def lower_fun(fun: Callable, multiple_results: bool = True) -> _FunctionLowering:
-    """Returns the lowering rule that computes a primitive as `fun(*operands, **params)` does."""
-    return _FunctionLowering(fun)
-
-
-def register_lowering(prim: Primitive, rule: Any, platform: str | None = None, **hints: Any) -> Any:
-    """Gives a primitive a rule from `lower_fun`, for one platform or for all."""
-    previous = prim.lower
-    platforms = {"gpu": ("cuda", "rocm")}.get(platform or "", (platform,))
-    specific = vars(prim).setdefault("_lowered_for", set())
-    specific.update(platforms)
-
-    def lower(emit: Any, out: Any, /, *operands: Any, **params: Any) -> Any:
-        if emit.platform in specific if platform is None else emit.platform not in platforms:
-            return previous(emit, out, *operands, **params)
-        if not isinstance(rule, _FunctionLowering):
-            raise NotImplementedError(
-                f"The lowering of {prim} builds MLIR itself. mini_jax takes only rules from mlir.lower_fun."
-            )
-        return emit.apply(functools.partial(rule.fun, **params), *operands)
-
-    vars(prim)["lower"] = lower
-    return rule

@@ -4,8 +4,8 @@ import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from mini_jax._core.array import to_array
-from mini_jax._core.context import state
+from mini_jax._core.array import is_array_like, to_array
+from mini_jax._core.context import state, using
 from mini_jax._core.jaxpr import ClosedJaxpr, Jaxpr, subprograms
 from mini_jax._core.tracing import Trace, Tracer, concrete, concrete_value
 from mini_jax._core.types import ShapedArray, without
@@ -23,6 +23,16 @@ def find_top_trace(xs: Any = ()) -> Trace:
 def trace_state_clean() -> bool:
     """Whether no transformation is running."""
     return state.trace is state.eager
+
+
+def eval_context() -> using:
+    """A context manager within which operations are computed at once, whatever transformation is running."""
+    return using(state.eager)
+
+
+def valid_jaxtype(x: Any) -> bool:
+    """Whether `x` can be an argument of a primitive."""
+    return is_array_like(x)
 
 
 def get_opaque_trace_state(convention: Any = None) -> Any:

@@ -3,21 +3,31 @@
 import importlib as _importlib
 from typing import Any as _Any
 
+from mini_jax.lax._branches import *
+from mini_jax.lax._collectives import *
+from mini_jax.lax._compiler import *
+from mini_jax.lax._convolution import *
+from mini_jax.lax._creation import *
+from mini_jax.lax._dynamic_slices import *
+from mini_jax.lax._elementwise import *
+from mini_jax.lax._elementwise_primitives import *
+from mini_jax.lax._fft import *
+from mini_jax.lax._folds import *
+from mini_jax.lax._gather_scatter import *
+from mini_jax.lax._loops import *
+from mini_jax.lax._products import *
+from mini_jax.lax._ragged import *
+from mini_jax.lax._random import *
+from mini_jax.lax._reductions import *
+from mini_jax.lax._sorting import *
+from mini_jax.lax._special import *
+from mini_jax.lax._special_bessel import *
+from mini_jax.lax._special_incomplete import *
+from mini_jax.lax._structural import *
+from mini_jax.lax._windows import *
+
 
 def __getattr__(name: str) -> _Any:
     if name == "linalg":
         return _importlib.import_module("mini_jax.lax.linalg")
     raise AttributeError(f"mini_jax.lax has no attribute {name!r}")
-
-
-def _gather_modules() -> None:
-    import importlib
-    import pkgutil
-
-    for found in pkgutil.iter_modules(__path__):
-        if found.name.startswith("_") and not found.ispkg:
-            module = importlib.import_module(f"{__name__}.{found.name}")
-            globals().update({name: getattr(module, name) for name in getattr(module, "__all__", ())})
-
-
-_gather_modules()

@@ -219,3 +219,8 @@ def test_a_carry_that_never_changes_is_neither_saved_nor_batched():
         lambda n: lax.while_loop(lambda c: c[1] < 5, lambda c: (c[0], c[1] + c[0]), (2, n)), 0, (None, 0)
     )
     assert_close(count_up(np.arange(2)), (2, np.array([6, 5])))
+
+
+@pytest.mark.parametrize("pred, expected", [(True, 2.0), (False, -5.0)])
+def test_cond_with_an_operand_for_each_branch(pred, expected):
+    assert jax.jit(lambda p: lax.cond(p, 1.0, lambda x: x + 1, (5.0,), lambda y: -y[0]))(pred) == expected

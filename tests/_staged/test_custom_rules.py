@@ -151,3 +151,9 @@ def test_forward_mode_needs_a_linear_backward_rule():
     f.defvjp(lambda x: (x, None), lambda _, ct: (jnp.tanh(ct),))
     with pytest.raises(TypeError, match="linear in its cotangent"):
         jax.jvp(f, (1.0,), (1.0,))
+
+
+def test_python_scalars_among_residuals_stay_python_scalars():
+    f = jax.custom_vjp(lambda x: x)
+    f.defvjp(lambda x: (x, (True, 3)), lambda saved, ct: (ct * len(range(saved[1])) if saved[0] is True else None,))
+    assert jax.grad(jax.jit(f))(1.0) == 3

@@ -7,7 +7,7 @@ from support import assert_close, data
 import mini_jax as jax
 import mini_jax.numpy as jnp
 from mini_jax import lax
-from mini_jax.experimental import hijax, layout
+from mini_jax.experimental import colocated_python, hijax, layout
 
 
 def test_tables_are_the_rules_that_built_in_primitives_use():
@@ -87,8 +87,39 @@ def test_trace_states():
 
 
 @pytest.mark.parametrize(
-    "use", [layout.Format, hijax.MutableHiType, hijax.HiPrimitive("p").bind, mlir.emit_python_callback]
+    "use", [layout.Layout, hijax.MutableHiType, hijax.HiPrimitive("p").bind, colocated_python.colocated_python]
 )
 def test_names_that_exist_only_for_imports_refuse(use):
     with pytest.raises(NotImplementedError, match="mini_jax does not support"):
         use()
+
+
+def test_a_lowering_rule_may_delegate_or_call_python():
+    double_p, outside_p = core.Primitive("double"), core.Primitive("outside")
+    for primitive in double_p, outside_p:
+        primitive.def_abstract_eval(lambda x: x)
+    mlir.register_lowering(double_p, lambda ctx, x: mlir.lower_fun(lambda x: x * ctx.avals_in[0].size, False)(ctx, x))
+    mlir.register_lowering(
+        outside_p,
+        lambda ctx, x: mlir.emit_python_callback(
+            ctx, lambda x: (np.cumsum(x),), None, [x], ctx.avals_in, ctx.avals_out, has_side_effect=False
+        )[0],
+    )
+    assert_close(jax.jit(lambda x: outside_p.bind(double_p.bind(x)))(jnp.array([1.0, 2.0])), np.float32([2, 6]))
+
+
+def test_a_product_needs_only_its_two_transposes():
+    times_p = core.Primitive("times")
+    times_p.def_impl(jnp.multiply)
+    times_p.def_abstract_eval(lambda x, y: x)
+    ad.defbilinear(times_p, lambda ct, x, y: ct * y, lambda ct, x, y: ct * x)
+    batching.defbroadcasting(times_p)
+    x, y = jnp.arange(3.0), jnp.float32(5)
+    dx, dy = jax.vmap(jax.grad(times_p.bind, (0, 1)), (0, None))(x, y)
+    assert dx.tolist() == [5, 5, 5] and dy.tolist() == [0, 1, 2]
+
+
+def test_dead_code_is_removed_with_the_inputs_that_fed_it():
+    wrapped, aval = linear_util.wrap_init(lambda x, y: [jnp.sin(x), jnp.cos(y)]), jax.typeof(1.0)
+    jaxpr, used = partial_eval.dce_jaxpr(partial_eval.trace_to_jaxpr_dynamic(wrapped, [aval, aval])[0], [False, True])
+    assert used == [False, True] and [eqn.primitive for eqn in jaxpr.eqns] == [lax.cos_p]

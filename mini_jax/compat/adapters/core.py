@@ -8,6 +8,7 @@ from mini_jax._core.tracing import Trace, Tracer
 from mini_jax._core.types import AbstractValue, ShapedArray, max_dim, min_dim
 from mini_jax.compat._tracing import (
     concrete_or_error,
+    eval_context,
     find_top_trace,
     get_opaque_trace_state,
     is_concrete,

@@ -39,3 +39,22 @@ def deflinear2(primitive: _Primitive, transpose_rule: _Callable) -> None:
         primitive.bind(*primals, **params),
         primitive.bind(*map(instantiate_zeros, tangents), **params),
     )
+
+
+def deflinear(primitive: _Primitive, transpose_rule: _Callable) -> None:
+    """Like `deflinear2`, for a rule that takes only the cotangent and the parameters."""
+    deflinear2(primitive, lambda cotangent, *args, **params: transpose_rule(cotangent, **params))
+
+
+def defbilinear(prim: _Primitive, lhs_rule: _Callable, rhs_rule: _Callable) -> None:
+    """Gives a product its derivative, and its transpose from each side's `rule(cotangent, x, y, **params)`."""
+    defjvp(
+        prim, lambda t, x, y, **params: prim.bind(t, y, **params), lambda t, x, y, **params: prim.bind(x, t, **params)
+    )
+
+    def transpose(cotangent: _Any, x: _Any, y: _Any, **params: _Any) -> list[_Any]:
+        if is_undefined_primal(x):
+            return [lhs_rule(cotangent, x, y, **params), None]
+        return [None, rhs_rule(cotangent, x, y, **params)]
+
+    primitive_transposes[prim] = transpose

@@ -8,6 +8,7 @@ from typing import Any as _Any
 
 from mini_jax import _ops
 from mini_jax._core.primitive import Primitive as _Primitive
+from mini_jax._ops.families import all_to_front as _all_to_front
 from mini_jax._ops.families import batch_at as _batch_at
 from mini_jax._transforms.batching import BatchTrace, BatchTracer
 from mini_jax.compat._rules import axis_primitive_batchers, fancy_primitive_batchers, primitive_batchers
@@ -24,3 +25,13 @@ def bdim_at_front(x: _Any, bdim: int | None, size: int) -> _Any:
 def defvectorized(prim: _Primitive) -> None:
     """Gives an elementwise primitive of one operand its rule."""
     primitive_batchers[prim] = lambda args, dims, **params: (prim.bind(*args, **params), dims[0])
+
+
+def defbroadcasting(prim: _Primitive) -> None:
+    """Gives its rule to an elementwise primitive whose operands have one shape."""
+    primitive_batchers[prim] = lambda args, dims, **params: (prim.bind(*_all_to_front(args, dims), **params), 0)
+
+
+def broadcast(x: _Any, sz: int, axis: int, mesh_axis: _Any = None) -> _Any:
+    """Returns `x` repeated along a new axis."""
+    return _batch_at(x, None, sz, axis)

@@ -5,6 +5,11 @@ from typing import Any as _Any
 
 from mini_jax._core.array import Array as _Array
 from mini_jax._core.array import typeof as _typeof
+from mini_jax._core.jaxpr import ClosedJaxpr as _ClosedJaxpr
+from mini_jax._core.jaxpr import Jaxpr as _Jaxpr
+from mini_jax._core.prune import without_dead_code as _without_dead_code
+from mini_jax._core.staging import StagedTracer as DynamicJaxprTracer
+from mini_jax._core.staging import trace_to_jaxpr as _trace_to_jaxpr
 from mini_jax._core.util import pick as _pick
 from mini_jax._transforms.partial_eval import PartialTrace as _PartialTrace
 from mini_jax.compat._wrapped import WrappedFun as _WrappedFun
@@ -40,3 +45,18 @@ def trace_to_jaxpr_nounits(fun: _WrappedFun, pvals: _Sequence[PartialVal], insta
         program = trace.finish(_pick(unknown, outputs))
     results = [PartialVal.unknown(_typeof(x)) if flag else PartialVal.known(x) for x, flag in zip(outputs, unknown)]
     return program.jaxpr, results, program.consts
+
+
+def trace_to_jaxpr_dynamic(fun: _WrappedFun, in_avals: _Sequence[_Any]) -> tuple:
+    """Returns the whole program of a flat function, the types of its outputs, and its constants."""
+    program = _trace_to_jaxpr(fun.call_wrapped, in_avals, fun.debug_info or "tracing")
+    return program.jaxpr, program.out_avals, program.consts
+
+
+def dce_jaxpr(jaxpr: _Jaxpr, used_outputs: _Any, instantiate: _Any = False) -> tuple[_Jaxpr, list[bool]]:
+    """Returns the program for the used outputs, and which inputs it still takes. Those to `instantiate` stay."""
+    used_outputs = [used_outputs] * len(jaxpr.outvars) if isinstance(used_outputs, bool) else used_outputs
+    kept = [instantiate] * len(jaxpr.invars) if isinstance(instantiate, bool) else instantiate
+    program, live = _without_dead_code(_ClosedJaxpr(jaxpr, jaxpr.constvars), used_outputs)
+    used = [var in live or keep for var, keep in zip(jaxpr.invars, kept)]
+    return program.jaxpr.replace(constvars=jaxpr.constvars, invars=_pick(used, jaxpr.invars)), used

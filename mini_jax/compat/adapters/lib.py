@@ -1,0 +1,3 @@
+"""The version of jaxlib."""
+
+from mini_jax._xla import JAXLIB_VERSION as __version__

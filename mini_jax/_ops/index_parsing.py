@@ -129,7 +129,7 @@ def _is_mask(item: Any) -> bool:
 def _slice_span(item: slice, dim: Any) -> tuple[Span, int | None]:
     if item.start is item.stop is item.step is None:
         return Span(dim), None
-    if type(dim) is not int or not is_static(item.start, item.stop):
+    if type(dim) is not int or not is_static(item.start, item.stop, item.step):
         return _symbolic_span(item, dim)
     try:
         start, stop, step = item.indices(dim)
@@ -144,7 +144,7 @@ def _slice_span(item: slice, dim: Any) -> tuple[Span, int | None]:
 
 
 def _symbolic_span(item: slice, dim: Any) -> tuple[Span, Any]:
-    step = 1 if item.step is None else operator.index(item.step)
+    step = 1 if item.step is None else canonicalize_dim(item.step, "The step of a slice")
     if step == 0:
         raise ValueError("The step of a slice cannot be zero.")
     ends = (0, dim) if step > 0 else (dim - 1, -1)

@@ -44,7 +44,7 @@ def _positions(shape: Shape, layout: Layout, starts: Sequence[Any]) -> list[Arra
 def _read_window(x: Array, layout: Layout, starts: Sequence[Any]) -> Array:
     """Reads by slicing, for an index without arrays."""
     spans = [span or Span(1) for span in layout.spans]
-    if not is_static(*x.shape, *layout.shape):
+    if not is_static(*x.shape, *layout.shape, *[span.step for span in spans]):
         table, numbers, sizes = index_table(x.shape, layout, starts)  # A slice's bounds could not all be proved.
         return ops.reshape(ops.gather(x, table, numbers, sizes, unique=True), layout.shape)
     reaches = [(span.size - 1) * abs(span.step) for span in spans]

@@ -9,9 +9,9 @@ import numpy as np
 
 from mini_jax import _ops as ops
 from mini_jax import numpy as jnp
-from mini_jax._core import dtypes
+from mini_jax._core import config, dtypes
 from mini_jax._core.array import Array
-from mini_jax._core.types import canonicalize_axes, canonicalize_shape
+from mini_jax._core.types import canonicalize_axes, canonicalize_shape, is_static
 from mini_jax._core.typing import ArrayLike
 from mini_jax._ops.promotion import as_array, promote_dtypes
 from mini_jax._staged.fused import fused
@@ -106,7 +106,8 @@ def _resample(
     real = dtypes.to_real(dtypes.to_complex(x.dtype))
     scale, translation = ops.convert(scale, real), ops.convert(translation, real)
     # The axes that shrink most go first, which leaves the least work for the others.
-    for i, axis in sorted(enumerate(axes), key=lambda pair: shape[pair[1]] / max(image.shape[pair[1]], 1)):
+    growth = [new / max(old, 1) if is_static(old, new) else 1 for old, new in zip(image.shape, shape)]
+    for i, axis in sorted(enumerate(axes), key=lambda pair: growth[pair[1]]):
         if x.shape[axis] == 0:
             x = jnp.pad(x, {axis: (0, shape[axis])})
             continue
@@ -118,10 +119,13 @@ def _resample(
 @fused("shape")
 def _nearest(x: Array, shape: tuple[int, ...]) -> Array:
     for axis, (old, new) in enumerate(zip(x.shape, shape)):
-        if old != new and new % max(old, 1) == 0:
+        if old != new and new % old == 0:
             x = jnp.repeat(x, new // old, axis)
         elif old != new:
-            x = jnp.take(x, (2 * np.arange(new, dtype=np.int64) + 1) * old // (2 * new), axis, mode="clip")
+            with config.enable_x64():
+                counter = (np if is_static(old, new) else jnp).arange(new, dtype=np.int64)
+                sources = ((2 * counter + 1) * old // (2 * new)).astype(ops.index_dtype(old))
+            x = jnp.take(x, sources, axis, mode="clip")
     return x
 
 
@@ -149,8 +153,8 @@ def resize(
         raise ValueError(f"resize: {x.aval} has no pixels from which to fill the shape {shape}.")
     if method == ResizeMethod.NEAREST:
         return _nearest(x, shape)
-    scale = np.array([shape[axis] / x.shape[axis] for axis in axes])
-    return _resample(x, shape, axes, scale, np.zeros_like(scale), method, antialias, precision)  # type: ignore[arg-type]
+    scale = jnp.array([shape[axis] / x.shape[axis] for axis in axes])
+    return _resample(x, shape, axes, scale, jnp.zeros_like(scale), method, antialias, precision)
 
 
 def scale_and_translate(

@@ -8,7 +8,7 @@ import numpy as np
 from mini_jax import _ops as ops
 from mini_jax._core import dtypes
 from mini_jax._core.array import Array
-from mini_jax._core.types import canonicalize_axis, canonicalize_dim, replaced
+from mini_jax._core.types import canonicalize_axis, canonicalize_dim, is_static, replaced
 from mini_jax._core.typing import ArrayLike
 from mini_jax._ops.dynamic_slices import dynamic_slice_p, dynamic_update_slice_p
 from mini_jax._ops.promotion import as_array, as_arrays
@@ -35,7 +35,7 @@ def _starts(caller: str, x: Array, given: Any, wraps: bool | Sequence[bool]) -> 
         if type(start) is int or isinstance(start, np.integer):
             if start < 0 and not flag:
                 raise ValueError(f"{caller}: the start {start} is negative, but allow_negative_indices is False.")
-            starts.append(max(-dim, min(int(start), dim)))
+            starts.append(max(-dim, min(int(start), dim)) if is_static(dim) else int(start))
         elif (start := as_array(start, caller)).aval.kind in dtypes.INTEGER:
             starts.append(start)
         else:

@@ -6,7 +6,7 @@ from typing import Any
 
 from mini_jax import _ops as ops
 from mini_jax._core.array import Array
-from mini_jax._core.types import canonicalize_axis, canonicalize_dim
+from mini_jax._core.types import canonicalize_axis, canonicalize_dim, is_static
 from mini_jax._core.typing import ArrayLike
 from mini_jax._ops.promotion import as_array, as_arrays
 
@@ -46,6 +46,8 @@ def top_k(operand: ArrayLike, k: int, *, axis: int = -1) -> list[Array]:
 def _candidate_count(size: int, rank: int, k: int, recall: float, whole_size: int) -> int:
     """Returns how many winners XLA's approximate search keeps: one for each bin, in whole tiles of a TPU."""
     tile = 1024 if rank == 1 else 128
+    if not is_static(size, k):
+        return size
     if size <= tile or k == 1:
         return min(size, tile)
     if recall == 1:
@@ -60,9 +62,9 @@ def _approximate(caller: str, x: Array, k: int, axis: int, recall: float, whole_
     size = x.shape[axis]
     if x.aval.kind != "f" or not 0 < k <= size:
         raise ValueError(f"{caller} takes floats and a k from 1 to the axis's length, but got {x} and k={k}.")
-    if not 0 < recall <= 1 or 0 <= whole_size < size:
+    if not 0 < recall <= 1 or (whole_size >= 0 and whole_size < size):
         raise ValueError(f"{caller}: recall_target must lie in (0, 1], and a size override be at least {size}.")
-    return ops.top_k(x, k if only_k else _candidate_count(size, x.ndim, k, recall, max(whole_size, size)), axis)
+    return ops.top_k(x, k if only_k else _candidate_count(size, x.ndim, k, recall, size if whole_size < 0 else whole_size), axis)
 
 
 def approx_max_k(

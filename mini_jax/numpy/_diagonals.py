@@ -7,7 +7,7 @@ from mini_jax import numpy as jnp
 from mini_jax._core import dtypes
 from mini_jax._core.array import Array
 from mini_jax._core.tracing import Tracer, concrete
-from mini_jax._core.types import canonicalize_axes, canonicalize_dim, without
+from mini_jax._core.types import canonicalize_axes, canonicalize_dim, is_static, max_dim, min_dim, without
 from mini_jax._core.typing import ArrayLike, DTypeLike
 from mini_jax._ops.promotion import as_array, promote_dtypes, refuse_out
 from mini_jax._staged.fused import fused
@@ -67,6 +67,9 @@ def _with_last(a: ArrayLike, axis1: int, axis2: int, caller: str) -> Array:
 def _diagonal(a: ArrayLike, k: int, axis1: int, axis2: int, caller: str) -> Array:
     x = _with_last(a, axis1, axis2, caller)
     *batch, rows, columns = x.shape
+    if not is_static(rows, columns):
+        along = jnp.arange(max_dim(min_dim(rows + min(k, 0), columns - max(k, 0)), 0))
+        return x[..., along - min(k, 0), along + max(k, 0)]
     count = min(rows + min(k, 0), columns - max(k, 0))
     first = max(k, -k * columns)
     start, limit = (first, first + (count - 1) * (columns + 1) + 1) if count > 0 else (0, 0)

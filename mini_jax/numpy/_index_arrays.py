@@ -11,7 +11,15 @@ from mini_jax import numpy as jnp
 from mini_jax._core import dtypes
 from mini_jax._core.array import Array, from_numpy
 from mini_jax._core.tracing import concrete
-from mini_jax._core.types import broadcast_shapes, canonicalize_dim, canonicalize_shape, replaced
+from mini_jax._core.types import (
+    broadcast_shapes,
+    canonicalize_dim,
+    canonicalize_shape,
+    is_static,
+    max_dim,
+    min_dim,
+    replaced,
+)
 from mini_jax._core.typing import ArrayLike, DTypeLike
 from mini_jax._ops.promotion import as_array, as_arrays, promote_dtypes
 from mini_jax._staged.fused import fused
@@ -68,8 +76,18 @@ def diag_indices_from(arr: ArrayLike) -> tuple[Array, ...]:
     return diag_indices(shape[0], len(shape))
 
 
+def _count_below(n: Any, k: Any, m: Any) -> Any:
+    """Returns how many elements lie on or below diagonal `k`: an endless triangle, less what sticks out."""
+    sides = [max_dim(side, 0) for side in (n + k, k, n + k - m, k - m)]
+    return max_dim(sum(sign * (side * (side + 1) // 2) for sign, side in zip((1, -1, -1, 1), sides)), 0)
+
+
 def _triangle(caller: str, n: Any, k: Any, m: Any) -> tuple[Array, Array]:
     n, k, m = (_known_int(value, caller, name) for value, name in zip((n, k, n if m is None else m), "nkm"))
+    if not is_static(n, k, m):
+        lower = caller == "tril_indices"
+        count = _count_below(n, k, m) if lower else _count_below(m, -k, n)
+        return jnp.nonzero(jnp.tri(n, m, k, bool) if lower else ~jnp.tri(n, m, k - 1, bool), size=count)
     rows, columns = getattr(np, caller)(n, k, m)
     return from_numpy(rows, dtypes.default("i")), from_numpy(columns, dtypes.default("i"))
 

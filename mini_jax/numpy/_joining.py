@@ -10,7 +10,7 @@ from mini_jax import _ops as ops
 from mini_jax._core import dtypes
 from mini_jax._core.array import Array, is_array_like
 from mini_jax._core.tracing import concrete
-from mini_jax._core.types import canonicalize_axis
+from mini_jax._core.types import canonicalize_axis, is_static, max_dim, min_dim
 from mini_jax._core.typing import ArrayLike, DTypeLike
 from mini_jax._ops.promotion import as_array, as_arrays, promote_dtypes, refuse_out
 from mini_jax.lax import _structural
@@ -60,7 +60,7 @@ def _concatenate(arrays: Any, axis: int | None, dtype: Any, caller: str, shaped:
             return ravel(x)
         row = shaped(ops.index_axis(x, 0)).shape if shaped else x.shape[1:]
         axis = canonicalize_axis(axis, len(row), caller)
-        return _structural.collapse(ops.moveaxis(ops.reshape(x, (len(x), *row)), 0, axis), axis, axis + 2)
+        return _structural.collapse(ops.moveaxis(ops.reshape(x, (x.shape[0], *row)), 0, axis), axis, axis + 2)
     parts = _parts(arrays, dtype, caller)
     if axis is None:
         axis, shaped = 0, ravel
@@ -152,17 +152,20 @@ def _split(ary: ArrayLike, cuts: Any, axis: int, caller: str) -> list[Array]:
     if type(cuts) is not int:
         cuts = concrete(cuts, why)
         if np.iterable(cuts):
-            points = [None, *[int(concrete(point, why)) for point in cuts], None]
-            pieces = [range(size)[start:stop] for start, stop in itertools.pairwise(points)]
-            if sum(map(len, pieces)) == size:
-                return ops.split(x, map(len, pieces), axis)
-            return [ops.slice_axis(x, piece.start, piece.start + len(piece), axis) for piece in pieces]
+            given = [int(concrete(point, why)) if is_static(point) else point for point in cuts]
+            points = [0, *[min_dim(n, size) if n >= 0 else max_dim(n + size, 0) for n in given], size]
+            lengths = [max_dim(stop - start, 0) for start, stop in itertools.pairwise(points)]
+            if sum(lengths) == size:
+                return ops.split(x, lengths, axis)
+            return [ops.slice_axis(x, start, start + length, axis) for start, length in zip(points, lengths)]
         cuts = int(cuts)
     if cuts <= 0:
         raise ValueError(f"{caller}: the number of sections must be positive, not {cuts}.")
     each, extra = divmod(size, cuts)
-    if extra and caller != "array_split":
+    if extra != 0 and caller != "array_split":
         raise ValueError(f"{caller}: axis {axis} of {x.aval} has no {cuts} equal sections; array_split allows unequal.")
+    if not is_static(extra):
+        return _split(x, [i * each + min_dim(i, extra) for i in range(1, cuts)], axis, caller)
     return ops.split(x, [each + 1] * extra + [each] * (cuts - extra), axis)
 
 

@@ -10,7 +10,7 @@ from mini_jax import numpy as jnp
 from mini_jax._core import dtypes, tree
 from mini_jax._core.array import Array
 from mini_jax._core.tracing import concrete
-from mini_jax._core.types import canonicalize_axis, is_static, replaced
+from mini_jax._core.types import canonicalize_axis, is_static, max_dim, min_dim, replaced
 from mini_jax._core.typing import ArrayLike
 from mini_jax._ops.promotion import as_array
 from mini_jax._staged.fused import fused
@@ -67,6 +67,10 @@ def _end(x: Array, axis: int, side: int, count: int, skip: int = 0) -> Array:
 def _copied_margin(x: Array, axis: int, side: int, width: int, mode: str, odd: bool) -> list[Array]:
     """Returns the pieces that continue `x` by wrapping or mirroring. Each round at most doubles its length."""
     skip, pieces = int(mode == "reflect"), []
+    if not is_static(size := x.shape[axis], width) and not odd:
+        period = size if mode == "wrap" else max_dim(2 * (size - skip), 1)
+        phase = jnp.mod(jnp.arange(width) + (size if side else -width), period)
+        return [jnp.take(x, jnp.where(phase < size, phase, period - phase - 1 + skip), axis, mode="clip")]
     while width:
         count = min(width, x.shape[axis] - skip)
         piece = _end(x, axis, 1 - side, count) if mode == "wrap" else ops.rev(_end(x, axis, side, count, skip), [axis])
@@ -88,7 +92,7 @@ def _margin(x: Array, axis: int, side: int, width: int, mode: str, option: Any, 
     size = x.shape[axis]
     if size == 0 and mode != "constant":
         raise ValueError(f"pad: axis {axis} of {x.aval} is empty, so mode {mode!r} has no values to extend it with.")
-    if mode in ("wrap", "symmetric", "reflect") and size > 1:
+    if mode in ("wrap", "symmetric", "reflect") and size != 1:
         return _copied_margin(x, axis, side, width, mode, option == "odd")
     if mode == "constant":
         value = values[axis, side]
@@ -97,7 +101,7 @@ def _margin(x: Array, axis: int, side: int, width: int, mode: str, option: Any, 
         ramp = jnp.linspace(values[axis, side], edge, width, endpoint=False, dtype=x.dtype, axis=axis)
         value = ops.rev(ramp, [axis] * side)
     elif mode in _STATISTICS:
-        value = _statistic(_end(x, axis, side, size if option is None else min(size, option[axis][side])), axis, mode)
+        value = _statistic(_end(x, axis, side, size if option is None else min_dim(size, option[axis][side])), axis, mode)
     else:
         value = _end(x, axis, side, 1)
     return [ops.broadcast_to(ops.convert(value, x.dtype, x.weak_type), replaced(x.shape, axis, width))]
@@ -108,7 +112,7 @@ def _pad(x: Array, widths: Pairs, mode: str, option: Any, values: Array | None) 
     if values is not None:
         values = ops.broadcast_to(values, (x.ndim, 2))
     for axis, pair in enumerate(widths):
-        before, after = (_margin(x, axis, side, n, mode, option, values) if n else [] for side, n in enumerate(pair))
+        before, after = (_margin(x, axis, side, n, mode, option, values) if n != 0 else [] for side, n in enumerate(pair))
         x = ops.concatenate([*before, x, *after], axis)
     return x
 
@@ -150,7 +154,7 @@ def pad(array: ArrayLike, pad_width: Any, mode: str | Callable = "constant", **k
         _check_pairs(values.shape, x.ndim, name)
     elif mode in _STATISTICS and option is not None:
         option = _counts(option, x.ndim, name)
-        if min(map(min, option)) == 0:
+        if any(0 in pair for pair in option):
             raise ValueError(f"pad: a stat_length of 0 leaves no elements to take the {mode} of.")
     elif option not in (None, "even", "odd"):
         raise ValueError(f"pad: reflect_type is 'even' or 'odd', not {option!r}.")

@@ -59,10 +59,11 @@ def _trimmed(caller: str, p: Array, tolerance: Any = 0) -> Array:
 
 def _aligned(caller: str, a1: ArrayLike, a2: ArrayLike) -> list[Array]:
     arrays = [p if p.ndim else p[None] for p in promote_dtypes(caller, a1, a2)]
-    longest = max(arrays, key=len)
+    longest = max(arrays, key=lambda p: p.shape[0])
     if any(p.ndim > longest.ndim for p in arrays):
         raise ValueError(f"{caller}: with more axes, the shorter polynomial does not fit into {longest.aval}.")
-    return [_padded(jnp.broadcast_to(p, (len(p), *longest.shape[1:])), len(longest) - len(p)) for p in arrays]
+    size, *rest = longest.shape
+    return [_padded(jnp.broadcast_to(p, (p.shape[0], *rest)), size - p.shape[0]) for p in arrays]
 
 
 @fused()

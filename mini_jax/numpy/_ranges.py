@@ -63,6 +63,8 @@ def arange(
     else:
         dtype = dtypes.default("i") if all(type(x) is int for x in given) else dtypes.result_type(*given)
     if not is_static(start, stop, step):
+        if any(type(x) is float for x in (start, stop, step)):
+            raise ValueError(f"arange takes only integers beside a symbolic size, not {start}, {stop} and {step}.")
         counter = ops.iota(dtype, canonicalize_shape(max_dim(-((start - stop) // step), 0), "arange"))
         result = ops.add(ops.mul(counter, step), start)
     elif start == 0 and step == 1:

@@ -9,7 +9,7 @@ from mini_jax import numpy as jnp
 from mini_jax._core import dtypes
 from mini_jax._core.array import Array
 from mini_jax._core.tracing import concrete
-from mini_jax._core.types import canonicalize_dim
+from mini_jax._core.types import canonicalize_dim, reaches
 from mini_jax._core.typing import ArrayLike
 from mini_jax._ops.promotion import as_array, promote_dtypes
 from mini_jax._staged.fused import fused
@@ -163,7 +163,7 @@ def isin(
         raise ValueError(f"isin: method is 'auto', 'compare_all', 'binary_search' or 'sort', not {method!r}.")
     members = jnp.ravel(members)
     if method == "auto":
-        method = "compare_all" if min(x.size, members.size) <= _MOST_TO_COMPARE else "binary_search"
+        method = "binary_search" if all(reaches(y.size, _MOST_TO_COMPARE + 1) for y in (x, members)) else "compare_all"
     if method == "compare_all" or members.size == 0:
         found = jnp.any(ops.eq(x[..., None], members), -1)
     else:

@@ -59,10 +59,10 @@ def size(a: ArrayLike, axis: int | Sequence[int] | None = None) -> int:
 def _resolved(x: Array, shape: tuple) -> tuple:
     """Replaces a size of -1 with the one that the number of elements implies."""
     known = [n for n in shape if n != -1]
-    if len(known) < len(shape) - 1 or min(known, default=0) < 0:
+    if len(known) < len(shape) - 1 or any([n < 0 for n in known]):
         raise TypeError(f"reshape: one size may be -1, and no other negative, so {shape} is not a shape.")
     rest = math.prod(known)
-    if rest == 0 or x.aval.size % rest:
+    if rest == 0 or x.aval.size % rest != 0:
         raise TypeError(f"reshape: no single size in place of -1 gives {shape} the {x.size} elements of {x.aval}.")
     return tuple([x.aval.size // rest if n == -1 else n for n in shape])
 

@@ -7,7 +7,7 @@ from mini_jax import _ops as ops
 from mini_jax._core import dtypes
 from mini_jax._core.array import Array
 from mini_jax._core.tracing import concrete
-from mini_jax._core.types import canonicalize_dim
+from mini_jax._core.types import canonicalize_dim, max_dim
 from mini_jax._core.typing import ArrayLike
 from mini_jax._ops.promotion import as_arrays
 from mini_jax._ops.reductions import Reduction
@@ -52,7 +52,7 @@ def _segmented(name: str, method: str, reduction: Reduction, doc: str) -> Callab
             if (size := canonicalize_dim(bucket_size, f"{name}: bucket_size")) < 1:
                 raise ValueError(f"{name}: bucket_size must be positive, not {size}.")
             buckets = ops.div(ops.iota(ops.index_dtype(labels.size), [labels.size]), size)
-            shape, index = (max(-(-labels.size // size), 1), *shape), (ops.reshape(buckets, labels.shape), *index)
+            shape, index = (max_dim(-(-labels.size // size), 1), *shape), (ops.reshape(buckets, labels.shape), *index)
         start = ops.full(shape, reduction.identity(x.dtype), x.dtype)
         result = getattr(start.at[index], method)(
             x,

@@ -12,7 +12,7 @@ from mini_jax import numpy as jnp
 from mini_jax._core import dtypes
 from mini_jax._core.array import Array
 from mini_jax._core.tracing import concrete
-from mini_jax._core.types import canonicalize_axis, canonicalize_shape, inserted, without
+from mini_jax._core.types import canonicalize_axis, canonicalize_shape, inserted, is_static, without
 from mini_jax._core.typing import ArrayLike
 from mini_jax._ops.promotion import as_array, promote_dtypes
 from mini_jax._staged.fused import fused
@@ -27,7 +27,8 @@ __all__ = ["categorical", "choice", "permutation"]
 @fused("axis")
 def _shuffled(key: Array, x: Array, axis: int) -> Array:
     """Sorts by random words, often enough that ties are unlikely to survive."""
-    for _ in range(math.ceil(3 * math.log(max(x.size, 1)) / math.log(2**32 - 1))):
+    size = x.size if is_static(x.size) else 2**32 - 1
+    for _ in range(math.ceil(3 * math.log(max(size, 1)) / math.log(2**32 - 1))):
         key, for_order = subkeys(key)
         x = lax.sort_key_val(random_bits(for_order, 32, x.shape), x, axis)[1]
     return x

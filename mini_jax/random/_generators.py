@@ -13,7 +13,7 @@ from mini_jax import lax
 from mini_jax._core import config, dtypes
 from mini_jax._core.array import Array
 from mini_jax._core.dtypes import uint32
-from mini_jax._core.types import Shape
+from mini_jax._core.types import Shape, reaches
 
 __all__ = ["GENERATORS", "Generator"]
 
@@ -109,7 +109,7 @@ _PARTITIONABLE = _counter_mode(ops.threefry2x32_p, "fry", lambda seed: ops.stack
 
 def _sequential_words(key: Array, count: int) -> Array:
     """Encrypts the numbers below `count`, pairing those of the first half with those of the second."""
-    if count >= (longest := 2**32 - 1):
+    if reaches(count, longest := 2**32 - 1):
         keys = _threefry_split(key, (count // longest + 1,))
         sizes = [longest] * (count // longest) + [count % longest]
         return ops.concatenate([_sequential_run(ops.index_axis(keys, i), size) for i, size in enumerate(sizes)])

@@ -7,7 +7,7 @@ from mini_jax import _ops as ops
 from mini_jax import lax
 from mini_jax._core import dtypes
 from mini_jax._core.array import Array
-from mini_jax._core.types import ShapedArray
+from mini_jax._core.types import ShapedArray, is_static
 from mini_jax.lax.linalg import _unrolled
 from mini_jax.lax.linalg._family import MatrixOp
 from mini_jax.lax.linalg._kernels import Result, like
@@ -152,13 +152,13 @@ class _Determinant(MatrixOp):
     def expand(self, a: Array) -> Array:
         if not a.size:
             return ops.full(a.shape[:-2], 1, a.dtype)
-        if a.shape[-1] <= _LARGEST_CLOSED_FORM:
+        if is_static(a.shape[-1]) and a.shape[-1] <= _LARGEST_CLOSED_FORM:
             return _closed_form(a)
         return _safe_product(factors_of_determinant(*lu(a)[:2]))
 
     def tangents(self, out: Array, primals: Sequence[Array], tangents: Sequence[Any]) -> Array:
         (a,), (da,) = primals, tangents
-        small = a.shape[-1] <= _LARGEST_CLOSED_FORM
+        small = is_static(a.shape[-1]) and a.shape[-1] <= _LARGEST_CLOSED_FORM
         return _trace_of_product(transposed(_cofactors(a)) if small else adjugate_p.bind(a), da)
 
 

@@ -6,7 +6,7 @@ from typing import Any
 from mini_jax import _ops as ops
 from mini_jax._core import dtypes
 from mini_jax._core.array import Array
-from mini_jax._core.types import ShapedArray, canonicalize_dim
+from mini_jax._core.types import ShapedArray, canonicalize_dim, min_dim
 from mini_jax._core.typing import ArrayLike
 from mini_jax._core.zeros import is_linear, is_nonzero, zero_for
 from mini_jax.lax.linalg import _unrolled
@@ -81,7 +81,7 @@ class _LU(MatrixOp):
 
     def results(self, a: Any) -> list[Result]:
         m, n = a.shape[-2:]
-        return [((m, n), a.dtype), ((min(m, n),), dtypes.int32), ((m,), dtypes.int32)]
+        return [((m, n), a.dtype), ((min_dim(m, n),), dtypes.int32), ((m,), dtypes.int32)]
 
     def empty(self, outs: Sequence[ShapedArray], a: Array) -> list[Array]:
         return [a, unmoved(outs[1]), unmoved(outs[2])]

@@ -7,7 +7,7 @@ from mini_jax import _ops as ops
 from mini_jax import lax
 from mini_jax._core import dtypes
 from mini_jax._core.array import Array
-from mini_jax._core.types import broadcast_shapes
+from mini_jax._core.types import broadcast_shapes, min_dim
 from mini_jax._ops.promotion import promote_dtypes
 from mini_jax._transforms.vmap import vmap
 
@@ -80,7 +80,7 @@ def block(x: Array, rows: Any, columns: Any) -> Array:
 
 def diagonal(x: Array) -> Array:
     *batch, m, n = x.shape
-    return ops.slice_axis(ops.reshape(x, (*batch, m * n)), 0, min(m, n) * n, len(batch), n + 1)
+    return ops.slice_axis(ops.reshape(x, (*batch, m * n)), 0, min_dim(m, n) * n, len(batch), n + 1)
 
 
 def as_row(v: Array) -> Array:

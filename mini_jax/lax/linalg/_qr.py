@@ -6,7 +6,7 @@ from typing import Any
 from mini_jax import _ops as ops
 from mini_jax._core import dtypes
 from mini_jax._core.array import Array
-from mini_jax._core.types import ShapedArray
+from mini_jax._core.types import ShapedArray, min_dim
 from mini_jax._core.typing import ArrayLike
 from mini_jax._core.zeros import zero_for
 from mini_jax.lax.linalg._family import MatrixOp
@@ -55,7 +55,7 @@ class _PackedQR(MatrixOp):
     multiple_results = True
 
     def results(self, a: Any, *, pivoting: bool, use_magma: bool | None = None) -> list[Result]:
-        return [like(a), ((min(a.shape[-2:]),), a.dtype), (a.shape[-1:], dtypes.int32)][: 2 + pivoting]
+        return [like(a), ((min_dim(*a.shape[-2:]),), a.dtype), (a.shape[-1:], dtypes.int32)][: 2 + pivoting]
 
     def empty(self, outs: Sequence[ShapedArray], a: Array, **params: Any) -> list[Array]:
         return [a, ops.zeros(outs[1]), *map(unmoved, outs[2:])]
@@ -108,7 +108,7 @@ class _QR(MatrixOp):
 
     def results(self, a: Any, *, pivoting: bool, full_matrices: bool, use_magma: bool | None) -> list[Result]:
         m, n = a.shape[-2:]
-        k = m if full_matrices else min(m, n)
+        k = m if full_matrices else min_dim(m, n)
         return [((m, k), a.dtype), ((k, n), a.dtype), ((n,), dtypes.int32)][: 2 + pivoting]
 
     def empty(self, outs: Sequence[ShapedArray], a: Array, **params: Any) -> list[Array]:
@@ -116,7 +116,7 @@ class _QR(MatrixOp):
 
     def portable(self, a: Array, *, full_matrices: bool, **params: Any) -> list[Array]:
         m, n = a.shape[-2:]
-        k = m if full_matrices else min(m, n)
+        k = m if full_matrices else min_dim(m, n)
         packed, taus, *order = packed_qr_p.bind(a, **params)
         return [householder_product(block(packed, m, k), taus), triu(block(packed, k, n)), *order]
 

@@ -7,7 +7,7 @@ from typing import Any
 from mini_jax import _ops as ops
 from mini_jax._core import dtypes
 from mini_jax._core.array import Array
-from mini_jax._core.types import ShapedArray
+from mini_jax._core.types import ShapedArray, min_dim
 from mini_jax._core.typing import ArrayLike
 from mini_jax._staged.fused import fused
 from mini_jax.lax.linalg._eigh import EighImplementation, eigh
@@ -51,7 +51,7 @@ class SvdAlgorithm(enum.Enum):
 def _factor_types(a: Any, full: bool) -> list[Result]:
     """Returns the types of `s`, `u` and `vh`."""
     m, n = a.shape[-2:]
-    k = min(m, n)
+    k = min_dim(m, n)
     return [((k,), dtypes.to_real(a.dtype)), ((m, m if full else k), a.dtype), ((n if full else k, n), a.dtype)]
 
 
@@ -175,7 +175,7 @@ def svd(
     wanted = index_range("svd", subset_by_index, s.shape[-1])
     if not compute_uv:
         return s[..., wanted]
-    if wanted.indices(s.shape[-1]) == (0, s.shape[-1], 1):
+    if wanted in (slice(None), slice(0, s.shape[-1])):
         return vectors[0], s, vectors[1]
     if full:
         raise ValueError("svd: a subset_by_index needs full_matrices=False.")

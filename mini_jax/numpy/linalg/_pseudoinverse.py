@@ -6,6 +6,7 @@ from mini_jax import _ops as ops
 from mini_jax import numpy as jnp
 from mini_jax._core import dtypes
 from mini_jax._core.array import Array
+from mini_jax._core.types import max_dim
 from mini_jax._core.typing import ArrayLike
 from mini_jax._ops.promotion import as_array, promote_dtypes
 from mini_jax._staged.custom_jvp import custom_jvp
@@ -67,7 +68,7 @@ def pinv(
     (a,) = inexact_matrices("pinv", a, square=hermitian)
     a = hermitian_part(a) if hermitian else a
     u, s, vh = svd(ops.stop_gradient(a), full_matrices=False, hermitian=hermitian)
-    ratio = next(x for x in (rtol, rcond, 10 * max(a.shape[-2:]) * epsilon(a)) if x is not None)
+    ratio = next(x for x in (rtol, rcond, 10 * max_dim(*a.shape[-2:]) * epsilon(a)) if x is not None)
     dropped = s <= ops.mul(s[..., :1], _tolerance("pinv", ratio, s))
     return _as_pseudoinverse(a, product(adjoint(vh), _over_kept(adjoint(u), s, dropped)))
 
@@ -97,7 +98,7 @@ def _least_squares(a: ArrayLike, b: ArrayLike, rcond: ArrayLike | None) -> tuple
     columns = as_column(b) if b.ndim == 1 else b
     factors = svd(a, full_matrices=False)
     u, s, vh = map(ops.stop_gradient, factors)
-    ratio = _tolerance("lstsq", epsilon(a) * max(a.shape) if rcond is None else rcond, s)
+    ratio = _tolerance("lstsq", epsilon(a) * max_dim(*a.shape) if rcond is None else rcond, s)
     dropped = (s == 0) | (s < s[:1] * ops.select(ratio < 0, epsilon(a), ratio))
     p, x = (product(adjoint(vh), _over_kept(y, s, dropped)) for y in (adjoint(u), product(adjoint(u), columns)))
     x = _as_solution(a, columns, p, ops.stop_gradient(x))
@@ -131,7 +132,7 @@ def matrix_rank(
     if M.ndim < 2:
         return ops.convert(ops.reduce_or(M != 0, range(M.ndim)), dtypes.int32)
     s = svd(M, compute_uv=False, hermitian=hermitian)
-    given: Any = next(x for x in (tol, rtol, max(M.shape[-2:]) * epsilon(M)) if x is not None)
+    given: Any = next(x for x in (tol, rtol, max_dim(*M.shape[-2:]) * epsilon(M)) if x is not None)
     threshold = _tolerance("matrix_rank", given, s)
     kept = ops.gt(s, ops.mul(threshold, s[..., :1]) if tol is None else threshold)
     return ops.reduce_sum(ops.convert(kept, dtypes.default("i")), [kept.ndim - 1])

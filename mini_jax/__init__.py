@@ -13,18 +13,28 @@ from mini_jax._backend.executable import effects_barrier
 from mini_jax._core.array import Array, typeof
 from mini_jax._core.census import live_arrays
 from mini_jax._core.config import (
+    check_bounds,
     check_tracer_leaks,
     config,
+    debug_infs,
     debug_key_reuse,
+    debug_nans,
     default_device,
     default_matmul_precision,
     default_prng_impl,
     enable_checks,
     enable_x64,
+    explain_cache_misses,
     legacy_prng_key,
+    log_compiles,
+    no_tracing,
     numpy_dtype_promotion,
     numpy_rank_promotion,
     threefry_partitionable,
+    transfer_guard,
+    transfer_guard_device_to_device,
+    transfer_guard_device_to_host,
+    transfer_guard_host_to_device,
 )
 from mini_jax._core.devices import (
     default_backend,

@@ -1,5 +1,6 @@
 """What the tests share: seeded data, and comparison with a NumPy reference."""
 
+import inspect
 import os
 import subprocess
 import sys
@@ -91,3 +92,10 @@ def run_python(*args, code=None, cwd=None, **env):
     command = [sys.executable, *map(str, args), *(["-c", textwrap.dedent(code)] if code else [])]
     variables = {name: str(value) for name, value in merged.items() if value is not None}
     return subprocess.run(command, env=variables, cwd=cwd, capture_output=True, text=True, timeout=300)
+
+
+def marked_line(fun):
+    """Returns "file.py:N" for the line of a function that ends with `# here`."""
+    lines, first = inspect.getsourcelines(fun)
+    (offset,) = [i for i, line in enumerate(lines) if line.rstrip().endswith("# here")]
+    return f"{os.path.basename(inspect.getsourcefile(inspect.unwrap(fun)))}:{first + offset}"

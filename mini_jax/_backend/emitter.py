@@ -55,6 +55,7 @@ class Module:
         self.numbers = itertools.count()
         self.functions: list[str] = []
         self.callbacks: list[Callable] = []
+        self.reports_progress = False
         # For each program that has become a function: its name, and the constants that it takes.
         self.callees: dict[tuple[ClosedJaxpr, AbstractMesh], tuple[str, list[Any]]] = {}
 

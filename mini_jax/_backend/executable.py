@@ -13,7 +13,7 @@ import numpy as np
 
 from mini_jax._backend.lowering import Lowering
 from mini_jax._backend.sites import Site, argument_sharding, committed_sharding, is_settled, meshes_in, named, site_for
-from mini_jax._core import config
+from mini_jax._core import config, errors, transfers
 from mini_jax._core.array import ArrayImpl, from_blocks, from_buffer, from_numpy, moved, typed_at
 from mini_jax._core.devices import Placement, placement_for
 from mini_jax._core.jaxpr import ClosedJaxpr, Jaxpr, Var
@@ -79,6 +79,9 @@ def resharded(x: Any, placement: Placement) -> ArrayImpl:
     source, target = x._placement, placement.sharding
     if source is placement:
         return x
+    # A scalar that is still on the host was made for the operation that now takes it, and has not been anywhere yet.
+    if transfers.guarded and source.devices != placement.devices and (x.ndim or x._buf is not None):
+        transfers.check("device_to_device", x.aval)
     if x._buf is None or source.devices != placement.devices or source.sharding.memory_kind != target.memory_kind:
         return moved(x, placement)
     if source.sharding.is_equivalent_to(target, x.ndim) and (source.mesh or placement.mesh):
@@ -112,7 +115,11 @@ class Executable:
         site, home = lowering.site, lowering.site.home
         if isinstance(site.mesh, AbstractMesh):
             raise ValueError(f"A program on {site.mesh} has no devices to run on. Shard an argument, or call set_mesh.")
+        start = time.perf_counter()
         self.xla = _compile(lowering, home.devices, options or {})
+        if config.log_compiles.value:
+            types = ", ".join(map(str, lowering.program.in_avals[:12])) + ", ..." * (len(lowering.kept) > 12)
+            errors.log(f"Compiling {lowering.name} for ({types}) took {time.perf_counter() - start:.3f} s.")
         shardings = _result_shardings(self.xla, lowering)
         if None in shardings:
             shardings = [sharding or home.sharding for sharding in shardings]
@@ -153,6 +160,29 @@ class Executable:
         return outputs
 
 
+def _explain(program: ClosedJaxpr, name: str, key: tuple) -> None:
+    """Logs why a function's program, which has been compiled before, is compiled again."""
+
+    def settings(key: Any) -> dict[str, Any]:
+        _, site, donated, keep_unused, options = key
+        return {
+            "Its devices were": list(site.home.devices),
+            "Whether an argument is committed to them was": site.home.committed,
+            **{f"The sharding of its array argument {i} was": s.spec for i, s in enumerate(site.inputs)},
+            "Its mesh was": site.mesh,
+            "out_shardings were": [s for s in site.outputs if s is not None],
+            "The donated arrays were": [i for i, flag in enumerate(donated) if flag],
+            "keep_unused was": keep_unused,
+            "compiler_options were": dict(options),
+        }
+
+    earlier = [settings(old) for old in list(program.memo) if type(old) is tuple and old[:1] == (Executable,)]
+    if earlier and name.startswith("jit_"):
+        now = settings(key)
+        changes = [[f"\n  {k} {old[k]}; now {now[k]}." for k in now if old.get(k, now[k]) != now[k]] for old in earlier]
+        errors.log(f"Compiling {name} again.{''.join(min(changes, key=len))}")
+
+
 def executable_for(
     program: ClosedJaxpr,
     name: str,
@@ -164,6 +194,8 @@ def executable_for(
     """Returns the program compiled for a site. It is kept for as long as the program is."""
     key = (Executable, site, donated, keep_unused, options)
     if (found := program.memo.get(key)) is None:
+        if config.explain_cache_misses.value:
+            _explain(program, name, key)
         lowering = Lowering(program, name, site.home.platform, donated, keep_unused, site=site)
         found = program.memo.store(key, Executable(lowering, dict(options)))
     return found

@@ -86,9 +86,11 @@ class Lowering:
         lines = [*module.meshes.declarations(), *reversed(module.functions)]
         self.text = "\n".join([f"module @{syntax.symbol(name)}{partitions} {{", *lines, "}", ""])
         self.program, self.inspectors, self.options = program, module.inspectors, module.options
+        self.name = name
         self.constants = [array for array, _ in main.hidden.values()]
         self.callbacks, self.platform = module.callbacks, platform
-        self.out_avals, self.has_effects, self.ordered = program.out_avals, bool(program.effects), is_ordered(program)
+        self.out_avals, self.ordered = program.out_avals, is_ordered(program)
+        self.has_effects = bool(program.effects) or module.reports_progress
 
     def at(self, site: Site) -> "Lowering":
         """Returns the same program lowered for another site."""

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from mini_jax._core import dtypes, errors
+from mini_jax._core import config, dtypes, errors, transfers
 from mini_jax._core.context import state
 from mini_jax._core.devices import Placement, default_placement
 from mini_jax._core.shardings import Index
@@ -161,9 +161,15 @@ class ArrayImpl(Array):
         )
         return errors.located(RuntimeError(f"{context} {message}".strip()))
 
+    def _guard_reading(self) -> None:
+        if self._host is None and self._placement.device.platform != "cpu":  # Reading the CPU's memory copies nothing.
+            transfers.check("device_to_host", self.aval)
+
     def _concrete(self, purpose: str) -> np.ndarray:
         if self.aval.kind == "x":
             raise TypeError(f"{purpose} does not take an array of dtype {self.dtype}; random.key_data gives its bits.")
+        if transfers.guarded:
+            self._guard_reading()
         return np.zeros(self.shape, dtypes.float0) if self.aval.kind == "0" else self._stored()
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
@@ -201,6 +207,10 @@ class ArrayImpl(Array):
 
     def copy_to_host_async(self) -> None:
         """Starts the transfer that a later conversion to NumPy needs."""
+        self._guard_reading()
+        self._start_reading()
+
+    def _start_reading(self) -> None:
         if self._buf is not None and not self._placement.on_host:
             for part in buffers.parts(self._buffer):
                 part._copy_single_device_array_to_host_async()
@@ -252,6 +262,7 @@ class ArrayImpl(Array):
         return format(value if self.ndim else value[()] if value.dtype.isbuiltin == 1 else value.item(), spec)
 
     def __reduce__(self) -> tuple:
+        self._guard_reading()
         return restore, (np.array(self._stored()), self.dtype, self.weak_type)
 
     def __copy__(self) -> "ArrayImpl":
@@ -301,6 +312,13 @@ def _region(x: ArrayImpl, index: Index) -> np.ndarray:
     return result
 
 
+def local_blocks(x: ArrayImpl) -> list[np.ndarray]:
+    """Returns the parts of an array's data that this process holds."""
+    if x._buf is None:
+        return [x._stored()]
+    return [buffers.read(part, x.aval.storage.dtype) for part in buffers.parts(x._buffer)]
+
+
 def typed_at(aval: ShapedArray, placement: Placement) -> ShapedArray:
     """Returns the type of such an array at a placement."""
     if placement.mesh is None and aval.explicit is None:
@@ -335,6 +353,8 @@ def from_numpy(value: Any, dtype: Any, weak_type: bool = False, placement: Place
     """Copies NumPy data or a Python scalar into an array of exactly `dtype`."""
     value, placement = np.asarray(value), placement or default_placement()
     aval = ShapedArray(value.shape, dtype, weak_type)
+    if transfers.guarded:
+        transfers.check("host_to_device", aval)
     if aval.kind == "0":
         value, dtype = np.zeros(value.shape, bool), bool
     if value.dtype != dtype:
@@ -342,6 +362,26 @@ def from_numpy(value: Any, dtype: Any, weak_type: bool = False, placement: Place
     elif aval.small:
         value = value.copy()
     return _holding(aval, value, placement)
+
+
+def warn_if_too_wide(value: np.ndarray) -> None:
+    """Warns if a user's integers will not survive being narrowed to 32 bits."""
+    if value.dtype.kind in "iu" and value.itemsize == 8 and value.size and not config.enable_x64.value:
+        dtype = dtypes.int32 if value.dtype.kind == "i" else dtypes.uint32
+        low, high = (-(2**31), 2**31) if value.dtype.kind == "i" else (0, 2**32)
+        for extreme in (value.min(), value.max()) if value.ndim else (value,):
+            if not low <= int(extreme) < high:
+                errors.warn_once(
+                    f"The {value.dtype} value {extreme} does not fit in {dtype}, and wraps around. Set jax_enable_x64 "
+                    "to keep 64 bits, or convert the data with NumPy's .astype() if that is meant.",
+                    "narrowing",
+                )
+
+
+def narrowed(value: np.ndarray, dtype: Any, weak_type: bool = False, placement: Placement | None = None) -> ArrayImpl:
+    """`from_numpy` for a user's data of `dtype`, which is narrowed to 32 bits unless x64 is on."""
+    warn_if_too_wide(value)
+    return from_numpy(value, dtypes.narrow(dtype), weak_type, placement)
 
 
 def _holding(aval: ShapedArray, value: np.ndarray, placement: Placement) -> ArrayImpl:
@@ -371,7 +411,7 @@ def moved(x: ArrayImpl, placement: Placement) -> ArrayImpl:
 def restore(stored: np.ndarray, dtype: Any, weak_type: bool) -> ArrayImpl:
     """Rebuilds a pickled array. Pickles name this function, so its place and parameters are fixed."""
     if not isinstance(dtype, dtypes.ExtendedDType):
-        return from_numpy(stored, dtypes.narrow(dtype), weak_type)
+        return narrowed(stored, dtype, weak_type)
     shape = stored.shape[: stored.ndim - len(dtype.storage_shape)]
     return _holding(ShapedArray(shape, dtype), np.array(stored, order="C"), default_placement())
 
@@ -400,6 +440,8 @@ def to_array(x: Any, what: str = "An operand") -> Array:
         except OverflowError:
             wider = "enable x64, or " if dtype == dtypes.int32 else ""
             raise OverflowError(f"{what} is {x}, which does not fit in {dtype}; {wider}give it a dtype.") from None
+        if transfers.guarded:
+            transfers.check("host_to_device", ShapedArray((), dtype))
         return from_host(ShapedArray((), dtype, True), value, default_placement())
     if hasattr(type(x), "__jax_array__"):
         return to_array(x.__jax_array__(), what)
@@ -415,7 +457,7 @@ def to_array(x: Any, what: str = "An operand") -> Array:
         dtypes.kind(dtype := dtypes.as_dtype(value.dtype))
     except TypeError:
         raise TypeError(f"{what} has dtype {value.dtype}, but arrays hold only booleans and numbers.") from None
-    return from_numpy(value, dtypes.narrow(dtype), is_foreign(x) and x.weak_type)
+    return narrowed(value, dtype, is_foreign(x) and x.weak_type)
 
 
 def typeof(x: Any) -> ShapedArray:

@@ -20,15 +20,37 @@ class Option(Setting):
     """One option. Read `.value`; call it for a context manager that sets it in this thread."""
 
     def __init__(
-        self, name: str, default: Any, parse: Callable[[Any], Any], doc: str, affects_programs: bool = False
+        self,
+        name: str,
+        default: Any,
+        parse: Callable[[Any], Any],
+        doc: str,
+        affects_programs: bool = False,
+        affects_calls: bool = False,
     ) -> None:
-        super().__init__(f"mini_{name}", default, include_in_jit_key=affects_programs)
+        super().__init__(f"mini_{name}", default, include_in_jit_key=affects_programs or affects_calls)
         self.option_name, self.__name__, self.__doc__, self._parse = name, name[4:], doc, parse
+        self._waiting: list[Callable[[], None]] = []
         _options[name] = self
         if affects_programs:
             _program_options.append(self)
         if text := os.environ.get(name.upper(), "").strip():
-            self.set_global(self.validate(text, f"The environment variable {name.upper()}"))
+            self.update(self.validate(text, f"The environment variable {name.upper()}"))
+
+    def when_first_set(self, start: Callable[[], None]) -> None:
+        """Has `start` called before the option first gets a true value, so that its feature costs nothing till then."""
+        self._waiting.append(start)
+        self._wake(self.value)
+
+    def _wake(self, value: Any) -> Any:
+        if value and self._waiting:
+            for start in self._waiting:
+                start()
+            self._waiting = []
+        return value
+
+    def update(self, value: Any) -> None:
+        self.set_global(self._wake(self.validate(value)))
 
     def validate(self, value: Any, subject: str = "") -> Any:
         try:
@@ -38,11 +60,27 @@ class Option(Setting):
 
     @contextlib.contextmanager
     def __call__(self, new_val: Any = True) -> Iterator[None]:
-        previous = self.swap_local(self.validate(new_val))
+        previous = self.swap_local(self._wake(self.validate(new_val)))
         try:
             yield
         finally:
             self.set_local(previous)
+
+
+class _AllGuards(Option):
+    """Sets the transfer guard of each direction."""
+
+    def update(self, value: Any) -> None:
+        super().update(value)
+        for option in transfer_guards.values():
+            option.update(value)
+
+    @contextlib.contextmanager
+    def __call__(self, new_val: Any) -> Iterator[None]:
+        with contextlib.ExitStack() as stack:
+            for option in (super().__call__, *transfer_guards.values()):
+                stack.enter_context(option(new_val))
+            yield
 
 
 def boolean(value: Any) -> bool:
@@ -139,6 +177,29 @@ check_tracer_leaks = Option(
     "jax_check_tracer_leaks", False, boolean, "Reports a tracer that outlives its transformation at once.", True)
 check_static_indices = Option(
     "jax_check_static_indices", False, boolean, "Makes a Python integer that is out of bounds an IndexError.", True)
+check_bounds = Option(
+    "jax_check_bounds", False, boolean, "Makes an index out of bounds an IndexError, unless it has a mode.", True)
+debug_nans = Option(
+    "jax_debug_nans", False, boolean, "Raises FloatingPointError for the operation that makes a NaN.",
+    affects_calls=True)
+debug_infs = Option(
+    "jax_debug_infs", False, boolean, "Raises FloatingPointError for the operation that makes an infinity.",
+    affects_calls=True)
+log_compiles = Option(
+    "jax_log_compiles", False, boolean, "Logs each compilation, with its types and its duration.")
+explain_cache_misses = Option(
+    "jax_explain_cache_misses", False, boolean, "Logs why a function is traced or compiled again.")
+no_tracing = Option(
+    "jax_no_tracing", False, boolean, "Raises RuntimeError when a function would have to be traced.")
+_guard_level = one_of(None, "allow", "log", "disallow", "log_explicit", "disallow_explicit")
+transfer_guards = {
+    direction: Option(
+        f"jax_transfer_guard_{direction}", None, _guard_level,
+        f"Logs or refuses implicit {direction.replace('_', '-')} transfers; with '_explicit', all.", affects_calls=True)
+    for direction in ("host_to_device", "device_to_device", "device_to_host")}
+transfer_guard_host_to_device, transfer_guard_device_to_device, transfer_guard_device_to_host = transfer_guards.values()
+transfer_guard = _AllGuards(
+    "jax_transfer_guard", None, _guard_level, "Logs or refuses implicit transfers; with '_explicit', all.")
 mutable_array_checks = Option(
     "jax_mutable_array_checks", True, boolean, "Has no effect: aliased and returned refs are always refused.")
 pallas_use_mosaic_gpu = Option(
@@ -181,6 +242,11 @@ def program_key() -> tuple:
     return tuple([option.value for option in _program_options])
 
 
+def program_option_names() -> list[str]:
+    """Returns a name for each value in `program_key`."""
+    return [getattr(option, "option_name", "mesh") for option in _program_options]
+
+
 def _named(name: str) -> Option:
     if name not in _options:
         close = importlib.import_module("difflib").get_close_matches(name, _options, 1, 0.8)
@@ -215,8 +281,7 @@ class Config:
 
     def update(self, name: str, val: Any) -> None:
         """Sets an option for every thread."""
-        option = _named(name)
-        option.set_global(option.validate(val))
+        _named(name).update(val)
 
     def config_with_absl(self) -> None:
         """Defines an absl flag for each option, which takes effect once `absl.app.run` has parsed it."""

@@ -1,5 +1,6 @@
 """Exception classes, and the helpers that tie a message to the user's line."""
 
+import importlib
 import warnings
 from typing import Any, TypeVar
 
@@ -20,6 +21,23 @@ def located(error: E, line: source.Source | None = None) -> E:
 def warn(message: str, category: type[Warning] = UserWarning) -> None:
     """Issues a warning that points at the user's line."""
     warnings.warn(message, category, stacklevel=source.user_stacklevel())
+
+
+_warned: dict[tuple, None] = {}
+
+
+def warn_once(message: str, topic: str) -> None:
+    """`warn`, once for each topic and line. Python's own rule is once for each text, and these hold values."""
+    line = source.current()
+    if (key := (topic, line and (line[0], *source.position(line)))) not in _warned:
+        warn(message, RuntimeWarning)
+        _warned[key] = None
+
+
+def log(message: str) -> None:
+    """Logs what an option has asked to be told, with the user's line."""
+    logger = importlib.import_module("logging").getLogger("mini_jax")
+    logger.warning("%s\n  At %s.", message, source.describe(source.current()))
 
 
 class JAXTypeError(TypeError):

@@ -7,7 +7,7 @@ import weakref
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from mini_jax._core import context, errors, tree
+from mini_jax._core import config, context, errors, misses, tree
 from mini_jax._core.array import Array, is_array_like, to_array
 from mini_jax._core.context import state
 from mini_jax._core.jaxpr import ClosedJaxpr
@@ -194,6 +194,8 @@ class Call:
         cache = trace_cache(self.fun) if cache is None else cache
         key = (self.in_tree, tuple(avals), self.static_key(), context.cache_key())
         if (found := cache.get(key)) is None or (found[2] and not self._passes(found[2])):
+            if config.explain_cache_misses.value or config.no_tracing.value:
+                misses.before_tracing(self, key, cache)
             saved: dict[int, Ref] = {}
             flat = functools.partial(self._flat_on_refs, saved) if has_refs(self.leaves) else self.flat
             found = trace_to_jaxpr(flat, avals, self.title, self.leaf_names), self.out_tree, saved

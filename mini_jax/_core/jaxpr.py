@@ -15,7 +15,7 @@ from mini_jax._core.primitive import NO_EFFECTS, Effect, Primitive
 from mini_jax._core.printer import pretty
 from mini_jax._core.refs import REF_EFFECT, Ref
 from mini_jax._core.types import ShapedArray
-from mini_jax._core.util import BoundedCache
+from mini_jax._core.util import BoundedCache, html_view
 
 F = TypeVar("F", bound=Callable)
 
@@ -91,6 +91,9 @@ class Jaxpr:
     def __repr__(self) -> str:
         return pretty(self)
 
+    def _repr_html_(self) -> str:
+        return html_view("program", self)
+
 
 class ClosedJaxpr:
     """A program with the values of its constants. Calling it evaluates it under the current transformation."""
@@ -130,6 +133,9 @@ class ClosedJaxpr:
 
     def __repr__(self) -> str:
         return pretty(self.jaxpr)
+
+    def _repr_html_(self) -> str:
+        return html_view("program", self)
 
 
 def derived(transform: F) -> F:

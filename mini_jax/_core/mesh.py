@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mini_jax._core.config import ambient_mesh
+from mini_jax._core.util import html_view
 from mini_jax._xla import Device
 
 # Every abstract mesh, interned. While it is empty, nothing needs to look for shardings.
@@ -194,6 +195,9 @@ class Mesh(_Axes, contextlib.ContextDecorator):
 
     def update(self, **changes: Any) -> "Mesh":
         return Mesh(**{"devices": self.devices, "axis_names": self.axis_names, "axis_types": self.axis_types} | changes)
+
+    def _repr_html_(self) -> str | None:
+        return html_view("mesh", self)
 
     def __enter__(self) -> "Mesh":
         vars(_entered).setdefault("stack", []).append(ambient_mesh.swap_local(ambient()._replace(entered=self)))

@@ -15,12 +15,12 @@ def _names() -> Iterator[str]:
         yield from map("".join, itertools.product(string.ascii_lowercase, repeat=length))
 
 
-def _program_in(value: Any) -> Any:
+def program_in(value: Any) -> Any:
     """Returns the open program if `value` is a program, and None otherwise."""
     return getattr(value, "jaxpr", value) if hasattr(value, "eqns") else None
 
 
-class _Printer:
+class Printer:
     def __init__(self) -> None:
         self.names: dict[Any, str] = collections.defaultdict(_names().__next__)
 
@@ -31,9 +31,9 @@ class _Printer:
         return " ".join(f"{self.names[var]}:{var.aval.str_short(True)}" for var in variables)
 
     def parameter(self, value: Any, indent: str) -> str:
-        if (program := _program_in(value)) is not None:
+        if (program := program_in(value)) is not None:
             return self.program(program, indent)
-        if isinstance(value, tuple) and any(_program_in(item) is not None for item in value):
+        if isinstance(value, tuple) and any(program_in(item) is not None for item in value):
             return (
                 "(" + "".join(f"\n{indent}  {self.parameter(item, indent + '  ')}" for item in value) + f"\n{indent})"
             )
@@ -64,4 +64,4 @@ class _Printer:
 
 
 def pretty(jaxpr: Any) -> str:
-    return _Printer().program(jaxpr, "")
+    return Printer().program(jaxpr, "")

@@ -8,6 +8,7 @@ from typing import Any
 from mini_jax._core import errors
 from mini_jax._core.mesh import AbstractMesh, AnyMesh, Mesh, current_mesh
 from mini_jax._core.partition_spec import PartitionSpec, axes_by_dim, axes_in, restricted
+from mini_jax._core.util import html_view
 from mini_jax._xla import Device
 
 Index = tuple[slice, ...]
@@ -87,6 +88,9 @@ class Sharding:
         """Whether the two put the same blocks of an array of this rank in the same places."""
         mine, theirs = ((s._devices, s._tiles(ndim), s.memory_kind) for s in (self, other))
         return mine == theirs
+
+    def _repr_html_(self) -> str | None:
+        return html_view("sharding", self)
 
 
 class SingleDeviceSharding(Sharding):

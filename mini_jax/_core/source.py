@@ -1,9 +1,10 @@
 """Finding the user's line behind an operation, cheaply enough to do it for every equation."""
 
 import itertools
+import linecache
 import os
 import sys
-from types import CodeType
+from types import CodeType, FrameType
 from typing import Any
 
 from mini_jax._core.context import state
@@ -15,6 +16,13 @@ class Backward(tuple):
     """The `Source` of a forward operation, as carried by the operations of its backward pass."""
 
     __slots__ = ()
+    __hash__ = tuple.__hash__
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is Backward and tuple(self) == tuple(other)
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
 
 
 # As `state.source`, keeps lines out of a program that many users' lines will share.
@@ -69,11 +77,24 @@ def column(source: Source) -> int:
     return next(itertools.islice(code.co_positions(), offset // 2, None))[2] or 0
 
 
+def text(source: Source) -> str:
+    """Returns the line as the user wrote it, or nothing if its file is gone."""
+    return linecache.getline(*position(source)).strip()
+
+
+def _cell_name(filename: str) -> str | None:
+    """Returns "Cell In[3]" for the temporary file that IPython has made of a cell."""
+    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    name_of = getattr(getattr(shell, "compile", None), "format_code_name", None)
+    return " ".join(name_of(filename) or ()) if name_of else None
+
+
 def describe(source: Source | None) -> str:
     if source is None:
         return "an unknown line"
     filename, line = position(source)
     name = source[0].co_name
+    filename = _cell_name(filename) or filename
     return f"{filename}:{line}" + ("" if name == "<module>" else f" in {name}()")
 
 
@@ -82,6 +103,20 @@ def function_name(fun: Any) -> str:
         fun = fun.func
     name = getattr(fun, "__name__", None)
     return name if isinstance(name, str) else type(fun).__name__
+
+
+def is_ours(frame: FrameType) -> bool:
+    """Whether a frame runs mini_jax itself. `is_library` also holds for the libraries that have asked for it."""
+    return frame.f_code.co_filename.startswith(_excluded[0])
+
+
+def library_call() -> FrameType:
+    """Returns the outermost frame of the call into mini_jax that is running."""
+    frame = call = sys._getframe(1)
+    while frame.f_back is not None and frame.f_back.f_code.co_filename.startswith(tuple(_excluded[:3])):
+        frame = frame.f_back
+        call = frame if is_ours(frame) else call
+    return call
 
 
 def user_stacklevel() -> int:

@@ -84,6 +84,7 @@ class Index(NamedTuple):
     mask: Any = None
     mask_axis: int = 0
     mask_moves: bool = False  # Whether NumPy would put the elements that it selects along the first axis instead.
+    outside: tuple[int, int] | None = None  # The axis and the value of the first Python integer that is out of bounds.
 
 
 def _as_item(item: Any) -> Any:
@@ -230,6 +231,7 @@ def _parse(shape: Shape, index: Any, wraps: bool, keep_mask: bool, strict: bool)
     picks: list[Shape] = []
     first = last = None  # Where the first pick falls among the spans and in the result, and which item the last was.
     known, unique, apart, mask = True, arrays <= 1, False, None
+    outside = None
     for number, item in enumerate(items if ellipses else [*items, ...]):
         axis = len(spans)
         if item is None:
@@ -252,6 +254,8 @@ def _parse(shape: Shape, index: Any, wraps: bool, keep_mask: bool, strict: bool)
                 apart, last = apart or (last is not None and last != number - 1), number
                 if not _is_mask(item):
                     position, inside = _position(item, shape[axis], axis, wraps, strict)
+                    if not (inside or outside) and type(item) is type(shape[axis]) is int:
+                        outside = axis, item
                     spans.append(None)
                     starts.append(position)
                     picks.append(() if type(item) is int else item.shape)
@@ -270,7 +274,9 @@ def _parse(shape: Shape, index: Any, wraps: bool, keep_mask: bool, strict: bool)
     picked = broadcast_shapes(picks, "The index arrays") if arrays else ()
     picked_at, at = first if first and picked and not apart else (0, 0)
     layout = Layout(tuple(spans), picked, picked_at, (*result[:at], *picked, *result[at:]), known, unique, wraps)
-    return Index(layout, starts) if mask is None else Index(layout, starts, *mask, apart)
+    return (
+        Index(layout, starts, None, 0, False, outside) if mask is None else Index(layout, starts, *mask, apart, outside)
+    )
 
 
 def _position(item: Any, dim: Any, axis: int, wraps: bool, strict: bool) -> tuple[Any, bool]:

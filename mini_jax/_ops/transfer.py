@@ -6,8 +6,8 @@ import numpy as np
 
 from mini_jax import _ops as ops
 from mini_jax._backend.executable import resharded
-from mini_jax._core import dtypes, tree
-from mini_jax._core.array import Array, ArrayImpl, from_numpy, is_foreign, moved, to_array
+from mini_jax._core import dtypes, transfers, tree
+from mini_jax._core.array import Array, ArrayImpl, is_foreign, moved, narrowed, to_array
 from mini_jax._core.context import state
 from mini_jax._core.devices import Placement, default_placement, placement_for
 from mini_jax._core.shardings import NamedSharding, as_sharding, check_fits
@@ -54,9 +54,10 @@ def _uploaded(leaf: Any, target: Any) -> Array:
         return to_array(leaf, "device_put: each leaf")
     sharding = as_sharding(target, "device_put")
     check_fits(sharding, leaf.shape, "device_put: the array")
-    return from_numpy(leaf, dtypes.narrow(dtypes.as_dtype(leaf.dtype)), placement=placement_for(sharding))
+    return narrowed(leaf, dtypes.as_dtype(leaf.dtype), placement=placement_for(sharding))
 
 
+@transfers.explicit
 def device_put(x: Any, device: Any = None, *, src: Any = None, donate: Any = False, may_alias: Any = None) -> Any:
     """Returns a pytree of arrays on a device or sharding, or on a matching tree of them.
 
@@ -82,6 +83,7 @@ def device_put(x: Any, device: Any = None, *, src: Any = None, donate: Any = Fal
     return treedef.unflatten(results)
 
 
+@transfers.explicit
 def device_get(x: Any) -> Any:
     """Returns a pytree with each array as a NumPy array. Keys and other leaves are kept as they are."""
 
@@ -89,7 +91,7 @@ def device_get(x: Any) -> Any:
         is_plain = (type(leaf) is ArrayImpl and leaf.aval.kind != "x") or is_foreign(leaf)
         return np.asarray(leaf) if is_plain else leaf
 
-    return tree.map(fetch, copy_to_host_async(x))
+    return tree.map(fetch, _call_on_leaves(x, "_start_reading"))
 
 
 def _call_on_leaves(x: Any, method: str) -> Any:

@@ -30,10 +30,21 @@ from mini_jax._transforms.transpose import transpose_jaxpr
 
 Branches = tuple[ClosedJaxpr, ...]
 
+# For effects that can be kept to some lanes of a `vmap`: `run(program, active, *args)`, which does that.
+CONFINED_EFFECTS: dict[type, Callable] = {}
+
+
+def _confined(branch: Callable, active: Array) -> Callable:
+    for effect in getattr(branch, "effects", ()):
+        if run := CONFINED_EFFECTS.get(type(effect)):
+            return functools.partial(run, branch, active)
+    return branch
+
 
 def select_branch(index: Array, branches: Sequence[Callable], args: Sequence[Array]) -> list[Array]:
     """Runs every branch and keeps the chosen one's results, which suits lanes that choose differently."""
-    results = [branch(*borrow(ops.eq(index, i), args)) for i, branch in enumerate(branches)]
+    chosen = [ops.eq(index, i) for i in range(len(branches))]
+    results = [_confined(branch, active)(*borrow(active, args)) for branch, active in zip(branches, chosen)]
     which = ops.ne(index, 0) if len(branches) == 2 else index
     return [ops.select_n(which, *cases) for cases in zip(*results)]
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from mini_jax._backend.executable import Executable
-from mini_jax._core import config, dtypes
+from mini_jax._core import config, dtypes, transfers
 from mini_jax._core.array import Array, ArrayImpl, to_array
 from mini_jax._core.functions import Call
 from mini_jax._core.types import ShapedArray
@@ -30,8 +30,14 @@ def _wrap(type_and_placement: tuple, buffers: Sequence[Any]) -> ArrayImpl:
     return array
 
 
-def _upload(value: np.ndarray) -> tuple[tuple, Any]:
+def _guards_uploads() -> bool:
+    return transfers.guarded and transfers.level("host_to_device") != "allow"
+
+
+def _upload(value: Any) -> tuple[tuple, Any]:
     """Copies a NumPy argument. Left as a leaf, it would be read after the call returns, racing with its owner."""
+    if _guards_uploads():
+        return (NotImplemented,), None
     try:
         array = to_array(value)
     except TypeError:
@@ -41,7 +47,8 @@ def _upload(value: np.ndarray) -> tuple[tuple, Any]:
 
 # The type is the node's static data, or a key would hit the entry for uint32[2].
 trees.DISPATCH.register_dataclass_node(ArrayImpl, ["_dispatched"], ["aval"])
-trees.DISPATCH.register_node(np.ndarray, _upload, lambda aval, buffers: buffers[0])
+for _kind in (np.ndarray, np.int64, np.uint64):  # The dispatcher would narrow those scalars without a warning.
+    trees.DISPATCH.register_node(_kind, _upload, lambda aval, buffers: buffers[0])
 trees.DISPATCH.register_node(_Result, lambda result: ((0,), result.type_and_placement), _wrap)
 
 
@@ -56,6 +63,8 @@ def offer(executable: Executable, call: Call, arrays: Sequence[Array]) -> dispat
     """Returns what lets C++ repeat this call, or None if calls like it must keep coming to Python."""
     placement = executable.placement
     if executable.has_effects or executable.offloaded:
+        return None
+    if _guards_uploads() and any(type(x) is not ArrayImpl for x in call.leaves):
         return None
     if any(x._placement.sharding is not place.sharding for x, place in zip(arrays, executable.inputs)):
         return None

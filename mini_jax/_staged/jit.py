@@ -27,6 +27,7 @@ from mini_jax._core.types import ShapedArray, ShapeDtypeStruct
 from mini_jax._core.util import cache_clearers
 from mini_jax._staged import fast_path
 from mini_jax._staged.call import CallPrimitive
+from mini_jax._staged.checks import watch
 from mini_jax._staged.inspection import abstract_leaves
 from mini_jax._staged.ref_rules import InPlace, staying
 from mini_jax._staged.stages import (
@@ -153,7 +154,7 @@ class _Jitted:
         check_not_deleted(call, arrays)
         program, inputs, outputs = self.specialize(call, [x.aval for x in arrays])
         program, tracers = lift_tracers(program)
-        if state.trace is not state.eager or tracers or has_refs(arrays):
+        if state.trace is not state.eager or tracers or has_refs(arrays) or watch.is_needed(program):
             operands = [*tracers, *_constrained(arrays, inputs)]
             if self.inline and state.trace.stages:
                 results = program(*operands)

@@ -56,7 +56,7 @@ def _call(primitive: Any, args: Sequence[Any], *, jaxpr: ClosedJaxpr, **params: 
     jaxpr, held = lift_tracers(jaxpr)
     (pure, written), args = discharge(jaxpr), [*held, *args]
     if primitive.name == "jit" and state.trace is state.eager:
-        return run_in_place(lambda xs: primitive.impl(*xs, jaxpr=pure, in_place=written, **params), args, written)
+        return run_in_place(lambda xs: primitive.bind(*xs, jaxpr=pure, in_place=written, **params), args, written)
     return write_back(pick(written, args), primitive.bind(*values_of(args), jaxpr=pure, **params))
 
 

@@ -14,6 +14,7 @@ from mini_jax._core.types import Shape, ShapedArray, canonicalize_axes, canonica
 from mini_jax._ops import ref_paths
 from mini_jax._ops.ref_access import addupdate_p, get_p, route, set_p, unshared
 from mini_jax._ops.ref_indexing import parse_ref_index
+from mini_jax._staged.checks.bounds import check_index
 from mini_jax._staged.jit import jit
 
 
@@ -183,6 +184,8 @@ def view(ref: Any, index: Any = ...) -> TransformedRef:
         return ref
     items = tuple(map(_read_index, index)) if isinstance(index, tuple) else _read_index(index)
     parsed = parse_ref_index(ref.shape, items, ref.ref._title)
+    if not parsed.layout.known:
+        check_index(ref.shape, parsed, "")
     return TransformedRef(ref.ref, *ref_paths.with_index(ref._path, ref._starts, ref.shape, parsed))
 
 

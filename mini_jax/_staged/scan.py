@@ -1,5 +1,6 @@
 """The `scan` primitive: a loop of known length over `(constants, carry, xs)`, giving `(carry, ys)`."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -18,6 +19,7 @@ from mini_jax._staged import retyping
 from mini_jax._staged.bodies import interleave, share_constants
 from mini_jax._staged.call import Staged, spread
 from mini_jax._staged.loop import emit_loop
+from mini_jax._staged.progress import emit_with_progress
 from mini_jax._transforms.batching import Axis, batch_jaxpr, is_batched, leading
 from mini_jax._transforms.jvp import jvp_jaxpr, with_zeros
 from mini_jax._transforms.partial_eval import PartialTrace, Policy, split
@@ -138,6 +140,7 @@ class _Scan(Staged):
         num_carry: int,
         reverse: bool,
         unroll: int,
+        progress: str | None = None,
     ) -> Any:
         consts, carry, xs = cut(operands, num_consts, num_carry)
         index_dtype = dtypes.int64 if reaches(length, 2**31) else dtypes.int32
@@ -164,7 +167,10 @@ class _Scan(Staged):
             looped = length - length % unroll if length >= 2 * unroll else 0
         else:
             looped, unroll = length, 1
-        if looped != 0:
+        if progress is not None:
+            advance = functools.partial(steps, unroll if looped else 0)
+            state = emit_with_progress(emit, state, advance, unroll, looped, progress, length, is_ordered(jaxpr))
+        elif looped != 0:
             state = emit_loop(
                 emit,
                 state,
@@ -238,6 +244,8 @@ class _Scan(Staged):
         sums = [ops.zeros(x.aval) for x in pick(nonzero, filter(is_linear, consts))]
         operands = [*known_consts, *sums, *map(ops.instantiate, carry), *known_xs, *filter(is_nonzero, ys)]
         counts = {"num_consts": len(known_consts), "num_carry": len(sums) + num_carry}
+        if "progress" in how:
+            how["progress"] += " (backward)"
         return spread(linear, spread(nonzero, self.bind(*operands, jaxpr=body, **counts, reverse=not reverse, **how)))
 
     def batch_over(

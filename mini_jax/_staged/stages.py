@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
-from mini_jax._backend.executable import Executable
+from mini_jax._backend.executable import Executable, resharded
 from mini_jax._backend.lowering import Lowering
 from mini_jax._backend.sites import Site, common_placement
 from mini_jax._core import errors, tree
@@ -17,6 +17,8 @@ from mini_jax._core.tracebacks import api_boundary
 from mini_jax._core.tracing import Tracer
 from mini_jax._core.types import ShapedArray, ShapeDtypeStruct
 from mini_jax._staged import fast_path
+from mini_jax._staged.call import fused_p
+from mini_jax._staged.checks import watch
 from mini_jax._staged.ref_rules import InPlace, run_in_place
 from mini_jax._xla import compiler
 from mini_jax._xla.cpu_options import IN_PLACE
@@ -206,13 +208,24 @@ class Compiled(_Stage):
             if not x.aval.matches(aval):
                 raise TypeError(f"{call.title} was compiled for {aval} as {call.leaf_names()[i]}, but got {x.aval}.")
         check_not_deleted(call, arrays)
+        is_watched = watch.is_needed(spec.program)
         if refs := spec.refs:
             check_distinct(call.title, arrays, call.leaf_names, refs.held)
-            return spec.out_tree.unflatten(run_in_place(self._executable, [*refs.held, *arrays], refs.written)), None
+            run = self._run_watched if is_watched else self._executable
+            return spec.out_tree.unflatten(run_in_place(run, [*refs.held, *arrays], refs.written)), None
         common_placement(arrays, spec.placement if spec.placement.committed else None)
         check_shardings(call, arrays, spec.site.inputs)
         call.out_tree = spec.out_tree
+        if is_watched:
+            return spec.out_tree.unflatten(self._run_watched(arrays)), None
         return spec.out_tree.unflatten(self._executable(arrays)), fast_path.offer(self._executable, call, arrays)
+
+    def _run_watched(self, arrays: Sequence[Array]) -> list[Array]:
+        """Runs the program rather than the machine code, so that the debugging options see it."""
+        spec = self._spec
+        params = {"jaxpr": spec.program, "name": spec.name, "in_place": spec.refs.written if spec.refs else ()}
+        results = state.eager.process(fused_p, arrays, params)
+        return [resharded(x, place) for x, (_, place) in zip(results, self._executable.outputs)]
 
     @property
     def input_shardings(self) -> Any:

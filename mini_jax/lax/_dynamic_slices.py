@@ -6,12 +6,14 @@ from typing import Any
 import numpy as np
 
 from mini_jax import _ops as ops
-from mini_jax._core import dtypes
+from mini_jax._core import config, dtypes
 from mini_jax._core.array import Array
 from mini_jax._core.types import canonicalize_axis, canonicalize_dim, is_static, replaced
 from mini_jax._core.typing import ArrayLike
 from mini_jax._ops.dynamic_slices import dynamic_slice_p, dynamic_update_slice_p
 from mini_jax._ops.promotion import as_array, as_arrays
+from mini_jax._staged.checks.bounds import check_windows
+from mini_jax._staged.checks.detectors import Window
 
 __all__ = [
     "dynamic_index_in_dim", "dynamic_slice", "dynamic_slice_in_dim", "dynamic_slice_p", "dynamic_update_index_in_dim",
@@ -19,7 +21,7 @@ __all__ = [
 ]  # fmt: skip
 
 
-def _starts(caller: str, x: Array, given: Any, wraps: bool | Sequence[bool]) -> list[Array]:
+def _starts(caller: str, x: Array, given: Any, sizes: Sequence[Any], wraps: bool | Sequence[bool]) -> list[Array]:
     """Returns a user's starts as scalars of one dtype, counted from the front."""
     if not isinstance(given, Sequence):
         given = as_array(given, caller)
@@ -43,6 +45,8 @@ def _starts(caller: str, x: Array, given: Any, wraps: bool | Sequence[bool]) -> 
     found = {dtype for dtype, weak in map(dtypes.type_of, given) if not weak}
     if len(found) > 1:
         raise TypeError(f"{caller}: the starts must have one dtype, but have {' and '.join(sorted(map(str, found)))}.")
+    if config.check_bounds.value:
+        check_windows(x.shape, list(map(Window, as_arrays(caller, *given), range(x.ndim), sizes, flags)))
     dtype = ops.index_dtype(*x.shape, starts=starts)
     if found == {dtypes.uint32} and dtype == dtypes.int32 and not any(getattr(s, "weak_type", False) for s in starts):
         dtype = dtypes.uint32  # Nothing is negative, so they can go to XLA as they are.
@@ -63,7 +67,7 @@ def dynamic_slice(
     """
     x = as_array(operand, "dynamic_slice")
     sizes = [canonicalize_dim(size, "dynamic_slice: each of slice_sizes") for size in slice_sizes]
-    return ops.dynamic_slice(x, _starts("dynamic_slice", x, start_indices, allow_negative_indices), sizes)
+    return ops.dynamic_slice(x, _starts("dynamic_slice", x, start_indices, sizes, allow_negative_indices), sizes)
 
 
 def dynamic_update_slice(
@@ -76,7 +80,7 @@ def dynamic_update_slice(
     """Returns `operand` with `update` written over the window that `dynamic_slice` would read."""
     x, update = as_arrays("dynamic_update_slice", operand, update)
     return ops.dynamic_update_slice(
-        x, update, _starts("dynamic_update_slice", x, start_indices, allow_negative_indices)
+        x, update, _starts("dynamic_update_slice", x, start_indices, update.shape, allow_negative_indices)
     )
 
 

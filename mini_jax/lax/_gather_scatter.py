@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from mini_jax import _ops as ops
 from mini_jax import lax
-from mini_jax._core import dtypes
+from mini_jax._core import config, dtypes
 from mini_jax._core.array import Array
 from mini_jax._core.types import canonicalize_axes, canonicalize_dim, canonicalize_shape, without
 from mini_jax._core.typing import ArrayLike
@@ -14,6 +14,8 @@ from mini_jax._ops.gathering import gather_p
 from mini_jax._ops.promotion import as_array, as_arrays
 from mini_jax._ops.scattering import Scatter
 from mini_jax._ops.windows import GatherDimensionNumbers, GatherScatterMode, Mode, ScatterDimensionNumbers, window_sizes
+from mini_jax._staged.checks.bounds import check_windows
+from mini_jax._staged.checks.detectors import table_windows
 from mini_jax._transforms.vmap import vmap
 
 __all__ = [
@@ -46,16 +48,21 @@ def gather(
     windows overlap, and `indices_are_sorted` that the starts are in order.
     """
     x, indices = as_arrays("gather", operand, start_indices)
-    return ops.gather(
+    numbers = _normalised(GatherDimensionNumbers, dimension_numbers)
+    sizes = tuple([canonicalize_dim(size, "gather: each of slice_sizes") for size in slice_sizes])
+    result = ops.gather(
         x,
         indices,
-        _normalised(GatherDimensionNumbers, dimension_numbers),
-        [canonicalize_dim(size, "gather: each of slice_sizes") for size in slice_sizes],
+        numbers,
+        sizes,
         mode=Mode.PROMISE_IN_BOUNDS if mode is None else Mode.from_any(mode),
         fill=fill_value,
         unique=bool(unique_indices),
         ordered=bool(indices_are_sorted),
     )
+    if mode is None and config.check_bounds.value:
+        check_windows(x.shape, table_windows(indices, numbers[2], sizes))
+    return result
 
 
 def index_take(src: ArrayLike, idxs: Sequence[ArrayLike], axes: Sequence[int]) -> Array:
@@ -83,10 +90,13 @@ def _scatterer(primitive: Scatter, action: str) -> Callable[..., Array]:
     ) -> Array:
         x, indices, updates = as_arrays(name, operand, scatter_indices, updates)
         numbers = _normalised(ScatterDimensionNumbers, dimension_numbers)
-        return primitive(
+        result = primitive(
             x, indices, updates, numbers, mode=Mode.from_any(mode), unique=bool(unique_indices),
             ordered=bool(indices_are_sorted),
         )  # fmt: skip
+        if mode is None and config.check_bounds.value:
+            check_windows(x.shape, table_windows(indices, numbers[2], window_sizes(x.shape, updates.shape, numbers)))
+        return result
 
     function.__name__ = function.__qualname__ = name
     function.__doc__ = (

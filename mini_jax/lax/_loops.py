@@ -12,9 +12,10 @@ from mini_jax._core.refs import is_ref
 from mini_jax._core.source import function_name
 from mini_jax._core.tracebacks import api_boundary
 from mini_jax._core.tracing import concrete, concrete_value
-from mini_jax._core.types import canonicalize_axis, canonicalize_dim, replaced
+from mini_jax._core.types import canonicalize_axis, canonicalize_dim, is_static, replaced
 from mini_jax._core.util import cut, merge, omit, pick
 from mini_jax._staged.bodies import share_constants, trace_loop_body, unchanged, with_carry_as_constants
+from mini_jax._staged.progress import MOST_UPDATES, bar_class
 from mini_jax._staged.scan import scan_p
 from mini_jax._staged.solves import custom_linear_solve, custom_root, linear_solve_p
 from mini_jax._staged.while_loop import while_p
@@ -74,6 +75,8 @@ def scan(
     reverse: bool = False,
     unroll: int | bool = 1,
     _split_transpose: bool = False,
+    *,
+    progress: bool = False,
 ) -> tuple[Any, Any]:
     """Loops `carry, y = f(carry, x)` over the leading axis of `xs`. Returns the last carry and the stacked `y`s.
 
@@ -81,6 +84,7 @@ def scan(
         length: The number of steps, which is needed only if `xs` holds no array.
         reverse: Goes from the last element to the first; the `y`s stay in the order of `xs`.
         unroll: The number of steps in one pass of the compiled loop; True or 0 unrolls it all.
+        progress: Shows a progress bar while the loop runs, and another while its backward pass does.
     """
     _require_functions("scan", f=f)
     rows, xs_tree, steps = _sequence("scan", xs, length)
@@ -91,7 +95,8 @@ def scan(
     unroll = unroll or max(steps, 1)
     if config.disable_jit.value and steps:
         carry, outputs = init, {}
-        for i in range(steps)[:: -1 if reverse else 1]:
+        order = range(steps)[:: -1 if reverse else 1]
+        for i in bar_class()(order, desc=function_name(f)) if progress else order:
             carry, outputs[i] = f(
                 carry, xs_tree.unflatten([x.at[i] if is_ref(x) else ops.index_axis(x, i) for x in rows])
             )
@@ -108,6 +113,10 @@ def scan(
     body = with_carry_as_constants(body, len(consts) - sum(fixed), fixed, True)
     counts = {"num_consts": len(consts), "num_carry": len(changing)}
     how = {"length": steps, "reverse": bool(reverse), "unroll": unroll}
+    if progress:
+        if not is_static(steps):
+            raise ValueError(f"scan: a progress bar needs a number of steps that is known, not {steps}.")
+        how["progress"] = function_name(f)
     last, ys = cut(scan_p.bind(*consts, *changing, *rows, jaxpr=body, **counts, **how), len(changing))
     results = merge(fixed, last, pick(fixed, carry)) + ys
     return tuple(call.out_tree.unflatten(results))
@@ -177,11 +186,36 @@ def _below_limit(loop: _Counted) -> Array:
     return ops.lt(loop.index, loop.limit)
 
 
+def _counting_stretch(body: Callable[[], Callable]) -> Callable:
+    """A step of a scan that does one hundredth of a loop whose length is not known."""
+    step = _counting_step(body)
+
+    def stretch(state: tuple[Array, _Counted], part: Array) -> tuple[Any, None]:
+        def below_mark(loop: _Counted) -> Array:
+            index, first, limit = (ops.convert(x, dtypes.float32) for x in (loop.index, state[0], loop.limit))
+            done = ops.mul(ops.sub(index, first), MOST_UPDATES)
+            is_due = ops.lt(done, ops.mul(ops.sub(limit, first), ops.add(part, 1)))
+            return ops.and_(_below_limit(loop), ops.or_(is_due, ops.eq(part, MOST_UPDATES - 1)))
+
+        return (state[0], while_loop(below_mark, step, state[1])), None
+
+    return stretch
+
+
 @api_boundary
-def fori_loop(lower: Any, upper: Any, body_fun: Callable, init_val: Any, *, unroll: int | bool | None = None) -> Any:
+def fori_loop(
+    lower: Any,
+    upper: Any,
+    body_fun: Callable,
+    init_val: Any,
+    *,
+    unroll: int | bool | None = None,
+    progress: bool = False,
+) -> Any:
     """Loops `value = body_fun(i, value)` for `i` in `range(lower, upper)`, and returns the last value.
 
     With bounds that are known while tracing it is a `scan`, which `unroll` is passed to; otherwise a `while_loop`.
+    `progress` shows a progress bar, which in the second case counts hundredths instead of steps.
     """
     _require_functions("fori_loop", body_fun=body_fun)
     bounds = [to_array(x, "fori_loop: each bound") for x in (lower, upper)]
@@ -196,12 +230,17 @@ def fori_loop(lower: Any, upper: Any, body_fun: Callable, init_val: Any, *, unro
     if any(x is None for x in known) or first.aval.kind not in dtypes.INTEGER:
         if unroll not in (None, False, 1) or unroll is True:
             raise ValueError("fori_loop can unroll only if its bounds are integers that are known while tracing.")
-        return while_loop(_below_limit, _adapter(body_fun, _counting_step), _Counted(first, limit, init_val)).value
+        start = _Counted(first, limit, init_val)
+        if progress:
+            parts = ops.iota(dtypes.float32, [MOST_UPDATES])
+            return scan(_adapter(body_fun, _counting_stretch), (first, start), parts, progress=True)[0][1].value
+        return while_loop(_below_limit, _adapter(body_fun, _counting_step), start).value
     steps = max(int(known[1]) - int(known[0]), 0)
     if config.disable_jit.value and not steps:
         return init_val
     step = _adapter(body_fun, _counting_scan_step)
-    return scan(step, _Counted(first, None, init_val), length=steps, unroll=1 if unroll is None else unroll)[0].value
+    start = _Counted(first, None, init_val)
+    return scan(step, start, length=steps, unroll=1 if unroll is None else unroll, progress=progress)[0].value
 
 
 def _mapping_step(f: Callable[[], Callable]) -> Callable:

@@ -6,7 +6,7 @@ import numpy as np
 
 from mini_jax import _ops as ops
 from mini_jax._core import dtypes, errors
-from mini_jax._core.array import Array, ArrayImpl, from_numpy, is_foreign, to_array
+from mini_jax._core.array import Array, ArrayImpl, from_numpy, is_foreign, to_array, warn_if_too_wide
 from mini_jax._core.devices import committed_to, default_placement
 from mini_jax._core.typing import ArrayLike, DTypeLike
 from mini_jax._ops.conversion import convert_with_warning
@@ -31,7 +31,9 @@ def _leaf_types(data: list | tuple, found: set[tuple[Any, bool]], dtype: Any, ca
             found.add(dtypes.type_of(item))
             plain &= type(item) is ArrayImpl and item.aval.small and item.aval.kind != "x" and not item.committed
         elif type(item) not in dtypes.PYTHON_KINDS:
-            found.add(dtypes.type_of(_numeric(item, dtype, caller)))
+            found.add(dtypes.type_of(value := _numeric(item, dtype, caller)))
+            if dtype is None:
+                warn_if_too_wide(value)
     return plain
 
 
@@ -107,6 +109,8 @@ def array(
         copy, order, ndmin = [*args, *options[len(args) :]]
     if order not in ("K", None):
         raise NotImplementedError(f"array: order={order!r} is not supported, as XLA chooses the layout.")
+    if dtype is int and isinstance(object, np.ndarray | np.generic):
+        warn_if_too_wide(np.asarray(object))
     result = _make(object, None if dtype is None else dtypes.requested(dtype, "array"), "array")
     result = ops.expand_dims(result, range(ndmin - result.ndim))
     result = ops.place(result, out_sharding if device is None else device, "array")

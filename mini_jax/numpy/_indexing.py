@@ -19,6 +19,7 @@ from mini_jax._ops.index_parsing import Index, Layout, parse_index
 from mini_jax._ops.promotion import as_array
 from mini_jax._ops.scattering import Scatter
 from mini_jax._ops.windows import Mode, windows_shape
+from mini_jax._staged.checks.bounds import check_index
 from mini_jax._staged.fused import fused
 
 __all__ = ["index_exp", "s_"]
@@ -26,6 +27,7 @@ __all__ = ["index_exp", "s_"]
 s_, index_exp = np.s_, np.index_exp
 
 ModeLike = str | Mode | None
+_READS, _WRITES = "The nearest element is read.", "The update is skipped."
 _BASIC = {int, slice, type(None), type(...)}
 
 
@@ -77,7 +79,9 @@ def getitem(x: Array, index: Any) -> Array:
     """Returns `x[index]`. An integer that is out of bounds reads the nearest element."""
     if (view := _host_view(x, index)) is not None:
         return _from_view(x, view)
-    return _get(x, parse_index(x.aval.shape, index))
+    if not (parsed := parse_index(x.aval.shape, index)).layout.known:
+        check_index(x.aval.shape, parsed, _READS)
+    return _get(x, parsed)
 
 
 def _fitted(values: Array, shape: Shape) -> Array | None:
@@ -114,6 +118,10 @@ def _update(x: Array, index: Any, values: Array, scatter: Scatter, options: tupl
             result[index] = new._stored()
             return from_host(x.aval, result, x._placement)
     parsed = parse_index(x.aval.shape, index, wraps, keep_mask=True)
+    if options[0] is None:
+        options = (Mode.FILL_OR_DROP, *options[1:])
+        if not parsed.layout.known:
+            check_index(x.aval.shape, parsed, _WRITES)
     if parsed.mask is not None:
         if (aligned := _over_mask(values, parsed)) is not None:
             old = _get(x, parsed, (Mode.CLIP, False, False))
@@ -193,7 +201,7 @@ def _updater(name: str, update: Callable, how: Any, doc: str) -> Callable[..., A
         out_sharding: Any = None,
         wrap_negative_indices: bool = True,
     ) -> Array:
-        options = (Mode.from_any(mode), bool(unique_indices), bool(indices_are_sorted))
+        options = (None if mode is None else Mode.from_any(mode), bool(unique_indices), bool(indices_are_sorted))
         result = update(how, self.array, self.index, values, options, bool(wrap_negative_indices))
         return ops.place(result, out_sharding, name)
 
@@ -232,9 +240,11 @@ class Selection:
         wrap_negative_indices: bool = True,
     ) -> Array:
         """Returns `x[index]`. The default `fill_value` is NaN, True, or the integer farthest from zero."""
-        x, mode = self.array, Mode.PROMISE_IN_BOUNDS if mode is None else Mode.from_any(mode)
+        x, index = self.array, parse_index(self.array.aval.shape, self.index, bool(wrap_negative_indices))
+        if mode is None and not index.layout.known:
+            check_index(x.aval.shape, index, _READS)
+        mode = Mode.PROMISE_IN_BOUNDS if mode is None else Mode.from_any(mode)
         fill = None if fill_value is None or mode is not Mode.FILL_OR_DROP else ops.as_fill(fill_value, x.aval)
-        index = parse_index(x.aval.shape, self.index, bool(wrap_negative_indices))
         return ops.place(
             _get(x, index, (mode, bool(unique_indices), bool(indices_are_sorted)), fill), out_sharding, "get"
         )
@@ -260,8 +270,11 @@ class Selection:
         wrap_negative_indices: bool = True,
     ) -> Array:
         """Returns `x` with a function of a scalar applied to each element, once for each time that it is named."""
-        x, mode = self.array, Mode.from_any(mode)
+        x = self.array
         index = parse_index(x.shape, self.index, bool(wrap_negative_indices), keep_mask=True)
+        if mode is None and not index.layout.known:
+            check_index(x.shape, index, _WRITES)
+        mode = Mode.from_any(mode)
         if 0 in index.layout.shape or x.size == 0:
             return x
         table, numbers, sizes = ops.index_table(x.shape, index.layout, index.starts)

@@ -7,13 +7,15 @@ import numpy as np
 
 from mini_jax import _ops as ops
 from mini_jax import numpy as jnp
-from mini_jax._core import dtypes
+from mini_jax._core import config, dtypes
 from mini_jax._core.array import Array
 from mini_jax._core.tracing import concrete
 from mini_jax._core.types import Shape, broadcast_shapes, canonicalize_axis, replaced, without
 from mini_jax._core.typing import ArrayLike
 from mini_jax._ops.promotion import as_array, as_arrays, promote_dtypes, refuse_out
 from mini_jax._ops.windows import GatherDimensionNumbers, Mode
+from mini_jax._staged.checks.bounds import check_windows
+from mini_jax._staged.checks.detectors import Window
 from mini_jax._staged.fused import fused
 
 __all__ = ["choose", "fill_diagonal", "place", "put", "put_along_axis", "take", "take_along_axis"]
@@ -42,6 +44,11 @@ def _from_empty_axis(caller: str, x: Array, shape: Shape) -> Array:
     return ops.zeros(x.aval.update(shape))
 
 
+def _check(x: Array, indices: Array, axis: int | None, mode: Any, wraps: bool = True) -> None:
+    if mode is None and config.check_bounds.value:
+        check_windows((x.size,) if axis is None else x.shape, [Window(indices, axis or 0, 1, wraps)])
+
+
 def take(
     a: ArrayLike,
     indices: ArrayLike,
@@ -67,6 +74,7 @@ def take(
         raise ValueError(f"take: the indices must be integers, not {indices.aval}.")
     fill = None if fill_value is None else ops.as_fill(fill_value, x.aval)
     axis = None if axis is None else canonicalize_axis(axis, x.ndim, "take")
+    _check(x, indices, axis, mode if fill_value is None else "fill")
     return _take(x, indices, fill, axis, mode or "fill", bool(unique_indices), bool(indices_are_sorted))
 
 
@@ -111,6 +119,7 @@ def take_along_axis(
     by default in every mode but "promise_in_bounds".
     """
     x, indices, axis, shape = _paired("take_along_axis", arr, indices, axis)
+    _check(x, indices, axis, mode if fill_value is None else "fill", wrap_negative_indices is not False)
     mode = Mode.from_any(mode)
     wraps = mode is not Mode.PROMISE_IN_BOUNDS if wrap_negative_indices is None else bool(wrap_negative_indices)
     fill = None if fill_value is None else ops.as_fill(fill_value, x.aval)
@@ -149,6 +158,7 @@ def put_along_axis(
     _refuse_inplace("put_along_axis", inplace)
     original, values = as_arrays("put_along_axis", arr, values)
     x, indices, axis, shape = _paired("put_along_axis", original, indices, axis)
+    _check(x, indices, axis, mode)
     lines = [ops.iota(ops.index_dtype(dim), replaced((1,) * x.ndim, i, dim), i) for i, dim in enumerate(x.shape)]
     return ops.reshape(x.at[replaced(lines, axis, indices)].set(values, mode=mode), original.shape)
 
@@ -166,6 +176,7 @@ def put(a: ArrayLike, ind: ArrayLike, v: ArrayLike, mode: str | None = None, *, 
         raise TypeError(f"put: the positions must be integers, not {indices.aval}.")
     if 0 in (x.size, indices.size, values.size):
         return x
+    _check(x, indices, None, mode)
     indices = ops.reshape(ops.wrapped_positions(indices, x.size) if mode == "wrap" else indices, [indices.size])
     selection = ops.reshape(x, [x.size]).at[indices]
     result = selection.set(_cycled(values, indices.size), mode=mode and "clip", wrap_negative_indices=mode is None)

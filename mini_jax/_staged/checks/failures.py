@@ -9,6 +9,7 @@ from mini_jax import _ops as ops
 from mini_jax._core import dtypes, source, tree, tree_nodes
 from mini_jax._core.array import Array, from_numpy
 from mini_jax._core.primitive import Effect, Primitive
+from mini_jax._core.tracing import Tracer
 from mini_jax._core.types import ShapedArray
 from mini_jax._ops.families import Dims, batch_at
 
@@ -21,6 +22,15 @@ class JaxException(Exception):
     """One failure. Its subclasses are the categories that `checkify` can look for."""
 
     raised_as: type[Exception] = JaxRuntimeError
+
+    def as_raised(self) -> Exception:
+        """Returns the exception that users catch."""
+        error = self.raised_as(str(self))
+        vars(error).update(vars(self))
+        return error
+
+
+Category = type[JaxException]
 
 
 class FailedCheckError(JaxException):
@@ -60,7 +70,7 @@ class DebugInfError(JaxException):
 class Site(NamedTuple):
     """One place where a program can fail, with all of its message that is known before the program runs."""
 
-    category: type[JaxException]
+    category: Category
     describe: Callable[..., str]  # Of the values in `slots`.
     slots: tuple[Hashable, ...]
     line: source.Source | None
@@ -72,6 +82,8 @@ class Site(NamedTuple):
             lines.append(f"In the backward pass, for the operation at {source.describe(self.line)}.")
         elif self.line is not None:
             lines.append(f"At {source.describe(self.line)}.")
+        if self.line is not None and (text := source.text(self.line)):
+            lines.append(f"  {text}")
         lines += [f"In {phrase.format(values[slot])}." for phrase, slot in self.loops]
         error = self.category("\n  ".join(lines))
         vars(error)["_user_line"] = self.line
@@ -110,8 +122,7 @@ class Error:
         report(self)
 
     def __repr__(self) -> str:
-        traced = isinstance(self._pred, Array) and not hasattr(self._pred, "_stored")
-        return "Error(<traced>)" if traced else f"Error({self.get()})"
+        return "Error(<traced>)" if isinstance(self._pred, Tracer) else f"Error({self.get()})"
 
 
 NO_ERROR = Error(None, None, {}, {})
@@ -127,7 +138,7 @@ tree_nodes.register_pytree_node(
 )
 
 
-def failure(failed: Array, category: type[JaxException], describe: Callable, values: Sequence[Array] = ()) -> Error:
+def failure(failed: Array, category: Category, describe: Callable, values: Sequence[Array] = ()) -> Error:
     """Returns the error of one check at the user's line. `describe`, which is hashable, makes a message of `values`."""
     payload: dict[Hashable, Array] = {}
     for x in values:
@@ -156,6 +167,8 @@ def earliest(first: Error, second: Error) -> Error:
 
 
 def only_if(condition: Array, error: Error) -> Error:
+    if not error._metadata:
+        return error
     return Error(ops.and_(error._pred, condition), error._code, error._metadata, error._payload)
 
 
@@ -182,7 +195,7 @@ def numbered(error: Error, phrase: str, number: Array) -> Error:
 
 def first_of_batch(error: Error, phrase: str = "element {} of a vmap") -> Error:
     """Given errors stacked along a leading axis, returns the first that holds a failure."""
-    if not len(error._pred):
+    if not error._metadata or not len(error._pred):
         return NO_ERROR
     index = ops.argmax(error._pred, 0, np.int32)
     return numbered(tree.map(lambda x: ops.take_row(x, index), error), phrase, index)
@@ -191,7 +204,7 @@ def first_of_batch(error: Error, phrase: str = "element {} of a vmap") -> Error:
 class ErrorEffect(Effect):
     """A check whose failure has not been turned into a value yet."""
 
-    def __init__(self, category: type[JaxException]) -> None:
+    def __init__(self, category: Category) -> None:
         self.category = category
 
     def __eq__(self, other: object) -> bool:
@@ -201,11 +214,14 @@ class ErrorEffect(Effect):
         return hash(self.category)
 
 
+BOUNDS_EFFECT = ErrorEffect(BoundsError)
+
+
 class _Layout(NamedTuple):
     """The structure of the `Error` whose leaves are a check's operands."""
 
     treedef: Any
-    categories: frozenset[type[JaxException]]
+    categories: frozenset[Category]
 
     def __str__(self) -> str:
         return ",".join(sorted(category.__name__ for category in self.categories))
@@ -224,16 +240,12 @@ class _Check(Primitive):
 
     def impl(self, *leaves: Array, error: _Layout, debug: bool) -> list[Array]:
         if not debug and (found := error.treedef.unflatten(leaves).get_exception()) is not None:
-            raised = found.raised_as(str(found))
-            vars(raised)["_user_line"] = vars(found)["_user_line"]
-            raise raised
+            raise found.as_raised()
         return []
 
     def lower(self, emit: Any, out: Any, *leaves: Any, error: _Layout, debug: bool) -> list[Any]:
-        if debug:
+        if debug or error.categories == {BoundsError}:  # Calls of a program with bounds checks do not run this text.
             return []
-        if BoundsError in error.categories:
-            raise ValueError("check_bounds cannot check a program that is lowered by hand. Call the jitted function.")
         raise ValueError(
             "Compiled code cannot raise, so it cannot hold a checkify.check. Wrap the function in checkify.checkify, "
             "which returns the failure as a value, or use debug_check, which is otherwise ignored."

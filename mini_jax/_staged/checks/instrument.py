@@ -3,36 +3,42 @@
 import collections
 import functools
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from mini_jax import _ops as ops
 from mini_jax._core import dtypes, source, tree
 from mini_jax._core.array import Array
 from mini_jax._core.context import state
-from mini_jax._core.jaxpr import ClosedJaxpr, Var, derived, join_scopes
+from mini_jax._core.jaxpr import ClosedJaxpr, JaxprEqn, Var, contains, derived, join_scopes
+from mini_jax._core.partition_spec import PartitionSpec
 from mini_jax._core.primitive import Primitive
 from mini_jax._core.staging import trace_to_jaxpr
 from mini_jax._core.util import cut
 from mini_jax._core.zeros import zero_for
 from mini_jax._staged.bodies import share_constants, without_effects
 from mini_jax._staged.call import CallPrimitive, fused_call
-from mini_jax._staged.checkpoint import checkpoint_p
-from mini_jax._staged.checks.detectors import BAD_VALUES, Category, detect, holds_bad_value
+from mini_jax._staged.checks.bad_values import BAD_VALUES, bad_result, can_make_values, surviving
+from mini_jax._staged.checks.detectors import anywhere, bad_operands
 from mini_jax._staged.checks.failures import (
     NO_ERROR,
     BoundsError,
+    Category,
     Error,
     ErrorEffect,
+    FailedCheckError,
     check_p,
     earliest,
+    first_of_batch,
     numbered,
     only_if,
     only_sites,
+    report,
     with_sites,
 )
-from mini_jax._staged.cond import cond_p
+from mini_jax._staged.cond import CONFINED_EFFECTS, cond_p
 from mini_jax._staged.custom_call import CustomCall
+from mini_jax._staged.manual import Region, shard_map_p
 from mini_jax._staged.scan import scan_p
 from mini_jax._staged.solves import linear_call_p, linear_solve_p
 from mini_jax._staged.while_loop import while_flat, while_p
@@ -41,10 +47,12 @@ Checked = tuple[Error, list[Array]]
 
 
 class Wanted(NamedTuple):
-    """What to look for. Checks of other categories are removed, except those of `check_bounds`."""
+    """What to look for."""
 
-    categories: frozenset[Category]
-    debug_checks: bool
+    categories: frozenset[Category] = frozenset()
+    # `checkify` takes only the checks of its categories and of `check_bounds`, `debug_check`s included. It counts a bad
+    # value that a library function returns, whatever becomes of it; otherwise one must reach the program's results.
+    by_checkify: bool = False
 
 
 class Instrumented(NamedTuple):
@@ -86,73 +94,106 @@ def instrument(program: ClosedJaxpr, wanted: Wanted) -> Instrumented:
 
 
 def run_checked(program: ClosedJaxpr, wanted: Wanted, args: Sequence[Array]) -> Checked:
-    """Evaluates a program with checks. The equations of one call into the library, which share a line, go together."""
+    """Evaluates a program with checks."""
     jaxpr, error = program.jaxpr, NO_ERROR
     env = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*program.consts, *args]))
     reads = collections.Counter([*jaxpr.outvars, *(atom for eqn in jaxpr.eqns for atom in eqn.invars)])
+    line, scope = state.source, state.scope
 
     def read(atoms: Sequence[Any]) -> list[Array]:
         return [env[atom] if type(atom) is Var else atom.array() for atom in atoms]
 
-    line, scope = state.source, state.scope
+    def visit(eqns: Sequence[JaxprEqn]) -> Iterator[JaxprEqn]:
+        for eqn in eqns:
+            state.source, state.scope = eqn.source_info or line, join_scopes(scope, eqn.scope)
+            yield eqn
+
     try:
-        for (_, own_line), group in itertools.groupby(jaxpr.eqns, lambda e: (type(e.source_info), e.source_info)):
-            eqns, found, state.source = list(group), [], own_line or line
-            for eqn in eqns:
-                state.scope = join_scopes(scope, eqn.scope)
+        # The equations of one call into the library share a position in the user's code.
+        for _, group in itertools.groupby(jaxpr.eqns, lambda eqn: wanted.by_checkify and eqn.source_info):
+            eqns, found = list(group), []
+            for eqn in visit(eqns):
                 errors, outputs = check_equation(wanted, eqn.primitive, read(eqn.invars), eqn.params)
                 env.update(zip(eqn.outvars, outputs))
-                found += errors
+                found.append(errors)
             inner = collections.Counter(atom for eqn in eqns for atom in eqn.invars)
-            results = read([var for eqn in eqns for var in eqn.outvars if not 0 < inner[var] == reads[var]])
-            error = functools.reduce(earliest, unless_discarded(found, results), error)
+            results = [var for eqn in eqns for var in eqn.outvars if not 0 < inner[var] == reads[var]]
+            results = results if wanted.by_checkify else jaxpr.outvars
+            alive = {kind: surviving(kind, eqns, results, env) for kind in BAD_VALUES if kind in wanted.categories}
+            for errors, eqn in zip(found, visit(eqns)):
+                if _rule_for(eqn.primitive):
+                    errors = [_unless_discarded(errors[0], wanted, eqn, alive)]
+                elif can_make_values(eqn.primitive):
+                    errors += [
+                        bad_result(kind, eqn.primitive, read(eqn.invars), env[var], flags[var])
+                        for kind, flags in alive.items()
+                        for var in eqn.outvars
+                        if var in flags
+                    ]
+                error = functools.reduce(earliest, errors, error)
     finally:
         state.source, state.scope = line, scope
     return error, read(jaxpr.outvars)
 
 
-def unless_discarded(errors: Sequence[Error], results: Sequence[Array]) -> list[Error]:
-    """Returns the errors of one library call, in which a NaN or an infinity counts only if the results hold one."""
-    line, remains, kept = source.current(), functools.cache(lambda kind: holds_bad_value(kind, results)), []
-    for error in errors:
-        error = with_sites(lambda site: site if site.line else site._replace(line=line), error)
-        if error._metadata and all(site.category in BAD_VALUES and site.line == line for site in error._metadata):
-            kinds = dict.fromkeys(site.category for site in error._metadata)
-            error = only_if(functools.reduce(ops.or_, map(remains, kinds)), error)
-        kept.append(error)
-    return kept
+def _unless_discarded(error: Error, wanted: Wanted, eqn: JaxprEqn, alive: dict[Category, dict[Var, Array]]) -> Error:
+    """Returns the error from inside an equation, in which a bad value counts only if one comes out and survives."""
+    line = source.current()
+    error = with_sites(lambda site: site if site.line else site._replace(line=line), error)
+    sites = error._metadata
+    if not sites or any(site.category not in alive or (wanted.by_checkify and site.line != line) for site in sites):
+        return error
+    flags = [anywhere(each[var]) for each in alive.values() for var in eqn.outvars if var in each]
+    return only_if(functools.reduce(ops.or_, flags), error) if flags else NO_ERROR
 
 
 def check_equation(
     wanted: Wanted, primitive: Primitive, args: Sequence[Array], params: dict[str, Any]
 ) -> tuple[list[Error], list[Array]]:
-    """Applies a primitive. Returns its errors in the order in which they can happen, and its results."""
-    rule = RULES.get(primitive) or next((rule for kind, rule in _FAMILY_RULES if isinstance(primitive, kind)), None)
-    if rule is not None:
+    """Applies a primitive. Returns the errors from its operands or from the programs in it, and its results."""
+    if rule := _rule_for(primitive):
         error, outputs = rule(wanted, primitive, args, **params)
         return [error], outputs
     if any(isinstance(effect, ErrorEffect) for effect in primitive.effects(params)):
-        raise NotImplementedError(
-            f"Checks inside {primitive} are not supported. Check its operands or results instead."
-        )
+        raise NotImplementedError(f"Checks inside {primitive} are not supported. Check its operands or results.")
     out = state.trace.process(primitive, args, params)
-    outputs = out if primitive.multiple_results else [out]
-    return list(detect(wanted.categories, primitive, args, params, outputs)), outputs
+    return list(bad_operands(wanted.categories, primitive, args, params)), out if primitive.multiple_results else [out]
 
 
 def _check(wanted: Wanted, primitive: Primitive, args: Sequence[Array], *, error: Any, debug: bool) -> Checked:
-    if debug and not wanted.debug_checks:
-        return NO_ERROR, []
-    return only_sites(
-        lambda site: site.category in {*wanted.categories, BoundsError}, error.treedef.unflatten(args)
-    ), []
+    found = error.treedef.unflatten(args)
+    if not wanted.by_checkify:
+        return NO_ERROR if debug else found, []
+    return only_sites(lambda site: site.category in {*wanted.categories, BoundsError}, found), []
 
 
 def _call(wanted: Wanted, primitive: Primitive, args: Sequence[Array], *, jaxpr: ClosedJaxpr, **params: Any) -> Checked:
     inner = instrument(jaxpr, wanted)
-    if primitive is checkpoint_p or not inner.error_tree.num_leaves:
+    if primitive.name in ("jit", "checkpoint"):
         return inner.unpack(primitive.bind(*args, jaxpr=inner.program, **params))
+    if not (inner.error_tree.num_leaves or jaxpr.effects):
+        return NO_ERROR, primitive.bind(*args, jaxpr=jaxpr, **params)
     return inner.unpack(fused_call(inner.program, args, "checked"))
+
+
+@derived
+def _on_each_device(program: ClosedJaxpr, wanted: Wanted) -> Instrumented:
+    def stacked(*args: Array) -> Checked:
+        error, outputs = instrument(program, wanted).run(*args)
+        return tree.map(lambda x: ops.expand_dims(x, [0]), error), outputs
+
+    return _traced(stacked, program.in_avals)
+
+
+def _shard_map(
+    wanted: Wanted, primitive: Primitive, args: Sequence[Array], *, jaxpr: ClosedJaxpr, out_specs: tuple, **how: Any
+) -> Checked:
+    region = Region.of(how)
+    with region.entered():
+        inner = _on_each_device(jaxpr, wanted)
+    specs = (PartitionSpec(region.axes or None),) * inner.error_tree.num_leaves + out_specs
+    error, outputs = inner.unpack(primitive.bind(*args, jaxpr=inner.program, out_specs=specs, **how))
+    return first_of_batch(error, "shard {} of a shard_map"), outputs
 
 
 def _checked_aside(program: ClosedJaxpr, wanted: Wanted, args: Sequence[Array]) -> Error:
@@ -179,10 +220,8 @@ def _custom_call(
 
 
 def _linear_call(wanted: Wanted, primitive: Primitive, args: Sequence[Array], **params: Any) -> Checked:
-    nothing = Wanted(frozenset(), False)
-
     def unchecked(program: ClosedJaxpr) -> ClosedJaxpr:
-        inner = instrument(program, nothing)
+        inner = instrument(program, Wanted())
         return inner.program.with_parts(outvars=inner.program.jaxpr.outvars[inner.error_tree.num_leaves :])
 
     plain = {name: tuple(unchecked(p) if p.effects else p for p in params[name]) for name in ("maps", "inverses")}
@@ -262,12 +301,34 @@ def _while(wanted: Wanted, primitive: Primitive, args: Sequence[Array], **params
     return _checked_loop(params["body_jaxpr"], params["cond_jaxpr"], wanted, params["num_consts"]).run(*args)
 
 
-RULES: dict[Primitive, Callable[..., Checked]] = {
+_RULES: dict[Primitive, Callable[..., Checked]] = {
     check_p: _check,
     cond_p: _cond,
     scan_p: _scan,
     while_p: _while,
+    shard_map_p: _shard_map,
     linear_call_p: _linear_call,
     linear_solve_p: _linear_call,
 }
-_FAMILY_RULES: list[tuple[type, Callable[..., Checked]]] = [(CallPrimitive, _call), (CustomCall, _custom_call)]
+
+
+def _rule_for(primitive: Primitive) -> Callable[..., Checked] | None:
+    if isinstance(primitive, CallPrimitive) or primitive.name == "pallas_call":
+        return _call
+    return _custom_call if isinstance(primitive, CustomCall) else _RULES.get(primitive)
+
+
+def _is_debug_check(eqn: JaxprEqn) -> bool:
+    return eqn.primitive is check_p and eqn.params["debug"]
+
+
+def _only_where(program: ClosedJaxpr, active: Array, *args: Array) -> list[Array]:
+    """Runs a branch for all lanes of a `vmap`, but fails only in those that have chosen it."""
+    error, outputs = instrument(program, Wanted()).run(*args)
+    report(only_if(active, error))
+    if contains(program, _is_debug_check):
+        report(only_if(active, _checked_aside(program, Wanted(frozenset([FailedCheckError]), True), args)), True)
+    return outputs
+
+
+CONFINED_EFFECTS[ErrorEffect] = _only_where

@@ -223,8 +223,8 @@ class Compiled(_Stage):
     def _run_watched(self, arrays: Sequence[Array]) -> list[Array]:
         """Runs the program rather than the machine code, so that the debugging options see it."""
         spec = self._spec
-        params = {"jaxpr": spec.program, "name": spec.name, "in_place": spec.refs.written if spec.refs else ()}
-        results = state.eager.process(fused_p, arrays, params)
+        program, written = (spec.refs.pure, spec.refs.written) if spec.refs else (spec.program, ())
+        results = state.eager.process(fused_p, arrays, {"jaxpr": program, "name": spec.name, "in_place": written})
         return [resharded(x, place) for x, (_, place) in zip(results, self._executable.outputs)]
 
     @property

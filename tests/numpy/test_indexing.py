@@ -104,6 +104,7 @@ def test_a_loop_over_a_large_array_compiles_once(monkeypatch):
     assert len(programs) == 1
 
 
+@pytest.mark.filterwarnings("ignore:out-of-bounds indexing")
 def test_out_of_bounds(tier):
     x, i = jnp.arange(5.0), np.array([-6, -1, 5, 2**40])
     assert_close(x[i], np.array([0, 4, 4, 4]))
@@ -116,6 +117,7 @@ def test_out_of_bounds(tier):
 
 
 @pytest.mark.parametrize("dtype", ["int8", "uint8", "uint32"])
+@pytest.mark.filterwarnings("ignore:out-of-bounds indexing")
 def test_narrow_and_unsigned_indices_do_not_wrap(dtype):
     table, top = np.arange(900).reshape(300, 3), np.iinfo(dtype).max
     i = np.array([top, 1], dtype)

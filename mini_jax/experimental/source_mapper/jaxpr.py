@@ -3,11 +3,11 @@
 from typing import Any
 
 from mini_jax._core import source
-from mini_jax._core.printer import _Printer
+from mini_jax._core.printer import Printer
 from mini_jax.experimental.source_mapper.common import Pass, SourceMapDump, _Origin, _source_map, _traced, register_pass
 
 
-class _RecordingPrinter(_Printer):
+class _RecordingPrinter(Printer):
     def __init__(self) -> None:
         super().__init__()
         self.printed: list[list[Any]] = []  # The source and the first line of each equation, in the text's order.

@@ -2,7 +2,6 @@
 
 import json
 import sys
-import time
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -10,36 +9,20 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+import timing
 from jax import lax
-
-RNG = np.random.default_rng(0)
+from jax.experimental.ode import odeint
 
 
 def floats(*shape: int, scale: float = 1.0) -> jax.Array:
-    return jnp.asarray(scale * RNG.standard_normal(shape, np.float32))
+    return jnp.asarray(timing.normal(*shape, scale=scale))
 
 
-def first(run: Callable[[], Any]) -> dict[str, float]:
-    """Times one call, with whatever it has to trace and compile."""
-    start = time.perf_counter()
-    result = jax.block_until_ready(run())
-    seconds = time.perf_counter() - start
-    magnitudes = [np.abs(np.asarray(x)).astype(np.float64).ravel() for x in jax.tree.leaves(result)]
-    return {"seconds": seconds, "digest": float(sum(x @ np.linspace(1, 2, x.size) for x in magnitudes))}
+def finish(result: Any) -> list[Any]:
+    return jax.block_until_ready(jax.tree.leaves(result))
 
 
-def best(run: Callable[[], Any]) -> dict[str, float]:
-    """Times warm calls, in batches of about 50 ms."""
-    first(run)
-    calls = max(1, int(0.05 / first(run)["seconds"]))
-
-    def batch() -> Any:
-        for _ in range(calls - 1):
-            run()
-        return run()
-
-    found = min((first(batch) for _ in range(7)), key=lambda result: result["seconds"])
-    return found | {"seconds": found["seconds"] / calls}
+first, best = partial(timing.once, finish=finish), partial(timing.warm, finish=finish)
 
 
 def compiled(fun: Callable, *args: Any) -> dict[str, float]:
@@ -98,14 +81,73 @@ def pendulum_gradient() -> dict[str, float]:
     return compiled(jax.grad(final_energy), jnp.float32(0.1), floats(256))
 
 
+def convolve(x: jax.Array, kernel: jax.Array, groups: int = 1) -> jax.Array:
+    return lax.conv_general_dilated(x, kernel, (1, 1), "SAME", None, None, ("NHWC", "HWIO", "NHWC"), groups)
+
+
 def convnet_gradient() -> dict[str, float]:
     def loss(kernels: list[jax.Array], x: jax.Array) -> jax.Array:
         for kernel in kernels:
-            x = lax.conv_general_dilated(x, kernel, (1, 1), "SAME", dimension_numbers=("NHWC", "HWIO", "NHWC"))
-            x = lax.reduce_window(jax.nn.relu(x), -np.inf, lax.max, (1, 2, 2, 1), (1, 2, 2, 1), "VALID")
+            x = jax.nn.relu(convolve(x, kernel))
+            x = lax.reduce_window(x, -np.inf, lax.max, (1, 2, 2, 1), (1, 2, 2, 1), "VALID")
         return jnp.mean(x**2)
 
     return compiled(jax.grad(loss), [floats(3, 3, 3, 16), floats(3, 3, 16, 32)], floats(32, 32, 32, 3))
+
+
+def transformer(batch: int = 6, length: int = 96, width: int = 192, heads: int = 6) -> tuple[Callable, Any, Any]:
+    def loss(weights: list[jax.Array], x: jax.Array) -> jax.Array:
+        for mix, project, widen, narrow in zip(*[iter(weights)] * 4):
+            q, k, v = jnp.unstack((jax.nn.standardize(x) @ mix).reshape(batch, length, 3, heads, -1), axis=2)
+            x += jax.nn.dot_product_attention(q, k, v, is_causal=True).reshape(x.shape) @ project
+            x += jax.nn.gelu(jax.nn.standardize(x) @ widen) @ narrow
+        return -jax.nn.log_softmax(x)[..., 0].mean()
+
+    shapes = [(width, 3 * width), (width, width), (width, 4 * width), (4 * width, width)] * 3
+    return jax.grad(loss), [floats(*shape, scale=0.04) for shape in shapes], floats(batch, length, width)
+
+
+def first_call() -> dict[str, float]:
+    gradient, *args = transformer()
+    return first(lambda: jax.jit(gradient)(*args))
+
+
+def ode_fit() -> dict[str, float]:
+    """Twenty steps of gradient descent on the rates of a predator and its prey, through an adaptive solver."""
+    times, start = np.linspace(0, 6, 25, dtype=np.float32), np.float32([1, 0.5])
+
+    def solve(rates: jax.Array) -> jax.Array:
+        return odeint(lambda y, t, r: y * (r[:2] + r[2:] * y[::-1]), start, times, rates, rtol=1e-5, atol=1e-5)
+
+    def fit(true_rates: jax.Array) -> jax.Array:
+        observed = solve(true_rates)
+        gradient = jax.grad(lambda rates: jnp.mean((solve(rates) - observed) ** 2))
+        return lax.fori_loop(0, 20, lambda i, rates: rates - 0.02 * gradient(rates), 0.9 * true_rates)
+
+    return compiled(fit, jnp.array([1.1, -0.9, -0.7, 0.6]))
+
+
+def sampler() -> dict[str, float]:
+    """Hamiltonian Monte Carlo, in sixteen chains, for a logistic regression."""
+    features, labels = floats(200, 8), floats(200) > 0
+
+    def energy(w: jax.Array) -> jax.Array:
+        return jnp.sum(w**2) / 2 + jnp.sum(jax.nn.softplus(jnp.where(labels, -1, 1) * (features @ w)))
+
+    def leapfrog(i: jax.Array, state: tuple) -> tuple:
+        halfway = state[0] + 0.02 * state[1]
+        momentum = state[1] - 0.04 * jax.grad(energy)(halfway)
+        return halfway + 0.02 * momentum, momentum
+
+    def transition(w: jax.Array, keys: jax.Array) -> tuple:
+        momentum = jax.random.normal(keys[0], w.shape)
+        proposal, final = lax.fori_loop(0, 5, leapfrog, (w, momentum))
+        gain = energy(w) - energy(proposal) + jnp.sum(momentum**2 - final**2) / 2
+        w = jnp.where(jnp.log(jax.random.uniform(keys[1])) < gain, proposal, w)
+        return w, w
+
+    chains = jax.vmap(lambda keys: lax.scan(transition, jnp.zeros(8), keys)[1])
+    return compiled(lambda key: chains(jax.random.split(key, (16, 200, 2))).std((0, 1)), jax.random.key(0))
 
 
 def positive_definite(size: int) -> jax.Array:
@@ -118,16 +160,17 @@ WORKLOADS: dict[str, Callable[[], dict[str, float]]] = {
     "eager: warm": lambda: best(exploration),
     "eager: grad": lambda: best(partial(*residual_network(4, 16, 8))),
     "jit: trace and lower": lowering,
+    "jit: first call of a transformer": first_call,
     "jit: dispatch": lambda: best(partial(jax.jit(jnp.multiply), floats(8), floats(8))),
     "network gradient: dense": lambda: compiled(*residual_network(4, 256, 512)),
     "network gradient: convolutional": convnet_gradient,
+    "network gradient: transformer": lambda: compiled(*transformer()),
+    "program: ODE fit": ode_fit,
+    "program: sampler": sampler,
     "scan gradient: pendulums": pendulum_gradient,
     "scan gradient: small LSTM": lambda: lstm_gradient(16),
     "scan gradient: LSTM": lambda: lstm_gradient(128),
     "scan gradient: LSTM, checkpoint": lambda: lstm_gradient(128, partial(jax.checkpoint, prevent_cse=False)),
-    "operation: sort": lambda: compiled(jnp.sort, floats(100_000)),
-    "operation: cumsum": lambda: compiled(partial(jnp.cumsum, axis=1), floats(1000, 1000)),
-    "operation: random normal": lambda: compiled(partial(jax.random.normal, shape=(500_000,)), jax.random.key(0)),
     "linalg: cholesky": lambda: compiled(jnp.linalg.cholesky, positive_definite(1500)),
     "linalg: solve": lambda: compiled(jnp.linalg.solve, positive_definite(1500), floats(1500, 4)),
     "linalg: qr": lambda: compiled(jnp.linalg.qr, floats(1000, 600)),

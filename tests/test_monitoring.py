@@ -54,6 +54,24 @@ def test_a_listener_that_leaves_does_not_hide_the_next():
     assert heard == ["a"]
 
 
+def test_compiling_records_each_stage_once():
+    stages, cache = [], []
+    monitoring.register_event_duration_secs_listener(lambda event, seconds, fun_name: stages.append((event, fun_name)))
+    monitoring.register_event_listener(cache.append)
+
+    def monitored(x):
+        return x + 1
+
+    fun = jax.jit(monitored)
+    fun(1.0), fun(2.0)
+    assert [(event.rpartition("/")[2], name.removeprefix("jit_")) for event, name in stages] == [
+        (f"{stage}_duration", "monitored") for stage in ("jaxpr_trace", "jaxpr_to_mlir_module", "backend_compile")
+    ]
+    fun.clear_cache()
+    fun(1.0)
+    assert len(cache) == 2 and cache[1] == "/jax/compilation_cache/cache_hits"
+
+
 @pytest.mark.parametrize("size", [3, 50_000])
 def test_live_arrays(size):
     def count():

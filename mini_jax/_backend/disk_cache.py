@@ -28,9 +28,12 @@ def _processor() -> str:
     return f"{platform.machine()} {platform.processor()} {platform.node()}"
 
 
-def key_for(text: str, device: Any, options: Mapping[str, Any]) -> str:
+def key_for(text: str, devices: tuple, options: Mapping[str, Any]) -> str:
     """Returns a name that changes with anything that could change the machine code."""
-    target = (device.platform, device.device_kind, device.client.platform_version, _processor())
+    device = devices[0]
+    target: tuple = (device.platform, device.device_kind, device.client.platform_version, _processor())
+    if device.platform != "cpu":  # An accelerator's code may depend on the other chips, and on its place among them.
+        target += (device.client.device_count(), [(each.id, getattr(each, "coords", None)) for each in devices])
     flags = [os.environ.get(name) for name in ("XLA_FLAGS", "LIBTPU_INIT_ARGS")]
     setting = (__version__, JAXLIB_VERSION, target, flags, sorted(options.items()))
     return hashlib.sha256(f"{setting!r}\n{text}".encode()).hexdigest()

@@ -54,7 +54,7 @@ class Module:
         self.cast_from: dict[str, Value] = {}  # The bits behind values, by name; see `narrow_floats.py`.
         self.numbers = itertools.count()
         self.functions: list[str] = []
-        self.callbacks: list[Callable] = []
+        self.callbacks: list[Any] = []
         self.reports_progress = False
         # For each program that has become a function: its name, and the constants that it takes.
         self.callees: dict[tuple[ClosedJaxpr, AbstractMesh], tuple[str, list[Any]]] = {}
@@ -149,32 +149,23 @@ class Emitter:
     ) -> list[Value]:
         """Calls a typed FFI kernel. `layout` gives the axes from minor to major, for a rank.
 
-        The first results, in order, may overwrite the operands at the positions `in_place`. On several devices, a
-        `pinned` call runs once on whole arrays, or inside `shard_map` on each device.
+        The first results, in order, may overwrite the operands at the positions `in_place`.
         """
-
-        def layouts(avals: Sequence[ShapedArray]) -> str:
-            return syntax.layouts(() if aval is TOKEN else layout(aval.storage.ndim) for aval in avals)
-
-        attributes = (
-            f"call_target_name = {syntax.string(target)}, api_version = 4 : i32, backend_config = {{{config}}}, "
-            f"has_side_effect = {str(has_side_effect).lower()}, "
-            f"operand_layouts = {layouts([value.aval for value in operands])}, result_layouts = {layouts(out)}"
+        ins, outs = (
+            [() if aval is TOKEN else layout(aval.storage.ndim) for aval in avals]
+            for avals in ([value.aval for value in operands], out)
         )
-        if in_place:
-            aliases = [
-                f"#stablehlo.output_operand_alias<output_tuple_indices = {[result] * (len(out) > 1)}, "
-                f"operand_index = {operand}, operand_tuple_indices = []>"
-                for result, operand in enumerate(in_place)
-            ]
-            attributes += f", output_operand_aliases = {syntax.ints(aliases)}"
-        if not (pinned and self.module.partitioned):
-            return self.op("stablehlo.custom_call", operands, list(out), attributes)
-        layouts_out = syntax.ints([self.module.meshes.pinned(not self.mesh.empty)] * max(len(out), 1))
+        aliases = [(operand, result) for result, operand in enumerate(in_place)]
+        attributes = syntax.custom_call(target, f"{{{config}}}", ins, outs, aliases, has_side_effect)
+        return (self.pinned if pinned else self.op)("stablehlo.custom_call", operands, list(out), attributes)
+
+    def pinned(self, name: str, operands: Sequence[Value], out: list[ShapedArray], attributes: str) -> list[Value]:
+        """Writes an operation that on several devices runs once on whole arrays, or inside `shard_map` on each."""
+        if not self.module.partitioned:
+            return self.op(name, operands, out, attributes)
+        layouts_out = syntax.ints(self.module.meshes.pinned(not self.mesh.empty, x) for x in out or [TOKEN])
         attributes += f", sdy.sharding = #sdy.sharding_per_value<{layouts_out}>"
-        return self.on_each_device(
-            lambda emit, *xs: emit.op("stablehlo.custom_call", xs, list(out), attributes), operands, out
-        )
+        return self.on_each_device(lambda emit, *xs: emit.op(name, xs, out, attributes), operands, out)
 
     def constrain(self, value: Value, sharding: NamedSharding, is_open: bool = False) -> Value:
         """Fixes how a value is laid out. If `is_open`, the compiler may split it further."""

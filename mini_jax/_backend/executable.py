@@ -13,7 +13,7 @@ import numpy as np
 
 from mini_jax._backend.lowering import Lowering
 from mini_jax._backend.sites import Site, argument_sharding, committed_sharding, is_settled, meshes_in, named, site_for
-from mini_jax._core import config, errors, transfers
+from mini_jax._core import config, errors, events, transfers
 from mini_jax._core.array import ArrayImpl, from_blocks, from_buffer, from_numpy, moved, typed_at
 from mini_jax._core.devices import Placement, placement_for
 from mini_jax._core.jaxpr import ClosedJaxpr, Jaxpr, Var
@@ -51,21 +51,32 @@ def wait_for_ordered_effects() -> None:
         previous.block_until_ready()
 
 
-def _compile(lowering: Lowering, devices: tuple, options: Mapping[str, Any]) -> Any:
+def _load_or_compile(lowering: Lowering, devices: tuple, options: Mapping[str, Any]) -> Any:
+    how = devices, options, lowering.callbacks, len(lowering.constants) + sum(lowering.kept) + lowering.ordered
+    # Processes tune a GPU program together, so one that found it on disk would leave the others waiting.
+    is_joint = devices[0].platform == "gpu" and len({device.process_index for device in devices}) > 1
+    if is_joint or lowering.inspectors or not config.enable_compilation_cache.value:
+        return compiler.compile_text(lowering.text, *how)
     # Imported late: a session that stays on the host never pays for hashing and file handling.
     disk_cache = importlib.import_module("mini_jax._backend.disk_cache")
-    options = {**lowering.options, **options}
-    key = disk_cache.key_for(lowering.text, device := devices[0], options)
-    if not lowering.inspectors and (stored := disk_cache.load(key)) is not None:
+    key = disk_cache.key_for(lowering.text, devices, options)
+    if (stored := disk_cache.load(key)) is not None:
         with contextlib.suppress(JaxRuntimeError):
-            return compiler.deserialize(stored, devices, options, lowering.callbacks)
+            executable = compiler.deserialize(stored, *how)
+            events.occurrences.send("/jax/compilation_cache/cache_hits")
+            return executable
+    events.occurrences.send("/jax/compilation_cache/cache_misses")
     start = time.perf_counter()
-    executable = compiler.compile_text(lowering.text, devices, options, lowering.callbacks)
-    worth_storing = time.perf_counter() - start >= config.persistent_cache_min_compile_time_secs.value
-    if worth_storing and config.enable_compilation_cache.value:
+    executable = compiler.compile_text(lowering.text, *how)
+    if time.perf_counter() - start >= config.persistent_cache_min_compile_time_secs.value:
         with contextlib.suppress(JaxRuntimeError):
-            disk_cache.store(key, compiler.serialize(executable, device))
+            disk_cache.store(key, compiler.serialize(executable, devices[0]))
     return executable
+
+
+def _compile(lowering: Lowering, devices: tuple, options: Mapping[str, Any]) -> Any:
+    with events.timed("/jax/core/compile/backend_compile_duration", fun_name=lowering.name):
+        return _load_or_compile(lowering, devices, {**lowering.options, **options})
 
 
 @functools.lru_cache(256)

@@ -7,7 +7,7 @@ from typing import Any
 from mini_jax._backend import syntax
 from mini_jax._backend.emitter import Emitter, Module, is_ordered
 from mini_jax._backend.sites import Site, argument_sharding, committed_sharding
-from mini_jax._core import errors
+from mini_jax._core import errors, events
 from mini_jax._core.jaxpr import ClosedJaxpr
 from mini_jax._core.prune import prune
 from mini_jax._core.util import pick
@@ -81,12 +81,12 @@ class Lowering:
             return parameters, list(map(stated, self.site.outputs, program.out_avals))
 
         main = emitter(module)
-        main.define("public @main", program, annotate)
+        with events.timed("/jax/core/compile/jaxpr_to_mlir_module_duration", fun_name=name):
+            main.define("public @main", program, annotate)
         partitions = f" attributes {{mhlo.num_partitions = {self.site.size} : i32}}" if module.partitioned else ""
         lines = [*module.meshes.declarations(), *reversed(module.functions)]
         self.text = "\n".join([f"module @{syntax.symbol(name)}{partitions} {{", *lines, "}", ""])
-        self.program, self.inspectors, self.options = program, module.inspectors, module.options
-        self.name = name
+        self.name, self.program, self.inspectors, self.options = name, program, module.inspectors, module.options
         self.constants = [array for array, _ in main.hidden.values()]
         self.callbacks, self.platform = module.callbacks, platform
         self.out_avals, self.ordered = program.out_avals, is_ordered(program)

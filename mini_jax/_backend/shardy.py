@@ -26,9 +26,10 @@ class Meshes:
     def symbol(self, mesh: AnyMesh) -> str:
         return self._symbol(syntax.ints(f"{axis(name)}={size}" for name, size in mesh.shape_tuple))
 
-    def pinned(self, everywhere: bool) -> str:
-        """Returns the sharding of an operation that runs whole: on each device by itself, or only on the first."""
-        return f"<{self._symbol('[]' if everywhere else '[], device_ids=[0]')}, []>"
+    def pinned(self, everywhere: bool, aval: Any) -> str:
+        """Returns the sharding of a result that is computed whole: by each device itself, or only by the first."""
+        dims = ["{}"] * aval.storage.ndim if everywhere and aval is not syntax.TOKEN else []
+        return f"<{self._symbol('[]' if everywhere else '[], device_ids=[0]')}, {syntax.ints(dims)}>"
 
     def sharding(
         self, sharding: NamedSharding, aval: ShapedArray, is_open: bool = False, manual: Collection[Any] = ()

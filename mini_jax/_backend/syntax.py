@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -46,9 +46,9 @@ def dense(value: np.ndarray) -> str:
     return f'dense<"0x{value.tobytes().hex().upper()}">'
 
 
-def string(text: str) -> str:
+def string(text: str | bytes) -> str:
     """Returns any text as a string literal."""
-    data = text.encode("utf-8", "backslashreplace")
+    data = text if isinstance(text, bytes) else text.encode("utf-8", "backslashreplace")
     return '"' + re.sub(rb"[^ !#-\[\]-~]", lambda byte: b"\\%02X" % byte[0][0], data).decode() + '"'
 
 
@@ -72,3 +72,26 @@ def layouts(orders: Iterable[Iterable[int]]) -> str:
     """Returns the layouts attribute of a custom call, given each value's axes from minor to major."""
     lists = [list(order) for order in orders]
     return ints(f"dense<{order or ''}> : tensor<{len(order)}xindex>" for order in lists)
+
+
+def custom_call(
+    target: str,
+    config: str,
+    operand_layouts: Iterable[Iterable[int]],
+    result_layouts: Sequence[Iterable[int]],
+    aliases: Iterable[tuple[int, int]],
+    has_side_effect: bool,
+    api_version: int = 4,
+) -> str:
+    """Returns the attributes of a kernel's call. Each alias is an operand, and the result that may overwrite it."""
+    text = (
+        f"call_target_name = {string(target)}, api_version = {api_version} : i32, backend_config = {config}, "
+        f"has_side_effect = {str(has_side_effect).lower()}, "
+        f"operand_layouts = {layouts(operand_layouts)}, result_layouts = {layouts(result_layouts)}"
+    )
+    spelled = [
+        f"#stablehlo.output_operand_alias<output_tuple_indices = {[result] * (len(result_layouts) > 1)}, "
+        f"operand_index = {operand}, operand_tuple_indices = []>"
+        for operand, result in aliases
+    ]
+    return f"{text}, output_operand_aliases = {ints(spelled)}" if spelled else text

@@ -123,7 +123,7 @@ def _only_off(value: Any) -> bool:
 
 
 def _device_or_platform(value: Any) -> Any:
-    if value is None or isinstance(value, Device) or value in ("cpu", "gpu", "cuda", "tpu"):
+    if value is None or isinstance(value, Device) or value in ("cpu", "gpu", "cuda", "rocm", "tpu"):
         return value
     raise ValueError("it takes a device from devices(), a platform's name, or None")
 

@@ -1,8 +1,7 @@
 """Named events, and the listeners that hear of them. `mini_jax.monitoring` is the public side."""
 
-import contextlib
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 
@@ -30,14 +29,17 @@ class Channel:
 occurrences, durations, time_spans, scalars = Channel(), Channel(), Channel(), Channel()
 
 
-@contextlib.contextmanager
-def timed(event: str, **details: Any) -> Iterator[None]:
-    """Reports the block's start as a scalar, and then its duration and its time span."""
-    start = time.time()
-    scalars.send(event, start, **details)
-    try:
-        yield
-    finally:
+class timed:
+    """A context manager that reports its block's start as a scalar, and then its duration and its time span."""
+
+    def __init__(self, event: str, **details: Any) -> None:
+        self.event, self.details = event, details
+
+    def __enter__(self) -> None:
+        self.start = time.time()
+        scalars.send(self.event, self.start, **self.details)
+
+    def __exit__(self, *failure: Any) -> None:
         end = time.time()
-        durations.send(event, end - start, **details)
-        time_spans.send(event, start, end, **details)
+        durations.send(self.event, end - self.start, **self.details)
+        time_spans.send(self.event, self.start, end, **self.details)

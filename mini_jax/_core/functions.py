@@ -7,7 +7,7 @@ import weakref
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from mini_jax._core import config, context, errors, misses, tree
+from mini_jax._core import config, context, errors, events, misses, tree
 from mini_jax._core.array import Array, is_array_like, to_array
 from mini_jax._core.context import state
 from mini_jax._core.jaxpr import ClosedJaxpr
@@ -198,7 +198,8 @@ class Call:
                 misses.before_tracing(self, key, cache)
             saved: dict[int, Ref] = {}
             flat = functools.partial(self._flat_on_refs, saved) if has_refs(self.leaves) else self.flat
-            found = trace_to_jaxpr(flat, avals, self.title, self.leaf_names), self.out_tree, saved
+            with events.timed("/jax/core/compile/jaxpr_trace_duration", fun_name=function_name(self.fun)):
+                found = trace_to_jaxpr(flat, avals, self.title, self.leaf_names), self.out_tree, saved
             if not any(isinstance(x, Tracer) or (is_ref(x) and x._is_traced()) for x in found[0].consts):
                 cache.store(key, found)
         if Ref._in_use:

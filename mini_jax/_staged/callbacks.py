@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from mini_jax._backend.executable import wait_for_ordered_effects
+from mini_jax._backend.host_calls import call_python
 from mini_jax._backend.sites import common_placement
-from mini_jax._backend.syntax import TOKEN
-from mini_jax._core import context, dtypes, tree
+from mini_jax._core import config, context, dtypes, tree
 from mini_jax._core.array import Array, ArrayImpl, from_host, is_array_like, moved, to_array
 from mini_jax._core.context import state
 from mini_jax._core.devices import local_devices, placement_on
@@ -23,7 +23,6 @@ from mini_jax._transforms.batching import Axis, batched_type
 from mini_jax._xla import JaxRuntimeError
 
 _VMAP_METHODS = (None, "sequential", "sequential_unrolled", "expand_dims", "broadcast_all", "legacy_vectorized")
-_TARGETS = {"cpu": "xla_ffi_python_cpu_callback", "cuda": "xla_ffi_python_gpu_callback"}
 
 
 class DebugEffect(Effect):
@@ -78,7 +77,8 @@ class _PythonFunction:
             )
             for aval, value in zip(self.avals, values)
         ]
-        with context.using(state.eager):
+        # Work sent to the accelerator would queue behind the program that is waiting for this call.
+        with context.using(state.eager), config.default_device(cpu.device):
             result = self.call.apply(merge(self.is_operand, self.others, arrays))
         if self.out_tree is None:
             return []
@@ -149,24 +149,7 @@ class _Callback(Primitive):
         ]
 
     def lower(self, emit: Any, out: Any, *operands: Any, callback: Any, effect: Any, **params: Any) -> Any:
-        if emit.platform not in _TARGETS:
-            raise NotImplementedError(
-                f"{callback.__name__}: callbacks from compiled programs run on CPU and GPU, not {emit.platform}."
-            )
-        ordered = effect is not None and effect.ordered
-
-        def entry(*values: Any) -> tuple:  # The token comes first, as None, and goes back the same way.
-            return (*values[:ordered], *callback(values[ordered:], out))
-
-        config = f"index = {len(emit.module.callbacks)} : ui64"
-        emit.module.callbacks.append(entry)
-        args, types = [emit.token] * ordered + list(operands), [TOKEN] * ordered + out
-        results = emit.custom_call(
-            _TARGETS[emit.platform], args, types, config, has_side_effect=effect is not None, pinned=True
-        )
-        if ordered:
-            emit.token = results.pop(0)
-        return results
+        return call_python(emit, callback.__name__, lambda values: callback(values, out), operands, out, effect)
 
     def jvp(self, primals: Sequence[Any], tangents: Sequence[Any], **params: Any) -> tuple[Any, Any]:
         if any(aval.kind in dtypes.INEXACT for aval in params["results"]):
@@ -239,6 +222,11 @@ def _call_back(
     )
 
 
+def check_vmap_method(caller: str, vmap_method: str | None) -> None:
+    if vmap_method not in _VMAP_METHODS:
+        raise ValueError(f"{caller}: vmap_method is one of {_VMAP_METHODS[:-1]}, not {vmap_method!r}.")
+
+
 def pure_callback(
     callback: Callable,
     result_shape_dtypes: Any,
@@ -255,8 +243,7 @@ def pure_callback(
         vmap_method: Under `vmap`, "sequential" (the default) calls it for each element. "expand_dims" calls it once,
             giving unbatched arguments a leading axis of size 1, and "broadcast_all" one of the batch's size.
     """
-    if vmap_method not in _VMAP_METHODS:
-        raise ValueError(f"pure_callback: vmap_method is one of {_VMAP_METHODS[:-1]}, not {vmap_method!r}.")
+    check_vmap_method("pure_callback", vmap_method)
     return _call_back(pure_callback_p, callback, result_shape_dtypes, args, kwargs, None, vmap_method)
 
 

@@ -134,8 +134,8 @@ class Traced(_Stage):
     def lower(self, *, lowering_platforms: Sequence[str] | None = None) -> "Lowered":
         """Returns the program as StableHLO, for the platform it would run on or for the one that is named."""
         platforms = tuple(lowering_platforms or [self._spec.placement.platform])
-        if not set(platforms) <= {"cpu", "cuda", "tpu"}:
-            raise ValueError(f"lowering_platforms is a tuple of 'cpu', 'cuda' or 'tpu', not {lowering_platforms!r}.")
+        if not set(platforms) <= {"cpu", "cuda", "rocm", "tpu", self._spec.placement.platform}:
+            raise ValueError(f"lowering_platforms is a tuple of cpu, cuda, rocm or tpu, not {lowering_platforms!r}.")
         if len(platforms) > 1:
             raise NotImplementedError("A program is lowered for one platform at a time.")
         if any(isinstance(const, Tracer) for const in self._spec.program.consts):

@@ -66,11 +66,5 @@ def custom_call_targets(text: str) -> list[str]:
 
 def load_kernels(text: str) -> None:
     """Readies those of jaxlib's kernels that a printed program calls."""
-    loaders = {
-        "lapack_": kernels.load_lapack,
-        "cuhybrid_": kernels.load_cuda_hybrids,
-        "cu(solver|sparse|blas)?_": kernels.load_cuda_solvers,
-    }
-    for pattern, load in loaders.items():
-        if re.search(f"custom_call @{pattern}", text):
-            load()
+    for target in set(re.findall(r"custom_call @(\w+)", text)):
+        kernels.prepare(target)

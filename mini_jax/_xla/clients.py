@@ -1,5 +1,6 @@
 """Starting XLA clients, and choosing among them."""
 
+import functools
 import threading
 import warnings
 from collections.abc import Sequence
@@ -7,7 +8,7 @@ from typing import Any
 
 from jaxlib import _jax
 
-from mini_jax._xla import cluster, plugins
+from mini_jax._xla import cluster, discovery, plugins
 
 _lock = threading.RLock()
 _clients: dict[str, Any] = {}
@@ -18,13 +19,20 @@ def any_started() -> bool:
 
 
 def platform_of(device: Any) -> str:
-    """Returns the name under which programs are lowered for a device: cpu, cuda or tpu."""
-    return "cuda" if device.platform == "gpu" else device.platform
+    """Returns the name under which programs are lowered for a device: cpu, cuda, rocm, tpu or another plugin's."""
+    if device.platform == "gpu":
+        return "rocm" if "rocm" in device.client.platform_version.lower() else "cuda"
+    return device.platform
+
+
+@functools.cache
+def _gpu_platform() -> str:
+    return next((name for name in discovery.plugins() if name in ("cuda", "rocm")), "cuda")
 
 
 def get(platform: str, cpu_devices: int | None = None, asynchronous: bool = True) -> Any:
     """Returns a platform's client, starting it on first use."""
-    name = "cuda" if platform == "gpu" else platform
+    name = _gpu_platform() if platform == "gpu" else platform
     with _lock:
         if name == "cpu" and name not in _clients:
             shared = cluster.current.cpu_options() if cluster.current else {}
@@ -33,7 +41,7 @@ def get(platform: str, cpu_devices: int | None = None, asynchronous: bool = True
             try:
                 _clients[name] = plugins.start(name)
             except Exception as error:
-                raise RuntimeError(f"The platform {platform!r} cannot start: {error}") from error
+                raise RuntimeError(f"The platform {platform!r} cannot start: {str(error).rstrip('.')}") from error
         return _clients[name]
 
 
@@ -48,8 +56,9 @@ def choose_default(requested: Sequence[str]) -> str:
                 raise RuntimeError(f"{error}. {advice}") from error.__cause__
     if requested:
         return requested[0]
-    failures = []
-    for platform in plugins.installed():
+    failures, installed = [], list(discovery.plugins())
+    unused = [name for name, has in (("tpu", discovery.has_tpu), ("cuda", discovery.has_nvidia_gpu)) if has()]
+    for platform in dict.fromkeys(installed + unused):  # Hardware that lacks its plugin fails, and so is mentioned.
         try:
             get(platform)
         except RuntimeError as error:

@@ -9,14 +9,17 @@ from typing import Any
 import numpy as np
 from jaxlib import _jax
 
-from mini_jax._xla import JAXLIB_SERIES, cpu_options, plugins
+from mini_jax._xla import JAXLIB_SERIES, channels, cpu_options, plugins
+
+_MOST_TPU_ARGUMENTS = 2000  # More are passed as one tuple.
+_EFFORTS = {"exec_time_optimization_effort", "memory_fitting_effort", "optimization_level", "memory_fitting_level"}
 
 _executions = itertools.count(1)
 # Each is called with the client before a program is compiled or loaded for it.
 watchers: list[Callable[[Any], None]] = []
 
 
-def _options(devices: tuple, overrides: Mapping[str, Any]) -> Any:
+def _options(devices: tuple, overrides: Mapping[str, Any], arguments: int) -> Any:
     device = devices[0]
     for watcher in watchers:
         watcher(device.client)
@@ -30,9 +33,14 @@ def _options(devices: tuple, overrides: Mapping[str, Any]) -> Any:
         # YNNPACK's reductions drop NaN from a large maximum, so it gets only the products.
         kept = "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT,LIBRARY_FUSION_TYPE_INDIVIDUAL_CONVOLUTION"
         overrides = {"xla_cpu_experimental_ynn_fusion_type": kept, **overrides}
-    if device.platform == "gpu" and (toolkit := plugins.cuda_toolkit_folder()):
+    if device.platform == "gpu" and (toolkit := plugins.cuda_toolkit()):
         options.executable_build_options.debug_options.xla_gpu_cuda_data_dir = toolkit
-    options.env_option_overrides = list(overrides.items())
+    if device.platform == "tpu":
+        options.parameter_is_tupled_arguments = arguments > _MOST_TPU_ARGUMENTS
+        options.profile_version = -1  # Looks for no recorded profile to guide the compiler.
+    for name in overrides.keys() & _EFFORTS:
+        setattr(options.executable_build_options, name, overrides[name])
+    options.env_option_overrides = [(name, value) for name, value in overrides.items() if name not in _EFFORTS]
     return options
 
 
@@ -63,10 +71,10 @@ def estimate_cost(text: str, device: Any) -> dict[str, float]:
     return _jax.hlo_module_cost_analysis(device.client, to_hlo(text).as_hlo_module())
 
 
-def compile_text(text: str, devices: tuple, overrides: Mapping[str, Any], callbacks: Sequence[Callable]) -> Any:
-    client, listed, options = devices[0].client, _jax.DeviceList(devices), _options(devices, overrides)
+def compile_text(text: str, devices: tuple, overrides: Mapping[str, Any], callbacks: Sequence, arguments: int) -> Any:
+    client, listed, options = devices[0].client, _jax.DeviceList(devices), _options(devices, overrides, arguments)
     if callbacks:  # The overload that takes text has no place for them.
-        return client.compile_and_load(parse(text), listed, options, list(callbacks))
+        return client.compile_and_load(parse(text), listed, options, channels.for_client(callbacks, client))
     return client.compile_and_load(text, listed, options)
 
 
@@ -79,10 +87,10 @@ def serialize(executable: Any, device: Any) -> bytes:
     return device.client.serialize_executable(executable)
 
 
-def deserialize(data: bytes, devices: tuple, overrides: Mapping[str, Any], callbacks: Sequence[Callable]) -> Any:
+def deserialize(data: bytes, devices: tuple, overrides: Mapping[str, Any], callbacks: Sequence, arguments: int) -> Any:
     """Loads machine code. Damaged `data` can crash the process, so verify it first."""
-    listed, options = _jax.DeviceList(devices), _options(devices, overrides)
-    return devices[0].client.deserialize_executable(data, listed, options, list(callbacks))
+    client, listed, options = devices[0].client, _jax.DeviceList(devices), _options(devices, overrides, arguments)
+    return client.deserialize_executable(data, listed, options, channels.for_client(callbacks, client))
 
 
 def _release_finished_calls() -> None:

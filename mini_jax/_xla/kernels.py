@@ -1,10 +1,15 @@
-"""jaxlib's linear algebra kernels: LAPACK on the CPU, and cuSOLVER and cuSPARSE on CUDA."""
+"""Native kernels: users' own, and jaxlib's for linear algebra, which are LAPACK, cuSOLVER and cuSPARSE."""
 
 import functools
 import importlib
+from pathlib import Path
 from typing import Any
 
 from jaxlib import _jax
+
+from mini_jax._xla import plugins
+
+_XLA_NAMES = {"cuda": "CUDA", "gpu": "CUDA", "rocm": "ROCM"}
 
 
 def _module(name: str) -> Any:
@@ -12,23 +17,52 @@ def _module(name: str) -> Any:
 
 
 @functools.cache
-def load_lapack() -> None:
-    """Must precede any run of a program that calls LAPACK, which would otherwise crash. It imports SciPy."""
-    for name, capsule, version in _module("lapack").registrations()["cpu"]:
-        _jax.register_custom_call_target(name, capsule, "cpu", version)
-    _module("cpu._lapack").initialize()
+def _registry() -> Any:
+    """Returns jaxlib's tables, which hold a platform's kernels back until it has a handler for them."""
+    tables = _module("xla_client")
+    tables.register_custom_call_handler("cpu", _jax.register_custom_call_target)
+    tables.register_custom_type_handler("cpu", _jax.register_custom_type)
+    return tables
+
+
+def register(name: str, handler: Any, platform: str, api_version: int, **options: Any) -> None:
+    _registry().register_custom_call_target(name, handler, _XLA_NAMES.get(platform, platform), api_version, **options)
+
+
+def register_type(name: str, capsules: Any, platform: str) -> None:
+    _registry().register_custom_type(name, capsules, _XLA_NAMES.get(platform, platform))
+
+
+def register_batch_partitionable(name: str) -> None:
+    _jax.register_custom_call_as_batch_partitionable(name)
+    plugins.for_each(functools.partial(_jax.register_custom_call_as_batch_partitionable, name))
+
+
+def include_folder() -> str:
+    return str(Path(_jax.__file__).with_name("include"))
 
 
 @functools.cache
-def load_cuda_solvers() -> None:
+def _load_lapack() -> None:
+    for name, capsule, version in _module("lapack").registrations()["cpu"]:
+        _jax.register_custom_call_target(name, capsule, "cpu", version)
+    _module("cpu._lapack").initialize()  # It imports SciPy.
+
+
+@functools.cache
+def _load_cuda_solvers() -> None:
     """Registers the CUDA plugin's kernels, if it is installed."""
     for module in ("gpu_solver", "gpu_linalg", "gpu_sparse"):
         for name, capsule, version in _module(module).registrations().get("CUDA", ()):
-            _module("xla_client").register_custom_call_target(name, capsule, "CUDA", version)
+            register(name, capsule, "cuda", version)
 
 
-@functools.cache
-def load_cuda_hybrids() -> None:
-    """Readies the CUDA kernels that hand their work to LAPACK on the host, or to MAGMA."""
-    load_cuda_solvers()
-    _module("gpu_solver").initialize_hybrid_kernels()
+def prepare(target: str) -> None:
+    """Readies a kernel if it is one of jaxlib's. A program that calls LAPACK would otherwise crash."""
+    family = target.partition("_")[0]
+    if family == "lapack":
+        _load_lapack()
+    elif family in ("cu", "cusolver", "cusparse", "cuhybrid"):
+        _load_cuda_solvers()
+    if family == "cuhybrid":  # These hand their work to LAPACK on the host, or to MAGMA.
+        _module("gpu_solver").initialize_hybrid_kernels()

@@ -11,6 +11,7 @@ from mini_jax._core.devices import committed_to, default_placement
 from mini_jax._core.typing import ArrayLike, DTypeLike
 from mini_jax._ops.conversion import convert_with_warning
 from mini_jax._ops.promotion import as_array
+from mini_jax.numpy._dlpack import import_array
 
 __all__ = ["array", "asarray", "astype", "copy"]
 
@@ -80,6 +81,8 @@ def _make(data: Any, dtype: Any, caller: str) -> Array:
             return to_array(data, f"{caller}: the value")
         if type(data) is int and dtypes.kind(dtype) in dtypes.INTEGER:
             return from_numpy(np.array(data, dtype), dtype)  # NumPy refuses one that does not fit.
+    if hasattr(data, "__cuda_array_interface__") and hasattr(data, "__dlpack__"):  # NumPy cannot read a GPU's memory.
+        return _make(import_array(data, copy=True), dtype, caller)
     value = _numeric(data, dtype, caller)
     if dtype is None:
         return to_array(data if is_foreign(data) else value)

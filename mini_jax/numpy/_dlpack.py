@@ -36,11 +36,24 @@ def _device_for(dl_device: tuple[int, int]) -> Any:
 
 def dlpack_device(self: ArrayImpl) -> tuple[int, int]:
     """Returns DLPack's code for the kind of device that holds the array, and that device's number."""
-    if self._placement.on_host:
-        return dlpack.CPU, 0
-    if self.device.platform != "gpu":
+    platform, codes = self._placement.platform, {name: code for code, name in _PLATFORMS.items()}
+    if len(self._placement.devices) > 1:
+        raise BufferError("DLPack shares one device's memory, but this array is sharded; share each addressable shard.")
+    if platform not in codes:
         raise BufferError(f"DLPack shares memory of CPUs and GPUs, but this array is on {self.device}.")
-    return dlpack.ROCM if "rocm" in self.device.client.platform_version else dlpack.CUDA, self.device.local_hardware_id
+    return codes[platform], 0 if platform == "cpu" else self._placement.device.local_hardware_id
+
+
+def cuda_array_interface(self: ArrayImpl) -> dict[str, Any]:
+    """Describes the array's memory to CuPy and Numba. Only an array on one CUDA device has this attribute."""
+    if (
+        self._placement.platform != "cuda"
+        or len(self._placement.devices) > 1
+        or getattr(self.dtype, "isbuiltin", 0) != 1
+    ):
+        raise AttributeError("Only an array of a NumPy dtype on one CUDA device has __cuda_array_interface__.")
+    address = self.block_until_ready().unsafe_buffer_pointer() if self.size else 0
+    return {"shape": self.shape, "typestr": self.dtype.str, "data": (address, True), "strides": None, "version": 2}
 
 
 def export_array(
@@ -54,7 +67,8 @@ def export_array(
     """Returns a DLPack capsule that shares the array's memory, to which the receiver must not write."""
     if not is_supported_dtype(self.dtype):
         raise BufferError(f"DLPack cannot carry dtype {self.dtype}; convert the array first.")
-    if dl_device is not None and tuple(dl_device) != dlpack_device(self):
+    own_device = dlpack_device(self)
+    if dl_device is not None and tuple(dl_device) != own_device:
         if copy is False:
             raise ValueError("__dlpack__: moving to another device takes a copy, but copy=False.")
         self = moved(self, placement_on(_device_for(dl_device), True))

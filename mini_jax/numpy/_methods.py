@@ -200,6 +200,7 @@ class _ConcreteMethods:
     """What only an array with a value has."""
 
     __dlpack__, __dlpack_device__ = _dlpack.export_array, _dlpack.dlpack_device
+    __cuda_array_interface__ = property(_dlpack.cuda_array_interface)
 
     def __buffer__(self: Any, flags: int) -> memoryview:
         """The buffer protocol, which Python uses from version 3.12."""

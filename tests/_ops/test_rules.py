@@ -15,11 +15,7 @@ from mini_jax._core.jaxpr import subprograms
 from mini_jax._core.primitive import REGISTRY
 from mini_jax.lax._special_primitive import Special
 
-CASES = {
-    f"{family.name}-{case.name}": case
-    for family in pkgutil.iter_modules(primitive_cases.__path__)
-    for case in importlib.import_module(f"primitive_cases.{family.name}").CASES
-}
+CASES = primitive_cases.all_cases()
 SMOOTH = {
     name: case for name, case in CASES.items() if any(x.dtype.name in ("float64", "complex128") for x in case.args)
 }

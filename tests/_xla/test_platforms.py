@@ -5,11 +5,13 @@ import importlib.util
 import pytest
 from support import run_python
 
-from mini_jax._xla import JAXLIB_VERSION, plugins
+from mini_jax._xla import JAXLIB_VERSION, discovery, plugins
 
 USE = "import mini_jax as jax; print(jax.numpy.ones(2).sum(), jax.jit(abs)(-1), jax.default_backend())"
 
-pytestmark = pytest.mark.skipif(bool(plugins.installed()), reason="a real accelerator plugin is installed")
+pytestmark = pytest.mark.skipif(
+    bool(discovery.plugins()) or discovery.has_nvidia_gpu(), reason="a real accelerator is here"
+)
 
 
 def fake_cuda(root, version=JAXLIB_VERSION):
@@ -45,11 +47,11 @@ def test_asking_for_the_cpu_is_silent(tmp_path):
 
 def test_libtpu_is_not_loaded_without_chips(tmp_path, monkeypatch):
     monkeypatch.setenv("TPU_LIBRARY_PATH", str(tmp_path / "libtpu.so"))
-    monkeypatch.setattr(plugins, "_PCI_DEVICES", tmp_path)
+    monkeypatch.setattr(discovery, "_PCI_DEVICES", tmp_path)
     (disk := tmp_path / "0000:00:04.0").mkdir()
     (disk / "vendor").write_text("0x1ae0\n")
     (disk / "class").write_text("0x010802\n")
-    assert plugins.installed() == ["tpu"]
+    assert list(discovery.plugins()) == ["tpu"]
     with pytest.raises(RuntimeError, match="no TPU chips"):
         plugins.start("tpu")
 

@@ -173,7 +173,6 @@ def test_eigenvectors_satisfy_their_equations():
         (lambda: linalg.svd(A, subset_by_index=(0, 2)), ValueError, "full_matrices=False"),
         (lambda: linalg.schur(A, sort_eig_vals=True), NotImplementedError, "reorder"),
         (lambda: linalg.qdwh(WIDE), ValueError, "no more columns"),
-        (lambda: quick_jit(linalg.eig).trace(A).lower(lowering_platforms=("tpu",)), NotImplementedError, "on the CPU"),
     ],
 )
 def test_bad_input(call, error, words):

@@ -70,6 +70,24 @@ def test_dlpack_copies_only_when_asked_or_forced():
             jnp.from_dlpack(source, copy=False, **options)
 
 
+def test_arrays_on_several_devices_are_shared_by_shard():
+    mesh = jax.sharding.Mesh(jax.devices()[:2], "i")
+    x = jax.device_put(data(4, 2), jax.NamedSharding(mesh, jax.P("i")))
+    for ask in (x.__dlpack__, x.__dlpack_device__):
+        with pytest.raises(BufferError, match="sharded"):
+            ask()
+    assert_close(np.from_dlpack(x.addressable_data(1)), data(4, 2)[2:])
+
+
+def test_another_librarys_gpu_array_is_read_through_dlpack():
+    source = Foreign(x := aligned(data(4, 4)))
+    source.__cuda_array_interface__ = {}
+    own = jnp.asarray(source)
+    x[0, 0] = 99
+    assert_close(own, data(4, 4))
+    assert not hasattr(own, "__cuda_array_interface__")
+
+
 def test_dlpack_refusals():
     with pytest.raises(TypeError, match="not a list"):
         jnp.from_dlpack([1])

@@ -1,5 +1,7 @@
 """Sample applications of every primitive, one module a family. `_ops/test_rules.py` checks each in every way."""
 
+import importlib
+import pkgutil
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -14,3 +16,11 @@ class Case(NamedTuple):
 
 def case(name, fun, *args, **options):
     return Case(name, fun, args, **options)
+
+
+def all_cases():
+    return {
+        f"{family.name}-{case.name}": case
+        for family in pkgutil.iter_modules(__path__)
+        for case in importlib.import_module(f"{__name__}.{family.name}").CASES
+    }

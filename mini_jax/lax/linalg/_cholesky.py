@@ -49,6 +49,7 @@ class _Cholesky(MatrixOp):
         return tril(nan_unless(status == 0, factor))
 
     def portable(self, a: Array) -> Array:
+        a = mirrored(a) if a.aval.kind == "c" else a  # XLA, unlike LAPACK, reads the diagonal's imaginary part.
         (factor,) = operation(
             [a], [like(a)], lambda emit, x, out: emit.op("stablehlo.cholesky", x, out, "lower = true")
         )

@@ -84,7 +84,7 @@ def eig(
     """Returns the eigenvalues, then the left and the right eigenvectors if they are asked for, all complex.
 
     Each vector is a column of length 1 whose largest element is real. The vectors of distinct eigenvalues can be
-    differentiated whatever `enable_eigvec_derivs` says. It does not run on a TPU.
+    differentiated whatever `enable_eigvec_derivs` says. An accelerator hands it to the host.
     """
     if implementation is not None:
         use_magma = EigImplementation(implementation) is EigImplementation.MAGMA

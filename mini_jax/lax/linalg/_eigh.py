@@ -12,9 +12,11 @@ from mini_jax._ops.promotion import as_array
 from mini_jax._staged.fused import fused
 from mini_jax.lax.linalg._family import MatrixOp
 from mini_jax.lax.linalg._jacobi import diagonalize
-from mini_jax.lax.linalg._kernels import STATUS, Result, like, native, triangle, vectors_mode
+from mini_jax.lax.linalg._kernels import STATUS, Result, like, native, rewritten, triangle, vectors_mode
+from mini_jax.lax.linalg._length import yardstick
 from mini_jax.lax.linalg._matrices import (
     adjoint,
+    cast,
     conj,
     diagonal,
     hermitian_part,
@@ -59,6 +61,18 @@ class _Eigh(MatrixOp):
     def cuda(self, a: Array, *, vectors: bool, lower: bool, implementation: Any) -> list[Array]:
         algorithm = _CUSOLVER_ALGORITHMS.get(implementation, b"\x00")
         return self._syevd("cusolver_syevd_ffi", a, vectors, lower=lower, algorithm=algorithm)
+
+    def tpu(self, a: Array, *, vectors: bool, **params: Any) -> list[Array]:
+        if dtypes.bits(dtypes.to_real(a.dtype)) > 32:
+            return self.portable(a, vectors=vectors)
+
+        def jacobi(a: Array) -> list[Array]:
+            unit = yardstick(ops.reduce_max(ops.abs(a), [a.ndim - 2, a.ndim - 1]))  # XLA squares the elements.
+            # The lower triangle, sorted values, at most 100 sweeps, and the tolerance.
+            v, w = rewritten("Eigh", [a / cast(unit, a)[..., None, None]], self.results(a), "1,1,100,1e-6")
+            return [v, w * unit[..., None], ops.scalar(0, dtypes.int32)]
+
+        return guarded(jacobi, a)[not vectors :]
 
     def portable(self, a: Array, *, vectors: bool, **params: Any) -> list[Array]:
         return guarded(lambda a: over_batch(self.name, diagonalize, [a], self.ranks), a)[not vectors :]

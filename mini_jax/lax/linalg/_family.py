@@ -5,12 +5,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from mini_jax import _ops as ops
-from mini_jax._core import dtypes
+from mini_jax._core import config, dtypes
 from mini_jax._core.array import Array
 from mini_jax._core.primitive import Op
 from mini_jax._core.types import ShapedArray
 from mini_jax._core.zeros import zero_for
 from mini_jax._ops.families import Dims, all_to_front
+from mini_jax._staged.callbacks import pure_callback
 from mini_jax._transforms.jvp import jvp
 from mini_jax.lax.linalg._kernels import Result
 from mini_jax.lax.linalg._matrices import check_matrix
@@ -19,8 +20,8 @@ from mini_jax.lax.linalg._matrices import check_matrix
 class MatrixOp(Op):
     """An operation on each element of a batch, which is the leading axes of all operands.
 
-    A subclass gives `results`, and computes them as functions of arrays: `cpu` and `cuda` where there is a kernel,
-    and `portable` for any other platform. Unless it has a better rule, its derivative is that of `portable`.
+    A subclass gives `results`, and computes them as functions of arrays: `cpu`, `cuda` and `tpu` where there is a
+    kernel, and `portable` for any other case. Unless it has a better rule, its derivative is that of `portable`.
     """
 
     ranks: tuple[int, ...] = (2,)  # Of the operands, without the batch.
@@ -50,7 +51,15 @@ class MatrixOp(Op):
         return avals
 
     def portable(self, *args: Array, **params: Any) -> Any:
-        raise NotImplementedError(f"{self.name} does not run on this kind of device; put its operand on the CPU.")
+        """Sends the operands to the host, where LAPACK is."""
+        bind = functools.partial(self.bind, **params)
+        wide = any(dtypes.bits(dtypes.to_real(x.dtype)) == 64 for x in args)
+
+        def on_host(*values: Array) -> Any:
+            with config.enable_x64(wide):
+                return bind(*values)
+
+        return pure_callback(on_host, self.infer(*[x.aval for x in args], **params), *args)
 
     def empty(self, outs: Sequence[ShapedArray], *args: Array, **params: Any) -> Sequence[Array]:
         """Returns the results when an operand has no elements, which no kernel accepts."""
@@ -58,7 +67,8 @@ class MatrixOp(Op):
 
     def lower(self, emit: Any, out: Any, *operands: Any, **params: Any) -> Any:
         if all(x.aval.size for x in operands):
-            return emit.apply(functools.partial(getattr(self, emit.platform, self.portable), **params), *operands)
+            rule = getattr(self, emit.platform, None) if emit.platform in ("cpu", "cuda", "tpu") else None
+            return emit.apply(functools.partial(rule or self.portable, **params), *operands)
         outs = out if self.multiple_results else [out]
         values = emit.apply(functools.partial(self.empty, outs, **params), *operands)
         return values if self.multiple_results else values[0]

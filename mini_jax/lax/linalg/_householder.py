@@ -10,7 +10,7 @@ from mini_jax._core.types import ShapedArray
 from mini_jax._core.typing import ArrayLike
 from mini_jax._ops.promotion import as_arrays
 from mini_jax.lax.linalg._family import MatrixOp
-from mini_jax.lax.linalg._kernels import Result, like, native
+from mini_jax.lax.linalg._kernels import Result, like, native, rewritten
 from mini_jax.lax.linalg._length import length
 from mini_jax.lax.linalg._matrices import (
     adjoint,
@@ -74,6 +74,9 @@ class _HouseholderProduct(MatrixOp):
 
     def cuda(self, a: Array, taus: Array) -> Array:
         return native("cusolver_orgqr_ffi", [a, taus], [like(a)])[0]
+
+    def tpu(self, a: Array, taus: Array) -> Array:
+        return rewritten("ProductOfElementaryHouseholderReflectors", [a, taus], [like(a)])[0]
 
     def portable(self, a: Array, taus: Array) -> Array:
         return _apply(a, taus, identity(a), True, False)

@@ -63,12 +63,7 @@ def native(
     first = operands[0]
     if first.aval.kind in dtypes.INEXACT and first.dtype not in _PREFIXES:
         raise NotImplementedError(f"Linear algebra on this device takes no {first.dtype}; use .astype('float32').")
-    if target.startswith("cuhybrid"):
-        kernels.load_cuda_hybrids()
-    elif target.startswith("cu"):
-        kernels.load_cuda_solvers()
-    else:
-        kernels.load_lapack()
+    kernels.prepare(target)
     name = target.replace("?", _PREFIXES.get(first.dtype, ""))
     config = ", ".join(f"{key} = {_attribute(value)}" for key, value in options.items())
     matrix_ndim = first.ndim - rank + 2
@@ -81,6 +76,14 @@ def native(
         return emit.custom_call(name, values, out, config, layout=layout, in_place=in_place)
 
     return operation(operands, results, write, rank)
+
+
+def rewritten(target: str, operands: Sequence[Array], results: Sequence[Result], config: str = "") -> list[Array]:
+    """Calls no kernel, but names a blocked algorithm that XLA writes out in the call's place."""
+    attributes = f"call_target_name = {syntax.string(target)}, backend_config = {syntax.string(config)}"
+    return operation(
+        operands, results, lambda emit, values, out: emit.op("stablehlo.custom_call", values, out, attributes)
+    )
 
 
 def triangle(lower: bool) -> bytes:

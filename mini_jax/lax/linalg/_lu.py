@@ -11,7 +11,7 @@ from mini_jax._core.typing import ArrayLike
 from mini_jax._core.zeros import is_linear, is_nonzero, zero_for
 from mini_jax.lax.linalg import _unrolled
 from mini_jax.lax.linalg._family import MatrixOp, Solver
-from mini_jax.lax.linalg._kernels import STATUS, Result, like, native
+from mini_jax.lax.linalg._kernels import STATUS, Result, like, native, rewritten
 from mini_jax.lax.linalg._matrices import block, for_each, identity, over_batch, product, transposed, tril, triu
 from mini_jax.lax.linalg._triangular import triangular_solve
 
@@ -96,6 +96,9 @@ class _LU(MatrixOp):
 
     def cuda(self, a: Array) -> list[Array]:
         return self._getrf("cusolver_getrf_ffi", a)
+
+    def tpu(self, a: Array) -> list[Array]:
+        return rewritten("LuDecomposition", [a], self.results(a))
 
     def portable(self, a: Array) -> list[Array]:
         packed, pivots = over_batch(self.name, _eliminate, [a], self.ranks)

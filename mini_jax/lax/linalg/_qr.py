@@ -11,7 +11,7 @@ from mini_jax._core.typing import ArrayLike
 from mini_jax._core.zeros import zero_for
 from mini_jax.lax.linalg._family import MatrixOp
 from mini_jax.lax.linalg._householder import householder_product, reflect_column
-from mini_jax.lax.linalg._kernels import Result, like, magma_mode, native, operation
+from mini_jax.lax.linalg._kernels import Result, like, magma_mode, native, rewritten
 from mini_jax.lax.linalg._length import length
 from mini_jax.lax.linalg._lu import in_order, solve, swapped, unmoved
 from mini_jax.lax.linalg._matrices import (
@@ -81,11 +81,7 @@ class _PackedQR(MatrixOp):
     def tpu(self, a: Array, *, pivoting: bool, use_magma: bool | None) -> list[Array]:
         if pivoting:
             return self.portable(a, pivoting=True)
-
-        def write(emit: Any, operands: Any, out: Any) -> Any:  # XLA rewrites this call into a blocked algorithm.
-            return emit.op("stablehlo.custom_call", operands, out, 'call_target_name = "Qr"')
-
-        return operation([a], self.results(a, pivoting=False), write)
+        return rewritten("Qr", [a], self.results(a, pivoting=False))
 
     def portable(self, a: Array, *, pivoting: bool, use_magma: bool | None = None) -> list[Array]:
         return over_batch(self.name, lambda a: _triangularize(a, pivoting), [a], self.ranks)

@@ -146,7 +146,7 @@ def schur(
 ) -> list[Array]:
     """Returns `[t, z]` such that `x == z @ t @ z.conj().mT`, with `z` unitary; or `[t]` without the vectors.
 
-    `t` is upper triangular, but for a 2 by 2 block for each complex pair of a real `x`. It runs only on the CPU.
+    `t` is upper triangular, but for a 2 by 2 block for each complex pair of a real `x`. It runs on the host.
     """
     if sort_eig_vals or select_callable is not None:
         raise NotImplementedError("schur cannot reorder the eigenvalues: leave out sort_eig_vals and select_callable.")

@@ -135,7 +135,7 @@ def svd(
 
 @fused("output")
 def schur(a: ArrayLike, output: str = "real") -> list[Array]:
-    """Returns `[t, z]` such that `a == z @ t @ z.conj().T`, with `z` unitary. It runs only on the CPU.
+    """Returns `[t, z]` such that `a == z @ t @ z.conj().T`, with `z` unitary. It runs on the host.
 
     `t` is upper triangular, but for 2 by 2 blocks on its diagonal if both `a` and `output` are real.
     """

@@ -1,0 +1,82 @@
+"""How each platform's programs call Python."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from mini_jax._backend.emitter import Emitter, Value
+from mini_jax._backend.syntax import TOKEN
+from mini_jax._core.types import ShapedArray
+from mini_jax._core.util import merge, pick
+from mini_jax._xla.channels import HostCall
+
+_KERNELS = {"cpu": "xla_ffi_python_cpu_callback", **dict.fromkeys(("cuda", "rocm"), "xla_ffi_python_gpu_callback")}
+_FIRST_CHANNEL = 2  # Collectives have 1.
+_TO_HOST, _FROM_HOST = 2, 3
+_SIGNAL = np.zeros((), np.float32)
+
+Function = Callable[[Sequence[np.ndarray]], Sequence[np.ndarray]]
+
+
+def call_python(
+    emit: Emitter, name: str, function: Function, operands: Sequence[Value], out: list[ShapedArray], effect: Any
+) -> list[Value]:
+    """Writes a call of a function from stored arrays to stored arrays, which must be of exactly the types `out`."""
+    ordered = effect is not None and effect.ordered
+    if emit.platform == "tpu":
+        return _by_transfers(emit, function, operands, out, ordered)
+    if emit.platform not in _KERNELS:
+        raise NotImplementedError(
+            f"{name}: compiled programs call Python on a CPU, GPU or TPU, not on {emit.platform}."
+        )
+
+    def entry(*values: Any) -> tuple:  # The token comes first, as None, and goes back the same way.
+        return (*values[:ordered], *function(values[ordered:]))
+
+    config = f"index = {len(emit.module.callbacks)} : ui64"
+    emit.module.callbacks.append(entry)
+    args, types = [emit.token] * ordered + list(operands), [TOKEN] * ordered + out
+    target = _KERNELS[emit.platform]
+    results = emit.custom_call(target, args, types, config, has_side_effect=effect is not None, pinned=True)
+    if ordered:
+        emit.token = results.pop(0)
+    return results
+
+
+def _channel(number: int, direction: int) -> str:
+    names = f'_xla_host_transfer_handler_name = "pjrt_rendezvous", _xla_host_transfer_rendezvous = "{number}"'
+    handle = f"#stablehlo.channel_handle<handle = {number}, type = {direction}>"
+    return f"channel_handle = {handle}, is_host_transfer = true, mhlo.frontend_attributes = {{{names}}}"
+
+
+def _by_transfers(
+    emit: Emitter, function: Function, operands: Sequence[Value], out: list[ShapedArray], ordered: bool
+) -> list[Value]:
+    # Empty arrays cannot travel. Something must, though: a send starts the function, and a receive waits for it.
+    goes, returns = [x.aval.size > 0 for x in operands], [aval.size > 0 for aval in out]
+    sent = pick(goes, operands) or [emit.constant(_SIGNAL)]
+    awaited = pick(returns, out) or [ShapedArray((), _SIGNAL.dtype)]
+    blanks = [np.zeros(x.aval.storage.shape, x.aval.storage.dtype) for x in operands if not x.aval.size]
+
+    def entry(*values: np.ndarray) -> tuple:
+        return tuple(pick(returns, function(merge(goes, blanks, values))) or [_SIGNAL])
+
+    first = _FIRST_CHANNEL + sum(len(call.sent) + len(call.received) for call in emit.module.callbacks)
+    sends = {number: x.aval.storage for number, x in enumerate(sent, first)}
+    receives = {number: aval.storage for number, aval in enumerate(awaited, first + len(sent))}
+    emit.module.callbacks.append(HostCall(entry, sends, receives))
+
+    def write(inner: Emitter, *values: Value) -> list[Value]:
+        (token,), results = [emit.token] if ordered else inner.op("stablehlo.create_token", [], [TOKEN]), []
+        for number, value in zip(sends, values):
+            (token,) = inner.pinned("stablehlo.send", [value, token], [TOKEN], _channel(number, _TO_HOST))
+        for number, aval in zip(receives, awaited):
+            result, token = inner.pinned("stablehlo.recv", [token], [aval, TOKEN], _channel(number, _FROM_HOST))
+            results.append(result)
+        if ordered:
+            emit.token = token
+        return results
+
+    empties = [emit.constant(np.zeros(aval.storage.shape, aval.storage.dtype)) for aval in out if not aval.size]
+    return merge(returns, empties, emit.on_each_device(write, sent, awaited))

@@ -16,6 +16,7 @@ from mini_jax._core.tree_nodes import (
 )
 from mini_jax._xla.trees import TREES as default_registry
 from mini_jax._xla.trees import DictKey, FlattenedIndexKey, GetAttrKey, PyTreeDef, SequenceKey
+from mini_jax._xla.trees import restore_treedef as _restore_treedef
 
 KeyEntry = _typing.TypeVar("KeyEntry", bound=_abc.Hashable)
 KeyPath = tuple[KeyEntry, ...]

@@ -409,11 +409,15 @@ def moved(x: ArrayImpl, placement: Placement) -> ArrayImpl:
 
 
 def restore(stored: np.ndarray, dtype: Any, weak_type: bool) -> ArrayImpl:
-    """Rebuilds a pickled array. Pickles name this function, so its place and parameters are fixed."""
+    """Rebuilds a pickled array. Pickles call it as `mini_jax.Array._restore`, so that and its parameters are fixed."""
     if not isinstance(dtype, dtypes.ExtendedDType):
         return narrowed(stored, dtype, weak_type)
     shape = stored.shape[: stored.ndim - len(dtype.storage_shape)]
     return _holding(ShapedArray(shape, dtype), np.array(stored, order="C"), default_placement())
+
+
+restore.__module__, restore.__qualname__ = "mini_jax", "Array._restore"
+Array._restore = staticmethod(restore)  # type: ignore[attr-defined]
 
 
 def is_array_like(x: Any) -> bool:

@@ -207,7 +207,8 @@ pallas_use_mosaic_gpu = Option(
 pallas_enable_debug_checks = Option(
     "jax_pallas_enable_debug_checks", False, boolean, "Makes pallas.debug_check test its condition.", True)
 export_calling_convention_version = Option(
-    "jax_export_calling_convention_version", 10, _number(int), "The version that new exports state: 9 or 10.")
+    "jax_export_calling_convention_version", 10, lambda value: int(str(one_of("9", "10")(value))),
+    "The calling convention that new exports state. Both versions describe the same module.")
 traceback_filtering = Option(
     "jax_traceback_filtering", "auto",
     one_of("auto", "off", "tracebackhide", "remove_frames", "quiet_remove_frames"),

@@ -6,7 +6,7 @@ from typing import Any
 from mini_jax import _ops as ops
 from mini_jax._core import dtypes
 from mini_jax._core.array import Array
-from mini_jax._core.types import Shape, is_static, without
+from mini_jax._core.types import Shape, is_static, max_dim, without
 from mini_jax._ops.index_parsing import Layout, Span
 from mini_jax._ops.windows import GatherDimensionNumbers, Mode, ScatterDimensionNumbers, windows_shape
 
@@ -46,6 +46,8 @@ def _read_window(x: Array, layout: Layout, starts: Sequence[Any]) -> Array:
     spans = [span or Span(1) for span in layout.spans]
     if not is_static(*x.shape, *layout.shape, *[span.step for span in spans]):
         table, numbers, sizes = index_table(x.shape, layout, starts)  # A slice's bounds could not all be proved.
+        if any(room := [int(max_dim(dim, size) != dim and size == 1) for dim, size in zip(x.shape, sizes)]):
+            x = ops.pad(x, ops.zeros(x.aval.update(())), [(0, extra, 0) for extra in room])  # The axis may be empty.
         return ops.reshape(ops.gather(x, table, numbers, sizes, unique=True), layout.shape)
     reaches = [(span.size - 1) * abs(span.step) for span in spans]
     backwards = [axis for axis, span in enumerate(spans) if span.step < 0]

@@ -14,7 +14,7 @@ def _ir() -> Any:
     return importlib.import_module("jaxlib.mlir.ir")
 
 
-def serialize(text: str) -> bytes:
+def serialize(text: str | bytes) -> bytes:
     """Returns a program as an artifact that compilers up to four weeks older than this one can read too."""
     stablehlo = importlib.import_module("jaxlib.mlir.dialects.stablehlo")
     target = stablehlo.get_version_from_compatibility_requirement(stablehlo.StablehloCompatibilityRequirement.WEEK_4)
@@ -26,10 +26,23 @@ def deserialize(artifact: bytes) -> Any:
     return _jax.mlir.deserialize_portable_artifact(artifact, compiler._mlir_context())
 
 
+def from_hlo(proto: bytes) -> bytes:
+    """Returns a serialized `HloModuleProto` as an artifact."""
+    return serialize(_jax.mlir.hlo_to_stablehlo(proto))
+
+
+def signature(artifact: bytes) -> tuple[list[str], list[str]]:
+    """Returns the types that an artifact's `main` takes and returns, as they are spelled."""
+    module = deserialize(artifact)
+    main = _ir().FunctionType(_ir().SymbolTable(module.operation)["main"].attributes["function_type"].value)
+    return list(map(str, main.inputs)), list(map(str, main.results))
+
+
 def _definitions(module: Any, prefix: str) -> str:
     table = _ir().SymbolTable
-    for definition in module.body.operations:
-        name = _ir().StringAttr(definition.attributes["sym_name"]).value
+    named = {_ir().StringAttr(op.attributes["sym_name"]).value: op for op in module.body.operations}
+    # The longest go first, as a nested export's names may be those that the others are about to get.
+    for name, definition in sorted(named.items(), key=lambda pair: -len(pair[0])):
         table.replace_all_symbol_uses(name, prefix + name, module.operation)
         table.set_symbol_name(definition, prefix + name)
         if definition.operation.name == "func.func":

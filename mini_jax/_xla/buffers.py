@@ -12,16 +12,20 @@ from mini_jax._xla import JAXLIB_SERIES
 _SKIP_CHECKS = (True,) if JAXLIB_SERIES < (0, 11) else ()
 
 
+def hlo_sharding(counts: tuple[int, ...], tiles: Sequence[tuple[int, ...]]) -> Any:
+    """Returns XLA's sharding for `counts` blocks along each dimension, each device holding that at `tiles`."""
+    if (blocks := math.prod(counts)) == 1:
+        return _hlo.HloSharding.replicate()
+    order, copies = sorted(range(len(tiles)), key=tiles.__getitem__), len(tiles) // blocks
+    proto = _hlo.OpSharding()
+    proto.type, proto.replicate_on_last_tile_dim = _hlo.OpSharding.Type.OTHER, copies > 1
+    proto.tile_assignment_dimensions, proto.tile_assignment_devices = [*counts, *[copies] * (copies > 1)], order
+    return _hlo.HloSharding.from_proto(proto)
+
+
 def sharding(devices: tuple, counts: tuple[int, ...], tiles: Sequence[tuple[int, ...]], memory_kind: str | None) -> Any:
-    """Returns jaxlib's sharding for `counts` blocks along each dimension, each device holding that at `tiles`."""
-    layout = _hlo.HloSharding.replicate()
-    if (blocks := math.prod(counts)) > 1:
-        order, copies = sorted(range(len(devices)), key=tiles.__getitem__), len(devices) // blocks
-        proto = _hlo.OpSharding()
-        proto.type, proto.replicate_on_last_tile_dim = _hlo.OpSharding.Type.OTHER, copies > 1
-        proto.tile_assignment_dimensions, proto.tile_assignment_devices = [*counts, *[copies] * (copies > 1)], order
-        layout = _hlo.HloSharding.from_proto(proto)
-    return _jax.GSPMDSharding(_jax.DeviceList(devices), layout, memory_kind=memory_kind)
+    """Returns `hlo_sharding` on these devices, as jaxlib's arrays take it."""
+    return _jax.GSPMDSharding(_jax.DeviceList(devices), hlo_sharding(counts, tiles), memory_kind=memory_kind)
 
 
 def tiles_of(layout: Any, num_devices: int, ndim: int) -> list[tuple[int, ...]]:

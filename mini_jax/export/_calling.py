@@ -45,8 +45,13 @@ def _cast(emit: Any, value: Value, aval: ShapedArray) -> Value:
     return value if value.type == tensor_type(aval) else emit.op("stablehlo.convert", [value], aval)
 
 
+def _constrained(emit: Any, values: Sequence[Value], shardings: Sequence[Any]) -> list[Value]:
+    return [x if sharding is None else emit.constrain(x, sharding) for x, sharding in zip(values, shardings)]
+
+
 class _CallExported(Primitive):
     multiple_results = True
+    propagates = False
 
     def effects(self, params: dict[str, Any]) -> frozenset[Effect]:
         return _EFFECTS if params["exported"].unordered_effects else NO_EFFECTS
@@ -55,13 +60,22 @@ class _CallExported(Primitive):
         return params["exported"]._plans
 
     def infer(self, *avals: ShapedArray, exported: Any) -> list[ShapedArray]:
-        try:
-            values = _shapes.match(exported.in_avals, avals, _argument_names(exported.in_tree))
-        except ValueError as error:
-            raise ValueError(f"The export of {exported.fun_name}: {error}") from None
-        return [_shapes.substitute(aval, values) for aval in exported.out_avals]
+        varying = frozenset().union(*[aval.vma for aval in avals])
+        return [aval.update(vma=varying) for aval in _shapes.results_for(exported, avals)]
 
     def lower(self, emit: Any, out: list[ShapedArray], *operands: Value, exported: Any) -> list[Value]:
+        if exported.nr_devices == 1:  # It states no shardings, so it fits any number of devices.
+            return self._call(emit, out, operands, exported)
+        if emit.mesh.manual_axes or exported.nr_devices != emit.module.site.size:
+            here = "inside shard_map or pmap" if emit.mesh.manual_axes else f"on {emit.module.site.size}"
+            raise ValueError(
+                f"{exported.fun_name} was exported for {exported.nr_devices} devices, but is called {here}. "
+                "Put an argument on a mesh of that size with device_put, or call set_mesh."
+            )
+        results = self._call(emit, out, _constrained(emit, operands, exported._in_named_shardings), exported)
+        return _constrained(emit, results, exported._out_named_shardings)
+
+    def _call(self, emit: Any, out: list[ShapedArray], operands: Sequence[Value], exported: Any) -> list[Value]:
         avals, module = tuple([x.aval for x in operands]), emit.module
         stays_symbolic = _shapes.scope_of(avals) is not None
         if (key := (exported, avals)) not in module.callees:
@@ -90,11 +104,6 @@ class _CallExported(Primitive):
 call_exported_p = _CallExported("call_exported")
 
 
-def _argument_names(in_tree: Any) -> list[str]:
-    args, kwargs = in_tree.children()
-    return [*tree.leaf_paths(args, "args"), *tree.leaf_paths(kwargs, "kwargs")]
-
-
 def caller_of(exported: Any) -> Callable:
     """Returns the Python function that calls an export, whose derivative calls the export's `vjp()`."""
 
@@ -117,5 +126,5 @@ def caller_of(exported: Any) -> Callable:
             )
         return exported.out_tree.unflatten(flat(*leaves))
 
-    call.__name__ = call.__qualname__ = f"exported_{exported.fun_name}"
+    call.__name__ = call.__qualname__ = f"call_exported_{exported.fun_name}"
     return call

@@ -21,8 +21,8 @@ def pack(manifest: dict[str, Any], artifacts: Sequence[bytes]) -> bytearray:
     return data
 
 
-def unpack(blob: Any) -> tuple[dict[str, Any], list[bytes]]:
-    """Returns the manifest and the artifacts, after checking that they are whole."""
+def verified(blob: Any) -> memoryview:
+    """Returns a file without its checksum, if it is whole and of a version that we read."""
     if not isinstance(blob, bytes | bytearray | memoryview):
         raise TypeError(f"deserialize takes bytes, not a {type(blob).__name__}. Read a file with Path.read_bytes().")
     data = memoryview(blob).cast("B")
@@ -30,7 +30,7 @@ def unpack(blob: Any) -> tuple[dict[str, Any], list[bytes]]:
         raise ValueError("This is not an export of mini_jax. JAX stores its own in another format, which is not read.")
     if len(data) < _PREAMBLE.size:
         raise ValueError(f"The export is truncated: it has only {len(data)} bytes.")
-    _, version, length, manifest_length = _PREAMBLE.unpack_from(data)
+    _, version, length, _ = _PREAMBLE.unpack_from(data)
     if len(data) < length:
         raise ValueError(f"The export is truncated: it has {len(data)} of its {length} bytes.")
     if len(data) > length or hashlib.sha256(data[:-_CHECKSUM_BYTES]).digest() != data[-_CHECKSUM_BYTES:]:
@@ -40,9 +40,16 @@ def unpack(blob: Any) -> tuple[dict[str, Any], list[bytes]]:
             f"The export has format version {version}, and this mini_jax reads up to {FORMAT_VERSION}. "
             "Install a newer mini_jax."
         )
-    start = _PREAMBLE.size + manifest_length
+    return data[:-_CHECKSUM_BYTES]
+
+
+def unpack(data: memoryview) -> tuple[dict[str, Any], list[bytes]]:
+    """Returns the manifest and the artifacts of a verified file."""
+    start = _PREAMBLE.size + _PREAMBLE.unpack_from(data)[-1]
     manifest, artifacts = json.loads(bytes(data[_PREAMBLE.size : start])), []
     for size in manifest["artifact_lengths"]:
         artifacts.append(bytes(data[start : start + size]))
         start += size
+    if start != len(data):
+        raise ValueError("the artifacts do not fill the file")
     return manifest, artifacts

@@ -28,7 +28,7 @@ _OPERATORS: dict[type, Callable] = {
     **{ast.FloorDiv: operator.floordiv, ast.Mod: operator.mod},
 }
 _FUNCTIONS = ("floordiv", "mod", "max", "min")
-_MOST_REWRITES, _HIGHEST_POWER = 100, 64
+_MOST_REWRITES, _HIGHEST_POWER, _MOST_SYMBOLS = 100, 64, 256
 
 
 class SymbolicScope:
@@ -49,10 +49,10 @@ class SymbolicScope:
             self._assume(text)
 
     def _assume(self, text: str) -> None:
-        parts = re.split("(>=|<=|==)", text)
+        parts = re.split("(>=|<=|==)", text) if isinstance(text, str) else []
         if len(parts) != 3:
             raise ValueError(f"The constraint {text!r} must compare two sizes with one of >=, <= and ==.")
-        left, relation, right = _terms(self._parse(parts[0])), parts[1], _terms(self._parse(parts[2]))
+        left, relation, right = terms_of(self._parse(parts[0])), parts[1], terms_of(self._parse(parts[2]))
         gap = add(right, left, -1) if relation == "<=" else add(left, right, -1)
         low, high = self._prover.bounds(gap)
         if high < 0 or (relation == "==" and low > 0):
@@ -64,11 +64,15 @@ class SymbolicScope:
                 raise ValueError(f"The left side of the constraint {text!r} must be one product, with no + or -.")
             self._rewrites.append((*left[0], right))
             facts.append(add((), gap, -1))
+            match left:  # A known remainder also says what the quotient times the divisor is.
+                case (((Factor("mod", (dividend, (((), divisor),))) as factor,), 1),):
+                    self._rewrites.append(((factor._replace(name="floordiv"),), divisor, add(dividend, right, -1)))
         self._prover = _bounds.Prover(facts)
 
     def _size(self, p: Polynomial) -> Any:
         """Returns a polynomial as an int or a dimension, in normal form."""
         for _ in range(_MOST_REWRITES):
+            _check_extent(p)
             for (monomial, c), (pattern, times, replacement) in itertools.product(p, self._rewrites):
                 if c % times == 0 and (rest := cancel(monomial, pattern)) is not None:
                     p = add(add(p, ((monomial, c),), -1), multiply(((rest, c // times),), replacement))
@@ -81,14 +85,20 @@ class SymbolicScope:
         # A variable may be named like one of Python's keywords, so each name gets a prefix.
         source = re.sub(r"\b(?=[^\W\d])", "_", " ".join(text.split())).replace("^", "**")
         try:
+            if not re.fullmatch(r"([^\W\d]\w*+|[0-9]++\b|[-+*/%(), ])*+", source):
+                raise SyntaxError
             return self._read(ast.parse(source, mode="eval").body)
-        except (SyntaxError, ZeroDivisionError, RecursionError):
+        except (SyntaxError, ZeroDivisionError, RecursionError, MemoryError):
             raise ValueError(
-                f"{text.strip()!r} is not a size. Write one with integers, names, +, -, *, ^, "
+                f"{text.strip()!r:.200} is not a size. Write one with integers, names, +, -, *, ^, "
                 "floordiv(a, b), mod(a, b), max(a, b) and min(a, b)."
             ) from None
 
     def _read(self, node: ast.expr) -> Any:
+        _check_extent(terms_of(size := self._value(node)))
+        return size
+
+    def _value(self, node: ast.expr) -> Any:
         match node:
             case ast.Constant(int(value)):
                 return value
@@ -108,7 +118,12 @@ class SymbolicScope:
         return f"SymbolicScope({list(self.constraints)})"
 
 
-def _terms(size: Any) -> Polynomial:
+def _check_extent(p: Polynomial) -> None:
+    if any(abs(c) >= 2**63 for _, c in p) or sum(_weight(monomial) for monomial, _ in p) > _MOST_SYMBOLS:
+        raise ValueError(f"A symbolic size can have at most {_MOST_SYMBOLS} symbols, and numbers of at most 63 bits.")
+
+
+def terms_of(size: Any) -> Polynomial:
     return size.terms if isinstance(size, Dimension) else constant(int(size))
 
 
@@ -124,15 +139,20 @@ def evaluate(p: Polynomial, values: Mapping[str, Any], arithmetic: Mapping[str, 
     return functools.reduce(arithmetic["add"], products, arithmetic["constant"](0))
 
 
+def _weight(monomial: tuple) -> int:
+    """Returns how many variables and functions it takes to write a monomial."""
+    return sum(1 + sum(_weight(inner) for operand in operands for inner, _ in operand) for _, operands in monomial)
+
+
 def spell(p: Polynomial) -> str:
     text = ""
-    for monomial, coefficient in sorted(p, key=lambda term: (term[1] < 0, -len(term[0]))):
+    for monomial, coefficient in sorted(p, key=lambda term: (_weight(term[0]), term[0]), reverse=True):
         parts = [str(abs(coefficient))] * (abs(coefficient) != 1 or not monomial)
         for (name, operands), repeats in itertools.groupby(monomial):
             power = len(list(repeats))
             parts.append(name + f"({', '.join(map(spell, operands))})" * bool(operands) + f"^{power}" * (power > 1))
         text += (" - " if coefficient < 0 else " + ") + "*".join(parts)
-    return "-" + text[3:] if text.startswith(" -") else text[3:] or "0"
+    return text.removeprefix(" + ").strip() or "0"
 
 
 def _is_size(x: Any) -> bool:
@@ -178,8 +198,29 @@ def _divide(scope: SymbolicScope, p: Polynomial, q: Polynomial) -> tuple[Any, An
     bounds = scope._prover.bounds
     if not left or (not divisor and not left[-1][0]) or (bounds(left)[0] >= 0 and bounds(add(q, left, -1))[0] >= 1):
         return scope._size(quotient), scope._size(left)
+    if not divisor and scale < 0:
+        flipped = _divide(scope, add((), p, -1), constant(-scale))
+        return flipped[0], -flipped[1]
+    if not divisor:
+        return scope._size(quotient) + _floor_of(scope, left, scale), scope._size(product_of(Factor("mod", (left, q))))
     remainder = scope._size(product_of(Factor("mod", (p, q))))
     return scope._size(product_of(Factor("floordiv", (p, q)))), remainder
+
+
+def _floor_of(scope: SymbolicScope, p: Polynomial, n: int) -> Any:
+    """Returns `p // n` in one form for the usual ways to write it, so that strided layers agree about their sizes."""
+    for monomial, c in p:
+        match monomial:
+            case (Factor("mod", (dividend, divisor)),) if divisor == constant(n):
+                rest = add(add(p, ((monomial, c),), -1), dividend, c)
+                if all(k % n == 0 for inner, k in rest if inner):
+                    return scope._size(rest) // n - c * (scope._size(dividend) // n)
+    match [term for term in p if term[0]]:
+        case [((Factor("floordiv", (dividend, (((), m),))),), 1)] if m > 0:
+            return (scope._size(dividend) + m * dict(p).get((), 0)) // (m * n)
+        case terms if all(c < 0 for _, c in terms):
+            return -(scope._size(add(constant(n - 1), p, -1)) // n)
+    return scope._size(product_of(Factor("floordiv", (p, constant(n)))))
 
 
 def _comparison(symbol: str, sign: int, margin: int) -> Callable:
@@ -210,7 +251,7 @@ class Dimension(SymbolicDim):
     def _terms_of(self, other: Any) -> Polynomial:
         if isinstance(other, Dimension) and other.scope is not self.scope:
             raise mixed_scopes(self, other)
-        return _terms(other)
+        return terms_of(other)
 
     __add__, __radd__ = _both_ways(operator.add, lambda scope, p, q: scope._size(add(p, q)))
     __sub__, __rsub__ = _both_ways(operator.sub, lambda scope, p, q: scope._size(add(p, q, -1)))
@@ -265,7 +306,7 @@ class Dimension(SymbolicDim):
         low, high = self.scope._prover.bounds(add(self.terms, terms, -1))
         if low >= 0 or high <= 0:
             return self if (low >= 0) == largest else self.scope._size(terms)
-        operands = tuple(sorted([self.terms, terms], reverse=True))
+        operands = tuple(sorted([self.terms, terms], key=lambda p: (not (p and p[-1][0]), p)))
         return self.scope._size(product_of(Factor("max" if largest else "min", operands)))
 
     def as_array(self, dtype: Any, weak_type: bool) -> Any:

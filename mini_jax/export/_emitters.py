@@ -10,7 +10,10 @@ from mini_jax._backend import syntax
 from mini_jax._backend.emitter import Emitter, Module, Value
 from mini_jax._core import dtypes
 from mini_jax._core.jaxpr import ClosedJaxpr
+from mini_jax._core.mesh import NO_MESH, AbstractMesh
+from mini_jax._core.partition_spec import PartitionSpec
 from mini_jax._core.types import ShapedArray, is_static
+from mini_jax._core.util import cut
 from mini_jax.export import _shapes
 from mini_jax.export._bounds import variables
 from mini_jax.export._dimensions import Dimension, evaluate, mixed_scopes
@@ -33,8 +36,8 @@ class SymbolicEmitter(StandaloneEmitter):
     which lets every operation see the variables.
     """
 
-    def __init__(self, module: Module) -> None:
-        super().__init__(module)
+    def __init__(self, module: Module, mesh: AbstractMesh = NO_MESH) -> None:
+        super().__init__(module, mesh)
         self._variables: dict[str, Value] = {}
         self._symbols: Any = None
         self._arithmetic: dict[str, Callable] = {
@@ -116,6 +119,17 @@ class SymbolicEmitter(StandaloneEmitter):
     def call(self, program: ClosedJaxpr, operands: Sequence[Value], *naming: Any, **more: Any) -> list[Value]:
         return self.inline(program, operands)
 
+    def manual(self, mesh: AbstractMesh, axes: Any, write: Callable, inputs: Sequence[Any], outputs: Any) -> Any:
+        """The region sees no outer value, so it takes the variables after its blocks."""
+
+        def with_variables(inner: "SymbolicEmitter", *values: Value) -> Any:
+            blocks, sizes = cut(values, len(inputs))
+            inner._symbols, inner._variables = self._symbols, dict(zip(self._variables, sizes))
+            return write(inner, *blocks)
+
+        sizes = [(value, PartitionSpec(), _SIZE) for value in self._variables.values()]
+        return super().manual(mesh, axes, with_variables, [*inputs, *sizes], outputs)
+
     def _read(self, text: str) -> list[Any]:
         return [self._symbols._parse(item) for item in _shapes.split_sizes(re.sub(r"[\[\]]", "", text))]
 
@@ -137,7 +151,8 @@ class SymbolicEmitter(StandaloneEmitter):
         if kind == "custom_call":
             return plain(name, operands, out, attributes)
         sizes = {key: self._read(text) for key, text in _ARRAY.findall(attributes)}
-        sizes |= {"padding": self._read(text) for text in _PADDING.findall(attributes)}
+        if padding := _PADDING.search(attributes):
+            sizes["padding"] = self._read(padding[1])
         if all(is_static(*values) for values in sizes.values()):
             return plain(name, operands, out, attributes, regions)
         return self._with_size_operands(kind, list(operands), out, attributes, regions, sizes)
@@ -157,9 +172,15 @@ class SymbolicEmitter(StandaloneEmitter):
         if kind == "slice":
             bounds = vectors("start_indices", "limit_indices", "strides")
             return plain("stablehlo.real_dynamic_slice", operands + bounds, out)
-        if kind == "dynamic_slice":  # The compiler knows this pattern for a dynamic_slice again, which clamps.
-            starts = self._vector(operands[1:])
-            extents, steps = (self.convert(self._sizes(v), starts.aval.dtype) for v in (out.shape, [1] * out.ndim))
+        if kind == "dynamic_slice":  # The compiler knows this pattern for a dynamic_slice again.
+            starts, rooms = self._vector(operands[1:]), [n - size for n, size in zip(operands[0].aval.shape, out.shape)]
+            extents, steps, first, last = (
+                self.convert(self._sizes(v), starts.aval.dtype)
+                for v in (out.shape, [1] * out.ndim, [0] * out.ndim, rooms)
+            )
+            starts = plain(
+                "stablehlo.minimum", [plain("stablehlo.maximum", [starts, first], starts.aval), last], starts.aval
+            )
             limits = plain("stablehlo.add", [starts, extents], starts.aval)
             return plain("stablehlo.real_dynamic_slice", [operands[0], starts, limits, steps], out)
         if kind == "pad":

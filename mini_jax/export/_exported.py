@@ -2,16 +2,19 @@
 
 import dataclasses
 import functools
+import operator
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
-from mini_jax import random
-from mini_jax._core import dtypes
+from mini_jax._backend import sites
+from mini_jax._backend.syntax import tensor_type
+from mini_jax._core.devices import default_placement
+from mini_jax._core.shardings import NamedSharding
 from mini_jax._core.types import ShapedArray
 from mini_jax._core.util import BoundedCache
 from mini_jax._staged.jit import jit
-from mini_jax._xla import JAXLIB_VERSION, JaxRuntimeError, artifacts
-from mini_jax.export import _container, _shapes, _trees
+from mini_jax._xla import JAXLIB_VERSION, JaxRuntimeError, artifacts, buffers
+from mini_jax.export import _container, _shapes, _trees, _types
 from mini_jax.export._calling import caller_of
 from mini_jax.export._dimensions import SymbolicScope
 from mini_jax.version import __version__
@@ -19,6 +22,8 @@ from mini_jax.version import __version__
 # Numbered as by JAX and TensorFlow's XlaCallModule. For a module with one platform and no tokens, both are the same.
 minimum_supported_calling_convention_version = 9
 maximum_supported_calling_convention_version = 10
+
+_MOST_DEVICES = 2**20
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -87,9 +92,7 @@ class Exported:
     @functools.cached_property
     def _vjp(self) -> "Exported":
         if self._get_vjp is None:
-            raise ValueError(
-                f"The export of {self.fun_name} was stored without this derivative. Serialize it with a higher vjp_order."
-            )
+            raise ValueError(f"The export of {self.fun_name} lacks this derivative. Store it with a higher vjp_order.")
         return self._get_vjp(self)
 
     @property
@@ -121,11 +124,11 @@ class Exported:
 
     def in_shardings_jax(self, mesh: Any) -> tuple[Any, ...]:
         """Returns each argument's sharding on `mesh`, or None where the export leaves that open."""
-        return self._in_named_shardings
+        return tuple(map(functools.partial(_moved, mesh), self._in_named_shardings, self.in_avals))
 
     def out_shardings_jax(self, mesh: Any) -> tuple[Any, ...]:
         """Returns each result's sharding on `mesh`, or None where the export leaves that open."""
-        return self._out_named_shardings
+        return tuple(map(functools.partial(_moved, mesh), self._out_named_shardings, self.out_avals))
 
     def serialize(self, vjp_order: int = 0) -> bytearray:
         """Returns the bytes that `deserialize` reads, with reverse derivatives up to order `vjp_order`."""
@@ -142,57 +145,65 @@ class Exported:
         return f"Exported(fun_name={self.fun_name!r}, in_avals={self.in_avals}, platforms={self.platforms})"
 
 
+def _moved(mesh: Any, sharding: NamedSharding | None, aval: ShapedArray) -> NamedSharding | None:
+    """Returns the sharding that splits an array in the same way on another mesh."""
+    if sharding is None or sharding.mesh.shape_tuple == mesh.shape_tuple:
+        return sharding and sharding.update(mesh=mesh)
+    site = sites.Site(default_placement(), mesh)
+    if mesh.size != sharding.mesh.size or (found := sites.named(sharding._tiles(aval.ndim), site, ())) is None:
+        raise ValueError(f"The export splits {aval} as {sharding}, which the axes of {mesh} cannot do.")
+    return found
+
+
+class Side(NamedTuple):
+    """A function's arguments, or its results. A sharding is on an abstract mesh, or None if it is left open."""
+
+    tree: Any
+    avals: Sequence[ShapedArray]
+    shardings: Sequence[NamedSharding | None]
+
+    def hlo_shardings(self) -> tuple[Any, ...]:
+        ranks = [aval.ndim for aval in self.avals]
+        return tuple([s and buffers.hlo_sharding(s._counts(n), s._tiles(n)) for s, n in zip(self.shardings, ranks)])
+
+
 def assemble(
     name: str,
-    trees: Sequence[Any],
-    avals: Sequence[Sequence[ShapedArray]],
+    inputs: Side,
+    outputs: Side,
     modules: dict[str, bytes],
-    effects: Sequence[str],
-    disabled_checks: Sequence[DisabledSafetyCheck],
-    get_vjp: Callable[[Exported], Exported] | None,
+    *,
+    nr_devices: int = 1,
+    effects: Sequence[str] = (),
+    disabled_checks: Sequence[DisabledSafetyCheck] = (),
+    convention: int = maximum_supported_calling_convention_version,
+    get_vjp: Callable[[Exported], Exported] | None = None,
 ) -> Exported:
-    """Returns an export. `trees` and `avals` are pairs, for the arguments and the results."""
-    (inputs, outputs), (first, *others) = map(tuple, avals), modules.values()
+    """Returns an export, given each platform's artifact."""
+    first, *others = modules.values()
     return Exported(
         fun_name=name,
-        in_tree=trees[0],
-        in_avals=inputs,
-        out_tree=trees[1],
-        out_avals=outputs,
+        in_tree=inputs.tree,
+        in_avals=tuple(inputs.avals),
+        out_tree=outputs.tree,
+        out_avals=tuple(outputs.avals),
         _has_named_shardings=True,
-        _in_named_shardings=(None,) * len(inputs),
-        _out_named_shardings=(None,) * len(outputs),
-        in_shardings_hlo=(None,) * len(inputs),
-        out_shardings_hlo=(None,) * len(outputs),
-        nr_devices=1,
+        _in_named_shardings=tuple(inputs.shardings),
+        _out_named_shardings=tuple(outputs.shardings),
+        in_shardings_hlo=inputs.hlo_shardings(),
+        out_shardings_hlo=outputs.hlo_shardings(),
+        nr_devices=nr_devices,
         platforms=tuple(modules),
         ordered_effects=(),
         unordered_effects=tuple(effects),
         disabled_safety_checks=tuple(disabled_checks),
         mlir_module_serialized=first,
-        calling_convention_version=maximum_supported_calling_convention_version,
-        module_kept_var_idx=tuple(range(len(inputs))),
-        uses_global_constants=_shapes.scope_of(inputs) is not None,
+        calling_convention_version=convention,
+        module_kept_var_idx=tuple(range(len(inputs.avals))),
+        uses_global_constants=_shapes.scope_of(inputs.avals) is not None,
         _get_vjp=get_vjp,
         _other_modules=tuple(others),
     )
-
-
-def _describe_type(aval: ShapedArray) -> dict[str, Any]:
-    if aval.kind != "x":
-        name = "float0" if aval.kind == "0" else aval.dtype.name
-    elif isinstance(generator := getattr(aval.dtype, "spec", None), str):
-        name = f"key:{generator}"
-    else:
-        raise NotImplementedError(f"An export that takes or returns {aval} cannot be stored; pass its bits instead.")
-    return {"dtype": name, "shape": [n if type(n) is int else str(n) for n in aval.shape], "weak": aval.weak_type}
-
-
-def _read_type(entry: dict[str, Any], scope: SymbolicScope) -> ShapedArray:
-    name = entry["dtype"]
-    dtype = random.key_dtype(name[4:]) if name.startswith("key:") else dtypes.float0 if name == "float0" else name
-    shape = [n if type(n) is int else scope._parse(n) for n in entry["shape"]]
-    return ShapedArray(shape, dtypes.as_dtype(dtype), entry["weak"])
 
 
 def _describe(exported: Exported) -> dict[str, Any]:
@@ -200,38 +211,67 @@ def _describe(exported: Exported) -> dict[str, Any]:
     return {
         "name": exported.fun_name,
         "platforms": exported.platforms,
+        "devices": exported.nr_devices,
+        "calling_convention": exported.calling_convention_version,
         "in_tree": _trees.encode(exported.in_tree),
         "out_tree": _trees.encode(exported.out_tree),
-        "inputs": list(map(_describe_type, exported.in_avals)),
-        "outputs": list(map(_describe_type, exported.out_avals)),
+        "inputs": _types.encode(exported.in_avals, exported._in_named_shardings),
+        "outputs": _types.encode(exported.out_avals, exported._out_named_shardings),
         "constraints": scope.constraints if scope else [],
         "effects": exported.unordered_effects,
         "disabled_checks": list(map(str, exported.disabled_safety_checks)),
     }
 
 
+def _check_agreement(inputs: Side, outputs: Side, artifact: bytes, nr_devices: int) -> None:
+    """Raises unless the parts of a stored function fit together, so that calling it holds no surprise."""
+    _shapes.check_determined(inputs.avals, outputs.avals)
+    (call, _), (args, _), (kwargs, names) = (node.node_data() for node in (inputs.tree, *inputs.tree.children()))
+    if (call, args, kwargs) != (tuple, tuple, dict) or not all(type(name) is str for name in names):
+        raise ValueError("the arguments are not (args, kwargs)")
+    if not 0 < operator.index(nr_devices) <= _MOST_DEVICES:
+        raise ValueError(f"it cannot run on {nr_devices} devices")
+    for side, types in zip((inputs, outputs), artifacts.signature(artifact)):
+        if side.tree.num_leaves != len(types) or list(map(tensor_type, side.avals)) != types:
+            raise ValueError("the types differ from the module's")
+        if any(sharding and sharding.mesh.size != nr_devices for sharding in side.shardings):
+            raise ValueError("a mesh has another number of devices")
+
+
 def _read(entries: list[dict[str, Any]], modules: list[bytes]) -> Exported:
-    entry, *derivatives = entries
+    entry, *later = entries
     scope, count = SymbolicScope(entry["constraints"]), len(entry["platforms"])
+    inputs = Side(_trees.decode(entry["in_tree"]), *_types.decode(entry["inputs"], scope))
+    outputs = Side(_trees.decode(entry["out_tree"]), *_types.decode(entry["outputs"], scope))
+    for artifact in modules[:count]:
+        _check_agreement(inputs, outputs, artifact, entry["devices"])
+    derivative = _read(later, modules[count:]) if later else None
     return assemble(
-        entry["name"],
-        [_trees.decode(entry[side]) for side in ("in_tree", "out_tree")],
-        [[_read_type(described, scope) for described in entry[side]] for side in ("inputs", "outputs")],
-        dict(zip(entry["platforms"], modules)),
-        entry["effects"],
-        list(map(DisabledSafetyCheck, entry["disabled_checks"])),
-        (lambda _: _read(derivatives, modules[count:])) if derivatives else None,
+        str(entry["name"]),
+        inputs,
+        outputs,
+        dict(zip(map(str, entry["platforms"]), modules[:count], strict=True)),
+        nr_devices=entry["devices"],
+        effects=entry["effects"],
+        disabled_checks=[DisabledSafetyCheck(str(text)) for text in entry["disabled_checks"]],
+        convention=entry["calling_convention"],
+        get_vjp=None if derivative is None else lambda _: derivative,
     )
 
 
 def deserialize(blob: bytes | bytearray) -> Exported:
     """Returns the export that `Exported.serialize` stored. A truncated, damaged or newer one raises ValueError."""
-    manifest, modules = _container.unpack(blob)
+    body = _container.verified(blob)
     try:
-        artifacts.deserialize(modules[0])
+        manifest, modules = _container.unpack(body)
+        writer = manifest["writer"]["jaxlib"]
+        return _read(manifest["functions"], modules)
     except JaxRuntimeError as error:
         raise ValueError(
-            f"The export was written with jaxlib {manifest['writer']['jaxlib']}, and jaxlib {JAXLIB_VERSION} "
-            "cannot read its StableHLO. Install a newer jaxlib."
+            f"The export was written with jaxlib {writer}, and jaxlib {JAXLIB_VERSION} cannot read its StableHLO. "
+            "Install a newer jaxlib."
         ) from error
-    return _read(manifest["functions"], modules)
+    except _trees.UnregisteredError:
+        raise
+    except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RuntimeError) as error:
+        raise ValueError(f"The export is malformed, though its checksum is right: {error!r:.300}") from error

@@ -4,13 +4,17 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from mini_jax._backend import syntax
 from mini_jax._backend.lowering import Lowering
-from mini_jax._core import errors, tree
+from mini_jax._backend.sites import Site, is_settled
+from mini_jax._core import config, errors, tree
 from mini_jax._core.devices import default_placement
 from mini_jax._core.jaxpr import ClosedJaxpr
+from mini_jax._core.shardings import NamedSharding
 from mini_jax._core.staging import trace_rule
 from mini_jax._core.tracebacks import api_boundary
 from mini_jax._core.tracing import Tracer
+from mini_jax._core.types import ShapeDtypeStruct
 from mini_jax._core.util import cut
 from mini_jax._staged.jit import jit
 from mini_jax._staged.ref_rules import InPlace
@@ -19,7 +23,7 @@ from mini_jax._transforms.derivatives import vjp
 from mini_jax._xla import artifacts
 from mini_jax.export import _shapes
 from mini_jax.export._emitters import StandaloneEmitter, SymbolicEmitter
-from mini_jax.export._exported import DisabledSafetyCheck, Exported, assemble
+from mini_jax.export._exported import DisabledSafetyCheck, Exported, Side, assemble
 
 # The kernels of jaxlib and XLA whose meaning stays the same from release to release.
 _STABLE_KERNELS = re.compile(
@@ -33,10 +37,13 @@ def default_export_platform() -> str:
     return default_placement().platform
 
 
-def _artifact(program: ClosedJaxpr, name: str, platform: str, disabled: Sequence[DisabledSafetyCheck]) -> bytes:
-    emitter = SymbolicEmitter if _shapes.scope_of(program.in_avals) else StandaloneEmitter
-    lowering = Lowering(program, f"jit_{name}", platform, keep_unused=True, emitter=emitter)
-    if lowering.callbacks or lowering.ordered:
+def _artifact(
+    program: ClosedJaxpr, name: str, platform: str, site: Site, disabled: Sequence[DisabledSafetyCheck]
+) -> bytes:
+    is_symbolic = _shapes.scope_of(program.in_avals) is not None
+    emitter = SymbolicEmitter if is_symbolic else StandaloneEmitter
+    lowering = Lowering(program, f"jit_{name}", platform, keep_unused=True, emitter=emitter, site=site)
+    if lowering.callbacks or lowering.ordered or lowering.inspectors:
         raise NotImplementedError(f"{name} prints or calls back into Python, which an export cannot carry.")
     for target in artifacts.custom_call_targets(lowering.text):
         if not _STABLE_KERNELS.fullmatch(target) and DisabledSafetyCheck.custom_call(target) not in disabled:
@@ -44,28 +51,62 @@ def _artifact(program: ClosedJaxpr, name: str, platform: str, disabled: Sequence
                 f"{name} calls the kernel {target!r}, which may be missing or different where the export is loaded. "
                 f"To accept that, pass disabled_checks=[export.DisabledSafetyCheck.custom_call({target!r})]."
             )
-    return artifacts.serialize(lowering.text)
+    body = lowering.text.partition("\n")[2]
+    return artifacts.serialize(f"{module_header(f'jit_{name}', is_symbolic, site.size)}\n{body}")
+
+
+def module_header(name: str, needs_refinement: bool, nr_devices: int) -> str:
+    """Returns a module's first line, with the attributes that other runtimes look for."""
+    refinement = f"jax.uses_shape_polymorphism = {str(needs_refinement).lower()}"
+    return f"module @{syntax.symbol(name)} attributes {{{refinement}, mhlo.num_partitions = {nr_devices} : i32}} {{"
+
+
+def flat_trees(inputs: int, outputs: int) -> tuple[Any, Any]:
+    """Returns the structures of a function from so many positional arrays to a tuple of so many."""
+    return tree.structure(((0,) * inputs, {})), tree.structure((0,) * outputs)
+
+
+def _without_devices(shardings: Sequence[Any], count: int) -> list[NamedSharding | None]:
+    found = [s.update(mesh=s.mesh.abstract_mesh) if isinstance(s, NamedSharding) else None for s in shardings]
+    return found or [None] * count
 
 
 def _export_program(
     program: ClosedJaxpr,
     name: str,
     trees: Sequence[Any],
+    site: Site,
     platforms: Sequence[str],
     disabled: Sequence[DisabledSafetyCheck],
 ) -> Exported:
+    inputs = Side(trees[0], program.in_avals, _without_devices(site.inputs, len(program.in_avals)))
+    outputs = Side(trees[1], program.out_avals, _without_devices(site.outputs, len(program.out_avals)))
+    _shapes.check_determined(inputs.avals, outputs.avals)
+    x64 = config.enable_x64.value
+
     def pull_back(*arrays: Any) -> Sequence[Any]:
-        primals, cotangents = cut(arrays, len(program.in_avals))
+        primals, cotangents = cut(arrays, len(inputs.avals))
         return vjp(program, *primals)[1](cotangents)
 
     def get_vjp(_: Exported) -> Exported:
         avals = program.in_avals + [aval.to_tangent_aval() for aval in program.out_avals]
-        flat = [tree.flatten(x)[1] for x in (((0,) * len(avals), {}), (0,) * len(program.in_avals))]
-        return _export_program(trace_rule(pull_back, avals), f"{name}_vjp", flat, platforms, disabled)
+        settled = [s if is_settled(s) else None for s in outputs.shardings]
+        backwards = site._replace(inputs=(*inputs.shardings, *settled), outputs=tuple(inputs.shardings))
+        flat = flat_trees(len(avals), len(inputs.avals))
+        with config.enable_x64(x64):
+            return _export_program(trace_rule(pull_back, avals), f"{name}_vjp", flat, backwards, platforms, disabled)
 
-    modules = {platform: _artifact(program, name, platform, disabled) for platform in platforms}
-    effects = sorted(map(repr, program.effects))
-    return assemble(name, trees, (program.in_avals, program.out_avals), modules, effects, disabled, get_vjp)
+    return assemble(
+        name,
+        inputs,
+        outputs,
+        {platform: _artifact(program, name, platform, site, disabled) for platform in platforms},
+        nr_devices=site.size,
+        effects=sorted(map(repr, program.effects)),
+        disabled_checks=disabled,
+        convention=config.export_calling_convention_version.value,
+        get_vjp=get_vjp,
+    )
 
 
 def export(
@@ -90,14 +131,15 @@ def export(
 
     @api_boundary
     def exported(*args: Any, **kwargs: Any) -> Exported:
+        _shapes.scope_of([x for x in tree.leaves((args, kwargs)) if isinstance(x, ShapeDtypeStruct)])  # Refuses two.
         traced = fun_jit.trace(*args, **kwargs)
         if any(isinstance(const, Tracer) for const in traced.jaxpr.consts):
             raise errors.UnexpectedTracerError(f"{traced.fun_name} closes over a traced value, and cannot be exported.")
         if InPlace.of(traced.jaxpr):
             raise ValueError(f"{traced.fun_name} uses a ref from outside, and cannot be exported. Pass it ref[...].")
-        chosen = platforms or [default_export_platform()]
+        trees, site = (traced.in_tree, traced.out_tree), traced._spec.site
         return _export_program(
-            traced.jaxpr, traced.fun_name, (traced.in_tree, traced.out_tree), chosen, disabled_checks
+            traced.jaxpr, traced.fun_name, trees, site, platforms or [default_export_platform()], disabled_checks
         )
 
     return exported

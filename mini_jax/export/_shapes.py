@@ -1,5 +1,6 @@
 """Symbolic shapes: reading them from text, and finding their variables from actual sizes."""
 
+import itertools
 import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -9,7 +10,7 @@ from mini_jax._core.array import typeof
 from mini_jax._core.errors import InconclusiveDimensionOperation
 from mini_jax._core.types import Shape, ShapedArray, ShapeDtypeStruct
 from mini_jax.export._bounds import Factor, Polynomial, add, product_of, variables
-from mini_jax.export._dimensions import Dimension, SymbolicScope, evaluate, mixed_scopes
+from mini_jax.export._dimensions import Dimension, SymbolicScope, evaluate, mixed_scopes, terms_of
 
 
 def split_sizes(text: str) -> list[str]:
@@ -28,7 +29,7 @@ def _items(spec: str) -> list[str]:
     items = split_sizes(spec)
     if len(items) == 1 and (inner := re.fullmatch(r"\((.*)\)|\[(.*)\]", items[0], re.DOTALL)):
         text = inner[1] or inner[2] or ""
-        if all(text[:i].count("(") >= text[:i].count(")") for i in range(len(text) + 1)):  # Not "(a) * (b)".
+        if min(itertools.accumulate((c == "(") - (c == ")") for c in text + " ")) >= 0:  # Not "(a) * (b)".
             return split_sizes(text)
     return items
 
@@ -94,7 +95,7 @@ def symbolic_args_specs(
     )
 
 
-def scope_of(avals: Sequence[ShapedArray]) -> SymbolicScope | None:
+def scope_of(avals: Sequence[Any]) -> SymbolicScope | None:
     sizes = [size for aval in avals for size in aval.shape if isinstance(size, Dimension)]
     for size in sizes:
         if size.scope is not sizes[0].scope:
@@ -135,8 +136,33 @@ def solution(avals: Sequence[ShapedArray]) -> list[Step]:
 
 
 def conditions(scope: SymbolicScope | None, known: Any) -> list[tuple[str, Polynomial, bool]]:
-    """Returns the constraints that speak only of the `known` variables."""
-    return [entry for entry in scope._conditions if variables(entry[1]) <= set(known)] if scope else []
+    """Returns the constraints on the `known` variables, with any variable that an equality replaces written out."""
+    if scope is None:
+        return []
+    found, plain = [], SymbolicScope()
+    for text, gap, is_equality in scope._conditions:
+        meanings = {name: terms_of(scope._size(product_of(Factor(name)))) for name in variables(gap)}
+        values = {name: plain._size(terms) for name, terms in meanings.items()}
+        checks = [(evaluate(gap, values), is_equality), *[(value - 1, False) for value in values.values()]]
+        for size, exactly in checks:
+            names = variables(terms := terms_of(size))
+            if _holds(size, exactly) or (names and names.isdisjoint(known)):
+                continue
+            if missing := names - set(known):
+                raise ValueError(
+                    f"The constraint {text!r} cannot be checked: no argument's shape gives {missing.pop()}."
+                )
+            found.append((text, terms, exactly))
+    return found
+
+
+def check_determined(inputs: Sequence[ShapedArray], outputs: Sequence[ShapedArray]) -> None:
+    """Raises unless the arguments' shapes give the results' shapes, and all that the constraints need."""
+    scope, known = scope_of([*inputs, *outputs]), {step.variable for step in solution(inputs)}
+    conditions(scope, known)
+    for aval in outputs:
+        if missing := set().union(*[variables(terms_of(size)) for size in aval.shape]) - known:
+            raise ValueError(f"The result {aval} has the size {missing.pop()}, which no argument's shape determines.")
 
 
 def _holds(gap: Any, is_equality: bool) -> bool:
@@ -146,7 +172,7 @@ def _holds(gap: Any, is_equality: bool) -> bool:
         return False
 
 
-def match(expected: Sequence[ShapedArray], given: Sequence[ShapedArray], names: Sequence[str]) -> dict[str, Any]:
+def _match(expected: Sequence[ShapedArray], given: Sequence[ShapedArray], names: Sequence[str]) -> dict[str, Any]:
     """Returns the variables' values for arguments of the `given` types, or raises ValueError if those do not fit."""
     values: dict[str, Any] = {}
 
@@ -168,10 +194,20 @@ def match(expected: Sequence[ShapedArray], given: Sequence[ShapedArray], names: 
         if not _holds(evaluate(gap, values), is_equality):
             raise ValueError(f"the arguments' shapes{found()} do not meet the constraint {text!r}.")
     for i, (want, got) in enumerate(zip(expected, given)):
-        if substitute(want, values).shape != got.shape:
+        if _substitute(want, values).shape != got.shape:
             raise mismatch(i)
     return values
 
 
-def substitute(aval: ShapedArray, values: dict[str, Any]) -> ShapedArray:
+def _substitute(aval: ShapedArray, values: dict[str, Any]) -> ShapedArray:
     return aval.update([evaluate(n.terms, values) if isinstance(n, Dimension) else n for n in aval.shape])
+
+
+def results_for(exported: Any, given: Sequence[ShapedArray]) -> list[ShapedArray]:
+    """Returns the types of an export's results, or raises ValueError if it does not take arguments of these types."""
+    args, kwargs = exported.in_tree.children()
+    try:
+        values = _match(exported.in_avals, given, [*tree.leaf_paths(args, "args"), *tree.leaf_paths(kwargs, "kwargs")])
+    except ValueError as error:
+        raise ValueError(f"The export of {exported.fun_name}: {error}") from None
+    return [_substitute(aval, values) for aval in exported.out_avals]

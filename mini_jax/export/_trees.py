@@ -7,9 +7,13 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
 from mini_jax._core import tree
-from mini_jax._xla.trees import make_node
+from mini_jax._xla.trees import TREES, make_node
 
 T = TypeVar("T", bound=type)
+
+
+class UnregisteredError(ValueError):
+    """A stored export is whole, but names a class that this process has not registered."""
 
 
 class _Registration(NamedTuple):
@@ -38,6 +42,8 @@ def register_pytree_node_serialization(
     The file holds `serialized_name` and the node's static data as bytes. `from_children(static_data, children)`,
     if given, builds a node in place of the class's own unflattening.
     """
+    if from_children is None and not TREES.is_node(nodetype):
+        raise ValueError(f"{nodetype} needs from_children, or to be given to tree_util.register_pytree_node first.")
     for taken in (_by_type.get(nodetype), _by_name.get(serialized_name)):
         if taken is not None:
             raise ValueError(f"{taken.nodetype} is already registered for serialization, as {taken.name!r}.")
@@ -59,17 +65,17 @@ def register_namedtuple_serialization(nodetype: T, *, serialized_name: str) -> T
     )
 
 
-def _checked_keys(keys: Any) -> list[Any]:
-    if not all(type(key) in (str, int) for key in keys):
-        raise TypeError(f"A dictionary in a stored export must have strings or integers as keys, not {list(keys)}.")
-    return list(keys)
+def checked_names(names: Any, what: str = "The keys of a dictionary") -> list[Any]:
+    if not all(type(name) in (str, int) for name in names):
+        raise TypeError(f"{what} must be strings or integers to be stored in an export, not {list(names)}.")
+    return list(names)
 
 
 register_pytree_node_serialization(
     collections.OrderedDict,
     serialized_name="collections.OrderedDict",
-    serialize_auxdata=lambda keys: json.dumps(_checked_keys(keys)).encode(),
-    deserialize_auxdata=lambda data: tuple(json.loads(data)),
+    serialize_auxdata=lambda keys: json.dumps(checked_names(keys)).encode(),
+    deserialize_auxdata=lambda data: tuple(checked_names(json.loads(data))),
 )
 
 
@@ -78,7 +84,7 @@ def encode(treedef: Any) -> dict[str, Any]:
         return {"kind": "leaf"}
     (cls, data), children = node, list(map(encode, treedef.children()))
     if cls is dict:
-        return {"kind": "dict", "keys": _checked_keys(data), "children": children}
+        return {"kind": "dict", "keys": checked_names(data), "children": children}
     for kind, built_in in _BUILT_IN.items():
         if cls is built_in:
             return {"kind": kind, "children": children}
@@ -95,10 +101,14 @@ def decode(node: dict[str, Any]) -> Any:
     if node["kind"] == "leaf":
         return make_node(None, [])
     children = list(map(decode, node["children"]))
+    if node["kind"] == "dict":
+        if (keys := checked_names(node["keys"])) != sorted(set(keys)) or len(keys) != len(children):
+            raise ValueError("a dictionary needs one key for each child, in order")
+        return make_node((dict, keys), children)
     if node["kind"] != "registered":
-        return make_node((dict, node["keys"]) if node["kind"] == "dict" else (_BUILT_IN[node["kind"]], None), children)
+        return make_node((_BUILT_IN[node["kind"]], None), children)
     if (entry := _by_name.get(node["name"])) is None:
-        raise ValueError(
+        raise UnregisteredError(
             f"The export holds a {node['name']!r}. Register that name with export.register_pytree_node_serialization "
             "or export.register_namedtuple_serialization before loading it."
         )

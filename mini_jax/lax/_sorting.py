@@ -64,7 +64,9 @@ def _approximate(caller: str, x: Array, k: int, axis: int, recall: float, whole_
         raise ValueError(f"{caller} takes floats and a k from 1 to the axis's length, but got {x} and k={k}.")
     if not 0 < recall <= 1 or (whole_size >= 0 and whole_size < size):
         raise ValueError(f"{caller}: recall_target must lie in (0, 1], and a size override be at least {size}.")
-    return ops.top_k(x, k if only_k else _candidate_count(size, x.ndim, k, recall, size if whole_size < 0 else whole_size), axis)
+    return ops.top_k(
+        x, k if only_k else _candidate_count(size, x.ndim, k, recall, size if whole_size < 0 else whole_size), axis
+    )
 
 
 def approx_max_k(

@@ -17,7 +17,6 @@ from mini_jax._core.types import (
     canonicalize_shape,
     is_static,
     max_dim,
-    min_dim,
     replaced,
 )
 from mini_jax._core.typing import ArrayLike, DTypeLike

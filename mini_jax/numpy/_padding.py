@@ -101,7 +101,9 @@ def _margin(x: Array, axis: int, side: int, width: int, mode: str, option: Any, 
         ramp = jnp.linspace(values[axis, side], edge, width, endpoint=False, dtype=x.dtype, axis=axis)
         value = ops.rev(ramp, [axis] * side)
     elif mode in _STATISTICS:
-        value = _statistic(_end(x, axis, side, size if option is None else min_dim(size, option[axis][side])), axis, mode)
+        value = _statistic(
+            _end(x, axis, side, size if option is None else min_dim(size, option[axis][side])), axis, mode
+        )
     else:
         value = _end(x, axis, side, 1)
     return [ops.broadcast_to(ops.convert(value, x.dtype, x.weak_type), replaced(x.shape, axis, width))]
@@ -112,7 +114,9 @@ def _pad(x: Array, widths: Pairs, mode: str, option: Any, values: Array | None) 
     if values is not None:
         values = ops.broadcast_to(values, (x.ndim, 2))
     for axis, pair in enumerate(widths):
-        before, after = (_margin(x, axis, side, n, mode, option, values) if n != 0 else [] for side, n in enumerate(pair))
+        before, after = (
+            _margin(x, axis, side, n, mode, option, values) if n != 0 else [] for side, n in enumerate(pair)
+        )
         x = ops.concatenate([*before, x, *after], axis)
     return x
 

@@ -12,6 +12,7 @@ from mini_jax._backend.eager import ensure_compile_time_eval
 from mini_jax._backend.executable import effects_barrier
 from mini_jax._core.array import Array, typeof
 from mini_jax._core.census import live_arrays
+from mini_jax._core.cells import recover_from_interrupts as _recover_from_interrupts
 from mini_jax._core.config import (
     check_bounds,
     check_tracer_leaks,
@@ -78,6 +79,8 @@ from mini_jax._transforms.jacobians import hessian, jacfwd, jacobian, jacrev
 from mini_jax._transforms.vmap import vmap
 from mini_jax._xla import Device
 from mini_jax.version import __version__, __version_info__
+
+_recover_from_interrupts()
 
 # JAX's older names.
 host_count, host_id, host_ids, remat = process_count, process_index, process_indices, checkpoint

@@ -191,7 +191,8 @@ def _explain(program: ClosedJaxpr, name: str, key: tuple) -> None:
     if earlier and name.startswith("jit_"):
         now = settings(key)
         changes = [[f"\n  {k} {old[k]}; now {now[k]}." for k in now if old.get(k, now[k]) != now[k]] for old in earlier]
-        errors.log(f"Compiling {name} again.{''.join(min(changes, key=len))}")
+        fewest = min(changes, key=len)
+        errors.log(f"Compiling {name} again.{''.join(fewest)}")
 
 
 def executable_for(

@@ -31,6 +31,7 @@ class Option(Setting):
         super().__init__(f"mini_{name}", default, include_in_jit_key=affects_programs or affects_calls)
         self.option_name, self.__name__, self.__doc__, self._parse = name, name[4:], doc, parse
         self._waiting: list[Callable[[], None]] = []
+        self._unset = self.get_local()
         _options[name] = self
         if affects_programs:
             _program_options.append(self)
@@ -78,7 +79,8 @@ class _AllGuards(Option):
     @contextlib.contextmanager
     def __call__(self, new_val: Any) -> Iterator[None]:
         with contextlib.ExitStack() as stack:
-            for option in (super().__call__, *transfer_guards.values()):
+            stack.enter_context(super().__call__(new_val))
+            for option in transfer_guards.values():
                 stack.enter_context(option(new_val))
             yield
 
@@ -246,6 +248,12 @@ def program_key() -> tuple:
 def program_option_names() -> list[str]:
     """Returns a name for each value in `program_key`."""
     return [getattr(option, "option_name", "mesh") for option in _program_options]
+
+
+def leave_contexts() -> None:
+    """Gives every option its global value again in this thread."""
+    for option in _options.values():
+        option.set_local(option._unset)
 
 
 def _named(name: str) -> Option:

@@ -138,7 +138,7 @@ tree_nodes.register_pytree_node(
 )
 
 
-def failure(failed: Array, category: Category, describe: Callable, values: Sequence[Array] = ()) -> Error:
+def failure(failed: Array, category: Category, describe: Any, values: Sequence[Array] = ()) -> Error:
     """Returns the error of one check at the user's line. `describe`, which is hashable, makes a message of `values`."""
     payload: dict[Hashable, Array] = {}
     for x in values:

@@ -75,14 +75,14 @@ class _Origin(NamedTuple):
     args: Sequence[Array]
     params: dict[str, Any]
     results: Sequence[Array]
-    index: int
+    position: int  # Of that result.
     line: Any
     earlier: "_Origin | None"  # That of an operand.
     known: JaxException | None
 
     def _search(self) -> JaxException | None:
         """Runs the operation again, with checks."""
-        category, result = self.category, self.results[self.index]
+        category, result = self.category, self.results[self.position]
         if not any(subprograms(self.params)):
             flags = bad_elements(category, result)
             return bad_result(category, self.primitive, self.args, result, flags).get_exception()
@@ -92,7 +92,7 @@ class _Origin(NamedTuple):
         def once_more(*args: Array) -> list[Array]:
             state.source = self.line
             out = state.trace.process(self.primitive, args, self.params)
-            return [out[self.index] if self.primitive.multiple_results else out]
+            return [out[self.position] if self.primitive.multiple_results else out]
 
         program = without_dead_code(without_effects(trace_to_jaxpr(once_more, [x.aval for x in self.args])))[0]
         checked = instrument(program, Wanted(frozenset([category])))
@@ -107,7 +107,7 @@ class _Origin(NamedTuple):
             return found.as_raised()
         name = "".join([self.primitive.name, *(f"({self.params[key]})" for key in self.params if key == "name")])
         message = (
-            f"{BAD_VALUES[self.category].start} {name}, in its {self.results[self.index].aval} result.\n"
+            f"{BAD_VALUES[self.category].start} {name}, in its {self.results[self.position].aval} result.\n"
             "  No operation in it makes that value, so look among its arguments and constants."
         )
         return errors.located(FloatingPointError(message), self.line)
@@ -133,7 +133,7 @@ class _Suspects(threading.local):
 
     def add(self, origin: _Origin) -> None:
         self.calls.setdefault(source.library_call(), []).append(origin)
-        self.origins[origin.category, id(origin.results[origin.index])] = origin
+        self.origins[origin.category, id(origin.results[origin.position])] = origin
         sys.setprofile(_on_event)
 
     def behind(self, category: Category, arrays: Sequence[Any]) -> _Origin | None:

@@ -35,7 +35,8 @@ def _tag(kind: str, text: str, element: str = "span") -> str:
 
 
 def _page(parts: Sequence[str]) -> str:
-    return f'{_STYLE}<div class="mini-jax">{"".join(parts)}</div>'
+    # The other classes keep MathJax from reading a name with dollar signs as a formula.
+    return f'{_STYLE}<div class="mini-jax tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
 
 
 def _short(text: str) -> str:

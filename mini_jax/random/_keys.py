@@ -127,6 +127,8 @@ def _new_key(caller: str, seed: Any, dtype: KeyType) -> Array:
         if not -(2**63) <= seed < 2**63:
             raise OverflowError(f"{caller}: the seed {seed} does not fit in a signed 64-bit integer.")
         seed = np.int64(seed)
+    if isinstance(seed, np.integer):  # Only its low bits are promised to count, so losing the others is no mistake.
+        seed = seed.astype(dtypes.narrow(seed.dtype))
     seed = _scalar_argument(caller, "seed", seed)
     if seed.aval.kind not in dtypes.INTEGER:
         raise TypeError(f"{caller}: the seed must be an integer, not {seed.aval}.")

@@ -50,7 +50,6 @@ class Module:
         self.platform, self.with_lines, self.site = platform, with_lines, site
         self.partitioned, self.meshes = site is not None and site.size > 1, shardy.Meshes()
         self.inspectors: list[Callable] = []  # What XLA calls with shardings while it compiles.
-        self.options: dict[str, Any] = {}  # XLA's, as far as lowering rules ask for any.
         self.cast_from: dict[str, Value] = {}  # The bits behind values, by name; see `narrow_floats.py`.
         self.numbers = itertools.count()
         self.functions: list[str] = []

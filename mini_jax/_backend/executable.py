@@ -76,7 +76,7 @@ def _load_or_compile(lowering: Lowering, devices: tuple, options: Mapping[str, A
 
 def _compile(lowering: Lowering, devices: tuple, options: Mapping[str, Any]) -> Any:
     with events.timed("/jax/core/compile/backend_compile_duration", fun_name=lowering.name):
-        return _load_or_compile(lowering, devices, {**lowering.options, **options})
+        return _load_or_compile(lowering, devices, options)
 
 
 @functools.lru_cache(256)

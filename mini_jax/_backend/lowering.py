@@ -86,7 +86,7 @@ class Lowering:
         partitions = f" attributes {{mhlo.num_partitions = {self.site.size} : i32}}" if module.partitioned else ""
         lines = [*module.meshes.declarations(), *reversed(module.functions)]
         self.text = "\n".join([f"module @{syntax.symbol(name)}{partitions} {{", *lines, "}", ""])
-        self.name, self.program, self.inspectors, self.options = name, program, module.inspectors, module.options
+        self.name, self.program, self.inspectors = name, program, module.inspectors
         self.constants = [array for array, _ in main.hidden.values()]
         self.callbacks, self.platform = module.callbacks, platform
         self.out_avals, self.ordered = program.out_avals, is_ordered(program)

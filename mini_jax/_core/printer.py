@@ -33,7 +33,7 @@ class Printer:
     def parameter(self, value: Any, indent: str) -> str:
         if (program := program_in(value)) is not None:
             return self.program(program, indent)
-        if isinstance(value, tuple) and any(program_in(item) is not None for item in value):
+        if type(value) is tuple and any(program_in(item) is not None for item in value):
             return (
                 "(" + "".join(f"\n{indent}  {self.parameter(item, indent + '  ')}" for item in value) + f"\n{indent})"
             )

@@ -88,4 +88,9 @@ def all_gather(x: Array, name: Hashable) -> Array:
 
 def axis_index(name: Hashable) -> Array:
     context.named_axis_size(name)  # Raises if there is no such axis.
+    trace = context.state.trace
+    while trace is not None and not (hasattr(trace, "axis") and trace.axis.name == name):
+        if name in getattr(trace, "positions", ()):  # An axis of a kernel's grid.
+            return trace.positions[name]
+        trace = trace.parent
     return axis_index_p.bind(axis_name=name)

@@ -172,7 +172,7 @@ def _dynamic_span(item: Slice, dim: Any, any_size: bool) -> tuple[Span, Any]:
 
 def _leaves_axis(item: slice | Slice, span: Span, dim: Any) -> bool:
     """Whether a slice is known to start beyond its axis, or a `Slice` to end there."""
-    if not isinstance(start := item.start, int | np.integer):
+    if not isinstance(start := item.start, int | np.integer) or start == 0:
         return False
     if isinstance(item, slice):
         return bool(0 < dim <= start and not span.size)
@@ -196,7 +196,7 @@ def parse_index(shape: Shape, index: Any, wraps: bool = True, keep_mask: bool = 
     """Returns an index into an array of this shape in normal form.
 
     A mask becomes the positions where it is true. With `keep_mask` it stays a mask, if it is the index's only array.
-    With `strict`, as for refs, known positions must be in range, and a `Slice` with a traced start may be any size.
+    With `strict`, as for refs, known positions must be in range, but a `Slice` from 0 or a tracer may be any size.
     """
     try:
         return _parse(shape, index, wraps, keep_mask, strict)

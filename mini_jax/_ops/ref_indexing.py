@@ -14,12 +14,14 @@ class RefIndexError(IndexError, ValueError):
 
 
 def parse_ref_index(shape: Shape, index: Any, title: Callable[[], str]) -> Index:
-    """`parse_index`, where a `Slice` with a traced start may be longer than its axis, for use with a mask."""
+    """`parse_index`, where a `Slice` from 0 or a traced start may be longer than its axis, for use with a mask."""
     index = index.indices if isinstance(index, NDIndexer) else index
     try:
         return parse_index(shape, index, strict=True)
     except IndexError as error:
-        raise RefIndexError(f"In an index into {title()}: {error.args[0]}") from None
+        named = RefIndexError(f"In an index into {title()}: {error.args[0]}")
+        vars(named).update(vars(error))  # The message has the user's line already.
+        raise named from None
 
 
 def _is_ref(item: Any) -> bool:

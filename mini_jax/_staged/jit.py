@@ -37,7 +37,6 @@ from mini_jax._staged.stages import (
     check_not_deleted,
     check_shardings,
 )
-from mini_jax._xla.cpu_options import IN_PLACE
 
 _NOT_GIVEN: Any = object()
 _ON_MESH = NamedSharding | PartitionSpec
@@ -55,8 +54,7 @@ class _JitPrimitive(CallPrimitive):
         in_place: tuple = (),
     ) -> list[Any]:
         site = site_of(jaxpr, args, common_placement(args, placement))
-        if any(in_place):
-            site, options = staying(site, in_place), (*IN_PLACE.items(), *options)
+        site = staying(site, in_place) if any(in_place) else site
         return executable_for(jaxpr, f"jit_{name}", site, in_place, any(in_place), options)(args)
 
     def host_kernel(self, avals: Any, out: Any, params: dict[str, Any]) -> None:

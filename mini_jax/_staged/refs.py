@@ -13,7 +13,7 @@ from mini_jax._core.tracebacks import api_boundary
 from mini_jax._core.types import Shape, ShapedArray, canonicalize_axes, canonicalize_dim
 from mini_jax._ops import ref_paths
 from mini_jax._ops.ref_access import addupdate_p, get_p, route, set_p, unshared
-from mini_jax._ops.ref_indexing import parse_ref_index
+from mini_jax._ops.ref_indexing import RefIndexError, parse_ref_index
 from mini_jax._staged.checks.bounds import check_index
 from mini_jax._staged.jit import jit
 
@@ -203,7 +203,8 @@ _bind_compiled = jit(_bind, static_argnums=(0, 1))
 
 def _access(primitive: Any, part: TransformedRef, *value: Array) -> Any:
     if ref_paths.overhangs(part.ref.shape, part._path):
-        raise errors.located(IndexError(f"A slice is longer than its axis of {part.ref._title()}, so it needs a mask."))
+        message = f"A slice is longer than its axis of {part.ref._title()}, so it needs a mask."
+        raise errors.located(RefIndexError(message))
     # One program overwrites a large buffer in place, and serves every position.
     compiled = part._path and state.trace is state.eager and not part.ref.aval.inner_aval.small
     return (_bind_compiled if compiled else _bind)(primitive, part._path, part.ref, *value, *part._starts)

@@ -21,7 +21,6 @@ from mini_jax._staged.call import fused_p
 from mini_jax._staged.checks import watch
 from mini_jax._staged.ref_rules import InPlace, run_in_place
 from mini_jax._xla import compiler
-from mini_jax._xla.cpu_options import IN_PLACE
 
 CompilerOptions = dict[str, str | bool | int | float]
 
@@ -63,9 +62,7 @@ class Specialization(NamedTuple):
         program, donated, keep_unused = self.program, self.donated, self.keep_unused
         if self.refs:
             program, donated, keep_unused = self.refs.pure, self.refs.written, True
-        lowering = Lowering(program, f"jit_{self.name}", platform, donated, keep_unused, with_lines, site=self.site)
-        lowering.options.update(IN_PLACE if self.refs else {})
-        return lowering
+        return Lowering(program, f"jit_{self.name}", platform, donated, keep_unused, with_lines, site=self.site)
 
 
 def describe_outputs(program: ClosedJaxpr, out_tree: Any) -> Any:

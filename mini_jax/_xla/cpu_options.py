@@ -6,8 +6,7 @@ from jaxlib import _jax
 
 # A loop whose body touches fewer bytes becomes one kernel, instead of a sequence of kernels launched at each step.
 _SMALL_LOOP_BYTES = 65536
-# Without this analysis, which takes time, XLA copies an array if a part is read, kept, and then overwritten.
-IN_PLACE = {"xla_cpu_copy_insertion_use_region_analysis": True}
+# Leave `xla_cpu_copy_insertion_use_region_analysis` off. It saves copies, but lets a write overtake a loop that reads.
 
 
 def _varint(number: int) -> bytes:

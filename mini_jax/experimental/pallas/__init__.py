@@ -1,4 +1,4 @@
-"""Pallas: kernels written as functions of refs to blocks. On every backend they compile to an XLA loop over the grid."""
+"""Pallas: kernels as functions of refs to blocks. On every backend they compile to an XLA loop over the grid."""
 
 import importlib as _importlib
 from typing import Any as _Any
@@ -38,6 +38,7 @@ from mini_jax.experimental.pallas._specs import (
     BlockDim,
     Blocked,
     BlockSpec,
+    Buffered,
     CompilerParams,
     Element,
     GridSpec,

@@ -57,11 +57,12 @@ def _corner(spec: BlockSpec, dims: Sequence[Any], args: Sequence[Any], array: Sh
     starts = []
     for axis, (index, dim) in enumerate(zip(found, dims)):
         size = dim.block_size if isinstance(dim, Blocked) else 1
-        if type(index) is int and not isinstance(dim, Element) and not 0 <= index * size < max(array.shape[axis], 1):
+        count = max(-(-array.shape[axis] // int(size)), 1)
+        if type(index) is int and not isinstance(dim, Element) and not -count <= index < count:
             raise ValueError(f"{what}: the index map gives block {index} along axis {axis}, which is outside {array}.")
         if not is_array_like(index) or (index := to_array(index)).ndim or index.aval.kind not in dtypes.INTEGER:
             raise ValueError(f"{what}: the index map must return integer scalars, not {index!r:.60}.")
-        starts.append(ops.mul(ops.convert(index, dtypes.int32), int(size)))
+        starts.append(ops.mul(ops.as_positions(index, count, dtypes.int32, not isinstance(dim, Element)), int(size)))
     return starts
 
 

@@ -81,12 +81,13 @@ def _launch(
     prefetched = types[: len(scalars)], scalar_tree
     blocks = [block_for(s, t.inner_aval, grid, prefetched, f"{title}, for {n}") for s, t, n in zip(specs, types, names)]
 
+    out_avals = [aval.inner_aval for aval in types[len(arrays) :][: len(outputs)]]
+    sources = _aliases(aliases, arrays, out_avals, len(scalars), title)
+
     traced = _trace_kernel(call, grid, [aval.update(block.shape) for aval, block in zip(types, blocks)])
     (program, *corners), consts = share_constants([traced, *(block.corner for block in blocks if block.corner)])
     blocks = [block._replace(corner=corners.pop(0)) if block.corner else block for block in blocks]
     consts = values_of(consts)
-    out_avals = [aval.inner_aval for aval in types[len(arrays) :][: len(outputs)]]
-    sources = _aliases(aliases, arrays, out_avals, len(scalars), title)
     launch = Launch(
         program,
         grid.static,

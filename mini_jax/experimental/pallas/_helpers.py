@@ -62,7 +62,7 @@ def when(condition: Any, /) -> Callable[[Callable[[], Any]], None]:
 def loop(
     lower: Any, upper: Any, *, init_carry: Any = None, step: Any = 1, unroll: int | bool | None = None
 ) -> Callable:
-    """Returns a decorator that at once calls `f(i)`, or `carry = f(i, carry)`, for `i` in `range(lower, upper, step)`."""
+    """Returns a decorator that at once calls `f(i)`, or `carry = f(i, carry)`, over `range(lower, upper, step)`."""
     if isinstance(step, int) and step == 0:
         raise ValueError("loop: step cannot be zero.")
 
@@ -208,7 +208,7 @@ class CostEstimate:
 
 
 def estimate_cost(fun: Callable, *args: Any, **kwargs: Any) -> CostEstimate:
-    """Returns XLA's count of a function's operations, a loop's body once, and the bytes of its arguments and results."""
+    """Returns XLA's count of a function's operations, a loop's body once, and the bytes that go in and out."""
     traced = jit(functools.partial(fun, **kwargs)).trace(*args)
     counts, program = traced.lower().cost_analysis(), traced.jaxpr
     size = sum(aval.storage.size * aval.storage.dtype.itemsize for aval in program.in_avals + program.out_avals)

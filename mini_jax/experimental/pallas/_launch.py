@@ -13,12 +13,11 @@ from mini_jax._core.staging import trace_to_jaxpr
 from mini_jax._core.types import Shape, ShapedArray
 from mini_jax._core.util import cut, merge, omit, pick
 from mini_jax._ops.families import Dims, batch_at
-from mini_jax._staged.call import CallPrimitive, Staged
+from mini_jax._staged.call import Staged, fused_p
 from mini_jax._staged.scan import scan_flat
 from mini_jax._staged.while_loop import while_flat
 from mini_jax._transforms.batching import Axis
 from mini_jax._transforms.discharge import discharge
-from mini_jax._xla.cpu_options import IN_PLACE
 
 
 def unwritten(aval: ShapedArray) -> Array:
@@ -83,21 +82,41 @@ class Launch(NamedTuple):
         consts, _, refs = cut(discharge(self.kernel)[1], self.counts[0], len(self.grid) - self.num_batched)
         return (*consts, *refs)
 
+    def fetched(self) -> tuple[bool, ...]:
+        """Returns which arrays have their block read at the end of the previous step: those that change in part.
+
+        Read within the step, a block could still be needed after the write, and XLA would copy the whole array.
+        """
+        once = all(size == 1 for size in self.grid[self.num_batched :])  # Each element of a batch has one step.
+        parts = [block.sizes != block.array.shape or (once and any(block.batched)) for block in self.blocks]
+        return tuple([written and part for written, part in zip(self.written(), parts)])
+
     def __repr__(self) -> str:
         return f"Launch(grid={self.grid}, blocks={[block.shape for block in self.blocks]})"
 
 
-def _grid_step(launch: Launch, ids: Sequence[Array], arrays: Sequence[Array]) -> list[Array]:
-    """Runs the kernel on one step's blocks. Returns the new values of the arrays that it writes."""
+def _locate(launch: Launch, ids: Sequence[Array], arrays: Sequence[Array]) -> list[tuple[Block, Array, list[Array]]]:
+    """Returns each array with its block, and where that starts at one step."""
     (batch_ids, ids), (num_consts, num_scalars, _, _) = cut(ids, launch.num_batched), launch.counts
     shared = [
         block.read(x, block.starts(batch_ids, ()))
         for block, x in zip(launch.blocks[: num_consts + num_scalars], arrays)
     ]
-    starts = [block.starts(batch_ids, [*shared[:num_consts], *ids, *shared[num_consts:]]) for block in launch.blocks]
-    places = list(zip(launch.blocks, arrays, starts))
-    consts, values = cut([block.read(x, at) for block, x, at in places], num_consts)
-    results = discharge(launch.kernel)[0](*consts, *ids, *values)
+    map_args = [*shared[:num_consts], *ids, *shared[num_consts:]]
+    return [(block, x, block.starts(batch_ids, map_args)) for block, x in zip(launch.blocks, arrays)]
+
+
+def _fetch(launch: Launch, ids: Sequence[Array], arrays: Sequence[Array]) -> list[Array]:
+    """Returns a step's blocks of the arrays that are `fetched`."""
+    return [block.read(x, at) for block, x, at in pick(launch.fetched(), _locate(launch, ids, arrays))]
+
+
+def _grid_step(launch: Launch, ids: Sequence[Array], arrays: Sequence[Array], fetched: Sequence[Array]) -> list[Array]:
+    """Runs the kernel on one step's blocks. Returns the new values of the arrays that it writes."""
+    places = _locate(launch, ids, arrays)
+    others = [block.read(x, at) for block, x, at in omit(launch.fetched(), places)]
+    consts, values = cut(merge(launch.fetched(), others, fetched), launch.counts[0])
+    results = discharge(launch.kernel)[0](*consts, *ids[launch.num_batched :], *values)
     return [block.write(x, at, new) for (block, x, at), new in zip(pick(launch.written(), places), results)]
 
 
@@ -121,57 +140,48 @@ def _loop(launch: Launch, *args: Array) -> list[Array]:
     arrays, written = list(map(Block.padded, launch.blocks, arrays)), launch.written()
 
     def step(*state: Array) -> list[Array]:
-        ids, changing = cut(state, len(grid))
-        return _next_ids(ids, grid) + _grid_step(launch, ids, merge(written, omit(written, arrays), changing))
+        ids, changing, fetched = cut(state, len(grid), sum(written))
+        changing, ids = _grid_step(launch, ids, merge(written, fixed, changing), fetched), _next_ids(ids, grid)
+        return ids + changing + _fetch(launch, ids, merge(written, fixed, changing))
 
     zero = ops.scalar(0, dtypes.int32)
-    state = [zero] * len(grid) + pick(written, arrays)
+    fixed, first = omit(written, arrays), [zero] * len(grid)
+    state = first + pick(written, arrays) + _fetch(launch, first, arrays)
     if sizes:
         total = functools.reduce(ops.mul, [ops.max(zero, size) for size in grid])
         _, *state = while_flat(lambda i, *_: ops.lt(i, total), lambda i, *x: [ops.add(i, 1), *step(*x)], [zero, *state])
     else:
         state = step(*state) if math.prod(grid) == 1 else scan_flat(step, state, [], math.prod(grid))
-    last = merge(written, omit(written, arrays), state[len(grid) :])
+    last = merge(written, fixed, state[len(grid) :][: sum(written)])
     return list(map(Block.trimmed, made[: launch.counts[3]], last[len(operands) :]))
-
-
-class _GridLoop(CallPrimitive):
-    """Calls a kernel's loop, or a derivative of one."""
-
-    def lower(self, emit: Any, out: Any, *operands: Any, **params: Any) -> Any:
-        emit.module.options.update(IN_PLACE)
-        return super().lower(emit, out, *operands, **params)
-
-
-_loop_p = _GridLoop("grid_loop")
 
 
 class _PallasCall(Staged):
     """`jaxpr` is the loop for `launch`. A native lowering would read `launch` instead."""
 
-    propagates, settle = False, _loop_p.settle
+    propagates, settle = False, fused_p.settle
 
     def infer(self, *avals: ShapedArray, jaxpr: ClosedJaxpr, **params: Any) -> list[ShapedArray]:
-        return _loop_p.infer(*avals, jaxpr=jaxpr)
+        return fused_p.infer(*avals, jaxpr=jaxpr)
 
     def lower(self, emit: Any, out: Any, *operands: Any, jaxpr: ClosedJaxpr, launch: Launch, name: str) -> Any:
-        return _loop_p.lower(emit, out, *operands, jaxpr=jaxpr, name=name)
+        return emit.call(jaxpr, operands, name)
 
     def plans(self, params: dict[str, Any]) -> Any:
         return params["jaxpr"].memo
 
     def jvp(self, primals: Sequence[Any], tangents: Sequence[Any], *, launch: Launch, **params: Any) -> tuple[Any, Any]:
-        return _loop_p.jvp(primals, tangents, **params)
+        return fused_p.jvp(primals, tangents, **params)
 
     def split(self, trace: Any, args: Sequence[Any], *, launch: Launch, **params: Any) -> list[Any] | None:
-        return _loop_p.split(trace, args, **params) if any(trace.unknowns(args)) else None
+        return fused_p.split(trace, args, **params) if any(trace.unknowns(args)) else None
 
     def batch_over(
         self, axis: Axis, args: Sequence[Any], dims: Dims, *, launch: Launch, **params: Any
     ) -> tuple[Any, Any]:
         size_dims, own_dims = cut(dims, launch.grid.count(None))
         if any(dim is not None for dim in size_dims) or self.uses_axis(axis.name, params) or not axis.size:
-            return _loop_p.batch_over(axis, args, dims, **params)
+            return fused_p.batch_over(axis, args, dims, **params)
         sizes, operands = cut(args, len(size_dims))
         # What the kernel changes must not be shared between the elements of the batch.
         flags = [

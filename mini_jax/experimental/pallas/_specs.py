@@ -34,6 +34,15 @@ squeezed = Squeezed()
 BlockDim = Element | Squeezed | Blocked
 
 
+@dataclasses.dataclass(frozen=True)
+class Buffered:
+    """A `BlockSpec`'s `pipeline_mode`: how many blocks native code should keep in flight."""
+
+    buffer_count: int
+    use_lookahead: bool = False
+    revisit: Any = None
+
+
 @dataclasses.dataclass
 class BlockSpec:
     """Which block of an array each grid step gets: one of `block_shape`, at `index_map(*grid_indices)`.

@@ -1,5 +1,6 @@
 """The names that portable TPU kernels use. Semaphores and asynchronous copies need the hardware, and are refused."""
 
+import contextlib
 import dataclasses
 import enum
 from collections.abc import Sequence
@@ -14,7 +15,8 @@ from mini_jax.experimental.pallas import _specs
 
 __all__ = [
     "ANY", "ARBITRARY", "CMEM", "HBM", "PARALLEL", "SMEM", "VMEM", "CompilerParams", "GridDimensionSemantics",
-    "MemorySpace", "PrefetchScalarGridSpec", "SemaphoreType", "bitcast", "load", "roll", "store", "sync_copy",
+    "InterpretParams", "MemorySpace", "PrefetchScalarGridSpec", "SemaphoreType", "bitcast", "force_tpu_interpret_mode",
+    "load", "roll", "set_tpu_interpret_mode", "store", "sync_copy", "with_memory_space_constraint",
 ]  # fmt: skip
 
 
@@ -88,6 +90,43 @@ class CompilerParams(_specs.CompilerParams):
     use_tc_tiling_on_sc: bool | None = None
     needs_layout_passes: bool = True
     fuse_transposed_lhs_in_matmul: bool = False
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class InterpretParams:
+    """A value for `interpret`. The kernel still runs as an XLA loop, so what needs a simulated TPU is refused."""
+
+    detect_races: bool = False
+    out_of_bounds_reads: str = "raise"
+    skip_floating_point_ops: bool = False
+    uninitialized_memory: str = "nan"
+    num_cores_or_threads: int = 1
+    vector_clock_size: int | None = None
+    logging_mode: Any = None
+    dma_execution_mode: str = "on_wait"
+    random_seed: int | None = None
+    grid_point_recorder: Any = None
+    allow_hbm_allocation_in_run_scoped: bool = False
+    buffer_bounds: str = "logical"
+
+    def __post_init__(self) -> None:
+        for name in ("detect_races", "uninitialized_memory", "logging_mode", "grid_point_recorder"):
+            if getattr(self, name) != getattr(InterpretParams, name):
+                raise NotImplementedError(f"InterpretParams: {name} needs a simulated TPU, and there is none here.")
+
+
+def force_tpu_interpret_mode(params: InterpretParams | None = None) -> contextlib.AbstractContextManager:
+    """A context manager that changes nothing: kernels run without a TPU in any case."""
+    return contextlib.nullcontext()
+
+
+def set_tpu_interpret_mode(params: InterpretParams | None = None) -> None:
+    """Does nothing: kernels run without a TPU in any case."""
+
+
+def with_memory_space_constraint(x: Any, memory_space: Any) -> Any:
+    """Returns `x`. The memory space is a hint for native code generation."""
+    return x
 
 
 def load(ref: Any, *, mask: Any = None) -> Array:

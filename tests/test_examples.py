@@ -17,11 +17,17 @@ def test_per_example_gradients_match_a_loop():
     assert float(re.search(r"Largest difference from a loop: (\S+)", done.stdout)[1]) < 1e-5, done.stderr
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/transformations.md", "docs/debugging.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/transformations.md", "docs/debugging.md", "docs/kernels.md"])
 def test_code_in_the_docs_runs(page):
     samples = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL)
     done = run_python(code="\n".join(samples))
     assert samples and done.returncode == 0, done.stderr
+
+
+def test_flash_attention_and_its_gradients_match_plain_attention():
+    done = run_python(ROOT / "examples/flash_attention.py")
+    differences = re.findall(r"largest difference (\S+)", done.stdout)
+    assert len(differences) == 4 and all(float(x) < 1e-4 for x in differences), done.stdout + done.stderr
 
 
 def test_the_custom_primitive_and_its_interpreter():

@@ -10,7 +10,7 @@ from mini_jax._backend.sites import Site, argument_sharding, committed_sharding
 from mini_jax._core import errors, events
 from mini_jax._core.jaxpr import ClosedJaxpr
 from mini_jax._core.prune import prune
-from mini_jax._core.util import pick
+from mini_jax._core.util import pick, rarer_collections
 
 _DONOR = "jax.buffer_donor = true"
 
@@ -81,7 +81,7 @@ class Lowering:
             return parameters, list(map(stated, self.site.outputs, program.out_avals))
 
         main = emitter(module)
-        with events.timed("/jax/core/compile/jaxpr_to_mlir_module_duration", fun_name=name):
+        with rarer_collections(), events.timed("/jax/core/compile/jaxpr_to_mlir_module_duration", fun_name=name):
             main.define("public @main", program, annotate)
         partitions = f" attributes {{mhlo.num_partitions = {self.site.size} : i32}}" if module.partitioned else ""
         lines = [*module.meshes.declarations(), *reversed(module.functions)]

@@ -12,6 +12,7 @@ from mini_jax._core.primitive import Primitive
 from mini_jax._core.refs import AbstractRef, has_refs, input_ref, is_ref
 from mini_jax._core.tracing import Trace, Tracer, escaped
 from mini_jax._core.types import ShapedArray
+from mini_jax._core.util import rarer_collections
 
 _new = object.__new__
 
@@ -125,7 +126,7 @@ def trace_to_jaxpr(
     scope, line = state.scope, state.source
     state.scope, state.source = "", (None if line else line)  # `NO_LINE` stays in force.
     try:
-        with StagingTrace(name, input_names) as trace:
+        with rarer_collections(), StagingTrace(name, input_names) as trace:
             return trace.finish(fun(*map(trace.new_input, avals)))
     finally:
         state.scope, state.source = scope, line

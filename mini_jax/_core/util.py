@@ -1,6 +1,7 @@
 """Small helpers for the lists of flags and values that transformations juggle."""
 
 import functools
+import gc
 import importlib
 import threading
 from collections.abc import Callable, Hashable, Iterable, Sequence
@@ -67,6 +68,25 @@ def like(fun: Callable, doc: str | None = None) -> Callable[[Any], Any]:
 def html_view(kind: str, value: Any) -> Any:
     """Returns what a notebook shows for a program, a mesh or a sharding. Only notebooks load the code for that."""
     return getattr(importlib.import_module("mini_jax._core.html_views"), f"{kind}_view")(value)
+
+
+class rarer_collections:
+    """A context manager for building a program, whose many small objects all survive.
+
+    At its usual pace Python's cycle collector walks them again and again, which is half the time of a long trace.
+    """
+
+    __slots__ = ("usual",)
+    ALLOCATIONS = 100_000
+
+    def __enter__(self) -> None:
+        self.usual = gc.get_threshold()
+        if 0 < self.usual[0] < self.ALLOCATIONS:
+            gc.set_threshold(self.ALLOCATIONS)
+
+    def __exit__(self, *exception: object) -> None:
+        if self.usual[0] < self.ALLOCATIONS == gc.get_threshold()[0]:
+            gc.set_threshold(self.usual[0])
 
 
 class BoundedCache(dict[Hashable, Any]):

@@ -213,3 +213,11 @@ def test_ensure_compile_time_eval():
         return jnp.full(count, doubled)
 
     assert_close(f(1.0), np.full(3, 2))
+
+
+def test_tracing_leaves_the_collector_as_it_was():
+    before = gc.get_threshold()
+    with pytest.raises(ZeroDivisionError):
+        jax.jit(jax.jit(lambda x: 1 / 0))(1.0)
+    jax.jit(jax.jit(jnp.sin)).lower(1.0)
+    assert gc.get_threshold() == before

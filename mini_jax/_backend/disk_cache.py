@@ -17,6 +17,7 @@ from mini_jax._xla import JAXLIB_VERSION
 from mini_jax.version import __version__
 
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
+_FAULTS = OSError, RuntimeError  # The second is how some versions of platformdirs say that there is no home folder.
 
 
 @functools.cache
@@ -47,6 +48,8 @@ def _folder() -> Path | None:
     if chosen and "://" in chosen:  # A bucket, meant for JAX.
         chosen = None
     folder = Path(os.path.expanduser(chosen), "mini_jax") if chosen else platformdirs.user_cache_path("mini_jax")
+    if folder.parts[0].startswith("~"):  # There is no home folder, as in a container with an unlisted user.
+        return None
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     status = folder.stat()
     is_shared = hasattr(os, "getuid") and (status.st_uid != os.getuid() or status.st_mode & 0o022)
@@ -59,7 +62,7 @@ def _checksum(key: str, payload: bytes) -> bytes:
 
 def load(key: str) -> bytes | None:
     """Returns the stored executable, if there is one and it is intact."""
-    with contextlib.suppress(OSError):
+    with contextlib.suppress(*_FAULTS):
         if folder := _folder():
             data = (folder / key).read_bytes()
             checksum, payload = data[:_CHECKSUM_BYTES], data[_CHECKSUM_BYTES:]
@@ -73,7 +76,7 @@ def load(key: str) -> bytes | None:
 def store(key: str, payload: bytes) -> None:
     if len(payload) < config.persistent_cache_min_entry_size_bytes.value:
         return
-    with contextlib.suppress(OSError):
+    with contextlib.suppress(*_FAULTS):
         if folder := _folder():
             descriptor, draft = tempfile.mkstemp(dir=folder, suffix=".part")
             try:

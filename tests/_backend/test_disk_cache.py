@@ -1,7 +1,15 @@
+import errno
+import os
+import shutil
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
+from support import run_python
 
 import mini_jax as jax
+from mini_jax._backend import disk_cache
 from mini_jax._core import config
 from mini_jax._xla import compiler
 
@@ -66,3 +74,92 @@ def test_the_least_recently_used_entries_go(folder, compiles):
     with config.compilation_cache_max_size(int(2.5 * entry.stat().st_size)):
         run(1.5), run(2.5), run(2.5)
         assert len(list(folder.iterdir())) == 2 and not entry.exists() and len(compiles) == 3
+
+
+def test_the_cap_holds_for_many_small_entries_and_abandoned_drafts(folder):
+    folder.mkdir(mode=0o700)
+    (folder / "tmpabandoned.part").write_bytes(bytes(50_000))
+    (folder / "notes.txt").write_text("not ours")
+    with config.compilation_cache_max_size(100_000):
+        for i in range(1500):
+            disk_cache.store(disk_cache.key_for(str(i), jax.devices()[0], {}), bytes(300))
+    assert 90_000 < sum(path.stat().st_size for path in folder.iterdir()) < 110_000
+    assert [path.name for path in folder.glob("*.*")] == ["notes.txt"]
+
+
+@pytest.mark.parametrize(("name", "other"), [("JAXLIB_VERSION", "0.0.1"), ("_processor", lambda: "Z80")])
+def test_another_jaxlib_or_processor_costs_one_compile(folder, compiles, monkeypatch, name, other):
+    run()
+    monkeypatch.setattr(disk_cache, name, other)
+    run(), run()
+    assert len(compiles) == 2
+
+
+def test_an_entry_under_another_name_or_one_that_xla_refuses(folder, compiles):
+    run(1), run(2)
+    first, second = folder.iterdir()
+    second.write_bytes(first.read_bytes())
+    disk_cache.store(first.name, b"no executable")
+    run(1), run(2), run(1), run(2)
+    assert len(compiles) == 4
+
+
+@pytest.mark.parametrize("code", [errno.EROFS, errno.EACCES, errno.ENOSPC])
+def test_a_folder_that_refuses_writes_is_still_read(folder, compiles, monkeypatch, code):
+    def refuse(*args, **kwargs):
+        raise OSError(code, os.strerror(code))
+
+    run()
+    monkeypatch.setattr(tempfile, "mkstemp", refuse)  # Permissions would not stop root.
+    monkeypatch.setattr(os, "utime", refuse)
+    run(), run(2)
+    assert len(compiles) == 2 and len(list(folder.iterdir())) == 1
+
+
+def test_a_folder_that_vanishes(folder, compiles):
+    run()
+    shutil.rmtree(folder.parent)
+    run(), run()
+    assert len(compiles) == 2
+
+
+def test_another_users_folder_is_not_used(folder, compiles, monkeypatch):
+    run()
+    monkeypatch.setattr(os, "getuid", lambda: folder.stat().st_uid + 1)
+    run(), run(2)
+    assert len(compiles) == 3 and len(list(folder.iterdir())) == 1
+
+
+def test_without_a_home_nothing_is_written(tmp_path, compiles, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("XDG_CACHE_HOME", raising=False)
+    monkeypatch.setattr(os.path, "expanduser", lambda path: path)
+    with config.compilation_cache_dir(None):
+        run()
+    assert not list(tmp_path.iterdir())
+
+
+CHILD = """
+import os, resource, mini_jax as jax
+{}
+for shift in range({}):
+    assert jax.jit(lambda x: x + shift)(2.0) == 2 + shift
+"""
+
+
+def in_child(folder, setup="", programs=1):
+    return run_python(code=CHILD.format(setup, programs), JAX_COMPILATION_CACHE_DIR=folder.parent)
+
+
+def test_a_full_disk_leaves_nothing_behind(folder):
+    done = in_child(folder, "resource.setrlimit(resource.RLIMIT_FSIZE, (500, 500))")
+    assert (done.returncode, done.stderr, list(folder.iterdir())) == (0, "", [])
+
+
+def test_a_killed_writer_and_then_several_at_once(folder):
+    killed = in_child(folder, "os.replace = lambda draft, _: (os.truncate(draft, 99), os.kill(os.getpid(), 9))")
+    assert killed.returncode == -9 and [path.suffix for path in folder.iterdir()] == [".part"]
+    with ThreadPoolExecutor(3) as pool:
+        writers = list(pool.map(lambda _: in_child(folder, programs=4), range(3)))
+    reader = in_child(folder, "jax._xla.compiler.compile_text = None", programs=4)
+    assert [(done.returncode, done.stderr) for done in (*writers, reader)] == [(0, "")] * 4

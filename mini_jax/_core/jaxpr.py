@@ -88,8 +88,7 @@ class Jaxpr:
     def replace(self, **changes: Any) -> "Jaxpr":
         return Jaxpr(**{name: getattr(self, name) for name in ("constvars", "invars", "outvars", "eqns")} | changes)
 
-    def __repr__(self) -> str:
-        return pretty(self)
+    pretty_print = __repr__ = pretty
 
     def _repr_html_(self) -> str:
         return html_view("program", self)
@@ -131,8 +130,7 @@ class ClosedJaxpr:
     def __call__(self, *args: Any) -> list[Any]:
         return eval_jaxpr(self.jaxpr, self.consts, *args)
 
-    def __repr__(self) -> str:
-        return pretty(self.jaxpr)
+    pretty_print = __repr__ = pretty
 
     def _repr_html_(self) -> str:
         return html_view("program", self)

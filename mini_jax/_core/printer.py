@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from mini_jax._core import source
+
 
 def _names() -> Iterator[str]:
     for length in itertools.count(1):
@@ -21,14 +23,15 @@ def program_in(value: Any) -> Any:
 
 
 class Printer:
-    def __init__(self) -> None:
+    def __init__(self, shapes: bool = True, lines: bool = False, scopes: bool = False, effects: bool = False) -> None:
+        self.shapes, self.lines, self.scopes, self.effects = shapes, lines, scopes, effects
         self.names: dict[Any, str] = collections.defaultdict(_names().__next__)
 
     def atom(self, atom: Any) -> str:
         return repr(atom) if hasattr(atom, "val") else self.names[atom]
 
     def binders(self, variables: list[Any]) -> str:
-        return " ".join(f"{self.names[var]}:{var.aval.str_short(True)}" for var in variables)
+        return " ".join(self.names[var] + f":{var.aval.str_short(True)}" * self.shapes for var in variables)
 
     def parameter(self, value: Any, indent: str) -> str:
         if (program := program_in(value)) is not None:
@@ -50,18 +53,35 @@ class Printer:
         else:
             brackets = f"[{' '.join(params)}]" if params else ""
         call = " ".join([f"{eqn.primitive}{brackets}", *map(self.atom, eqn.invars)])
-        return f"{results} = {call}" if results else call
+        notes = [source.describe(eqn.source_info)] if self.lines and eqn.source_info else []
+        notes += [f"[{eqn.scope}]"] if self.scopes and eqn.scope else []
+        comment = f"  # {' '.join(notes)}".replace("\n", "\\n") if notes else ""
+        return (f"{results} = {call}" if results else call) + comment
 
     def program(self, jaxpr: Any, indent: str) -> str:
         head = f"{{ lambda {self.binders(jaxpr.constvars)}; {self.binders(jaxpr.invars)}. let"
         body = [self.equation(eqn, indent + "    ") for eqn in jaxpr.eqns]
         outputs = ", ".join(map(self.atom, jaxpr.outvars))
-        tail = f"in ({outputs}{',' * (len(jaxpr.outvars) == 1)}) }}"
+        effects = f" : {{ {', '.join(sorted(map(repr, jaxpr.effects)))} }}" if self.effects else ""
+        tail = f"in ({outputs}{',' * (len(jaxpr.outvars) == 1)}){effects} }}"
         one_line = " ".join([head, "".join(body), tail])
-        if len(body) <= 1 and "\n" not in one_line and len(indent + one_line) <= 80:
+        if len(body) <= 1 and "\n" not in one_line and len(indent + one_line) <= 80 and "#" not in one_line:
             return one_line
         return "".join([head, *(f"\n{indent}    {line}" for line in body), f"\n{indent}  {tail}"])
 
 
-def pretty(jaxpr: Any) -> str:
-    return Printer().program(jaxpr, "")
+def pretty(
+    self: Any,
+    *,
+    source_info: bool = False,
+    print_shapes: bool = True,
+    name_stack: bool = False,
+    custom_pp_eqn_rules: bool = True,
+    print_effects: bool = False,
+    **kwargs: Any,
+) -> str:
+    """Returns the program as text, if asked with each equation's line and named scopes, and with its effects.
+
+    The text is plain and has one layout, so `custom_pp_eqn_rules`, `use_color` and the like change nothing.
+    """
+    return Printer(bool(print_shapes), source_info, name_stack, print_effects).program(program_in(self), "")

@@ -64,7 +64,9 @@ def _stored_dtype(spec: Any) -> np.dtype:
     return np.dtype(spec)
 
 
-def _refuse_staging(caller: str, source: str) -> None:
+def _check_streaming(caller: str, source: str, like: Any) -> None:
+    if like is not None and not isinstance(like, Array):
+        raise TypeError(f"{caller} returns an Array, so like= must be one or None, not a {type(like).__name__}.")
     if state.trace.stages:
         raise NotImplementedError(
             f"{caller} uses up its {source}, which a traced function would do only once. Call it outside, and pass "
@@ -72,13 +74,15 @@ def _refuse_staging(caller: str, source: str) -> None:
         )
 
 
-def fromfile(file: Any, dtype: DTypeLike = float, count: int = -1, sep: str = "", offset: int = 0) -> Array:
+def fromfile(
+    file: Any, dtype: DTypeLike = float, count: int = -1, sep: str = "", offset: int = 0, *, like: Any = None
+) -> Array:
     """Returns a file's raw bytes, or with `sep` its text, as a vector. It cannot be called under `jit`."""
-    _refuse_staging("fromfile", "file")
+    _check_streaming("fromfile", "file", like)
     return asarray(np.fromfile(file, _stored_dtype(dtype), count, sep, offset))
 
 
-def fromiter(iter: Iterable[Any], dtype: DTypeLike, count: int = -1) -> Array:
+def fromiter(iter: Iterable[Any], dtype: DTypeLike, count: int = -1, *, like: Any = None) -> Array:
     """Returns the items of an iterable as a vector. It cannot be called under `jit`."""
-    _refuse_staging("fromiter", "iterable")
+    _check_streaming("fromiter", "iterable", like)
     return asarray(np.fromiter(iter, dtypes.requested(dtype, "fromiter"), count))

@@ -104,6 +104,16 @@ def _optional_dtype(dtype: Any, caller: str) -> Any:
     return None if dtype is None else dtypes.requested(dtype, caller)
 
 
+def _between(first: Array, last: Array, counter: Array, steps: Any) -> Array:
+    """Returns the weighted means of the ends. Between round numbers only the last division rounds."""
+    scale = 2.0 ** -steps.bit_length() if is_static(steps) else 1  # Exact, and keeps the sum from overflowing.
+    weight = ops.convert(ops.mul(counter, scale), first.dtype)
+    # Without the barrier, XLA would multiply by the rounded reciprocal.
+    (total,) = ops.optimization_barrier([ops.scalar(steps * scale, first.dtype)])
+    values = ops.div(ops.add(ops.mul(first, ops.sub(total, weight)), ops.mul(last, weight)), total)
+    return ops.select(ops.eq(counter, 0), first, values)
+
+
 @fused("num", "endpoint", "retstep", "dtype", "axis")
 def _linspace(start: Any, stop: Any, num: int, endpoint: bool, retstep: bool, dtype: Any, axis: int) -> Any:
     dtype, (start, stop) = _in_working_dtype("linspace", dtype, start, stop)
@@ -111,11 +121,11 @@ def _linspace(start: Any, stop: Any, num: int, endpoint: bool, retstep: bool, dt
     axis = canonicalize_axis(axis, len(shape) + 1, "linspace")
     first, last = (ops.expand_dims(ops.broadcast_to(x, shape), [axis]) for x in (start, stop))
     if has_steps := not is_static(steps) or steps > 0:
-        # Sixteen bits cannot count far, so the fractions are found in at least 32.
+        # Sixteen bits cannot count far, so the work is done in at least 32.
         real = dtypes.float64 if dtypes.to_real(start.dtype) == dtypes.float64 else dtypes.float32
+        first, last = (x if x.aval.kind == "c" else ops.convert(x, real) for x in (first, last))
         counter = ops.iota(real, replaced((1,) * first.ndim, axis, steps), axis)
-        fraction = ops.convert(ops.div(counter, steps), start.dtype)
-        values = ops.add(ops.mul(first, ops.sub(1, fraction)), ops.mul(last, fraction))
+        values = _between(first, last, counter, steps)
         if dtypes.kind(dtype) in dtypes.INTEGER:
             # A whole number must not be floored to the one below for a rounding error, so cross-multiply to check.
             nearest = ops.round_even(values)

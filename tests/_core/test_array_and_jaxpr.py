@@ -66,3 +66,13 @@ def test_eval_shape_computes_nothing():
     huge = jax.ShapeDtypeStruct((10**6, 10**6), "float16")
     result = jax.eval_shape(lambda a, n: {"y": (a @ a).sum(0) * n}, huge, n=2)
     assert result == {"y": jax.ShapeDtypeStruct((10**6,), "float16")}
+
+
+def test_pretty_print():
+    program = jax.make_jaxpr(jax.named_call(lambda x: jnp.sin(x), name="wave"))(1.0)
+    assert program.pretty_print(use_color=False) == program.jaxpr.pretty_print() == str(program)
+    assert (
+        program.pretty_print(print_shapes=False, print_effects=True) == "{ lambda ; a. let b = sin a in (b,) : {  } }"
+    )
+    line = program.pretty_print(source_info=True, name_stack=True).splitlines()[1]
+    assert f"sin a  # {__file__}:" in line and line.endswith("[wave]")

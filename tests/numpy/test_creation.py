@@ -78,6 +78,17 @@ def test_ends_are_exact():
         assert np.asarray(space(0.3, 7e5, 7))[[0, -1]].tolist() == np.float32([0.3, 7e5]).tolist()
 
 
+def test_linspace_between_round_numbers_is_correctly_rounded(tier):
+    def spaces():
+        return [jnp.linspace(*case) for case in cases]
+
+    cases = [(0, 25, 6), (-1, 1, 11), (0, 1, 101), (7, -42, 50), (-3, 3, 1001), (-(2.0**127), 2.0**127, 9)]
+    for found in (spaces(), jax.jit(spaces)()):
+        for (start, stop, num), x in zip(cases, found):
+            want = [(start * (num - 1 - i) + stop * i) / (num - 1) for i in range(num)]
+            assert x.tolist() == np.float32(want).tolist()
+
+
 def test_linspace_counts_further_than_its_dtype():
     assert_close(jnp.linspace(0, 1, 70_000, dtype="float16"), np.linspace(0, 1, 70_000))
 

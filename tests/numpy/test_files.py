@@ -39,6 +39,8 @@ def test_bytes_text_and_iterables(tmp_path):
         jnp.fromfile(path, ">i2"),
         jnp.fromstring("1, 2,3", sep=","),
         jnp.fromiter(iter(range(1, 9)), int, 3),
+        jnp.fromiter([1, 2, 3], int, like=jnp.ones(1)),
+        jnp.fromfile(path, ">i2", like=None),
     ]:
         assert x.tolist() == [1, 2, 3]
 

@@ -11,7 +11,8 @@ from mini_jax._core.types import ShapedArray
 
 
 def axis(name: Any) -> str:
-    return syntax.string(name if isinstance(name, str) else repr(name))
+    """XLA prints a mesh and parses it again, and crashes on a backslash escape; so those become percent escapes."""
+    return syntax.string((name if isinstance(name, str) else repr(name)).replace("%", "%25")).replace("\\", "%")
 
 
 class Meshes:

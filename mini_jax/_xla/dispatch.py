@@ -30,6 +30,7 @@ def _pjit(name: str, slow: Callable, miss: Callable, argnums: Sequence[int], arg
     def keep(buffer: Any, sharding: Any, layout: Any) -> Any:
         return buffer  # A fast path is offered only for arguments that are already in place.
 
+    name = name.encode(errors="backslashreplace").decode()  # jaxlib refuses a lone surrogate.
     return _jax.pjit(name, slow, miss, argnums, argnames, name, DISPATCH, keep, _jax.PjitFunctionCache(_SIGNATURES))
 
 

@@ -29,3 +29,13 @@ def tier(request):
 def pytest_unconfigure():
     if "_cache" in globals():
         _cache.cleanup()
+
+
+def pytest_addoption(parser):
+    parser.addoption("--full-size", action="store_true", help="Runs tests of scale at their full size.")
+
+
+@pytest.fixture
+def scale(request):
+    """Chooses between a size that is quick and the one that `make test-scale` uses."""
+    return lambda quick, full: full if request.config.getoption("--full-size") else quick

@@ -13,13 +13,13 @@ import numpy as np
 
 from mini_jax._backend.lowering import Lowering
 from mini_jax._backend.sites import Site, argument_sharding, committed_sharding, is_settled, meshes_in, named, site_for
-from mini_jax._core import config, errors, events, transfers
+from mini_jax._core import config, errors, events, memory, transfers
 from mini_jax._core.array import ArrayImpl, from_blocks, from_buffer, from_numpy, moved, typed_at
 from mini_jax._core.devices import Placement, placement_for
-from mini_jax._core.jaxpr import ClosedJaxpr, Jaxpr, Var
+from mini_jax._core.jaxpr import ClosedJaxpr, Jaxpr, JaxprEqn, Var, contains
 from mini_jax._core.mesh import AbstractMesh
 from mini_jax._core.shardings import DEFAULT_MEMORY
-from mini_jax._core.types import ShapedArray
+from mini_jax._core.types import ShapedArray, reaches
 from mini_jax._xla import JaxRuntimeError, buffers, compiler
 
 _TOKEN_STORAGE = ShapedArray((0,), bool)
@@ -119,6 +119,10 @@ def _result_shardings(executable: Any, lowering: Lowering) -> list[Any]:
     ]
 
 
+def _has_large_result(eqn: JaxprEqn) -> bool:
+    return any([reaches(getattr(var.aval, "size", 0), memory.LARGE) for var in eqn.outvars])
+
+
 class Executable:
     """A program compiled for its site."""
 
@@ -137,6 +141,8 @@ class Executable:
             self.xla = _compile(
                 lowering := lowering.at(site._replace(outputs=tuple(shardings))), home.devices, options or {}
             )
+        may_not_fit = home.platform == "cpu" and contains(lowering.program, _has_large_result)  # Asking XLA is slow.
+        self._host_bytes = compiler.bytes_allocated(self.xla) * len(home.local) if may_not_fit else 0
         self.placement, self.kept, self.out_shardings = home, lowering.kept, shardings
         self.has_effects, self.ordered = lowering.has_effects, lowering.ordered
         self.inputs = list(map(placement_for, site.inputs)) or [home] * len(self.kept)
@@ -153,6 +159,8 @@ class Executable:
 
     def __call__(self, args: Sequence[Any]) -> list[Any]:
         """Runs on concrete arrays, whose types the caller has matched to the program's."""
+        if self._host_bytes and self._host_bytes > memory.capacity():
+            raise memory.exhausted("This computation", self._host_bytes)
         operands = [x._buffer for x in self.constants]
         operands += [_lying_at(x, place)._buffer for x, place, kept in zip(args, self.inputs, self.kept) if kept]
         if self.ordered:

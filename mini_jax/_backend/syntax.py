@@ -1,6 +1,7 @@
 """StableHLO's spelling of types, constants, strings and attributes."""
 
 import functools
+import math
 import re
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -11,6 +12,9 @@ from mini_jax._core import dtypes
 
 # Stands where a type would, for the value that orders side effects.
 TOKEN: Any = "!stablehlo.token"
+
+# XLA aborts the process when a size overflows 64 bits. This leaves room for its sums, and is far beyond any memory.
+_MOST_BYTES = 2**56
 
 
 @functools.cache
@@ -28,6 +32,8 @@ def tensor_type(aval: Any) -> str:
     if aval is TOKEN:
         return TOKEN
     stored = aval.storage
+    if math.prod([dim for dim in stored.shape if type(dim) is int and dim]) * stored.dtype.itemsize >= _MOST_BYTES:
+        raise ValueError(f"An array of type {aval} is too large: the limit is 2**56 bytes.")
     dims = "".join([f"{dim}x" if type(dim) is int else "?x" for dim in stored.shape])
     return f"tensor<{dims}{element_type(stored.dtype)}>"
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from mini_jax._core import config, dtypes, errors, transfers
+from mini_jax._core import config, dtypes, errors, memory, transfers
 from mini_jax._core.context import state
 from mini_jax._core.devices import Placement, default_placement
 from mini_jax._core.shardings import Index
@@ -227,7 +227,7 @@ class ArrayImpl(Array):
 
     def unsafe_buffer_pointer(self) -> int:
         """Returns the address of the data on its device."""
-        return self._buffer.unsafe_buffer_pointer()
+        return self.block_until_ready()._buffer.unsafe_buffer_pointer()
 
     def on_device_size_in_bytes(self) -> int:
         """Returns the device memory that the array takes."""
@@ -355,6 +355,8 @@ def from_numpy(value: Any, dtype: Any, weak_type: bool = False, placement: Place
     aval = ShapedArray(value.shape, dtype, weak_type)
     if transfers.guarded:
         transfers.check("host_to_device", aval)
+    if not aval.small and (size := aval.size * aval.dtype.itemsize) > memory.capacity():  # A broadcast or a map.
+        raise memory.exhausted(f"An array of type {aval}", size)
     if aval.kind == "0":
         value, dtype = np.zeros(value.shape, bool), bool
     if value.dtype != dtype:
@@ -433,6 +435,11 @@ def is_foreign(x: Any) -> bool:
     return type(x).__name__ == "ArrayImpl" and type(x).__module__.startswith("jaxlib")
 
 
+def refuse_masked(x: Any, what: str) -> None:
+    if hasattr(x, "filled") and isinstance(x, np.ma.MaskedArray):  # The first test spares the import of `np.ma`.
+        raise ValueError(f"{what} is a masked array, whose mask would be lost. Pass x.filled(value) instead.")
+
+
 def to_array(x: Any, what: str = "An operand") -> Array:
     """Returns an array or scalar as an `Array`. `what` names it in the error for anything else."""
     if isinstance(x, Array):
@@ -454,8 +461,7 @@ def to_array(x: Any, what: str = "An operand") -> Array:
         advice += " Read a ref with ref[...]." * hasattr(type(x), "addupdate")
         shown = "None" if x is None else f"the {type(x).__name__} {x!r:.60}"
         raise TypeError(f"{what} must be an array or a scalar, not {shown}.{advice}")
-    if type(x).__name__ == "MaskedArray":
-        raise ValueError(f"{what} is a masked array, whose mask would be lost. Pass x.filled(value) instead.")
+    refuse_masked(x, what)
     value = np.asarray(x)
     try:
         dtypes.kind(dtype := dtypes.as_dtype(value.dtype))

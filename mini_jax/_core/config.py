@@ -14,6 +14,7 @@ _options: dict[str, "Option"] = {}
 # The current mesh, which `_core/mesh.py` keeps.
 ambient_mesh = Setting("mini_jax_mesh", None, include_in_jit_key=True)
 _program_options: list[Any] = [ambient_mesh]
+_call_options: list[Any] = [ambient_mesh]  # Those, and the ones that change only how a program is run.
 
 
 class Option(Setting):
@@ -35,6 +36,8 @@ class Option(Setting):
         _options[name] = self
         if affects_programs:
             _program_options.append(self)
+        if affects_programs or affects_calls:
+            _call_options.append(self)
         if text := os.environ.get(name.upper(), "").strip():
             self.update(self.validate(text, f"The environment variable {name.upper()}"))
 
@@ -254,6 +257,16 @@ def leave_contexts() -> None:
     """Gives every option its global value again in this thread."""
     for option in _options.values():
         option.set_local(option._unset)
+
+
+def overrides() -> list[Any]:
+    """Returns this thread's own values, or their absence, for the options that can change a call."""
+    return list(map(Setting.get_local, _call_options))
+
+
+def restore_overrides(values: list[Any]) -> None:
+    for option, value in zip(_call_options, values):
+        option.set_local(value)
 
 
 def _named(name: str) -> Option:

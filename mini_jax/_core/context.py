@@ -2,14 +2,18 @@
 
 import contextlib
 import contextvars
+import functools
 import threading
-from collections.abc import Hashable, Iterator
-from typing import Any
+import traceback
+from collections.abc import Callable, Hashable, Iterator
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
 from mini_jax._core import config
 from mini_jax._xla import Setting
+
+F = TypeVar("F", bound=Callable)
 
 # Part of the C++ dispatcher's key, so that a call under a transformation always reaches Python.
 TRACING = Setting("mini_jax_tracing", False, include_in_jit_key=True)
@@ -41,6 +45,42 @@ def install_eager_trace(trace: Any) -> None:
 def cache_key() -> tuple:
     """Returns all of the ambient state that can change a traced program."""
     return config.program_key(), state.axes
+
+
+def snapshot() -> tuple | None:
+    """Returns the ambient state for `restore`; or None within a transformation, since the outermost has taken one."""
+    if state.trace is not state.eager:
+        return None
+    return vars(state).copy(), TRACING.get_local(), config.overrides()
+
+
+def restore(saved: tuple | None, error: BaseException) -> None:
+    """Goes back to a snapshot after an error. Ctrl-C can strike as a `with` block ends, which then undoes nothing."""
+    for frame, _ in traceback.walk_tb(error.__traceback__):
+        # Left to the garbage collector, a context manager that was cut short would undo its work at some later time.
+        if frame.f_globals is vars(contextlib) and (generator := getattr(frame.f_locals.get("self"), "gen", None)):
+            generator.close()
+    if saved is not None:
+        attributes, was_tracing, overrides = saved
+        vars(state).clear()
+        vars(state).update(attributes)
+        TRACING.set_local(was_tracing)
+        config.restore_overrides(overrides)
+
+
+def restoring(fun: F) -> F:
+    """Decorates a function that changes the ambient state for a while, and may run outside any `api_boundary`."""
+
+    @functools.wraps(fun)
+    def guarded(*args: Any, **kwargs: Any) -> Any:
+        saved = snapshot()
+        try:
+            return fun(*args, **kwargs)
+        except BaseException as error:
+            restore(saved, error)
+            raise
+
+    return cast(F, guarded)
 
 
 class using:

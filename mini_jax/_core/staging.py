@@ -5,7 +5,7 @@ from typing import Any
 
 from mini_jax._core import config, dtypes, source
 from mini_jax._core.array import Array, ArrayImpl, to_array
-from mini_jax._core.context import state, using
+from mini_jax._core.context import restoring, state, using
 from mini_jax._core.jaxpr import Atom, ClosedJaxpr, Jaxpr, JaxprEqn, Literal, Var, check_jaxpr
 from mini_jax._core.mesh import MESHES
 from mini_jax._core.primitive import Primitive
@@ -145,6 +145,7 @@ def lift_tracers(program: ClosedJaxpr) -> tuple[ClosedJaxpr, list[Any]]:
     return program.memo.store(lift_tracers, ClosedJaxpr(lifted, list(kept.values()))), list(traced.values())
 
 
+@restoring
 def trace_rule(fun: Callable[..., Any], avals: Sequence[ShapedArray]) -> ClosedJaxpr:
     """Traces library code that implements a primitive, which users' strictness options must not reach."""
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from types import TracebackType
 from typing import Any, TypeVar, cast
 
-from mini_jax._core import config, errors, leaks, source
+from mini_jax._core import config, context, errors, leaks, source
 
 F = TypeVar("F", bound=Callable)
 _NOTE = "mini_jax's own frames are left out. Set JAX_TRACEBACK_FILTERING=off to see them."
@@ -57,10 +57,13 @@ def api_boundary(fun: F) -> F:
     @functools.wraps(fun)
     def boundary(*args: Any, **kwargs: Any) -> Any:
         __tracebackhide__ = True
+        saved = context.snapshot()
         try:
             return leaks.checked_call(fun, args, kwargs) if config.check_tracer_leaks.value else fun(*args, **kwargs)
-        except Exception as error:
-            tidy(error)
+        except BaseException as error:
+            context.restore(saved, error)
+            if isinstance(error, Exception):
+                tidy(error)
             raise
 
     return cast(F, boundary)

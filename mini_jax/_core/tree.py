@@ -4,10 +4,13 @@ import functools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+from mini_jax._xla import recursion
 from mini_jax._xla.trees import TREES, DictKey, FlattenedIndexKey, GetAttrKey, SequenceKey, make_node
 
 IsLeaf = Callable[..., bool] | None
 _MISSING: Any = object()
+# Through `__call__` they take one level of recursion, which is then free for the handler of an overflow.
+_flatten, _flatten_with_path = TREES.flatten.__call__, TREES.flatten_with_path.__call__
 
 
 def _too_deep() -> RecursionError:
@@ -17,9 +20,13 @@ def _too_deep() -> RecursionError:
 def flatten(tree: Any, is_leaf: IsLeaf = None) -> tuple[list[Any], Any]:
     """Returns the leaves, left to right with dictionaries in key order, and the structure around them."""
     try:
-        return TREES.flatten(tree, is_leaf)
-    except SystemError:
-        raise _too_deep() from None
+        return _flatten(tree, is_leaf)
+    except Exception as error:
+        for _ in range(recursion.LOAN):
+            recursion.leave()
+        if recursion.settle(error):
+            raise _too_deep() from None
+        raise
 
 
 def unflatten(treedef: Any, leaves: Iterable[Any]) -> Any:
@@ -41,9 +48,13 @@ def flatten_with_path(tree: Any, is_leaf: IsLeaf = None, is_leaf_takes_path: boo
     """Like `flatten`, with each leaf paired with the tuple of keys that leads to it."""
     test = is_leaf if is_leaf is None or is_leaf_takes_path else lambda path, node: is_leaf(node)
     try:
-        return TREES.flatten_with_path(tree, test)
-    except SystemError:
-        raise _too_deep() from None
+        return _flatten_with_path(tree, test)
+    except Exception as error:
+        for _ in range(recursion.LOAN):
+            recursion.leave()
+        if recursion.settle(error):
+            raise _too_deep() from None
+        raise
 
 
 def leaves_with_path(tree: Any, is_leaf: IsLeaf = None, is_leaf_takes_path: bool = False) -> list[tuple]:

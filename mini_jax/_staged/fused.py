@@ -20,6 +20,7 @@ F = TypeVar("F", bound=Callable)
 _LONGEST_INLINE = 40
 
 
+@context.restoring
 def _trace(fun: Callable, values: list[Any], keywords: list[str], positions: list[int]) -> tuple[ClosedJaxpr, Any]:
     trees = []
 

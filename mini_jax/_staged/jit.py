@@ -198,19 +198,38 @@ class _Jitted:
         return call.out_tree.unflatten([x if s is None else x.update(sharding=s) for x, s in zip(structs, outputs)])
 
 
-class _StaticPjitFunction:
-    """Stands before the dispatcher if there are static arguments, which it would refuse without naming them."""
+def _with_static_arguments(dispatcher: Callable, jitted: _Jitted, /, *args: Any, **kwargs: Any) -> Any:
+    """The dispatcher would refuse an unhashable one without naming it."""
+    try:
+        return dispatcher(*args, **kwargs)
+    except ValueError as error:
+        if hasattr(error, "_tidied"):  # It comes from the Python side.
+            raise
+    return jitted.miss(*args, **kwargs)[0]
 
-    def __init__(self, dispatcher: Callable, jitted: _Jitted) -> None:
-        self._dispatcher, self._jitted = dispatcher, jitted
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        try:
-            return self._dispatcher(*args, **kwargs)
-        except ValueError as error:
-            if hasattr(error, "_tidied"):  # It comes from the Python side.
-                raise
-        return self._jitted.miss(*args, **kwargs)[0]
+class _PjitFunction:
+    """A jitted function. `__call__` is a slot, so that calls after the first reach the dispatcher with no Python."""
+
+    __slots__ = ("__call__", "__dict__", "__weakref__", "_dispatcher", "_jitted")
+
+    def __init__(self, dispatcher: Any, jitted: _Jitted) -> None:
+        self._dispatcher, self._jitted, self.__call__ = dispatcher, jitted, self._first_call
+
+    @api_boundary
+    def _first_call(self, /, *args: Any, **kwargs: Any) -> Any:
+        dispatcher, jitted = self._dispatcher, self._jitted
+        # A tree that contains itself is caught here. In the dispatcher it would do the harm of `_xla/recursion.py`.
+        Call("jit", jitted.fun, args, kwargs, *jitted.static)
+        has_static = any(jitted.static)
+        self.__call__ = functools.partial(_with_static_arguments, dispatcher, jitted) if has_static else dispatcher
+        return self.__call__(*args, **kwargs)
+
+    def _cache_size(self) -> int:
+        return self._dispatcher._cache_size()
+
+    def _clear_cache(self) -> None:
+        self._dispatcher._clear_cache()
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
@@ -254,10 +273,9 @@ def jit(
         return functools.partial(jit, **given)
     check_callable(fun, "jit")
     jitted = _Jitted(fun, given)
-    wrapper = dispatcher = fast_path.dispatcher(jitted.name, jitted.miss, *jitted.static)
+    dispatcher = fast_path.dispatcher(jitted.name, jitted.miss, *jitted.static)
     _dispatchers.add(dispatcher)
-    if any(jitted.static):
-        wrapper = _StaticPjitFunction(dispatcher, jitted)
+    wrapper: Any = _PjitFunction(dispatcher, jitted)
     forget = weakref.ref(dispatcher)
 
     def clear_cache() -> None:

@@ -54,11 +54,12 @@ def parts(buffer: Any) -> list[Any]:
 
 def read(buffer: Any, dtype: np.dtype) -> np.ndarray:
     """Waits for a buffer and returns its contents, as a read-only view where that is possible."""
+    buffer.block_until_ready()  # Raises if its memory could not be allocated; viewing it would abort the process.
     if dtype.isbuiltin == 1:
         try:
             return np.asarray(memoryview(buffer)).view(dtype)
-        except BufferError:  # It lies on an accelerator, or its computation failed.
-            buffer.block_until_ready()
+        except BufferError:
+            pass  # It lies on an accelerator.
     fetch = getattr(buffer, "_to_np_array_did_copy", None) or buffer._single_device_array_to_np_array_did_copy
     value = fetch()[0]
     value.setflags(write=False)

@@ -83,6 +83,12 @@ def sharding_inspector(callback: Callable[[Any], None]) -> bytes:
     return _jax.encode_inspect_sharding_callback(callback)
 
 
+def bytes_allocated(executable: Any) -> int:
+    """Returns the memory that a call takes on each device, beyond its arguments."""
+    stats = executable.get_compiled_memory_stats()
+    return stats.output_size_in_bytes - stats.alias_size_in_bytes + stats.temp_size_in_bytes
+
+
 def serialize(executable: Any, device: Any) -> bytes:
     return device.client.serialize_executable(executable)
 

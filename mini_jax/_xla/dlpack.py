@@ -51,6 +51,8 @@ def describe(capsule: Any) -> Description:
 
 
 def to_capsule(buffer: Any, stream: int | None) -> Any:
+    if stream is None:  # Nothing else would wait, and jaxlib aborts on a buffer whose allocation has failed.
+        buffer.block_until_ready()
     return _jax.buffer_to_dlpack_managed_tensor(buffer, stream)
 
 

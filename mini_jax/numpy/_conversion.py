@@ -6,7 +6,7 @@ import numpy as np
 
 from mini_jax import _ops as ops
 from mini_jax._core import dtypes, errors
-from mini_jax._core.array import Array, ArrayImpl, from_numpy, is_foreign, to_array, warn_if_too_wide
+from mini_jax._core.array import Array, ArrayImpl, from_numpy, is_foreign, refuse_masked, to_array, warn_if_too_wide
 from mini_jax._core.devices import committed_to, default_placement
 from mini_jax._core.typing import ArrayLike, DTypeLike
 from mini_jax._ops.conversion import convert_with_warning
@@ -39,10 +39,11 @@ def _leaf_types(data: list | tuple, found: set[tuple[Any, bool]], dtype: Any, ca
 
 
 def _numeric(data: Any, dtype: Any, caller: str) -> np.ndarray:
+    refuse_masked(data, f"{caller}: the data")
     value = np.asarray(memoryview(data) if isinstance(data, bytes) else data)
     if value.dtype.kind in "OSU" and dtype is not None:  # Text and objects are read as numbers only on request.
         return value.astype(dtype)
-    if value.dtype.kind in "OSUMm":
+    if value.dtype.kind in "OSUMm" or (value.dtype.names and value.dtype != dtypes.float0):
         shown = f"dtype {value.dtype}" if value.ndim else f"{data!r:.60}"
         raise TypeError(f"{caller}: arrays hold only booleans and numbers, not {shown}.")
     return value

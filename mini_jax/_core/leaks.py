@@ -36,7 +36,8 @@ def checked_call(fun: Callable, args: tuple, kwargs: dict[str, Any]) -> Any:
     suspects = [x for x in gc.get_referrers(*ended) if isinstance(x, Tracer) and x._trace in ended] if ended else []
     if suspects:
         # Programs rightly keep the tracers that their custom rules have closed over.
-        ours = _library_objects([x for x in gc.get_objects() if isinstance(x, ClosedJaxpr | Trace)])
+        # `isinstance` would ask each object in the process for its class, and some proxies raise.
+        ours = _library_objects([x for x in gc.get_objects() if issubclass(type(x), ClosedJaxpr | Trace)])
         for tracer in suspects:
             if id(tracer) not in ours:
                 lines = [

@@ -27,6 +27,7 @@ from mini_jax._staged.checks.failures import (
     Error,
     ErrorEffect,
     FailedCheckError,
+    Site,
     check_p,
     earliest,
     first_of_batch,
@@ -173,7 +174,14 @@ def _call(wanted: Wanted, primitive: Primitive, args: Sequence[Array], *, jaxpr:
         return inner.unpack(primitive.bind(*args, jaxpr=inner.program, **params))
     if not (inner.error_tree.num_leaves or jaxpr.effects):
         return NO_ERROR, primitive.bind(*args, jaxpr=jaxpr, **params)
-    return inner.unpack(fused_call(inner.program, args, "checked"))
+    error, outputs = inner.unpack(fused_call(inner.program, args, "checked"))
+    return with_sites(_from_the_end, error) if params.get("name") == "reverse_while" else error, outputs
+
+
+def _from_the_end(site: Site) -> Site:
+    """Renames the outermost loop of a site, which is the one that goes back through a `while_loop`'s steps."""
+    outermost = [("step {} from the end of a while_loop", slot) for _, slot in site.loops[-1:]]
+    return site._replace(loops=(*site.loops[:-1], *outermost))
 
 
 @derived

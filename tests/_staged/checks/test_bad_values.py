@@ -82,6 +82,14 @@ def test_the_backward_pass_names_the_forward_line(fun):
     assert "backward pass" in text and marked_line(length) in text and "inf" in text
 
 
+def test_the_backward_pass_of_a_while_loop_counts_from_the_end():
+    def total(w):
+        return lax.while_loop(lambda c: c[0] < 3, lambda c: (c[0] + 1, c[1] + length(w * c[0])), (0.0, 0.0))[1]
+
+    text = message(mj.grad(total), 1.0)
+    assert marked_line(length) in text and "step 2 from the end of a while_loop" in text
+
+
 def test_the_blame_goes_to_the_nan_that_comes_out():
     @mj.jit
     def f(x):

@@ -14,7 +14,7 @@ from mini_jax._ops.promotion import as_arrays
 
 __all__ = [
     "DotAlgorithm", "DotAlgorithmPreset", "DotDimensionNumbers", "Precision", "PrecisionLike", "batch_matmul", "dot",
-    "dot_general", "dot_general_p",
+    "dot_general", "dot_general_p", "scaled_dot",
 ]  # fmt: skip
 
 PrecisionLike = (
@@ -89,3 +89,44 @@ def batch_matmul(lhs: Array, rhs: Array, precision: PrecisionLike = None) -> Arr
         raise ValueError(f"batch_matmul takes two stacks of matrices of one rank, not {x.aval} and {y.aval}.")
     batch = range(x.ndim - 2)
     return dot_general(x, y, (((x.ndim - 1,), (x.ndim - 2,)), (batch, batch)), precision)
+
+
+def _times_scales(x: Array, scales: ArrayLike | None, summed: tuple[int, ...]) -> Array:
+    """Returns `x` in float32, with each block multiplied by its scale."""
+    x = ops.convert(x, dtypes.float32)
+    if scales is None:
+        return x
+    scales = ops.convert(as_arrays("scaled_dot", scales)[0], dtypes.float32)
+    sizes = list(zip(x.shape, scales.shape))
+    if x.ndim != scales.ndim or not all(
+        size == count or (axis in summed and count and size % count == 0) for axis, (size, count) in enumerate(sizes)
+    ):
+        raise ValueError(
+            f"The scales of a product need their operand's shape {x.shape}, or along the summed axes {summed} a size "
+            f"that divides it, but have the shape {scales.shape}."
+        )
+    blocks = [n for size, count in sizes for n in (count, size // count if count else 1)]
+    return ops.mul(x, ops.reshape(ops.broadcast_in_dim(scales, tuple(blocks), range(0, 2 * x.ndim, 2)), x.shape))
+
+
+def scaled_dot(
+    lhs: Array,
+    rhs: Array,
+    *,
+    lhs_scale: Array | None = None,
+    rhs_scale: Array | None = None,
+    dimension_numbers: DotDimensionNumbers | None = None,
+    preferred_element_type: DTypeLike | None = None,
+) -> Array:
+    """Returns the product of matrices whose blocks, along the summed axes, are each multiplied by one scale.
+
+    By default it multiplies like `matmul` and rounds to bfloat16. The sums are taken in float32.
+    """
+    x, y = as_arrays("scaled_dot", lhs, rhs)
+    if "c" in (x.aval.kind, y.aval.kind):
+        raise TypeError(f"scaled_dot takes real numbers, not {x.dtype} and {y.dtype}.")
+    batch = range(x.ndim - 2)
+    numbers = canonical_numbers(dimension_numbers or (([x.ndim - 1], [len(batch)]), (batch, batch)), "scaled_dot")
+    x, y = map(_times_scales, (x, y), (lhs_scale, rhs_scale), numbers[0])
+    out = dot_general(x, y, numbers, Precision.HIGHEST)
+    return ops.convert(out, result_dtype(preferred_element_type or "bfloat16", "scaled_dot"))

@@ -19,7 +19,7 @@ from mini_jax.lax._special_logs import (
     log_beta_density,
     log_gamma_density,
 )
-from mini_jax.lax._special_primitive import Kernel, Special, partial_derivative
+from mini_jax.lax._special_primitive import Kernel, Special, partial_derivative, slope_beside
 from mini_jax.lax._special_series import continued_fraction, if_any, nested, polynomial, series, where
 
 __all__ = [
@@ -118,13 +118,19 @@ def beta_domain(a: Array, b: Array, x: Array) -> Array:
 
 
 def _incomplete_gamma(name: str, lower: bool, scipy: str) -> Special:
-    slopes: dict[int, Kernel] = {1: gamma_density_p if lower else lambda a, x: -gamma_density_p(a, x)}
-    return Special(name, functools.partial(_side, gamma_tail, lower), slopes=slopes, domain=gamma_domain, scipy=scipy)
+    kernel = functools.partial(_side, gamma_tail, lower)
+    slopes: dict[int, Kernel] = {
+        0: slope_beside(kernel, 0, lambda a, x: a == 0),
+        1: gamma_density_p if lower else lambda a, x: -gamma_density_p(a, x),
+    }
+    return Special(name, kernel, slopes=slopes, domain=gamma_domain, scipy=scipy)
 
 
 def incomplete_beta(name: str, lower: bool, scipy: str) -> Special:
-    slopes: dict[int, Kernel] = {2: beta_density_p if lower else lambda a, b, x: -beta_density_p(a, b, x)}
-    return Special(name, functools.partial(_side, beta_tail, lower), slopes=slopes, domain=beta_domain, scipy=scipy)
+    kernel = functools.partial(_side, beta_tail, lower)
+    slopes = {0: slope_beside(kernel, 0, lambda a, b, x: a == 0), 1: slope_beside(kernel, 1, lambda a, b, x: b == 0)}
+    slopes[2] = beta_density_p if lower else lambda a, b, x: -beta_density_p(a, b, x)
+    return Special(name, kernel, slopes=slopes, domain=beta_domain, scipy=scipy)
 
 
 def _sample_slope(a: Array, x: Array) -> Array:

@@ -31,6 +31,17 @@ def partial_derivative(kernel: Kernel, index: int) -> Kernel:
     return derivative
 
 
+def slope_beside(kernel: Kernel, index: int, is_special: Kernel) -> Kernel:
+    """Returns `partial_derivative`, taken a rounding error away where the kernel has a case for the value alone."""
+
+    def slope(*args: Array) -> Array:
+        x = args[index]
+        nudge = ops.select(is_special(*args), 1e-18 + ops.stop_gradient(abs(x)) * float(np.finfo(x.dtype).eps), 0)
+        return partial_derivative(kernel, index)(*args[:index], x + nudge, *args[index + 1 :])
+
+    return slope
+
+
 def _widest(aval: ShapedArray, platform: str = "cpu") -> Any:
     real = dtypes.float32 if platform == "tpu" and dtypes.to_real(aval.dtype) != dtypes.float64 else dtypes.float64
     return dtypes.to_complex(real) if aval.kind == "c" else real

@@ -2,6 +2,7 @@
 
 import math
 
+import mpmath
 import numpy as np
 import pytest
 import scipy.special
@@ -69,6 +70,16 @@ def test_compiled_series(name, x64):
 def test_complex_plane(name, x64):
     x, y = grid([[-12.3, -2.5, -0.36, 0.1, 0.7, 15], [-7, -1e-9, 0, 0.3, 11]])
     assert_like_scipy(getattr(special, name)(x + 1j * y), name, [x + 1j * y])
+
+
+def test_hyp1f1_with_a_negative_denominator(x64):
+    points = [(29.3, -0.027, -53.3), (26.3, -1.8, -14.4), (-46.3, -32.45, 11.9), (-193.6, -279.3, 284.8)]
+    with mpmath.workdps(200):
+        want = [float(mpmath.hyp1f1(*point)) for point in points]
+    got = special.hyp1f1(*np.transpose([*points, (-INF, 1, 2)]))
+    assert_allclose(got[:3], want[:3], rtol=1e-10)
+    assert np.isnan(got[3]) or math.isclose(got[3], want[3], rel_tol=1e-5)  # Out of reach, but never wrong.
+    assert np.isnan(got[4])
 
 
 def test_lambertw_branches(x64):

@@ -75,6 +75,9 @@ def test_slopes_at_the_edges(fun, x, want):
 def test_densities_with_large_parameters_in_float32():
     assert_allclose(stats.poisson.pmf(1e6, 1.001e6), scipy.stats.poisson.pmf(1e6, 1.001e6), rtol=1e-6)
     assert_allclose(stats.beta.pdf(0.5, 1e6, 1e6), scipy.stats.beta.pdf(0.5, 1e6, 1e6), rtol=1e-6)
+    x, alpha = np.array([0.25, 0.75]), np.array([1e5, 3e5])
+    assert_allclose(stats.dirichlet.pdf(x, alpha), scipy.stats.dirichlet.pdf(x, alpha), rtol=1e-5)
+    assert_allclose(jax.grad(stats.dirichlet.logpdf)(x, alpha), (alpha - 1) / x, rtol=1e-5)
     assert_allclose(stats.t.logpdf(1.5, math.inf), scipy.stats.norm.logpdf(1.5), rtol=1e-6)
 
 

@@ -196,7 +196,7 @@ def _k_domain(v: Array, x: Array) -> Array:
 
 _i1_p = modified_bessel("bessel_i1", 1, scaled=False)
 _j0_p = Special("bessel_j0", functools.partial(_first_kind, 0), slopes={0: lambda x: -_j1_p(x)})
-_j1_p = Special("bessel_j1", functools.partial(_first_kind, 1))
+_j1_p: Special = Special("bessel_j1", functools.partial(_first_kind, 1))
 _y0_p = Special(
     "bessel_y0", functools.partial(_second_kind, 0), slopes={0: lambda x: -_y1_p(x)}, domain=lambda x: x >= 0
 )

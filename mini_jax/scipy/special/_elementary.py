@@ -83,7 +83,7 @@ def _box_cox(name: str, log: Kernel, offset: int) -> Special:
     def kernel(x: Array, power: Array) -> Array:
         exponent = xlogy_p(power, x) if offset == 0 else xlog1py_p(power, x)
         near = log(x) * nested(exponent, [1 / k for k in range(2, 14)])
-        return where(abs(exponent) < 0.2, near, ops.expm1(exponent) / power)
+        return where(abs(exponent) < 0.2, near, where(exponent == -math.inf, -1, ops.expm1(exponent)) / power)
 
     return Special(name, kernel, slopes={0: lambda x, power: ops.pow(x + offset, power - 1)})
 

@@ -105,7 +105,11 @@ def _betaln(a: Array, b: Array) -> Array:
 
 def _comb(n: Array, k: Array) -> Array:
     value = _rounded_if(is_whole(n) & is_whole(k), ops.exp(-log_beta(n - k + 1, k + 1) - ops.log1p(n)))
-    return where((k < 0) | (k > n), 0, value)
+    return where((k < 0) | (k > n), 0, where(n == math.inf, ops.pow(n, k), value))
+
+
+def _comb_slope(n: Array, k: Array) -> Array:
+    return where((k < 0) | (k > n), 0, -_comb(n, k) * log_beta(n - k + 1, k, wrt=(0,)))
 
 
 def _riemann_zeta(s: Array) -> Array:
@@ -120,7 +124,7 @@ _complex_gamma_p = Special("complex_gamma", lambda z: ops.exp(_complex_loggamma(
 _complex_loggamma_p = Special("complex_loggamma", _complex_loggamma, kinds=dtypes.COMPLEX)
 _factorial_p = Special("factorial", lambda n: where(n < 0, 0, _gamma_p(n + 1)))
 _beta_p, _betaln_p = Special("beta", _beta), Special("betaln", _betaln)
-_poch_p, _comb_p = Special("poch", _poch), Special("comb", _comb)
+_poch_p, _comb_p = Special("poch", _poch), Special("comb", _comb, slopes={0: _comb_slope})
 _riemann_zeta_p = Special("riemann_zeta", _riemann_zeta)
 
 

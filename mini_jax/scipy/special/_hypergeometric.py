@@ -13,7 +13,7 @@ from mini_jax._core.array import Array
 from mini_jax._core.typing import ArrayLike
 from mini_jax.lax._special import is_pole
 from mini_jax.lax._special_logs import xlog1py_p
-from mini_jax.lax._special_primitive import Kernel, Special
+from mini_jax.lax._special_primitive import Kernel, Special, slope_beside
 from mini_jax.lax._special_series import epsilon, is_whole, iterate, negligible, series, where
 from mini_jax.scipy.special._arguments import real
 from mini_jax.scipy.special._gamma import reflected_gamma
@@ -21,28 +21,43 @@ from mini_jax.scipy.special._gamma import reflected_gamma
 __all__ = ["hyp1f1", "hyp2f1"]
 
 
-def _power_series(ratio: Kernel, c: Array, x: Array, active: Array) -> tuple[Array, Array]:
-    """The sum of t₀ = 1 and tₖ₊₁ = tₖ x ratio(k) / (c + k), and x times its derivative. NaN if too much cancels."""
+def _power_series(ratio: Kernel, c: Array, x: Array, active: Array) -> list[Array]:
+    """The sum of t₀ = 1 and tₖ₊₁ = tₖ x ratio(k) / (c + k), x times its derivative, and the sum of magnitudes."""
 
-    def step(n: Array, total: Array, slope: Array, size: Array, term: Array) -> tuple:
+    def step(n: Array, total: Array, slope: Array, size: Array, last: Array) -> tuple:
         factor = ratio(n - 1)
         # A polynomial may end just where the denominator is zero.
-        term = term * x * factor / where((factor == 0) & (c + (n - 1) == 0), 1, c + (n - 1))
-        done = negligible(n * term, total) & ~((n <= -c) & (abs(term) > 0))
+        term = last * x * factor / where((factor == 0) & (c + (n - 1) == 0), 1, c + (n - 1))
+        # The terms may fade, and come back where the denominator passes zero.
+        revives = ((n <= -c) & (abs(term) > 0)) | (abs(term) > abs(last))
+        done = negligible(n * term, total) & ~(revives & (size < math.inf))
         return done, total + term, slope + n * term, size + abs(term), term
 
     one = ops.full_like(x, 1)
-    total, slope, size, _ = iterate(step, [one, 0 * one, one, one], active)
-    return total * where(size * epsilon(x) ** 0.6 > ops.max(abs(total), 1) * 10, math.nan, one), slope
+    return iterate(step, [one, 0 * one, one, one], active)[:3]
+
+
+def _handover(ratio: Kernel, c: Array, furthest: Array, may_retreat: Array, active: Array) -> list[Array]:
+    """Returns a point up to `furthest` at which little of the power series cancels, and then its three sums there."""
+
+    def attempt(n: Array, x: Array, *_: Array) -> tuple:
+        total, slope, size = _power_series(ratio, c, x, active)
+        done = ~may_retreat | (size < 1e3 * (abs(total) + abs(slope) / (1 + abs(c))))
+        return done, where(done, x, x * 0.8), total, slope, size
+
+    return iterate(attempt, [furthest] * 4, active, 100)
 
 
 def _carry(
-    equation: Callable[[Array, Array], tuple], start: Array, end: Array, rest: Array, initial: tuple, active: Array
+    equation: Callable[[Array, Array], tuple], initial: list[Array], end: Array, rest: Array, active: Array
 ) -> tuple[Array, Array]:
     """Solves (p₀ + p₁t + p₂t²) y'' + (q₀ + q₁t) y' + r y = 0 up to `end`. Returns `log, y`, for exp(log) y.
 
     `equation(x, w)` gives the coefficients about x, and the distance to the nearest singularity. `w` is the distance
     to the far one, which is `rest` at the end; it is kept beside x, as it may be below the precision of x.
+
+    A second solution, which starts as large as the series' rounding error, travels beside the first. Where it comes to
+    rival it, the result is NaN.
     """
 
     def step(n: Array, y: Array, slope: Array, log: Array, x: Array, w: Array) -> tuple:
@@ -59,13 +74,16 @@ def _carry(
 
         first = slope * h
         _, _, y, moment = lax.fori_loop(0, 46, add_term, (y, first, y + first, first))
-        scale = ops.stop_gradient(abs(y) + abs(moment))
-        return ~(h < remaining), y / scale, moment / scale / h, log + ops.log(scale), x + h, w - h
+        scale = ops.stop_gradient(abs(y) + abs(moment))[:1]
+        return ~((h < remaining) & (scale > 0)), y / scale, moment / scale / h, log + ops.log(scale), x + h, w - h
 
-    zero = ops.full_like(end, 0)
-    state = [initial[0], initial[1] / start, zero, start, end - start + rest]
-    y, _, log, _, _ = iterate(step, state, active & (start < end), 20_000)
-    return log, y
+    start, total, moment, size, end, rest, active = (x[None] for x in (*initial, end, rest, active))
+    error, zero = ops.stop_gradient(size) * epsilon(end), ops.full_like(end, 0)
+    state = [ops.concatenate([total, error]), ops.concatenate([moment / start, zero]), zero, start, end - start + rest]
+    (y, noise), (slope, _), (log,), _, _ = iterate(step, state, active & (start < end), 20_000)
+    # Near a zero the function is measured by its slope. A sum may be at a multiple zero, so it has a floor too.
+    measure = abs(y) + where(start < end, abs(slope[None] * ops.min(end, rest)), abs(moment) + 1e-4)[0] / 100
+    return log, y * where(abs(noise) > measure * epsilon(end) ** 0.4, math.nan, ops.full_like(y, 1))
 
 
 def _reach(growth: Array, c: Array, alternates: Array) -> Array:
@@ -93,8 +111,9 @@ def _hyp1f1(a: Array, b: Array, signed_x: Array) -> Array:
     # Beyond its last zero, a polynomial is outgrown by the equation's other solution.
     direct = is_pole(a) & ((x < 0) | (x > 2 * b - 4 * a) | (a > -8))
     start = where(direct, x, ops.min(x, _reach(abs(a), b, a < 0)))
-    initial = _power_series(lambda k: (a + k) / (k + 1), b, start, ~far & ~infinite)
-    log, y = _carry(lambda x, w: (x, 1, 0, b - x, -1, -a, x), start, x, x, initial, ~far & ~infinite)
+    active = ~far & ~infinite & ops.is_finite(a + b)
+    initial = _handover(lambda k: (a + k) / (k + 1), b, start, ~direct, active)
+    log, y = _carry(lambda x, w: (x, 1, 0, b - x, -1, -a, x), initial, x, x, active)
     half = ops.exp(where(far, log_far, log + shift) / 2)
     return where(infinite, math.inf, half * where(far, asymptotic, y) * half)
 
@@ -115,13 +134,13 @@ def _hyp2f1(a: Array, b: Array, c: Array, x: Array) -> Array:
 
     direct = terminates & ((z <= 0) | (w <= 0) | (excess < 0) | (c < 0))
     start = where(direct, z, ops.min(z, ops.min(_reach(abs(a * b), c, (a < 0) | (b < 0)), 0.5)))
-    active = ~infinite & (terminates | (w > 0))
-    initial = _power_series(lambda k: (a + k) * (b + k) / (k + 1), c, start, active)
+    active = ~infinite & (terminates | (w > 0)) & ops.is_finite(excess)
+    initial = _handover(lambda k: (a + k) * (b + k) / (k + 1), c, start, ~direct, active)
 
     def equation(z: Array, w: Array) -> tuple:
         return z * w, w - z, -1, c * w + (excess - 1) * z, -(a + b + 1), -a * b, ops.min(z, w)
 
-    log, y = _carry(equation, start, z, w, initial, active)
+    log, y = _carry(equation, initial, z, w, active)
     (log_c, over_c), (log_a, over_a), (log_b, over_b) = map(reflected_gamma, (c, c - a, c - b))
     gauss = ops.exp(log_c + lax.lgamma(excess) - log_a - log_b) * over_a * over_b / over_c
     at_edge = where((w == 0) & (excess > 0) & ~infinite, gauss, math.inf)
@@ -133,9 +152,22 @@ def _times(factor: Array, shifted: Array) -> Array:
     return factor * where((factor == 0) & ~ops.is_finite(shifted), 0, shifted)
 
 
-_hyp1f1_p: Special = Special("hyp1f1", _hyp1f1, slopes={2: lambda a, b, x: _times(a / b, _hyp1f1_p(a + 1, b + 1, x))})
+_hyp1f1_p: Special = Special(
+    "hyp1f1",
+    _hyp1f1,
+    slopes={2: lambda a, b, x: _times(a / b, _hyp1f1_p(a + 1, b + 1, x))},
+    domain=lambda a, b, x: ops.is_finite(a + b),
+)
 _hyp2f1_p: Special = Special(
-    "hyp2f1", _hyp2f1, slopes={3: lambda a, b, c, x: _times(a * b / c, _hyp2f1_p(a + 1, b + 1, c + 1, x))}
+    "hyp2f1",
+    _hyp2f1,
+    slopes={
+        # A polynomial's neighbours are not polynomials, and their power series end at the unit circle.
+        0: slope_beside(_hyp2f1, 0, lambda a, b, c, x: is_pole(a) & (x <= 1)),
+        1: slope_beside(_hyp2f1, 1, lambda a, b, c, x: is_pole(b) & (x <= 1)),
+        3: lambda a, b, c, x: _times(a * b / c, _hyp2f1_p(a + 1, b + 1, c + 1, x)),
+    },
+    domain=lambda a, b, c, x: ops.is_finite(a + b + c),
 )
 
 

@@ -55,10 +55,12 @@ class Family:
         """Returns the function `name(first, *shapes, loc=0, scale=1)`, given `body(first, shapes, loc, scale)`."""
         count, defaults = 1 + len(self.shapes), tuple({"loc": 0, "scale": 1}[p] for p in self.placement)
         signature = inspect.Signature(
-            inspect.Parameter(p, inspect.Parameter.POSITIONAL_OR_KEYWORD, default=default)
-            for p, default in zip(
-                (first, *self.shapes, *self.placement), [inspect.Parameter.empty] * count + [*defaults]
-            )
+            [
+                inspect.Parameter(p, inspect.Parameter.POSITIONAL_OR_KEYWORD, default=default)
+                for p, default in zip(
+                    (first, *self.shapes, *self.placement), [inspect.Parameter.empty] * count + [*defaults]
+                )
+            ]
         )
 
         def compute(*args: Any) -> Array:

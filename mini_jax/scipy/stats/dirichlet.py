@@ -3,15 +3,14 @@
 import math
 
 from mini_jax import _ops as ops
-from mini_jax import lax
 from mini_jax import numpy as jnp
 from mini_jax._core.array import Array
 from mini_jax._core.dtypes import INEXACT
 from mini_jax._core.typing import ArrayLike
 from mini_jax._ops.promotion import promote_dtypes
 from mini_jax._staged.fused import fused
+from mini_jax.lax._special_logs import log_gamma_density
 from mini_jax.lax._special_series import where
-from mini_jax.scipy import special
 
 __all__ = ["logpdf", "pdf"]
 
@@ -27,8 +26,12 @@ def logpdf(x: ArrayLike, alpha: ArrayLike) -> Array:
         )
     if x.shape[0] < alpha.size:
         x = jnp.concatenate([x, 1 - x.sum(0, keepdims=True)])
-    powers = special.xlogy(ops.expand_dims(alpha - 1, range(1, x.ndim)), x).sum(0)
-    value = powers + lax.lgamma(alpha.sum()) - lax.lgamma(alpha).sum()
+    # Independent gamma variables, given their total: unlike log Γ(alpha), these logarithms stay small.
+    total = ops.stop_gradient(alpha.sum())
+    parts = log_gamma_density(ops.expand_dims(alpha, range(1, x.ndim)), x * total).sum(0)
+    value = parts - log_gamma_density(alpha.sum(), total) + (alpha.size - 1) * ops.log(total)
+    excess = total * x.sum(0)
+    value += excess - ops.stop_gradient(excess)  # The slope across the simplex is that of the product of powers.
     outside = (x < 0).any(0) | (abs(x.sum(0) - 1) > max(1e-6, 8 * float(jnp.finfo(x.dtype).eps)))
     return where((alpha > 0).all() & (x == x).all(0), where(outside, -math.inf, value), math.nan)
 

@@ -29,10 +29,10 @@ def logpdf(x: ArrayLike, mean: ArrayLike, cov: ArrayLike, allow_singular: None =
     x, mean, cov = promote_dtypes("multivariate_normal.logpdf", x, mean, cov, at_least=INEXACT)
     offset = ops.sub(x, mean)
     if not mean.ndim:
-        return ops.sub(ops.div(offset * offset, -2 * cov), (LOG_TAU + ops.log(cov)) / 2)
+        return ops.sub(ops.mul(offset, ops.rsqrt(cov)) ** 2 / -2, (LOG_TAU + ops.log(cov)) / 2)
     size = mean.shape[-1]
     if not cov.ndim:
-        return -((offset * offset).sum(-1) / cov + size * (LOG_TAU + ops.log(cov))) / 2
+        return -(((offset * ops.rsqrt(cov)) ** 2).sum(-1) + size * (LOG_TAU + ops.log(cov))) / 2
     if cov.shape[-2:] != (size, size):
         raise ValueError(
             f"multivariate_normal.logpdf: a mean of shape {mean.shape} needs a {size}x{size} cov, not {cov.shape}."

@@ -190,29 +190,39 @@ class _Add(Scatter):
 class _Multiply(Scatter):
     accumulates = True
 
-    def _require_unique(self, indices: Array, params: dict[str, Any]) -> None:
-        if _depth(indices, params) not in (0, 1):
-            raise NotImplementedError(
-                "A scattered product has a derivative in its factors only if no index is repeated. Promise that "
-                "with unique_indices=True, or add logarithms instead."
-            )
+    def _other_factors(self, x: Array, indices: Array, updates: Array, params: dict[str, Any]) -> Array:
+        """Returns for each update the product of all else that meets in its element."""
+        if _depth(indices, params) in (0, 1):
+            return _read_back(x, indices, updates.shape, params)
+
+        def sum_of_others(values: Array) -> Array:
+            sums = scatter_add.bind(ops.full(x.shape, 0, values.dtype), indices, values, **params)
+            return ops.sub(_read_back(sums, indices, updates.shape, params), values)
+
+        # Zeros cannot be divided out, so they are counted. A lone one stays a factor, for the second derivative.
+        vanishes = ops.eq(updates, 0)
+        nonzero, count = ops.select(vanishes, 1, updates), sum_of_others(ops.convert(vanishes, dtypes.int32))
+        zeros = ops.select(ops.eq(count, 1), sum_of_others(ops.select(vanishes, updates, 0)), 0)
+        product = _read_back(self.bind(x, indices, nonzero, **params), indices, updates.shape, params)
+        return ops.mul(ops.div(product, nonzero), ops.select(ops.le(count, 0), 1, zeros))
 
     def jvp(self, primals: Sequence[Any], tangents: Sequence[Any], **params: Any) -> tuple[Any, Any]:
         (x, indices, updates), (total, _, update_tangent) = primals, tangents
         if is_nonzero(total):
             total = self.bind(total, indices, updates, **params)
         if is_nonzero(update_tangent):
-            self._require_unique(indices, params)
-            share = ops.mul(update_tangent, _read_back(x, indices, updates.shape, params))
+            share = ops.mul(update_tangent, self._other_factors(x, indices, updates, params))
             total = scatter_add.bind(ops.instantiate(total), indices, share, **params)
         return self.bind(*primals, **params), total
 
     def transpose(self, cotangent: Any, x: Any, indices: Any, updates: Any, **params: Any) -> list[Any]:
         if not is_linear(updates):
             return [self.bind(cotangent, indices, updates, **params), None, None]
-        if is_linear(x):
-            raise NotImplementedError("scatter_mul is not linear in both factors, so it cannot be transposed.")
-        self._require_unique(indices, params)
+        if is_linear(x) or _depth(indices, params) not in (0, 1):
+            raise NotImplementedError(
+                "A scattered product is linear, and can be transposed, only in its operand or, with "
+                "unique_indices=True, in its updates."
+            )
         return [None, None, _read_back(ops.mul(cotangent, x), indices, updates.aval.shape, params)]
 
 

@@ -64,7 +64,9 @@ def _even_edges(x: Array, limits: Array | None, count: int) -> Array:
     low, high = low - margin, high + margin
     # Data often lies on round edges, which must then be exact; XLA would multiply by a constant's rounded reciprocal.
     width = (high - low) / lax.optimization_barrier(ops.scalar(count, low.dtype))
-    return ops.convert(ops.concatenate([low + width * ops.iota(low.dtype, (count,)), high[None]]), x.dtype)
+    steps = ops.iota(low.dtype, (count,))
+    edges = ops.select(ops.is_finite(width), low + width * steps, low * (1 - steps / count) + high * (steps / count))
+    return ops.convert(ops.concatenate([edges, high[None]]), x.dtype)
 
 
 def _has_entries(bins: Any) -> bool:

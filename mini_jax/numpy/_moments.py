@@ -14,6 +14,7 @@ from mini_jax._core.typing import ArrayLike, DTypeLike
 from mini_jax._ops.conversion import convert_with_warning
 from mini_jax._ops.promotion import as_array, promote_dtypes
 from mini_jax._staged.fused import fused
+from mini_jax.lax._length import length, yardstick
 from mini_jax.numpy._reductions import Axis, axes_of, fold, masked, operand, reduction
 
 __all__ = ["average", "corrcoef", "cov", "mean", "nanmean", "nanstd", "nanvar", "std", "var"]
@@ -94,10 +95,13 @@ def _spread(
         _mean_of(x, axes, mask, True) if centre is None else convert_with_warning(as_array(centre, caller), x.dtype)
     )
     deviations = ops.sub(x, centre) if mask is None else ops.select(mask, ops.sub(x, centre), 0)
-    total = fold(ops.reduce_sum, _squared_magnitude(deviations), axes, None, keepdims)
     freedom = ops.sub(_count(x, axes, mask, keepdims, working), ops.convert(as_array(ddof, caller), working))
-    variance = ops.div(total, ops.select(ops.gt(freedom, 0), freedom, math.nan))
-    return ops.convert(ops.sqrt(variance) if is_root else variance, result_dtype)
+    freedom = ops.select(ops.gt(freedom, 0), freedom, math.nan)
+    if is_root:  # The variance itself may be out of range.
+        root = ops.expand_dims(length(deviations, sorted(axes)), axes if keepdims else ())
+        return ops.convert(ops.div(root, ops.sqrt(freedom)), result_dtype)
+    total = fold(ops.reduce_sum, _squared_magnitude(deviations), axes, None, keepdims)
+    return ops.convert(ops.div(total, freedom), result_dtype)
 
 
 def _one_ddof(caller: str, ddof: Any, correction: Any) -> Any:
@@ -228,6 +232,8 @@ def _covariance(
     weights = ops.mul(repeats, trust)
     total = ops.reduce_sum(weights, [0])
     x = ops.sub(x, ops.div(fold(ops.reduce_sum, ops.mul(x, weights), [1], None, True), total))
+    if caller == "corrcoef":  # Its result has no unit, so choose one in which the products are in range.
+        x = ops.div(x, ops.convert(ops.expand_dims(yardstick(length(ops.stop_gradient(x), [1])), [1]), x.dtype))
     lost = ops.mul(
         ops.convert(as_array(ddof, caller), x.dtype), ops.div(ops.reduce_sum(ops.mul(weights, trust), [0]), total)
     )

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 from collections.abc import Callable, Sequence
 
 from mini_jax import _ops as ops
@@ -57,6 +58,8 @@ def _sample(x: Array, cval: Array, order: int, mode: str, *coordinates: Array) -
             term = term if weight is None else ops.mul(ops.convert(term, wide), ops.convert(weight, wide))
         terms.append(term)
     total = functools.reduce(ops.add, terms)
+    for coordinate in coordinates if order == 0 and x.aval.kind in dtypes.INEXACT else ():
+        total = ops.select(coordinate == coordinate, total, math.nan)
     rounds = x.aval.kind in dtypes.BITS and total.aval.kind == "f"
     return ops.convert(ops.round_away(total) if rounds else total, x.dtype)
 

@@ -231,7 +231,6 @@ BAD = {
         jax.errors.NonConcreteBooleanIndexError,
         "mask",
     ),
-    "product": (jax.grad(lambda x: x.at[np.arange(3)].mul(x).sum()), NotImplementedError, "unique_indices"),
 }
 
 

@@ -1,8 +1,8 @@
 import numpy as np
 from support import data
 
-from mini_jax.lax import linalg
-from mini_jax.lax.linalg import _determinant, _length, _lu, _qr, _spectral
+from mini_jax.lax import _length, linalg
+from mini_jax.lax.linalg import _determinant, _lu, _qr, _spectral
 from primitive_cases import case
 
 

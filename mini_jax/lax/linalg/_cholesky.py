@@ -10,9 +10,9 @@ from mini_jax._core.types import ShapedArray
 from mini_jax._core.typing import ArrayLike
 from mini_jax._ops.promotion import as_array, as_arrays
 from mini_jax._staged.fused import fused
+from mini_jax.lax._length import length
 from mini_jax.lax.linalg._family import MatrixOp
 from mini_jax.lax.linalg._kernels import STATUS, Result, like, native, operation
-from mini_jax.lax.linalg._length import length
 from mini_jax.lax.linalg._matrices import (
     check_matrix,
     diagonal,

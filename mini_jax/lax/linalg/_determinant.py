@@ -8,10 +8,10 @@ from mini_jax import lax
 from mini_jax._core import dtypes
 from mini_jax._core.array import Array
 from mini_jax._core.types import ShapedArray, is_static
+from mini_jax.lax._length import length, yardstick
 from mini_jax.lax.linalg import _unrolled
 from mini_jax.lax.linalg._family import MatrixOp
 from mini_jax.lax.linalg._kernels import Result, like
-from mini_jax.lax.linalg._length import length, yardstick
 from mini_jax.lax.linalg._lu import lu, lu_solve, solve, unmoved
 from mini_jax.lax.linalg._matrices import (
     adjoint,
@@ -44,11 +44,14 @@ def sign_and_log(factors: Array) -> tuple[Array, Array]:
     return ops.reduce_prod(ops.sign(factors), last), ops.reduce_sum(ops.log(ops.abs(factors)), last)
 
 
+def _in_range(x: Array) -> Array:
+    return (x != 0) & ops.is_finite(ops.abs(x))
+
+
 def _safe_product(factors: Array) -> Array:
     """Multiplies along the last axis, through logarithms if a partial product leaves the range of the dtype."""
     direct, (sign, log) = ops.reduce_prod(factors, [factors.ndim - 1]), sign_and_log(factors)
-    size = ops.abs(direct)
-    return ops.select((size > 0) & ops.is_finite(size), direct, sign * cast(ops.exp(log), sign))
+    return ops.select(_in_range(direct), direct, sign * cast(ops.exp(log), sign))
 
 
 def _power_of_two_near(x: Array) -> Array:
@@ -70,7 +73,10 @@ def _closed_form(a: Array) -> Array:
     unit = _power_of_two_near(rows[0][0])
     pivot = rows[0][0] / unit
     (p, q), (r, s) = ([pivot * row[j] - row[0] / unit * rows[0][j] for j in (1, 2)] for row in rows[1:])
-    result = (p * unit * s - q * unit * r) / ops.select(pivot == 0, 1, pivot)
+    # If a product of three factors is in range, so is the product of the first with one of the others.
+    minor, other = p * unit * s - q * unit * r, (p * s - q * r) * unit
+    minor = ops.select(_in_range(minor) | ~_in_range(other), minor, other)
+    result = minor / ops.select(pivot == 0, 1, pivot)
     return ops.select(choice == 0, result, -result)
 
 

@@ -11,7 +11,18 @@ from mini_jax._core.typing import ArrayLike
 from mini_jax.lax.linalg._family import MatrixOp
 from mini_jax.lax.linalg._kernels import STATUS, Result, magma_mode, native, vectors_mode
 from mini_jax.lax.linalg._lu import solve
-from mini_jax.lax.linalg._matrices import adjoint, as_row, cast, conj, diagonal, nan_unless, product
+from mini_jax.lax.linalg._matrices import (
+    adjoint,
+    as_column,
+    as_row,
+    cast,
+    conj,
+    diagonal,
+    matrix_axes,
+    nan_unless,
+    per_matrix,
+    product,
+)
 from mini_jax.lax.linalg._spectral import over_gaps
 
 __all__ = ["EigImplementation", "eig", "eig_p"]
@@ -37,6 +48,16 @@ def _perturb(w: Array, v: Array, da: Array) -> tuple[Array, Array]:
     return diagonal(coupling), dv - v * as_row(ops.complex(stretch, turn / head))
 
 
+def _excess_scale(a: Array) -> Array:
+    """Returns the power of two by which each matrix is huge or tiny, which is 1 for an ordinary one.
+
+    LAPACK would scale such a matrix itself, but some of its builds then leave the eigenvalues in the wrong unit.
+    """
+    largest = ops.reduce_max(ops.abs(a), matrix_axes(a))
+    exponent, limit = ops.exponent(largest), int(dtypes.finfo(largest.dtype).maxexp) // 4
+    return ops.ldexp(ops.full_like(largest, 1), exponent - ops.clamp(-limit, exponent, limit))
+
+
 class _Eig(MatrixOp):
     multiple_results, square = True, True
 
@@ -47,7 +68,9 @@ class _Eig(MatrixOp):
     def _geev(self, target: str, a: Array, wanted: tuple[bool, bool], **options: Any) -> list[Array]:
         parts = [(a.shape[-1:], a.dtype)] * (1 if a.aval.kind == "c" else 2)
         results = [*parts, *self.results(a, left=True, right=True)[1:], STATUS]
-        *w, left, right, status = native(target, [a], results, in_place=(), **options)
+        unit = _excess_scale(a)
+        *w, left, right, status = native(target, [a / cast(per_matrix(unit), a)], results, in_place=(), **options)
+        w = [part * cast(as_column(unit), part) for part in w]
         vectors = [v for v, flag in zip((left, right), wanted) if flag]
         return [nan_unless(status == 0, x) for x in (ops.complex(*w) if len(w) == 2 else w[0], *vectors)]
 

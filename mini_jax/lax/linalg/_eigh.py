@@ -10,10 +10,10 @@ from mini_jax._core.array import Array
 from mini_jax._core.typing import ArrayLike
 from mini_jax._ops.promotion import as_array
 from mini_jax._staged.fused import fused
+from mini_jax.lax._length import yardstick
 from mini_jax.lax.linalg._family import MatrixOp
 from mini_jax.lax.linalg._jacobi import diagonalize
 from mini_jax.lax.linalg._kernels import STATUS, Result, like, native, rewritten, triangle, vectors_mode
-from mini_jax.lax.linalg._length import yardstick
 from mini_jax.lax.linalg._matrices import (
     adjoint,
     cast,

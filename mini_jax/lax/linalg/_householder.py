@@ -9,9 +9,9 @@ from mini_jax._core.array import Array
 from mini_jax._core.types import ShapedArray
 from mini_jax._core.typing import ArrayLike
 from mini_jax._ops.promotion import as_arrays
+from mini_jax.lax._length import length
 from mini_jax.lax.linalg._family import MatrixOp
 from mini_jax.lax.linalg._kernels import Result, like, native, rewritten
-from mini_jax.lax.linalg._length import length
 from mini_jax.lax.linalg._matrices import (
     adjoint,
     as_column,

@@ -4,7 +4,7 @@ from mini_jax import _ops as ops
 from mini_jax import lax
 from mini_jax._core import dtypes
 from mini_jax._core.array import Array
-from mini_jax.lax.linalg._length import length, yardstick
+from mini_jax.lax._length import length, yardstick
 from mini_jax.lax.linalg._matrices import (
     adjoint,
     block,

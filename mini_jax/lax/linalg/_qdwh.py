@@ -13,8 +13,8 @@ from mini_jax._core.array import Array
 from mini_jax._core.typing import ArrayLike
 from mini_jax._ops.promotion import as_array
 from mini_jax._staged.fused import fused
+from mini_jax.lax._length import length, yardstick
 from mini_jax.lax.linalg._cholesky import cholesky
-from mini_jax.lax.linalg._length import length, yardstick
 from mini_jax.lax.linalg._matrices import (
     adjoint,
     all_finite,

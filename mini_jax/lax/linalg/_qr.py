@@ -9,10 +9,10 @@ from mini_jax._core.array import Array
 from mini_jax._core.types import ShapedArray, min_dim
 from mini_jax._core.typing import ArrayLike
 from mini_jax._core.zeros import zero_for
+from mini_jax.lax._length import length
 from mini_jax.lax.linalg._family import MatrixOp
 from mini_jax.lax.linalg._householder import householder_product, reflect_column
 from mini_jax.lax.linalg._kernels import Result, like, magma_mode, native, rewritten
-from mini_jax.lax.linalg._length import length
 from mini_jax.lax.linalg._lu import in_order, solve, swapped, unmoved
 from mini_jax.lax.linalg._matrices import (
     adjoint,

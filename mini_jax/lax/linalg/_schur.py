@@ -7,10 +7,10 @@ from mini_jax import _ops as ops
 from mini_jax._core import dtypes
 from mini_jax._core.array import Array
 from mini_jax._core.typing import ArrayLike
+from mini_jax.lax._length import length
 from mini_jax.lax.linalg._eig import eig
 from mini_jax.lax.linalg._family import MatrixOp
 from mini_jax.lax.linalg._kernels import STATUS, Result, like, native, vectors_mode
-from mini_jax.lax.linalg._length import length
 from mini_jax.lax.linalg._matrices import (
     adjoint,
     cast,

@@ -13,7 +13,7 @@ from mini_jax._core.typing import ArrayLike
 from mini_jax._ops.promotion import promote_dtypes
 from mini_jax._staged.fused import fused
 from mini_jax.lax import linalg as lax_linalg
-from mini_jax.lax.linalg._length import length, yardstick
+from mini_jax.lax._length import length, yardstick
 
 __all__ = ["matrix_norm", "norm", "vector_norm"]
 

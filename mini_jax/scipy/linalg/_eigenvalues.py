@@ -17,8 +17,8 @@ from mini_jax._staged.custom_jvp import custom_jvp
 from mini_jax._staged.fused import fused
 from mini_jax._transforms.derivatives import jvp
 from mini_jax.lax import linalg as lax_linalg
+from mini_jax.lax._length import yardstick
 from mini_jax.lax.linalg._eigh import decompose_hermitian
-from mini_jax.lax.linalg._length import yardstick
 from mini_jax.lax.linalg._matrices import (
     adjoint,
     all_finite,

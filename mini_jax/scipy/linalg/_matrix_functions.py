@@ -12,8 +12,8 @@ from mini_jax._core.typing import ArrayLike
 from mini_jax._ops.promotion import as_array
 from mini_jax._staged.custom_jvp import custom_jvp
 from mini_jax._staged.fused import fused
+from mini_jax.lax._length import length
 from mini_jax.lax.linalg import _lu
-from mini_jax.lax.linalg._length import length
 from mini_jax.lax.linalg._matrices import (
     adjoint,
     cast,

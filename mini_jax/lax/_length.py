@@ -1,19 +1,23 @@
 """The Euclidean length, which neither overflows nor underflows unless its result does."""
 
 import functools
+import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from mini_jax import _ops as ops
+from mini_jax import lax
 from mini_jax._core import dtypes
 from mini_jax._core.array import Array
 from mini_jax._core.primitive import Op
-from mini_jax._core.types import ShapedArray, without
+from mini_jax._core.types import ShapedArray, is_static, without
 from mini_jax._ops.families import past
 
 __all__ = ["length", "yardstick"]
+
+_LARGE = 2**14  # With more elements than this, it pays to try the plain sum of squares first.
 
 
 def yardstick(size: Array) -> Array:
@@ -47,18 +51,35 @@ def _scaled(x: Array, axes: tuple) -> Array:
     return ops.mul(_plain(scaled, axes), unit)
 
 
+def _careful(x: Array, axes: tuple) -> Array:
+    """Squares fit in a type twice as wide, which saves the pass that finds the scale."""
+    if (dtype := dtypes.to_real(x.dtype)) == dtypes.float64:
+        return _scaled(x, axes)
+    return ops.convert(_plain(ops.convert(x, dtypes.complex128 if x.aval.kind == "c" else dtypes.float64), axes), dtype)
+
+
+def _plain_if_safe(x: Array, axes: tuple) -> Array:
+    result = _plain(x, axes)
+    info = dtypes.finfo(result.dtype)
+    least = math.sqrt(x.size * float(info.tiny / info.eps))  # Above this, the squares that underflow do not matter.
+    safe = ops.reduce_and(ops.and_(ops.gt(result, least), ops.is_finite(result)), range(result.ndim))
+    return lax.cond(safe, lambda: result, lambda: _careful(x, axes))
+
+
 class _Length(Op):
     def infer(self, x: ShapedArray, *, axes: tuple[int, ...]) -> ShapedArray:
         self.require(dtypes.INEXACT, x)
         return x.update(without(x.shape, axes), dtypes.to_real(x.dtype))
 
     def lower(self, emit: Any, out: ShapedArray, x: Any, *, axes: tuple) -> Any:
-        bits = dtypes.bits(out.dtype)
-        # Squares fit in a type twice as wide, which saves the pass that finds the scale.
-        widen = bits < 64 and emit.platform == "cpu"
-        wide = dtypes.float64 if widen or bits == 64 else dtypes.float32
-        x = emit.convert(x, dtypes.to_complex(wide) if x.aval.kind == "c" else wide)
-        method = _plain if widen or not x.aval.size else _scaled
+        if dtypes.bits(out.dtype) < 32:
+            x = emit.convert(x, dtypes.float32)
+        if not x.aval.size:
+            method = _plain
+        elif emit.platform != "cpu":
+            method = _scaled
+        else:
+            method = _plain_if_safe if is_static(x.aval.size) and x.aval.size > _LARGE else _careful
         return emit.convert(emit.apply(lambda x: method(x, axes), x), out.dtype)
 
     def host(self, x: np.ndarray, *, axes: tuple) -> np.ndarray:

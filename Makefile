@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-xla test-ecosystem lint bench clean
+.PHONY: demo test test-xla test-ecosystem lint bench accuracy clean
 
 demo: .venv/has-examples  ## Trains a digit classifier.
 	$(BIN)/python examples/digits.py
@@ -23,6 +23,9 @@ lint: .venv/has-lint  ## Checks style, types and the layers.
 
 bench: .venv/has-bench  ## Times mini_jax beside JAX. Use an idle machine.
 	$(BIN)/python benchmarks/compare.py
+
+accuracy: .venv/has-test  ## Prints the table of docs/accuracy.md.
+	$(BIN)/python benchmarks/accuracy.py
 
 clean:
 	rm -rf .venv .venv-ecosystem build dist *.egg-info

@@ -172,6 +172,7 @@ WORKLOADS: dict[str, Callable[[], dict[str, float]]] = {
     "scan gradient: LSTM": lambda: lstm_gradient(128),
     "scan gradient: LSTM, checkpoint": lambda: lstm_gradient(128, partial(jax.checkpoint, prevent_cse=False)),
     "linalg: cholesky": lambda: compiled(jnp.linalg.cholesky, positive_definite(1500)),
+    "linalg: lu": lambda: compiled(lambda a: lax.linalg.lu(a)[0], floats(1500, 1500)),
     "linalg: solve": lambda: compiled(jnp.linalg.solve, positive_definite(1500), floats(1500, 4)),
     "linalg: qr": lambda: compiled(jnp.linalg.qr, floats(1000, 600)),
     "linalg: eigh": lambda: compiled(lambda a: jnp.linalg.eigh(a)[0], positive_definite(600)),

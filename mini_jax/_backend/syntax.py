@@ -90,8 +90,10 @@ def custom_call(
     api_version: int = 4,
 ) -> str:
     """Returns the attributes of a kernel's call. Each alias is an operand, and the result that may overwrite it."""
+    # A typed kernel's attributes are spelled as in JAX's programs, which are what plugins are tested with.
+    setting = "mhlo.backend_config" if api_version == 4 else f"api_version = {api_version} : i32, backend_config"
     text = (
-        f"call_target_name = {string(target)}, api_version = {api_version} : i32, backend_config = {config}, "
+        f"call_target_name = {string(target)}, {setting} = {config}, "
         f"has_side_effect = {str(has_side_effect).lower()}, "
         f"operand_layouts = {layouts(operand_layouts)}, result_layouts = {layouts(result_layouts)}"
     )

@@ -12,7 +12,9 @@ from jaxlib import _jax
 from mini_jax._xla import JAXLIB_SERIES, channels, cpu_options, plugins
 
 _MOST_TPU_ARGUMENTS = 2000  # More are passed as one tuple.
+# Options that are fields rather than flags. Newer jaxlibs have only the levels.
 _EFFORTS = {"exec_time_optimization_effort", "memory_fitting_effort", "optimization_level", "memory_fitting_level"}
+_EFFORTS &= set(dir(_jax.ExecutableBuildOptions))
 
 _executions = itertools.count(1)
 # Each is called with the client before a program is compiled or loaded for it.

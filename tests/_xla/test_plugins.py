@@ -153,4 +153,6 @@ def test_what_is_compiled_and_cached_for_an_accelerator(monkeypatch):
 
 
 def test_the_compilers_effort_can_be_set():
-    assert jax.jit(abs, compiler_options={"exec_time_optimization_effort": 0.5, "memory_fitting_effort": -1.0})(-1) == 1
+    options = {"optimization_level": 19, "memory_fitting_level": 9}  # XLA's numbers for O1 and O0.
+    assert compiler._options(jax.devices()[:1], options, 1).executable_build_options.optimization_level == 19
+    assert jax.jit(abs, compiler_options=options)(-1) == 1

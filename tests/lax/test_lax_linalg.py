@@ -46,13 +46,13 @@ EVERYWHERE = {
 
 
 @pytest.mark.parametrize("name", EVERYWHERE)
-def test_the_form_for_a_tpu_agrees_with_lapack(name, monkeypatch):
+def test_the_portable_form_agrees_with_lapack(name, monkeypatch):
     fun = EVERYWHERE[name][0]
     want, start = quick_jit(lambda: fun())(), Lowering.__init__
     monkeypatch.setattr(
         Lowering,
         "__init__",
-        lambda self, program, name, _, *args, **kwargs: start(self, program, name, "tpu", *args, **kwargs),
+        lambda self, program, name, _, *args, **kwargs: start(self, program, name, "rocm", *args, **kwargs),
     )
     portable = quick_jit(lambda: fun())
     assert "lapack" not in portable.lower().as_text()

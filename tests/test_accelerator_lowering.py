@@ -1,6 +1,7 @@
 """Lowers every primitive for GPUs and TPUs. What the CPU's compiler can take of those programs is also run."""
 
-import inspect
+import contextlib
+import importlib
 import re
 
 import numpy as np
@@ -61,14 +62,15 @@ def test_every_primitive(name):
 
 
 def test_special_functions_need_no_float64_on_a_tpu():
-    import mini_jax.scipy.special  # noqa: F401  It defines most of them.
-
+    for library in ("special", "stats"):  # They define most of these primitives.
+        importlib.import_module(f"mini_jax.scipy.{library}")
     for op in [op for op in REGISTRY.values() if isinstance(op, Special)]:
-        count = sum(each.default is each.empty for each in inspect.signature(op.domain or op.kernel).parameters.values())
-        args = [jax.ShapeDtypeStruct((2,), "float32" if "f" in op.kinds else "complex64")] * count
-        text = lower(op.bind, "tpu", *args).as_text()
+        operand, text = jax.ShapeDtypeStruct((2,), "float32" if "f" in op.kinds else "complex64"), None
+        for count in range(1, 6):  # Only its kernel knows how many operands it takes.
+            with contextlib.suppress(TypeError):
+                text = text or lower(op.bind, "tpu", *[operand] * count).as_text()
+        assert text and "f64" not in text and "custom_call" not in text, op
         compiler.parse(text)
-        assert "f64" not in text and "custom_call" not in text, op
 
 
 LARGE = jax.ShapeDtypeStruct((8, 4, 64, 64), "float32")

@@ -30,7 +30,8 @@ def _outwards(trace: Any) -> Iterator[Any]:
 def route(ref: Ref) -> tuple[StagingTrace | None, list[Any]]:
     """Returns the trace that must record a use of the ref, if any, and the transformations inside that or the ref's."""
     owner = ref._owner()
-    around, inside = list(_outwards(owner)), []
+    around = list(_outwards(owner))
+    inside: list[Any] = []
     for trace in _outwards(state.trace):
         if trace in around:
             break
@@ -58,7 +59,7 @@ class _Access(Primitive):
 
 class _Read(_Access):
     def infer(self, ref: AbstractRef, *starts: ShapedArray, path: Path) -> ShapedArray:  # type: ignore[override]
-        if any(aval.explicit or aval.vma for aval in (ref, *starts)):
+        if any(aval.explicit or aval.vma for aval in (ref.inner_aval, *starts)):
             return trace_to_jaxpr(lambda x, *at: [read_path(x, path, at)], [ref.inner_aval, *starts]).out_avals[0]
         return type_at(ref.inner_aval, path)
 

@@ -37,7 +37,7 @@ class NDIndexer:
     @staticmethod
     def _parse(items: tuple, shape: Shape) -> Index:
         """Parses an index for its layout alone, to which only the shapes of its arrays matter."""
-        outlines = [np.zeros(x.shape, int) if _is_ref(x) or getattr(x, "ndim", 0) else x for x in items]
+        outlines = [np.zeros(x.shape, int) if _is_ref(x) or np.ndim(x) else x for x in items]
         return parse_ref_index(shape, tuple(outlines), lambda: f"the shape {shape}")
 
     @classmethod

@@ -111,11 +111,12 @@ class _Methods:
 class TransformedRef(_Methods):
     """A view of a ref. It is a pytree, whose leaves are the ref and the positions in its indices."""
 
-    __slots__ = ("_path", "_starts", "_whole", "ref")
+    __slots__ = ("_path", "_starts", "_unchecked", "_whole", "ref")
 
     def __init__(self, ref: Ref, path: ref_paths.Path, starts: Sequence[Any], whole: Shape | None = None) -> None:
         self.ref, self._path, self._starts = ref, path, starts
         self._whole = ref.shape if whole is None else whole  # The shape that the path starts from.
+        self._unchecked: tuple = ()  # Indices that may be out of bounds, which matters only without a mask.
 
     @property
     def _type(self) -> ShapedArray:
@@ -130,7 +131,16 @@ class TransformedRef(_Methods):
         return self._type.dtype
 
     def _then(self, step: Any) -> "TransformedRef":
-        return TransformedRef(self.ref, (*self._path, step), self._starts)
+        return self._moved((*self._path, step), self._starts)
+
+    def _moved(self, path: ref_paths.Path, starts: Sequence[Any], *unchecked: tuple) -> "TransformedRef":
+        other = TransformedRef(self.ref, path, starts)
+        other._unchecked = (*self._unchecked, *unchecked)
+        return other
+
+    def _check_bounds(self) -> None:
+        for shape, index in self._unchecked:
+            check_index(shape, index, "")
 
     def __repr__(self) -> str:
         return f"TransformedRef({self._type} of {self.ref.aval})"
@@ -184,9 +194,8 @@ def view(ref: Any, index: Any = ...) -> TransformedRef:
         return ref
     items = tuple(map(_read_index, index)) if isinstance(index, tuple) else _read_index(index)
     parsed = parse_ref_index(ref.shape, items, ref.ref._title)
-    if not parsed.layout.known:
-        check_index(ref.shape, parsed, "")
-    return TransformedRef(ref.ref, *ref_paths.with_index(ref._path, ref._starts, ref.shape, parsed))
+    unchecked = [] if parsed.layout.known else [(ref.shape, parsed)]
+    return ref._moved(*ref_paths.with_index(ref._path, ref._starts, ref.shape, parsed), *unchecked)
 
 
 def view_at(ref: Any, idx: Any) -> TransformedRef:
@@ -242,6 +251,7 @@ def read(part: TransformedRef, mask: Any = None, other: Any = None) -> Array:
     if mask is None:
         if other is not None:
             raise ValueError("other stands in where a mask is false, so it needs a mask.")
+        part._check_bounds()
         return _access(get_p, part)
     each, mask = _masked(part, mask)
     other = ops.convert(to_array(0 if other is None else other, "other"), part.dtype)
@@ -252,7 +262,9 @@ def read(part: TransformedRef, mask: Any = None, other: Any = None) -> Array:
 def write(part: TransformedRef, value: Any, mask: Any = None, primitive: Any = set_p) -> None:
     """Stores or accumulates a value in a view's elements, except where `mask` is false."""
     value = stored_value(part, value)
-    if mask is not None:
+    if mask is None:
+        part._check_bounds()
+    else:
         each, mask = _masked(part, mask)
         if each is None:
             old = _access(get_p, part)

@@ -55,7 +55,7 @@ def discharge(program: ClosedJaxpr, force: Flags | None = None) -> tuple[ClosedJ
     return trace_to_jaxpr(pure, list(map(value_type, program.in_avals))), tuple(written)
 
 
-def write_back(refs: Sequence[Ref], results: Sequence[Array]) -> list[Array]:
+def write_back(refs: Sequence[Any], results: Sequence[Array]) -> list[Array]:
     """Stores the first results in the refs, and returns the others."""
     for ref, value in zip(refs, results):
         set_p.bind(ref, value)
@@ -96,6 +96,6 @@ def batch_with_refs(
 
     results, result_dims = batch(pure, axis, args, dims, name)
     new, outputs = cut(results, sum(written))
-    targets = zip(new, result_dims, pick(written, dims))
+    targets: Any = zip(new, result_dims, pick(written, dims))
     write_back(pick(written, given), [batch_at(x, dim, axis.size, target) for x, dim, target in targets])
     return outputs, result_dims[len(new) :]

@@ -9,10 +9,12 @@ from mini_jax._core.array import is_array_like, to_array
 from mini_jax._core.functions import Call, check_callable
 from mini_jax._core.staging import trace_to_jaxpr
 from mini_jax._core.tracebacks import api_boundary
-from mini_jax._core.util import like
+from mini_jax._core.util import like, pick
 from mini_jax._staged.checks import failures
 from mini_jax._staged.checks.failures import Error, JaxRuntimeError
 from mini_jax._staged.checks.instrument import Wanted, run_checked
+from mini_jax._staged.ref_rules import InPlace
+from mini_jax._transforms.discharge import values_of, write_back
 
 __all__ = [
     "Error", "ErrorCategory", "JaxRuntimeError", "all_checks", "automatic_checks", "check", "check_error", "checkify",
@@ -92,7 +94,9 @@ def checkify(f: Callable, errors: Iterable[ErrorCategory] = user_checks) -> Call
     @api_boundary
     def checked(*args: Any, **kwargs: Any) -> tuple[Error, Any]:
         call = Call("checkify", like(f)(lambda: f(*args, **kwargs)), ())  # So the arguments need not be arrays.
-        error, outputs = run_checked(trace_to_jaxpr(call.flat, [], call.title), Wanted(categories, True), [])
-        return error, call.out_tree.unflatten(outputs)
+        traced = trace_to_jaxpr(call.flat, [], call.title)
+        program, held, written = InPlace.of(traced) or (traced, [], ())
+        error, outputs = run_checked(program, Wanted(categories, True), values_of(held))
+        return error, call.out_tree.unflatten(write_back(pick(written, held), outputs))
 
     return checked

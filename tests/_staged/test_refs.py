@@ -8,6 +8,7 @@ from support import assert_close, data
 import mini_jax as jax
 import mini_jax.numpy as jnp
 from mini_jax import P, lax
+from mini_jax.experimental import checkify
 from mini_jax.experimental import pallas as pl
 from mini_jax.sharding import AxisType, NamedSharding
 
@@ -200,6 +201,13 @@ def test_shard_map_splits_a_ref(axis_type):
     assert ref.sharding.spec == P("x")
     with pytest.raises(ValueError, match="devices may write different values"):
         jax.shard_map(lambda part: total.set(part[...]), mesh=mesh, in_specs=P("x"), out_specs=None)(ref)
+
+
+@ways
+def test_checkify_keeps_writes(way):
+    ref = zeros(2)
+    error, _ = way(checkify.checkify(lambda r: r.set(jnp.log(r[0] - 1), 1), checkify.nan_checks))(ref)
+    assert "nan" in error.get() and np.isnan(ref[1])
 
 
 def escape(ref):

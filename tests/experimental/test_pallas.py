@@ -179,6 +179,16 @@ def test_compare_and_swap_lets_one_step_win():
     assert (lock, seen.tolist()) == (5, [0, 5, 5])
 
 
+def test_check_bounds_spares_what_a_mask_leaves_out():
+    def run(read):
+        return pl.pallas_call(lambda x_ref, out_ref: out_ref.set(read(x_ref.at[jnp.arange(8) + 6])), X)(X)
+
+    with jax.check_bounds():
+        assert run(lambda view: triton.load(view, mask=jnp.arange(8) < 2)).sum() == 13
+        with pytest.raises(IndexError, match="index 8"):
+            run(lambda view: view[...])
+
+
 def test_prints_come_in_the_order_of_the_steps(capsys):
     def kernel(x_ref, _):
         pl.debug_print("step {} has {}", pl.program_id(0), x_ref[0])

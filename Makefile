@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-xla test-ecosystem lint bench accuracy clean
+.PHONY: demo test test-xla test-ecosystem test-tensorflow lint bench accuracy clean
 
 demo: .venv/has-examples  ## Trains a digit classifier.
 	$(BIN)/python examples/digits.py
@@ -14,6 +14,9 @@ test-xla: .venv/has-test  ## Runs them with every eager operation compiled, whic
 
 test-ecosystem: .venv-ecosystem/ready  ## Runs optax, flax, equinox and others through the alias.
 	.venv-ecosystem/bin/python -m mini_jax -m pytest -q tests/ecosystem
+
+test-tensorflow: .venv-tensorflow/ready  ## Runs jax2tf against the real TensorFlow.
+	.venv-tensorflow/bin/python -m pytest -q tests/experimental/test_jax2tf.py
 
 lint: .venv/has-lint  ## Checks style, types and the layers.
 	$(BIN)/ruff check .
@@ -28,7 +31,7 @@ accuracy: .venv/has-test  ## Prints the table of docs/accuracy.md.
 	$(BIN)/python benchmarks/accuracy.py
 
 clean:
-	rm -rf .venv .venv-ecosystem build dist *.egg-info
+	rm -rf .venv .venv-ecosystem .venv-tensorflow build dist *.egg-info
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("mini_jax needs Python 3.11 or later: try make PYTHON=python3.12")'
@@ -44,4 +47,9 @@ $(BIN)/python:
 .venv-ecosystem/ready: pyproject.toml tests/ecosystem/requirements.txt
 	$(PYTHON) -m venv .venv-ecosystem
 	@.venv-ecosystem/bin/python -m pip install --quiet --disable-pip-version-check --no-compile --editable . -r tests/ecosystem/requirements.txt
+	@touch $@
+
+.venv-tensorflow/ready: pyproject.toml
+	$(PYTHON) -m venv .venv-tensorflow
+	@.venv-tensorflow/bin/python -m pip install --quiet --disable-pip-version-check --no-compile --editable '.[tensorflow]' pytest
 	@touch $@

@@ -63,6 +63,7 @@ class Emitter:
     """Writes the body of one function."""
 
     largest_inline_constant: float = 256  # bytes
+    has_solvers = True  # Whether the program will run where jaxlib has registered LAPACK or cuSOLVER.
 
     def __init__(self, module: Module, mesh: AbstractMesh = NO_MESH) -> None:
         self.module, self.platform = module, module.platform

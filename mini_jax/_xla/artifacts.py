@@ -14,7 +14,7 @@ def _ir() -> Any:
     return importlib.import_module("jaxlib.mlir.ir")
 
 
-def serialize(text: str | bytes) -> bytes:
+def serialize(text: str) -> bytes:
     """Returns a program as an artifact that compilers up to four weeks older than this one can read too."""
     stablehlo = importlib.import_module("jaxlib.mlir.dialects.stablehlo")
     target = stablehlo.get_version_from_compatibility_requirement(stablehlo.StablehloCompatibilityRequirement.WEEK_4)
@@ -28,7 +28,9 @@ def deserialize(artifact: bytes) -> Any:
 
 def from_hlo(proto: bytes) -> bytes:
     """Returns a serialized `HloModuleProto` as an artifact."""
-    return serialize(_jax.mlir.hlo_to_stablehlo(proto))
+    importlib.import_module("jaxlib.mlir.dialects.mhlo").register_mhlo_dialect(compiler._mlir_context())
+    text = str(compiler.parse(_jax.mlir.hlo_to_stablehlo(proto)))
+    return serialize(text.replace(" = mhlo.copy ", " = stablehlo.convert "))  # StableHLO has no copy.
 
 
 def signature(artifact: bytes) -> tuple[list[str], list[str]]:
@@ -46,7 +48,7 @@ def _definitions(module: Any, prefix: str) -> str:
         table.replace_all_symbol_uses(name, prefix + name, module.operation)
         table.set_symbol_name(definition, prefix + name)
         if definition.operation.name == "func.func":
-            table.set_visibility(definition, "private")
+            definition.attributes["sym_visibility"] = _ir().StringAttr.get("private", module.context)
     return "\n".join(op.get_asm(enable_debug_info=True, use_local_scope=True) for op in module.body.operations)
 
 

@@ -217,3 +217,9 @@ class SymbolicEmitter(StandaloneEmitter):
         positions = list(range(len(operands), len(operands) + len(out)))
         attributes += f", indices_of_shape_operands = dense<{positions}> : tensor<{len(out)}xi64>"
         return super().op("stablehlo.custom_call", [*operands, *shapes], out, attributes)
+
+
+@functools.cache
+def emitter_for(is_symbolic: bool, has_solvers: bool) -> type[Emitter]:
+    base = SymbolicEmitter if is_symbolic else StandaloneEmitter
+    return base if has_solvers else type(base.__name__, (base,), {"has_solvers": False})

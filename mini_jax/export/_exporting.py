@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from mini_jax._backend import syntax
 from mini_jax._backend.lowering import Lowering
@@ -22,7 +22,7 @@ from mini_jax._staged.stages import Wrapped
 from mini_jax._transforms.derivatives import vjp
 from mini_jax._xla import artifacts
 from mini_jax.export import _shapes
-from mini_jax.export._emitters import StandaloneEmitter, SymbolicEmitter
+from mini_jax.export._emitters import emitter_for
 from mini_jax.export._exported import DisabledSafetyCheck, Exported, Side, assemble
 
 # The kernels of jaxlib and XLA whose meaning stays the same from release to release.
@@ -37,19 +37,28 @@ def default_export_platform() -> str:
     return default_placement().platform
 
 
-def _artifact(
-    program: ClosedJaxpr, name: str, platform: str, site: Site, disabled: Sequence[DisabledSafetyCheck]
-) -> bytes:
+class Target(NamedTuple):
+    """What an export, and each of its derivatives, is made for."""
+
+    platforms: Any  # Names, or None for the default.
+    disabled_checks: Sequence[DisabledSafetyCheck]
+    has_solvers: bool = True  # False for a runtime other than jaxlib.
+
+
+def _artifact(program: ClosedJaxpr, name: str, platform: str, site: Site, target: Target) -> bytes:
     is_symbolic = _shapes.scope_of(program.in_avals) is not None
-    emitter = SymbolicEmitter if is_symbolic else StandaloneEmitter
+    emitter = emitter_for(is_symbolic, target.has_solvers)
     lowering = Lowering(program, f"jit_{name}", platform, keep_unused=True, emitter=emitter, site=site)
     if lowering.callbacks or lowering.ordered or lowering.inspectors:
         raise NotImplementedError(f"{name} prints or calls back into Python, which an export cannot carry.")
-    for target in artifacts.custom_call_targets(lowering.text):
-        if not _STABLE_KERNELS.fullmatch(target) and DisabledSafetyCheck.custom_call(target) not in disabled:
+    for kernel in artifacts.custom_call_targets(lowering.text):
+        if (
+            not _STABLE_KERNELS.fullmatch(kernel)
+            and DisabledSafetyCheck.custom_call(kernel) not in target.disabled_checks
+        ):
             raise ValueError(
-                f"{name} calls the kernel {target!r}, which may be missing or different where the export is loaded. "
-                f"To accept that, pass disabled_checks=[export.DisabledSafetyCheck.custom_call({target!r})]."
+                f"{name} calls the kernel {kernel!r}, which may be missing or different where the export is loaded. "
+                f"To accept that, pass disabled_checks=[export.DisabledSafetyCheck.custom_call({kernel!r})]."
             )
     body = lowering.text.partition("\n")[2]
     return artifacts.serialize(f"{module_header(f'jit_{name}', is_symbolic, site.size)}\n{body}")
@@ -71,14 +80,7 @@ def _without_devices(shardings: Sequence[Any], count: int) -> list[NamedSharding
     return found or [None] * count
 
 
-def _export_program(
-    program: ClosedJaxpr,
-    name: str,
-    trees: Sequence[Any],
-    site: Site,
-    platforms: Sequence[str],
-    disabled: Sequence[DisabledSafetyCheck],
-) -> Exported:
+def _export_program(program: ClosedJaxpr, name: str, trees: Sequence[Any], site: Site, target: Target) -> Exported:
     inputs = Side(trees[0], program.in_avals, _without_devices(site.inputs, len(program.in_avals)))
     outputs = Side(trees[1], program.out_avals, _without_devices(site.outputs, len(program.out_avals)))
     _shapes.check_determined(inputs.avals, outputs.avals)
@@ -94,16 +96,16 @@ def _export_program(
         backwards = site._replace(inputs=(*inputs.shardings, *settled), outputs=tuple(inputs.shardings))
         flat = flat_trees(len(avals), len(inputs.avals))
         with config.enable_x64(x64):
-            return _export_program(trace_rule(pull_back, avals), f"{name}_vjp", flat, backwards, platforms, disabled)
+            return _export_program(trace_rule(pull_back, avals), f"{name}_vjp", flat, backwards, target)
 
     return assemble(
         name,
         inputs,
         outputs,
-        {platform: _artifact(program, name, platform, site, disabled) for platform in platforms},
+        {platform: _artifact(program, name, platform, site, target) for platform in target.platforms},
         nr_devices=site.size,
         effects=sorted(map(repr, program.effects)),
-        disabled_checks=disabled,
+        disabled_checks=target.disabled_checks,
         convention=config.export_calling_convention_version.value,
         get_vjp=get_vjp,
     )
@@ -126,6 +128,11 @@ def export(
         fun_jit = jit(fun_jit)  # Where JAX's library functions are jitted, ours are not.
     if _override_lowering_rules:
         raise NotImplementedError("export does not support _override_lowering_rules.")
+    return exporter(fun_jit, Target(platforms, disabled_checks))
+
+
+def exporter(fun_jit: Wrapped, target: Target) -> Callable[..., Exported]:
+    platforms = target.platforms
     if platforms is not None and (isinstance(platforms, str) or not platforms or "gpu" in platforms):
         raise ValueError(f"platforms is a sequence of names such as 'cpu', 'cuda' and 'tpu', not {platforms!r}.")
 
@@ -138,8 +145,7 @@ def export(
         if InPlace.of(traced.jaxpr):
             raise ValueError(f"{traced.fun_name} uses a ref from outside, and cannot be exported. Pass it ref[...].")
         trees, site = (traced.in_tree, traced.out_tree), traced._spec.site
-        return _export_program(
-            traced.jaxpr, traced.fun_name, trees, site, platforms or [default_export_platform()], disabled_checks
-        )
+        chosen = target._replace(platforms=platforms or [default_export_platform()])
+        return _export_program(traced.jaxpr, traced.fun_name, trees, site, chosen)
 
     return exported

@@ -128,3 +128,54 @@ def test_a_newer_file_says_what_to_upgrade(old, new, complaint):
     body = export.export(jnp.sin)(X).serialize()[:-32].replace(old, new, 1)
     with pytest.raises(ValueError, match=complaint):
         export.deserialize(body + hashlib.sha256(body).digest())
+
+
+def test_an_export_of_exports_keeps_their_functions_apart():
+    """Each level has functions of the same names, which must not capture each other's calls."""
+    step = jnp.sin
+    for _ in range(3):
+        inner = stored(lambda x, step=step: step(jax.jit(jnp.cos)(x)) + 1, X).call
+        step = inner
+    assert_close(step(X), np.sin(np.cos(np.cos(np.cos(X)))) + 3)
+
+
+@pytest.mark.parametrize("shape", ["2, 2", "2*größe, 2"])
+def test_names_stay_text(shape):
+    name = 'a "b" \\ c\n}é€ @main'
+    mesh = jax.make_mesh((2,), (name,), (jax.sharding.AxisType.Auto,))
+
+    def fun(**arrays):
+        with jax.named_scope(name):
+            return {name: jax.shard_map(jnp.sin, mesh=mesh, in_specs=jax.P(name), out_specs=jax.P(name))(arrays[name])}
+
+    fun.__name__, x = name, jax.device_put(data(2, 2), jax.NamedSharding(mesh, jax.P(name)))
+    spec = jax.ShapeDtypeStruct(export.symbolic_shape(shape), x.dtype, sharding=x.sharding)
+    loaded = export.deserialize(export.export(jax.jit(fun))(**{name: spec}).serialize(1))
+    assert loaded.fun_name == name and loaded.in_shardings_jax(mesh) == (x.sharding,)
+    assert_close(jax.grad(lambda x: loaded.call(**{name: x})[name].sum())(x), np.cos(data(2, 2)))
+
+
+@pytest.mark.parametrize("axis_type", [jax.sharding.AxisType.Auto, jax.sharding.AxisType.Explicit])
+def test_shardings_survive(axis_type):
+    abstract, x = jax.sharding.AbstractMesh((2,), "x", (axis_type,)), data(4, 4)
+    rows, columns = (jax.NamedSharding(abstract, spec) for spec in (jax.P("x"), jax.P(None, "x")))
+    exported = export.export(jax.jit(jnp.sin, out_shardings=columns))(
+        jax.ShapeDtypeStruct(x.shape, "f4", sharding=rows)
+    )
+    loaded = export.deserialize(exported.serialize(1))
+    assert (loaded.nr_devices, loaded.in_avals) == (2, exported.in_avals)
+    assert loaded.out_shardings_hlo[0].tile_assignment_dimensions() == [1, 2]
+    mesh = jax.sharding.Mesh(jax.devices()[1::-1], "y", (axis_type,))  # Other devices, under another name.
+    assert loaded.in_shardings_jax(mesh) == (jax.NamedSharding(mesh, jax.P("y")),)
+    placed = jax.device_put(x, loaded.in_shardings_jax(mesh)[0])
+    result = loaded.call(placed)
+    assert_close(result, np.sin(x))
+    assert result.sharding.is_equivalent_to(loaded.out_shardings_jax(mesh)[0], 2)
+    assert_close(jax.grad(lambda x: loaded.call(x).sum())(placed), np.cos(x))
+    with pytest.raises(ValueError, match="exported for 2 devices|no devices to run on"):
+        loaded.call(x)
+
+
+def test_an_export_for_one_device_runs_on_several():
+    loaded, x = stored(jnp.sin, X, vjp_order=1), data(2, 3, 3)
+    assert_close(jax.pmap(jax.grad(lambda x: loaded.call(x).sum()))(x), np.cos(x))

@@ -1,8 +1,6 @@
 """Exports with symbolic shapes, against the same functions on fixed shapes."""
 
-import itertools
 import operator
-import random
 
 import numpy as np
 import pytest
@@ -12,14 +10,9 @@ import mini_jax as jax
 from mini_jax import export, lax, nn
 from mini_jax import numpy as jnp
 from mini_jax._core.errors import InconclusiveDimensionOperation
-from mini_jax._core.types import max_dim, min_dim
-from mini_jax.export._dimensions import evaluate
+from mini_jax._core.types import max_dim
 
 W, KEY = data(4, 4), jax.random.key(0)
-
-
-def image(x):
-    return x[None, :, :, None]
 
 
 # Each takes float32[b, 4].
@@ -56,7 +49,10 @@ FAMILIES = {
         lambda x: (jnp.tile(x, (2, 1)), jnp.tile(W, (x.shape[0], 1))),
         lambda x: (jnp.repeat(x, 2, 0), jnp.repeat(W, x.shape[0], 0)),
         lambda x: (jnp.pad(x, 1), jnp.pad(x, ((x.shape[0], 0), (0, 0)))),
-        lambda x: jnp.pad(x, 1, "edge"),
+        lambda x: [jnp.pad(x, 3, mode) for mode in ("edge", "wrap", "reflect", "symmetric")],
+        lambda x: (jnp.array_split(x, 2), jnp.split(x, [1, 3]), jnp.concatenate(x), jnp.diagonal(x, 1), jnp.trace(x)),
+        lambda x: (jnp.tril_indices(x.shape[0]), jnp.triu_indices(x.shape[0], 1)),
+        lambda x: [jax.image.resize(x, (x.shape[0] + 2, 3), method) for method in ("linear", "nearest")],
         lambda x: (jnp.flip(x), jnp.expand_dims(x, 1).squeeze(1), jnp.broadcast_to(x, (3, *x.shape))),
         lambda x: jnp.roll(x, 2, 0),
         lambda x: (jnp.split(x, 2, 1), jnp.split(x.reshape(-1), 2)),
@@ -69,6 +65,7 @@ FAMILIES = {
     "indexing": [
         lambda x: (x[0], x[-1], x[:, 1], x[..., None], x[x.shape[0] - 1]),
         lambda x: (x[1:], x[:-1], x[::2], x[::-1], x[:2], x[-2:], x[: x.shape[0] // 2], x[3:0:-2]),
+        lambda x: (x[1:][::2], x[1:][::-1], x[:: x.shape[0]], lax.dynamic_slice(x, (9, 9), (x.shape[0], 2))),
         lambda x: (x[jnp.array([0, -1])], x[jnp.arange(x.shape[0]), x.argmax(1)], x[:, jnp.array([1, 0])]),
         lambda x: (jnp.take(x, jnp.array([0, 9]), 0, fill_value=0), jnp.take_along_axis(x, x.argsort(0), 0)),
         lambda x: (x.at[0].set(1), x.at[:, 1].add(2), x.at[1:].mul(3), x.at[x.argmax(0), 0].max(4)),
@@ -88,7 +85,7 @@ FAMILIES = {
         lambda x: (jax.random.normal(KEY, x.shape), jax.random.bernoulli(KEY, 0.5, x.shape)),
         lambda x: jax.random.key_data(jax.random.split(KEY, x.shape[0])),
         lambda x: (jax.random.categorical(KEY, x), jax.random.randint(KEY, x.shape, 0, 9)),
-        lambda x: jnp.fft.rfft(x),
+        lambda x: (jnp.fft.rfft(x), jnp.linalg.svdvals(x), jnp.linalg.qr(x, "r")),
         lambda x: jnp.linalg.cholesky(x @ x.T + 9 * jnp.eye(x.shape[0])),
         lambda x: jnp.linalg.solve(x[:, :, None] * x[:, None] + 9 * jnp.eye(4), x[..., None]),
     ],
@@ -170,7 +167,11 @@ def test_reading_shapes(text, like, want):
     assert str(export.symbolic_shape(text, like=like)) == want
 
 
-@pytest.mark.parametrize("text", ["a b", "a,,b", "2.5", "a / 2", "f(a, 1)", "a.b", "_", "a ^ b", "mod(a, 0)", "(a", 3])
+MALFORMED = ["a b", "a,,b", "2.5", "a / 2", "f(a, 1)", "a.b", "_", "a ^ b", "mod(a, 0)", "(a", "a # b", "0x10", 3]
+TOO_LARGE = ["(a + b + c + d)^64", "((9^64)^64)^64", "(" * 9999 + "a" + ")" * 9999, "-" * 9999 + "a", "9" * 9999]
+
+
+@pytest.mark.parametrize("text", MALFORMED + TOO_LARGE, ids=lambda text: str(text)[:20])
 def test_what_is_no_shape(text):
     with pytest.raises(ValueError):
         export.symbolic_shape(text)
@@ -187,25 +188,19 @@ def test_constraints_decide_comparisons():
         export.export(jax.jit(jnp.sum))(spec("a * b"))
 
 
-@pytest.mark.parametrize("seed", range(4))
-def test_symbolic_arithmetic_agrees_with_integers(seed):
-    rng, (a, b) = random.Random(seed), export.symbolic_shape("a, b", constraints=["a >= b"])
-    points = [{"a": i, "b": j} for i, j in itertools.product(range(1, 8), repeat=2) if i >= j]
-    operations = [operator.add, operator.sub, operator.mul, operator.floordiv, operator.mod, max_dim, min_dim]
+def test_strided_layers_agree_about_their_sizes():
+    def block(x):
+        wide, narrow = (lax.conv(x, W[None, None, :n, :n], (2, 2), "SAME") for n in (3, 1))
+        return wide + narrow + x[:, :, ::2, ::2]
 
-    def draw(depth):
-        if not depth:
-            leaf = rng.choice([a, a, b, b, -2, 1, 2, 3])
-            return leaf, [p.get(str(leaf), leaf) for p in points]
-        (x, xs), (y, ys) = draw(depth - 1), draw(rng.randrange(depth))
-        op = rng.choice(operations[:3] if 0 in ys else operations)
-        return op(x, y), list(map(op, xs, ys))
+    out = jax.eval_shape(lambda x: block(block(block(x))), spec("1, 1, h, w"))
+    assert str(out.shape) == "(1, 1, floordiv(h + 7, 8), floordiv(w + 7, 8))"
 
-    for _ in range(60):
-        size, values = draw(3)
-        if not export.is_symbolic_dim(size):
-            assert set(values) == {size}
-            continue
-        low, high = a.scope._prover.bounds(size.terms)
-        assert [evaluate(size.terms, p) for p in points] == values and low <= min(values) and max(values) <= high
-        assert export.symbolic_shape(str(size), scope=a.scope) == (size,)
+
+def test_every_constraint_is_checked_or_refused():
+    with pytest.raises(ValueError, match="no argument's shape gives n"):
+        export.export(jnp.sin)(spec("m", "m >= n + 4"))
+    exported = export.export(jnp.sin)(spec("a, b", "max(a, b) == 4", "a == b", "unused >= 2"))
+    assert exported.call(np.ones((4, 4), "f4")).shape == (4, 4)
+    with pytest.raises(ValueError, match=r"constraint 'max\(a, b\) == 4'"):
+        exported.call(np.ones((3, 3), "f4"))

@@ -67,7 +67,8 @@ class MatrixOp(Op):
 
     def lower(self, emit: Any, out: Any, *operands: Any, **params: Any) -> Any:
         if all(x.aval.size for x in operands):
-            rule = getattr(self, emit.platform, None) if emit.platform in ("cpu", "cuda", "tpu") else None
+            has_rule = emit.platform == "tpu" or (emit.platform in ("cpu", "cuda") and emit.has_solvers)
+            rule = getattr(self, emit.platform, None) if has_rule else None
             return emit.apply(functools.partial(rule or self.portable, **params), *operands)
         outs = out if self.multiple_results else [out]
         values = emit.apply(functools.partial(self.empty, outs, **params), *operands)

@@ -11,8 +11,8 @@ from mini_jax import dtypes, errors, lax, numpy, tree, tree_util
 from mini_jax._backend.eager import ensure_compile_time_eval
 from mini_jax._backend.executable import effects_barrier
 from mini_jax._core.array import Array, typeof
-from mini_jax._core.census import live_arrays
 from mini_jax._core.cells import recover_from_interrupts as _recover_from_interrupts
+from mini_jax._core.census import live_arrays
 from mini_jax._core.config import (
     check_bounds,
     check_tracer_leaks,

@@ -9,6 +9,9 @@ from jaxlib import _jax
 
 from mini_jax._xla import compiler, kernels
 
+# In a program with symbolic sizes, these custom calls stand before and after the call of a `shard_map`'s body.
+MANUAL_MARKERS = "mini_jax.enter_manual", "mini_jax.leave_manual"
+
 
 def _ir() -> Any:
     return importlib.import_module("jaxlib.mlir.ir")
@@ -47,6 +50,8 @@ def _definitions(module: Any, prefix: str) -> str:
     for name, definition in sorted(named.items(), key=lambda pair: -len(pair[0])):
         table.replace_all_symbol_uses(name, prefix + name, module.operation)
         table.set_symbol_name(definition, prefix + name)
+        if "no_inline" in definition.attributes:  # It has served its purpose, and artifacts cannot hold it.
+            del definition.attributes["no_inline"]
         if definition.operation.name == "func.func":
             definition.attributes["sym_visibility"] = _ir().StringAttr.get("private", module.context)
     return "\n".join(op.get_asm(enable_debug_info=True, use_local_scope=True) for op in module.body.operations)
@@ -59,24 +64,63 @@ def definitions(artifact: bytes, prefix: str) -> str:
 
 def refined_definitions(text: str, prefix: str) -> str:
     """`definitions` for a program whose `main` takes static shapes, with every `?` in it worked out."""
-    code = io.BytesIO()
-    compiler.parse(text).operation.write_bytecode(code)
+
+    def leaves(module: Any) -> list[Any]:
+        return [op for op in _custom_calls(module) if _target(op) == MANUAL_MARKERS[1]]
+
+    code, module, is_manual = io.BytesIO(), compiler.parse(text), MANUAL_MARKERS[1] in text
+    for leave in leaves(module) if is_manual else ():
+        body = _ir().SymbolTable(module.operation)[leave.operands[0].owner.attributes["callee"].value]
+        body.attributes["no_inline"] = _ir().UnitAttr.get(module.context)
+    module.operation.write_bytecode(code)
     refined = _jax.mlir.refine_polymorphic_shapes(code.getvalue(), enable_shardy="sdy." in text)
-    return _definitions(compiler.parse(refined), prefix)
+    module = compiler.parse(refined)
+    for leave in leaves(module) if is_manual else ():
+        _restore_manual_computation(leave)
+    return _definitions(module, prefix)
+
+
+def _restore_manual_computation(leave: Any) -> None:
+    call = leave.operands[0].owner
+    enter, create, at = call.operands[0].owner, _ir().Operation.create, _ir().InsertionPoint
+    layout = {name: leave.attributes[name] for name in ("in_shardings", "out_shardings", "manual_axes")}
+    with leave.context, leave.location:
+        manual = create(
+            "sdy.manual_computation", leave.results.types, list(enter.operands), layout, regions=1, ip=at(leave)
+        )
+        body = manual.regions[0].blocks.append(*enter.results.types)
+        inner = create(
+            "func.call", call.results.types, list(body.arguments), {"callee": call.attributes["callee"]}, ip=at(body)
+        )
+        create("sdy.return", [], list(inner.results), ip=at(body))
+    for old, new in zip(leave.results, manual.results):
+        old.replace_all_uses_with(new)
+    for op in (leave, call, enter):
+        op.erase()
+
+
+def _target(call: Any) -> str:
+    return _ir().StringAttr(call.attributes["call_target_name"]).value
+
+
+def _custom_calls(module: Any) -> list[Any]:
+    found = []
+
+    def visit(op: Any) -> Any:
+        if op.name == "stablehlo.custom_call":
+            found.append(op)
+        return _ir().WalkResult.ADVANCE
+
+    module.operation.walk(visit)
+    return found
 
 
 def custom_call_targets(text: str) -> list[str]:
     """Returns the names of the kernels that a program calls."""
-    names = set()
-
-    def visit(op: Any) -> Any:
-        if op.name == "stablehlo.custom_call":
-            names.add(_ir().StringAttr(op.attributes["call_target_name"]).value)
-        return _ir().WalkResult.ADVANCE
-
-    if "custom_call" in text:
-        compiler.parse(text).operation.walk(visit)
-    return sorted(names)
+    if "custom_call" not in text:
+        return []
+    module = compiler.parse(text)
+    return sorted({*map(_target, _custom_calls(module))} - {*MANUAL_MARKERS})
 
 
 def load_kernels(text: str) -> None:

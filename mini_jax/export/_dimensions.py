@@ -286,9 +286,6 @@ class Dimension(SymbolicDim):
     def __hash__(self) -> int:
         return hash(self.terms)
 
-    def __bool__(self) -> bool:
-        return abs(self) > 0
-
     def __int__(self) -> int:
         message = f"The size {self} is symbolic, so it has no value as a Python number until the export is called."
         raise errors.located(InconclusiveDimensionOperation(message))

@@ -13,7 +13,7 @@ from mini_jax._core.jaxpr import ClosedJaxpr
 from mini_jax._core.mesh import NO_MESH, AbstractMesh
 from mini_jax._core.partition_spec import PartitionSpec
 from mini_jax._core.types import ShapedArray, is_static
-from mini_jax._core.util import cut
+from mini_jax._xla import artifacts
 from mini_jax.export import _shapes
 from mini_jax.export._bounds import variables
 from mini_jax.export._dimensions import Dimension, evaluate, mixed_scopes
@@ -40,6 +40,7 @@ class SymbolicEmitter(StandaloneEmitter):
         super().__init__(module, mesh)
         self._variables: dict[str, Value] = {}
         self._symbols: Any = None
+        self._block_types: tuple[list, list] = [], []  # What the latest `shard_map` body takes and returns.
         self._arithmetic: dict[str, Callable] = {
             "constant": lambda value: self.constant(value, _SIZE.dtype),
             "add": self._binary("add"),
@@ -89,16 +90,16 @@ class SymbolicEmitter(StandaloneEmitter):
         attributes = f'call_target_name = "{target}", api_version = 2 : i32{", " * bool(attributes)}{attributes}'
         return super().op("stablehlo.custom_call", operands, out, attributes)
 
+    def _actual(self, x: Value, axis: int) -> Value:
+        size = self.op(
+            "stablehlo.get_dimension_size", [x], _SIZE.update(dtype=dtypes.int32), f"dimension = {axis} : i64"
+        )
+        return self.convert(size, _SIZE.dtype)
+
     def _find_variables(self, args: Sequence[Value]) -> None:
         """Also writes the checks that `Exported.call` makes, for those who run the module in other ways."""
-        avals, int32 = [arg.aval for arg in args], _SIZE.update(dtype=dtypes.int32)
+        avals, actual = [arg.aval for arg in args], functools.cache(lambda i, axis: self._actual(args[i], axis))
         self._symbols = _shapes.scope_of(avals)
-
-        @functools.cache
-        def actual(i: int, axis: int) -> Value:
-            size = self.op("stablehlo.get_dimension_size", [args[i]], int32, f"dimension = {axis} : i64")
-            return self.convert(size, _SIZE.dtype)
-
         for name, i, axis, rest, scale in _shapes.solution(avals):
             multiple = self._binary("subtract")(actual(i, axis), self._evaluate(rest))
             self._variables[name] = self._binary("divide")(multiple, self.size(scale))
@@ -120,15 +121,28 @@ class SymbolicEmitter(StandaloneEmitter):
         return self.inline(program, operands)
 
     def manual(self, mesh: AbstractMesh, axes: Any, write: Callable, inputs: Sequence[Any], outputs: Any) -> Any:
-        """The region sees no outer value, so it takes the variables after its blocks."""
+        """XLA crashes when it works out the sizes in such a region, so until they are known the body is a function.
 
-        def with_variables(inner: "SymbolicEmitter", *values: Value) -> Any:
-            blocks, sizes = cut(values, len(inputs))
-            inner._symbols, inner._variables = self._symbols, dict(zip(self._variables, sizes))
-            return write(inner, *blocks)
+        That takes the variables as the shape of an empty array. `artifacts.refined_definitions` restores the region.
+        """
+        if mesh.size == 1:
+            return super().manual(mesh, axes, write, inputs, outputs)
+        carrier = self.broadcast(self.constant(0, dtypes.int32), (0, *map(self._symbols._parse, self._variables)))
 
-        sizes = [(value, PartitionSpec(), _SIZE) for value in self._variables.values()]
-        return super().manual(mesh, axes, with_variables, [*inputs, *sizes], outputs)
+        def body(inner: "SymbolicEmitter", *blocks: Value) -> Any:
+            inner._symbols = self._symbols
+            inner._variables = {name: inner._actual(blocks[-1], i + 1) for i, name in enumerate(self._variables)}
+            results = write(inner, *blocks[:-1])
+            self._block_types = [x.aval for x in blocks], [x.aval for x in results]
+            return results
+
+        return super().manual(mesh, axes, body, [*inputs, (carrier, PartitionSpec(), carrier.aval)], outputs)
+
+    def _outlined(self, operands: Sequence[Value], out: Any, attributes: str, region: str) -> Any:
+        enter, leave = (f'call_target_name = "{name}", has_side_effect = true' for name in artifacts.MANUAL_MARKERS)
+        blocks = self._sized_call(operands, self._block_types[0], enter)
+        results = self.op("func.call", blocks, self._block_types[1], f"callee = @{self._as_function(region)}")
+        return self._sized_call(results, out, f"{leave}, {attributes}") if out else []
 
     def _read(self, text: str) -> list[Any]:
         return [self._symbols._parse(item) for item in _shapes.split_sizes(re.sub(r"[\[\]]", "", text))]
@@ -141,6 +155,8 @@ class SymbolicEmitter(StandaloneEmitter):
             if is_static(*out.shape):
                 return plain(name, operands, out, attributes)
             return plain(f"stablehlo.dynamic_{kind}", [*operands, self._sizes(out.storage.shape)], out, attributes)
+        if kind == "manual_computation":
+            return self._outlined(operands, out, attributes, regions[0])
         if kind == "custom_call" and not all(is_static(*aval.shape) for aval in out):
             return self._sized_call(operands, out, attributes)
         if kind == "top_k" and not is_static(count := out[0].shape[-1]):
@@ -202,11 +218,13 @@ class SymbolicEmitter(StandaloneEmitter):
         raise NotImplementedError(f"export: {kind} cannot have the symbolic {symbolic}; give that axis a fixed size.")
 
     def _as_function(self, region: str) -> str:
-        """Defines a function with the body of a reduction's region, and returns its name."""
+        """Defines a function with the body of a region, and returns its name."""
         _, header, *body, last, _ = region.split("\n")
-        name, types = f"reducer_{next(self.module.numbers)}", re.findall(r"\) : (\(.*\)) -> \(\)", last)[0]
+        name, types = f"region_{next(self.module.numbers)}", re.findall(r"\) : (\(.*\)) -> \(\)", last)[0]
         opening = f"  func.func private @{name}{header.strip()[len('^bb0') : -1]} -> {types} {{"
-        self.module.functions.append("\n".join([opening, *body, last.replace("stablehlo.", "func.", 1), "  }"]))
+        self.module.functions.append(
+            "\n".join([opening, *body, re.sub(r"\w+\.return", "func.return", last, count=1), "  }"])
+        )
         return name
 
     def _sized_call(self, operands: Sequence[Value], out: Sequence[ShapedArray], attributes: str) -> Any:

@@ -82,7 +82,8 @@ def _without_devices(shardings: Sequence[Any], count: int) -> list[NamedSharding
 
 def _export_program(program: ClosedJaxpr, name: str, trees: Sequence[Any], site: Site, target: Target) -> Exported:
     inputs = Side(trees[0], program.in_avals, _without_devices(site.inputs, len(program.in_avals)))
-    outputs = Side(trees[1], program.out_avals, _without_devices(site.outputs, len(program.out_avals)))
+    stated = _without_devices(site.outputs, len(program.out_avals))
+    outputs = Side(trees[1], [a.update(sharding=s) if s else a for a, s in zip(program.out_avals, stated)], stated)
     _shapes.check_determined(inputs.avals, outputs.avals)
     x64 = config.enable_x64.value
 

@@ -17,6 +17,7 @@ from mini_jax._core.types import (
     canonicalize_shape,
     is_static,
     max_dim,
+    reaches,
     replaced,
 )
 from mini_jax._core.typing import ArrayLike, DTypeLike
@@ -153,7 +154,7 @@ def ravel_multi_index(
         raise ValueError(f"{caller}: indices are integers, not {dtype}.")
     if any(part.aval.kind not in dtypes.INTEGER for part in parts):
         raise TypeError(f"{caller}: indices are integers, not {' and '.join(str(part.aval) for part in parts)}.")
-    if math.prod(shape) - 1 > dtypes.extreme(dtype, True):
+    if reaches(math.prod(shape), dtypes.extreme(dtype, True) + 2):
         raise ValueError(
             f"{caller}: {dtype} cannot hold the positions in the shape {tuple(shape)}; give a wider dtype=."
         )
@@ -181,7 +182,7 @@ def unravel_index(indices: ArrayLike, shape: Any) -> tuple[Array, ...]:
         raise ValueError(f"unravel_index: an array of shape {tuple(sizes)} has no positions.")
     arrays = [size for size in sizes if isinstance(size, Array)]
     flat = promote_dtypes("unravel_index", flat, *arrays)[0] if arrays else flat
-    fits = all(isinstance(size, Array) or size - 1 <= dtypes.extreme(flat.dtype, True) for size in sizes)
+    fits = all(isinstance(size, Array) or not reaches(size, dtypes.extreme(flat.dtype, True) + 2) for size in sizes)
     return tuple([ops.convert(part, flat.dtype, flat.weak_type) if fits else part for part in _unravel(flat, *sizes)])
 
 

@@ -146,7 +146,7 @@ def test_names_stay_text(shape):
 
     def fun(**arrays):
         with jax.named_scope(name):
-            return {name: jax.shard_map(jnp.sin, mesh=mesh, in_specs=jax.P(name), out_specs=jax.P(name))(arrays[name])}
+            return {name: lax.with_sharding_constraint(jnp.sin(arrays[name]), x.sharding)}
 
     fun.__name__, x = name, jax.device_put(data(2, 2), jax.NamedSharding(mesh, jax.P(name)))
     spec = jax.ShapeDtypeStruct(export.symbolic_shape(shape), x.dtype, sharding=x.sharding)
@@ -171,7 +171,8 @@ def test_shardings_survive(axis_type):
     result = loaded.call(placed)
     assert_close(result, np.sin(x))
     assert result.sharding.is_equivalent_to(loaded.out_shardings_jax(mesh)[0], 2)
-    assert_close(jax.grad(lambda x: loaded.call(x).sum())(placed), np.cos(x))
+    with jax.set_mesh(mesh):
+        assert_close(jax.grad(lambda x: loaded.call(x).sum())(placed), np.cos(x))
     with pytest.raises(ValueError, match="exported for 2 devices|no devices to run on"):
         loaded.call(x)
 
@@ -179,3 +180,18 @@ def test_shardings_survive(axis_type):
 def test_an_export_for_one_device_runs_on_several():
     loaded, x = stored(jnp.sin, X, vjp_order=1), data(2, 3, 3)
     assert_close(jax.pmap(jax.grad(lambda x: loaded.call(x).sum()))(x), np.cos(x))
+
+
+def test_shard_map_with_symbolic_sizes():
+    mesh = jax.sharding.Mesh(jax.devices()[:2], "x")
+    x = jax.device_put(data(6, 2), jax.NamedSharding(mesh, jax.P("x")))
+
+    @jax.shard_map(mesh=mesh, in_specs=jax.P("x"), out_specs=jax.P("x"))
+    def fun(x):
+        passed = lax.ppermute(jnp.sin(x @ data(2, 2)), "x", [(0, 1), (1, 0)])
+        return passed * x.shape[0] + lax.psum(x[1:].sum(), "x") * lax.axis_index("x")
+
+    spec = jax.ShapeDtypeStruct(export.symbolic_shape("2*b, 2"), x.dtype, sharding=x.sharding)
+    loaded = stored(fun, spec, vjp_order=1).call
+    assert_close(loaded(x), np.asarray(fun(x)))
+    assert_close(jax.grad(lambda x: loaded(x).sum())(x), np.asarray(jax.grad(lambda x: fun(x).sum())(x)))

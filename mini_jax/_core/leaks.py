@@ -2,6 +2,7 @@
 
 import gc
 from collections.abc import Callable
+from types import MethodType
 from typing import Any
 
 from mini_jax._core import config, errors
@@ -17,7 +18,7 @@ def _library_objects(roots: list[Any]) -> set[int]:
     while pending:
         for item in gc.get_referents(pending.pop()):
             if id(item) not in seen and (
-                isinstance(item, list | tuple | dict) or type(item).__module__.startswith("mini_jax.")
+                isinstance(item, list | tuple | dict | MethodType) or type(item).__module__.startswith("mini_jax.")
             ):
                 seen.add(id(item))
                 pending.append(item)

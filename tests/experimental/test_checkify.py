@@ -100,3 +100,13 @@ def test_bad_arguments():
             checkify.check(*args)
     with pytest.raises(TypeError, match="user_checks"):
         checkify.checkify(root, "nan")
+
+
+def test_pmap_and_the_leak_check():
+    class Proxy:
+        __class__ = property(lambda self: 1 / 0)
+
+    _alive = Proxy()
+    with mj.checking_leaks():
+        error, _ = checkify.checkify(mj.pmap(lambda x: 1 / x), checkify.div_checks)(jnp.array([1.0, 0.0]))
+    assert "shard 1" in error.get()

@@ -9,7 +9,7 @@ from mini_jax._backend.sites import Site, common_placement
 from mini_jax._core import errors, tree
 from mini_jax._core.array import Array, ArrayImpl
 from mini_jax._core.context import state
-from mini_jax._core.devices import Placement
+from mini_jax._core.devices import Placement, local_devices
 from mini_jax._core.functions import Call
 from mini_jax._core.jaxpr import ClosedJaxpr
 from mini_jax._core.refs import check_distinct
@@ -162,7 +162,7 @@ class Lowered(_Stage):
 
     def cost_analysis(self) -> dict[str, float]:
         """Returns XLA's estimate of "flops", "bytes accessed" and the like, before it optimises."""
-        return compiler.estimate_cost(self._lowering.text, self._spec.placement.device)
+        return compiler.estimate_cost(self._lowering.text, local_devices(backend="cpu")[0])  # Plugins offer none.
 
     def compile(self, compiler_options: CompilerOptions | None = None) -> "Compiled":
         """Compiles the program, with any of XLA's options given by name."""

@@ -82,7 +82,7 @@ def compile_with_env(
 
 
 def canonicalize_filename(file_name: str) -> str:
-    """Returns a file's name as source maps give it: without what `jax_hlo_source_file_canonicalization_regex` matches."""
+    """Returns a file's name as source maps give it, less what `jax_hlo_source_file_canonicalization_regex` matches."""
     return re.sub(config.hlo_source_file_canonicalization_regex.value or "", "", file_name)
 
 

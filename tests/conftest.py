@@ -4,7 +4,7 @@ import tempfile
 import pytest
 
 os.environ.setdefault("JAX_PLATFORMS", "cpu")
-os.environ.setdefault("JAX_NUM_CPU_DEVICES", "2")
+os.environ.setdefault("JAX_NUM_CPU_DEVICES", "4")
 os.environ.setdefault("JAX_ENABLE_CHECKS", "1")
 if "JAX_COMPILATION_CACHE_DIR" not in os.environ:  # Tests leave the user's own cache alone.
     _cache = tempfile.TemporaryDirectory()
@@ -24,6 +24,19 @@ def tier(request):
     """Runs a test with small eager operations on the host, and again with all of them compiled."""
     with mini_jax._core.config.eager_on_host(request.param == "host"):
         yield request.param
+
+
+@pytest.fixture
+def mesh():
+    """A mesh of 2 by 2 devices, whose axes "x" and "y" are left to the compiler."""
+    return mini_jax.make_mesh((2, 2), ("x", "y"), (mini_jax.sharding.AxisType.Auto,) * 2)
+
+
+@pytest.fixture
+def explicit_mesh():
+    """The same with explicit axes, made current."""
+    with mini_jax.set_mesh(mesh := mini_jax.make_mesh((2, 2), ("x", "y"))):
+        yield mesh
 
 
 def pytest_unconfigure():

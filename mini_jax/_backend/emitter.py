@@ -229,7 +229,7 @@ class Emitter:
             callback(site.home.sharding if self.mesh.empty else value.aval.sharding)
             return
         self.module.inspectors.append(
-            lambda layout: callback(named(buffers.tiles_of(layout, site.size, value.aval.ndim), site, ()))
+            lambda layout: callback(named(buffers.tiles_of(layout, site.size, value.aval.ndim), site))
         )
         config = "".join(f"\\{byte:02X}" for byte in compiler.sharding_inspector(self.module.inspectors[-1]))
         attributes = f'call_target_name = "InspectSharding", has_side_effect = true, backend_config = "{config}"'
@@ -291,7 +291,7 @@ class Emitter:
             for var, value in zip(eqn.outvars, out if primitive.multiple_results else (out,)):
                 # A rule may hand back an operand that is stored alike but typed differently.
                 env[var] = value if value.aval is var.aval else Value(value.name, var.aval)
-                if (sharding := var.aval.explicit) is not None:
+                if (sharding := var.aval.explicit) is not None and var not in shardy.about_to_move(program):
                     env[var] = self.constrain(env[var], sharding, bool(sharding.mesh.auto_axes))
         self._scope, self._location, self._position = outer
         return read(jaxpr.outvars)

@@ -18,7 +18,7 @@ from mini_jax._core.array import ArrayImpl, from_blocks, from_buffer, from_numpy
 from mini_jax._core.devices import Placement, placement_for
 from mini_jax._core.jaxpr import ClosedJaxpr, Jaxpr, JaxprEqn, Var, contains
 from mini_jax._core.mesh import AbstractMesh
-from mini_jax._core.shardings import DEFAULT_MEMORY
+from mini_jax._core.shardings import DEFAULT_MEMORY, keeping_type
 from mini_jax._core.types import ShapedArray, reaches
 from mini_jax._xla import JaxRuntimeError, buffers, compiler
 
@@ -107,16 +107,24 @@ def _lying_at(x: Any, placement: Placement) -> Any:
     return x if x._placement.sharding is placement.sharding else resharded(x, placement)
 
 
-def _result_shardings(executable: Any, lowering: Lowering) -> list[Any]:
-    """Returns how each result lies, or None where the compiler chose what no `PartitionSpec` can say."""
+def _result_shardings(executable: Any, lowering: Lowering) -> tuple[list[Any], bool]:
+    """Returns how each result lies, and whether the compiler has them so.
+
+    It may have chosen what no `PartitionSpec` can say, or what contradicts a result's type.
+    """
     site, avals = lowering.site, lowering.out_avals
-    if site.size == 1:
-        return [s if is_settled(s) else site.home.sharding for s in site.outputs or [None] * len(avals)]
-    meshes = meshes_in(lowering.program)
-    return [
-        s if is_settled(s) else named(buffers.tiles_of(layout, site.size, aval.ndim), site, meshes)
-        for s, layout, aval in zip(site.outputs, executable.get_output_shardings() or (), avals)
-    ]
+    if site.mesh is None:
+        return [s or site.home.sharding for s in site.outputs or [None] * len(avals)], True
+    shardings, is_exact, meshes = [], True, meshes_in(lowering.program)
+    layouts = executable.get_output_shardings() if site.size > 1 else [None] * len(avals)
+    for sharding, layout, aval in zip(site.outputs, layouts or (), avals):
+        if not is_settled(sharding):
+            tiles = buffers.tiles_of(layout, site.size, aval.ndim)
+            alike = [given for given, x in zip(site.inputs, lowering.in_avals) if x.shape == aval.shape]
+            sharding = keeping_type(named(tiles, site, meshes, alike) or site.home.sharding, aval)
+            is_exact = is_exact and sharding._tiles(aval.ndim) == tiles
+        shardings.append(sharding)
+    return shardings, is_exact
 
 
 def _has_large_result(eqn: JaxprEqn) -> bool:
@@ -129,15 +137,15 @@ class Executable:
     def __init__(self, lowering: Lowering, options: Mapping[str, Any] | None = None) -> None:
         site, home = lowering.site, lowering.site.home
         if isinstance(site.mesh, AbstractMesh):
-            raise ValueError(f"A program on {site.mesh} has no devices to run on. Shard an argument, or call set_mesh.")
+            remedy = "Shard an argument, call set_mesh, or give compile a device_assignment."
+            raise ValueError(f"A program on {site.mesh} has no devices to run on. {remedy}")
         start = time.perf_counter()
         self.xla = _compile(lowering, home.devices, options or {})
         if config.log_compiles.value:
             types = ", ".join(map(str, lowering.program.in_avals[:12])) + ", ..." * (len(lowering.kept) > 12)
             errors.log(f"Compiling {lowering.name} for ({types}) took {time.perf_counter() - start:.3f} s.")
-        shardings = _result_shardings(self.xla, lowering)
-        if None in shardings:
-            shardings = [sharding or home.sharding for sharding in shardings]
+        shardings, is_exact = _result_shardings(self.xla, lowering)
+        if not is_exact:
             self.xla = _compile(
                 lowering := lowering.at(site._replace(outputs=tuple(shardings))), home.devices, options or {}
             )

@@ -59,10 +59,9 @@ class Lowering:
     ) -> None:
         self._given = program, name, platform, donated, keep_unused, with_lines, emitter
         self.site: Any = site
+        self.in_avals = program.in_avals
         program, self.kept = prune(program, None, (True,) * len(program.in_avals) if keep_unused else None)
         module = Module(platform, with_lines, site)
-        if module.partitioned and is_ordered(program):
-            raise ValueError(f"{name} runs on several devices, where callbacks cannot be ordered. Pass ordered=False.")
         aliases = _aliases(program, pick(self.kept, donated)) if any(donated) else {}
 
         def annotate(constants: Sequence[Any]) -> tuple[list[list[str]], list[list[str]]]:

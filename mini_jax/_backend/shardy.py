@@ -1,9 +1,12 @@
 """Shardy's spelling of meshes and shardings."""
 
+import collections
+import itertools
 from collections.abc import Collection
 from typing import Any
 
 from mini_jax._backend import syntax
+from mini_jax._core.jaxpr import ClosedJaxpr, Var, derived
 from mini_jax._core.mesh import AnyMesh
 from mini_jax._core.partition_spec import UNCONSTRAINED, axes_by_dim, padded
 from mini_jax._core.shardings import NamedSharding
@@ -15,6 +18,22 @@ def axis(name: Any) -> str:
     return syntax.string((name if isinstance(name, str) else repr(name)).replace("%", "%25")).replace("\\", "%")
 
 
+@derived
+def about_to_move(program: ClosedJaxpr) -> set[Var]:
+    """Returns the variables that are only rearranged and then resharded, so that their own sharding need not hold.
+
+    That lets the operation that makes one put it straight where it is wanted.
+    """
+    uses = collections.Counter(map(id, itertools.chain(program.jaxpr.outvars, *[eqn.invars for eqn in program.eqns])))
+    found = set()
+    for eqn in reversed(program.eqns):
+        name = eqn.primitive.name
+        passes_on = name in ("transpose", "reshape", "convert_element_type") and eqn.outvars[0] in found
+        if (passes_on or name == "reshard") and uses[id(eqn.invars[0])] == 1:
+            found.add(eqn.invars[0])
+    return found
+
+
 class Meshes:
     """The meshes that one module declares. They all lie on the program's devices, in the same order."""
 
@@ -22,7 +41,7 @@ class Meshes:
         self._symbols: dict[str, str] = {}
 
     def _symbol(self, layout: str) -> str:
-        return self._symbols.setdefault(layout, f"@mesh_{len(self._symbols)}")
+        return self._symbols.setdefault(layout, f"@mesh_{len(self._symbols)}".removesuffix("_0"))
 
     def symbol(self, mesh: AnyMesh) -> str:
         return self._symbol(syntax.ints(f"{axis(name)}={size}" for name, size in mesh.shape_tuple))
@@ -36,6 +55,8 @@ class Meshes:
         self, sharding: NamedSharding, aval: ShapedArray, is_open: bool = False, manual: Collection[Any] = ()
     ) -> str:
         """Returns a value's sharding, less the `manual` axes. If `is_open`, the compiler may split it further."""
+        if aval is syntax.TOKEN:
+            return f"<{self.symbol(sharding.mesh)}, []>"
         dims = []
         for entry, names in zip(padded(sharding.spec, aval.ndim), axes_by_dim(sharding.spec, aval.ndim)):
             items = [axis(name) for name in names if name not in manual] + ["?"] * (is_open or entry is UNCONSTRAINED)

@@ -7,7 +7,7 @@ from mini_jax._core import errors
 from mini_jax._core.array import ArrayImpl
 from mini_jax._core.devices import Placement, default_placement, placement_for
 from mini_jax._core.jaxpr import ClosedJaxpr, derived, subprograms
-from mini_jax._core.mesh import MESHES, AbstractMesh, AnyMesh, Mesh, ambient
+from mini_jax._core.mesh import MESHES, AbstractMesh, AnyMesh, Mesh, ambient, only_mesh_of
 from mini_jax._core.partition_spec import UNCONSTRAINED, PartitionSpec
 from mini_jax._core.shardings import DEFAULT_MEMORY, NamedSharding, Sharding
 from mini_jax._core.tracing import escaped
@@ -94,6 +94,7 @@ def site_for(
     home = chosen or home
     if (mesh := home.mesh or next(iter(named), None)) is None:
         return Site(home, outputs=outputs)
+    mesh = mesh if isinstance(mesh, Mesh) else only_mesh_of(mesh) or mesh
     if home.committed and mesh.size != len(home.devices) or any(other.size != mesh.size for other in named):
         sizes = ", ".join(map(str, dict.fromkeys(named)))
         raise errors.located(ValueError(f"A computation on {len(home.devices)} devices cannot use the meshes {sizes}."))
@@ -109,6 +110,17 @@ def site_for(
     return Site(home, mesh, tuple(arguments), tuple([s and _on_mesh(s, mesh) for s in results]))
 
 
+def with_devices(site: Site, devices: Sequence[Any]) -> Site:
+    """Returns the site of a program that was lowered for an abstract mesh, or for these very devices."""
+    if not isinstance(site.mesh, AbstractMesh) and site.home.devices == tuple(devices):
+        return site
+    if not isinstance(site.mesh, AbstractMesh) or site.size != len(devices):
+        raise ValueError(f"A program for {site.mesh or site.home.device} cannot be compiled for {list(devices)}.")
+    mesh = site.mesh._on(Mesh(list(devices), "all"))
+    inputs, outputs = (tuple([s and _on_mesh(s, mesh) for s in given]) for given in (site.inputs, site.outputs))
+    return Site(placement_for(NamedSharding(mesh, PartitionSpec())), mesh, inputs, outputs)
+
+
 def committed_sharding(x: Any) -> Sharding | None:
     return x._placement.sharding if x._placement.committed else None
 
@@ -122,11 +134,16 @@ def is_settled(sharding: Sharding | None) -> bool:
     return sharding is not None and UNCONSTRAINED not in getattr(sharding, "spec", ())
 
 
-def named(tiles: list[tuple[int, ...]], site: Site, meshes: Sequence[AnyMesh]) -> NamedSharding | None:
-    """Returns the sharding, on one of the user's meshes, that gives each device the block at `tiles`, if any does."""
+def named(
+    tiles: list[tuple[int, ...]], site: Site, meshes: Sequence[AnyMesh] = (), alike: Sequence[NamedSharding] = ()
+) -> NamedSharding | None:
+    """Returns the sharding, on one of the user's meshes, that gives each device the block at `tiles`, if any does.
+
+    An argument's is preferred, above all from `alike`: a step that returns its state as it came compiles only once.
+    """
     ndim = len(tiles[0])
-    for given in site.inputs:  # An argument's spec reads as the user wrote it.
-        if given.spec and len(given.spec) <= ndim and not given.is_fully_replicated and given._tiles(ndim) == tiles:
+    for given in (*alike, *[sharding for sharding in site.inputs if not sharding.is_fully_replicated]):
+        if given.spec and len(given.spec) <= ndim and given._tiles(ndim) == tiles:
             return given
     for mesh in (site.mesh, *(given.mesh for given in site.inputs), *meshes):
         # One step along an axis moves the block by that axis's weight in the dimension that it splits.

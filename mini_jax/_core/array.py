@@ -293,7 +293,7 @@ def _region(x: ArrayImpl, index: Index) -> np.ndarray:
     result = np.empty([*map(len, wanted), *stored.shape[x.ndim :]], stored.dtype)
     missing, blocks = result.size, {}
     for own, buffer in zip(_indices(x.aval, x._placement), buffers.parts(x._buffer)):
-        blocks[tuple([range(size)[part] for size, part in zip(x.shape, own)])] = buffer
+        blocks.setdefault(tuple([range(size)[part] for size, part in zip(x.shape, own)]), buffer)
     for held, buffer in blocks.items():
         common = [range(max(a.start, b.start), min(a.stop, b.stop)) for a, b in zip(wanted, held)]
         if all(common):

@@ -216,6 +216,12 @@ class Mesh(_Axes, contextlib.ContextDecorator):
 AnyMesh = Mesh | AbstractMesh
 
 
+def only_mesh_of(abstract: AbstractMesh) -> Mesh | None:
+    """Returns the devices for a type's sharding when no operand or current mesh has any, if there is no choice."""
+    found = [mesh for mesh in list(_concrete.values()) if mesh.abstract_mesh is abstract and abstract.explicit_axes]
+    return found[0] if len(found) == 1 else None
+
+
 class Ambient(NamedTuple):
     """The meshes that are current in this thread."""
 

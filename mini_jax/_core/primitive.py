@@ -89,12 +89,14 @@ class Primitive:
         out = list(out) if self.multiple_results else out
         return self._on_mesh(out, [arg.aval for arg in args], params) if MESHES else out
 
-    def becomes(self, position: int, avals: Sequence[ShapedArray], out: ShapedArray, **params: Any) -> Correspondence:
+    def becomes(
+        self, position: int, avals: Sequence[ShapedArray], out: ShapedArray, /, **params: Any
+    ) -> Correspondence:
         """Returns, for each dimension of the operand at `position`, the dimension of the result that it becomes."""
         return aligned(avals[position], out)
 
     def _on_mesh(self, out: Any, avals: Sequence[ShapedArray], params: dict[str, Any]) -> Any:
-        if not self.propagates or not any(aval.vma or aval.explicit for aval in avals):
+        if not self.propagates or not any(type(aval) is ShapedArray and (aval.vma or aval.explicit) for aval in avals):
             return out
 
         def one(result: ShapedArray) -> ShapedArray:

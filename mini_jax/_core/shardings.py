@@ -7,7 +7,7 @@ from typing import Any
 
 from mini_jax._core import errors
 from mini_jax._core.mesh import AbstractMesh, AnyMesh, Mesh, current_mesh
-from mini_jax._core.partition_spec import PartitionSpec, axes_by_dim, axes_in, restricted
+from mini_jax._core.partition_spec import UNCONSTRAINED, PartitionSpec, axes_by_dim, axes_in, padded, restricted
 from mini_jax._core.util import html_view
 from mini_jax._xla import Device
 
@@ -86,6 +86,8 @@ class Sharding:
 
     def is_equivalent_to(self, other: "Sharding", ndim: int) -> bool:
         """Whether the two put the same blocks of an array of this rank in the same places."""
+        if any(isinstance(getattr(s, "mesh", None), AbstractMesh) for s in (self, other)):
+            return self._tiles(ndim) == other._tiles(ndim)
         mine, theirs = ((s._devices, s._tiles(ndim), s.memory_kind) for s in (self, other))
         return mine == theirs
 
@@ -167,6 +169,10 @@ class NamedSharding(Sharding):
         check_fits(self, global_shape, "The array")
         return tuple([size // count for size, count in zip(global_shape, self._counts(len(global_shape)))])
 
+    def check_compatible_aval(self, aval_shape: Sequence[int]) -> None:
+        """Raises if the spec has more entries than the shape has dimensions."""
+        check_fits(self, aval_shape, "The array", evenly=False)
+
     def update(self, **changes: Any) -> "NamedSharding":
         """Returns this sharding with another `mesh`, `spec` or `memory_kind`."""
         fields = {"mesh": self.mesh, "spec": self.spec, "memory_kind": self.memory_kind} | changes
@@ -186,7 +192,7 @@ class NamedSharding(Sharding):
         return f"NamedSharding(mesh={self.mesh}, spec={self.spec}{memory})"
 
 
-def check_fits(sharding: Sharding, shape: Sequence[Any], what: str, evenly: bool = True) -> None:
+def check_fits(sharding: Sharding | None, shape: Sequence[Any], what: str, evenly: bool = True) -> None:
     """Raises unless an array of this shape, which `what` names, can be laid out so."""
     if not isinstance(sharding, NamedSharding):
         return
@@ -212,6 +218,23 @@ def as_sharding(target: Any, caller: str) -> Sharding:
     if (mesh := current_mesh()).empty:
         raise ValueError(f"{caller}: {target} needs a mesh. Call set_mesh(mesh), or pass NamedSharding(mesh, spec).")
     return NamedSharding(mesh, target)
+
+
+def keeping_type(sharding: NamedSharding, aval: Any) -> NamedSharding:
+    """Returns the sharding that follows a type along the explicit axes, and `sharding` along the others."""
+    mesh, ndim = sharding.mesh, aval.ndim
+    if not mesh.explicit_axes or (aval.explicit is not None and aval.explicit.mesh.shape != mesh.shape):
+        return sharding
+    typed = axes_by_dim(aval.sharding.spec, ndim)
+    free = set(mesh.auto_axes).difference(*typed)
+    rest = zip(padded(sharding.spec, ndim), axes_by_dim(restricted(sharding.spec, free, ndim), ndim))
+    entries = [a + b or (entry if entry is UNCONSTRAINED else None) for a, (entry, b) in zip(typed, rest)]
+    return sharding.update(spec=entries)
+
+
+def in_full(sharding: NamedSharding, ndim: int) -> NamedSharding:
+    """On a mesh with explicit axes, a result's spec has an entry for every dimension, as its type's does."""
+    return sharding.update(spec=padded(sharding.spec, ndim)) if sharding.mesh.explicit_axes else sharding
 
 
 def explicit_part(sharding: Any, ndim: int) -> NamedSharding | None:

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mini_jax._core import dtypes
-from mini_jax._core.mesh import get_abstract_mesh
+from mini_jax._core.mesh import as_names, get_abstract_mesh
 from mini_jax._core.partition_spec import PartitionSpec, axes_by_dim, with_entry
-from mini_jax._core.shardings import NamedSharding, as_sharding, explicit_part
+from mini_jax._core.shardings import NamedSharding, as_sharding, check_fits, explicit_part
 
 Shape = tuple[Any, ...]  # Each dimension is an int, or a symbolic expression that supports arithmetic.
 
@@ -75,6 +75,10 @@ class ManualAxisType(_ManualAxes):
         PartitionSpec(unreduced=unreduced, reduced=reduced)  # Raises for what is not supported.
         return super().__new__(cls, frozenset(varying))
 
+    def invarying(self, mesh: Any) -> frozenset[Hashable]:
+        """Returns a mesh's manual axes along which every device has the same value."""
+        return frozenset(mesh.manual_axes).difference(*self)
+
 
 class AbstractValue:
     """What is known about a value while it is traced."""
@@ -118,10 +122,11 @@ class ShapedArray(AbstractValue):
             return _interned.setdefault((self.shape, self.dtype, self.weak_type, sharding, vma), self)
 
     def update(self, shape: Any = None, dtype: Any = None, weak_type: bool | None = None, **mesh: Any) -> "ShapedArray":
-        """Returns this type with the given parts replaced. A sharding follows the trailing dimensions."""
+        """Returns this type with the given parts replaced. A sharding follows trailing dimensions that it divides."""
         if self.explicit is not None and shape is not None and "sharding" not in mesh:
             entries = [None] * len(shape := tuple(shape)) + list(self.explicit.spec)
-            mesh["sharding"] = self.explicit.update(spec=entries[len(entries) - len(shape) :])
+            pairs, count = zip(shape, entries[len(entries) - len(shape) :]), self.explicit.mesh._count
+            mesh["sharding"] = self.explicit.update(spec=[None if n % count(as_names(e)) else e for n, e in pairs])
         return ShapedArray(
             self.shape if shape is None else shape,
             self.dtype if dtype is None else dtype,
@@ -225,6 +230,7 @@ class ShapeDtypeStruct:
             raise ValueError("ShapeDtypeStruct needs a dtype, not None.")
         self.shape, self.dtype = tuple(shape), dtypes.as_dtype(dtype)
         self.sharding = None if sharding is None else as_sharding(sharding, "ShapeDtypeStruct")
+        check_fits(self.sharding, self.shape, "A ShapeDtypeStruct", evenly=False)
         self.weak_type, self.manual_axis_type, self.is_ref = weak_type, manual_axis_type, is_ref
 
     @classmethod

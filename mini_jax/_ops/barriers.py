@@ -23,6 +23,7 @@ def _barrier_on_nonzero(tangents: Sequence[Any]) -> list[Any]:
 
 
 class _OptimizationBarrier(Op):
+    propagates = False
     multiple_results = moves_data = True
     mask_role = "carries"
 

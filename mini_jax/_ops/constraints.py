@@ -7,7 +7,7 @@ from mini_jax._backend.executable import executable_for, resharded
 from mini_jax._backend.sites import is_settled, site_of
 from mini_jax._core.array import Array, ArrayImpl
 from mini_jax._core.devices import placement_for
-from mini_jax._core.mesh import Mesh, ambient, as_names
+from mini_jax._core.mesh import Mesh, ambient, as_names, only_mesh_of
 from mini_jax._core.partition_spec import UNCONSTRAINED, axes_in, with_entry
 from mini_jax._core.primitive import Primitive
 from mini_jax._core.shardings import NamedSharding, check_fits, explicit_part
@@ -52,7 +52,7 @@ class _Reshard(_Annotation):
     def impl(self, x: ArrayImpl, *, sharding: NamedSharding) -> Array:
         wanted = sharding.mesh
         if not isinstance(wanted, Mesh):
-            known = (x._placement.mesh if x.committed else None) or ambient().concrete
+            known = (x._placement.mesh if x.committed else None) or ambient().concrete or only_mesh_of(wanted)
             if known is None or known.size != wanted.size:
                 raise ValueError(f"{sharding} has no devices to put an array on. Use a Mesh, or call set_mesh.")
             sharding = sharding.update(mesh=wanted._on(known))
@@ -68,10 +68,11 @@ class _Reshard(_Annotation):
     def batch_over(self, axis: Any, args: Sequence[Any], dims: Any, /, *, sharding: NamedSharding) -> tuple[Any, Any]:
         (x,), (dim,) = args, dims
         names = as_names(axis.spmd_name)
-        if clash := set(names) & set(axes_in(sharding.spec)):
+        if clash := set(names).intersection(axes_in(sharding.spec)).difference(sharding.mesh.explicit_axes):
             raise ValueError(f"vmap's spmd_axis_name takes the axes {clash}, so {sharding.spec} cannot use them too.")
-        if not names and x.aval.explicit is not None and x.aval.explicit.mesh.shape == sharding.mesh.shape:
-            names = tuple(name for name in as_names(x.aval.explicit.spec[dim]) if name not in axes_in(sharding.spec))
+        taken = {*axes_in(sharding.spec), *sharding.mesh.manual_axes}
+        names = names or as_names(x.aval.sharding.spec[dim])
+        names = tuple([name for name in names if name in sharding.mesh.shape and name not in taken])
         entry = names or (UNCONSTRAINED if self is sharding_constraint_p and sharding.mesh.auto_axes else None)
         return self.bind(x, sharding=sharding.update(spec=with_entry(sharding.spec, dim, entry))), dim
 

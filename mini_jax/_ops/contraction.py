@@ -13,6 +13,7 @@ from mini_jax._backend import syntax
 from mini_jax._core import dtypes
 from mini_jax._core.array import Array
 from mini_jax._core.primitive import Op, is_exotic
+from mini_jax._core.propagation import Correspondence, Types, picked
 from mini_jax._core.types import ShapedArray, without
 from mini_jax._core.zeros import is_linear, is_nonzero, zero_for
 from mini_jax._ops.families import Dims, past
@@ -171,6 +172,11 @@ class _DotGeneral(Bilinear):
         if type(precision) is DotAlgorithmPreset and dtypes.kind(dtype) == "f":
             spelled_out(precision, x.dtype, y.dtype, dtype)  # Raises if the operands do not suit it.
         return ShapedArray(_result_shape(x, y, dimension_numbers), dtype, x.weak_type and y.weak_type)
+
+    def becomes(self, position: int, avals: Types, out: ShapedArray, /, **params: Any) -> Correspondence:
+        roles = _both_roles(avals[0], avals[1], params["dimension_numbers"])
+        batch, free, _ = roles[position]
+        return picked(avals[position].ndim, [*batch, *[None] * (position * len(roles[0][1])), *free])
 
     def lower(
         self,

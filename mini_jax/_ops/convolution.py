@@ -11,6 +11,7 @@ from mini_jax import _ops as ops
 from mini_jax._backend import syntax
 from mini_jax._core import dtypes
 from mini_jax._core.array import Array
+from mini_jax._core.propagation import Correspondence, Types
 from mini_jax._core.types import Shape, ShapedArray, inserted, without
 from mini_jax._core.zeros import is_linear
 from mini_jax._ops.contraction import Bilinear, host_dtype, product_dtype, widened
@@ -224,6 +225,13 @@ class _Conv(Bilinear):
         (conv := Convolution(**params)).check(x, kernel)
         dtype = product_dtype(self.name, x, kernel, conv.preferred_element_type)
         return ShapedArray(conv.out_shape(x.shape, kernel.shape), dtype, x.weak_type and kernel.weak_type)
+
+    def becomes(self, position: int, avals: Types, out: ShapedArray, /, **params: Any) -> Correspondence:
+        numbers = params["dimension_numbers"]
+        if position:
+            return [numbers.out_spec[1] if dim == numbers.rhs_spec[0] else None for dim in range(out.ndim)]
+        kept = dict(zip(numbers.lhs_spec, numbers.out_spec)) | {numbers.lhs_spec[1]: None}
+        return [kept[dim] for dim in range(out.ndim)]
 
     def lower(self, emit: Any, out: ShapedArray, x: Any, kernel: Any, **params: Any) -> Any:
         if 0 in (x.aval.size, kernel.aval.size, out.size):

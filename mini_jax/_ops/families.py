@@ -8,6 +8,7 @@ from mini_jax._core import dtypes
 from mini_jax._core.array import Array, to_array
 from mini_jax._core.context import state
 from mini_jax._core.primitive import Op
+from mini_jax._core.propagation import Correspondence, Types, trailing
 from mini_jax._core.types import ShapedArray, SymbolicDim, broadcast_shapes, without
 from mini_jax._core.zeros import Zero, is_linear, zero_for
 
@@ -92,6 +93,9 @@ class Elementwise(Op):
             self.host = host
         if expand is not None:
             self.expand = expand
+
+    def becomes(self, position: int, avals: Types, out: ShapedArray, /, **params: Any) -> Correspondence:
+        return trailing(avals[position], out)
 
     def __call__(self, *args: Any, **params: Any) -> Any:
         for arg in args:

@@ -10,7 +10,8 @@ from mini_jax._backend import syntax
 from mini_jax._backend.narrow_floats import emit_read
 from mini_jax._core import dtypes
 from mini_jax._core.array import Array, from_numpy
-from mini_jax._core.types import Shape, ShapedArray, inserted
+from mini_jax._core.propagation import Correspondence, Types
+from mini_jax._core.types import Shape, ShapedArray, inserted, without
 from mini_jax._ops import windows
 from mini_jax._ops.families import Dims, Movement
 from mini_jax._ops.windows import GatherDimensionNumbers, Mode, ScatterDimensionNumbers
@@ -60,6 +61,16 @@ class _Gather(Movement):
             )
         return x.update(windows.windows_shape(indices.shape[:-1], numbers, sizes))
 
+    def becomes(self, position: int, avals: Types, out: ShapedArray, /, **params: Any) -> Correspondence:
+        x, numbers = avals[0], params["dimension_numbers"]
+        batch = without(range(out.ndim), numbers.offset_dims)
+        if position:
+            return [*batch, None]
+        own = without(range(x.ndim), numbers.collapsed_slice_dims + numbers.operand_batching_dims)
+        kept = {dim: to for dim, to in zip(own, numbers.offset_dims) if x.shape[dim] == out.shape[to]}
+        kept |= {dim: batch[i] for dim, i in zip(numbers.operand_batching_dims, numbers.start_indices_batching_dims)}
+        return [kept.get(dim) for dim in range(x.ndim)]
+
     def lower(self, emit: Any, out: ShapedArray, x: Any, indices: Any, **params: Any) -> Any:
         numbers, sizes, shape = params["dimension_numbers"], params["slice_sizes"], x.aval.shape
         if out.size == 0:
@@ -96,7 +107,7 @@ class _Gather(Movement):
 
     def transpose(self, cotangent: Any, x: Any, indices: Any, **params: Any) -> list[Any]:
         total = ops.scatter_add(
-            ops.zeros(cotangent.aval.update(x.aval.shape)),
+            ops.zeros(cotangent.aval.update(x.aval.shape, sharding=x.aval.explicit)),
             indices,
             cotangent,
             ScatterDimensionNumbers(*params["dimension_numbers"]),

@@ -24,7 +24,7 @@ class Peers(NamedTuple):
     """The devices that take part in a collective together."""
 
     axes: tuple[Any, ...]
-    size: int  # Of one group.
+    size: int  # Of the largest group.
     groups: tuple[tuple[int, ...], ...] | None = None  # Positions along `axes`, if those are divided further.
     checked: bool = True  # Whether types record varying axes.
 
@@ -33,7 +33,10 @@ class Peers(NamedTuple):
         positions = [mesh.axis_names.index(name) for name in self.axes]
         grid = np.moveaxis(np.arange(mesh.size).reshape(mesh.axis_sizes), positions, range(-len(positions), 0))
         rows = grid.reshape(-1, mesh._count(self.axes))
-        return (rows if self.groups is None else rows[:, self.groups]).reshape(-1, self.size)
+        if self.groups is None:
+            return rows
+        filled = np.array([group + (-1,) * (self.size - len(group)) for group in self.groups])  # XLA skips -1.
+        return np.where(filled < 0, -1, rows[:, filled]).reshape(-1, self.size)
 
     def index(self) -> Array:
         """Returns this device's position in its group."""

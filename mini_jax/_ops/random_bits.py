@@ -14,6 +14,7 @@ from mini_jax import _ops as ops
 from mini_jax._core import dtypes
 from mini_jax._core.array import Array
 from mini_jax._core.primitive import Op
+from mini_jax._core.propagation import Correspondence, Types, trailing
 from mini_jax._core.types import Shape, ShapedArray, broadcast_shapes
 from mini_jax._ops.families import Dims, Elementwise, all_to_front
 
@@ -110,6 +111,9 @@ class _Cipher(Op):
     def __init__(self, name: str, key_width: int, width: int, rounds: Callable[..., list[Any]]) -> None:
         super().__init__(name)
         self.key_width, self.width, self.rounds = key_width, width, rounds
+
+    def becomes(self, position: int, avals: Types, out: ShapedArray, /, **params: Any) -> Correspondence:
+        return trailing(avals[position], out)
 
     def infer(self, *avals: ShapedArray) -> list[ShapedArray]:
         if len(avals) != self.key_width + self.width or any(aval.dtype != dtypes.uint32 for aval in avals):

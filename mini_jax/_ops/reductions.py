@@ -11,6 +11,7 @@ from mini_jax._backend import syntax
 from mini_jax._core import dtypes
 from mini_jax._core.array import Array
 from mini_jax._core.primitive import Op
+from mini_jax._core.propagation import Correspondence, Types, surviving
 from mini_jax._core.types import ShapedArray, reaches, without
 from mini_jax._core.zeros import zero_for
 from mini_jax._ops import arithmetic
@@ -40,6 +41,9 @@ class _OverAxes(Op):
         if len(set(axes)) < len(axes) or not all(0 <= axis < x.ndim for axis in axes):
             raise ValueError(f"{self.name}: {axes} must be distinct axes of {x}.")
         return without(x.shape, axes)
+
+    def becomes(self, position: int, avals: Types, out: ShapedArray, /, **params: Any) -> Correspondence:
+        return surviving(avals[0].ndim, params["axes"])
 
     def batch(self, args: Sequence[Any], dims: Sequence[int], *, axes: tuple, **params: Any) -> tuple[Any, int]:
         (x,), (dim,) = args, dims

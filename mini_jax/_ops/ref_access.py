@@ -53,6 +53,8 @@ def unshared(x: Array) -> Array:
 class _Access(Primitive):
     propagates = False
 
+    propagates = False
+
     def effects(self, params: dict[str, Any]) -> frozenset[Effect]:
         return frozenset([REF_EFFECT])
 

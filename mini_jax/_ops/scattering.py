@@ -11,6 +11,7 @@ from mini_jax._backend.narrow_floats import carrier, recast
 from mini_jax._core import dtypes
 from mini_jax._core.array import Array
 from mini_jax._core.primitive import Op
+from mini_jax._core.propagation import Correspondence, Types
 from mini_jax._core.types import Shape, ShapedArray, without
 from mini_jax._core.zeros import is_linear, is_nonzero
 from mini_jax._ops import arithmetic, windows
@@ -39,6 +40,13 @@ class Scatter(Op):
     def __init__(self, name: str, kinds: str, combine: Callable[[Array, Array], Array], ufunc: Any = None) -> None:
         super().__init__(name)
         self.kinds, self.combine, self.ufunc = kinds, combine, ufunc
+
+    def becomes(self, position: int, avals: Types, out: ShapedArray, /, **params: Any) -> Correspondence:
+        if position != 1:
+            return () if position else range(out.ndim)
+        numbers = params["dimension_numbers"]
+        kept = dict(zip(numbers.scatter_indices_batching_dims, numbers.operand_batching_dims))
+        return [kept.get(dim) for dim in range(avals[1].ndim)]
 
     def __call__(
         self,

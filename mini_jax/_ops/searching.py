@@ -9,6 +9,7 @@ from mini_jax import _ops as ops
 from mini_jax._core import dtypes
 from mini_jax._core.array import Array
 from mini_jax._core.primitive import Op
+from mini_jax._core.propagation import Correspondence, Types
 from mini_jax._core.types import ShapedArray, is_static
 from mini_jax._core.zeros import zero_for
 from mini_jax._ops.cumulative import counted_loop
@@ -28,6 +29,9 @@ class _SearchSorted(Op):
         if not (rows.ndim and queries.ndim) or rows.shape[:-1] != queries.shape[:-1]:
             raise TypeError(f"searchsorted: {rows} and {queries} may differ only along their last axis.")
         return ShapedArray(queries.shape, ops.index_dtype(rows.shape[-1]))
+
+    def becomes(self, position: int, avals: Types, out: ShapedArray, /, **params: Any) -> Correspondence:
+        return range(avals[position].ndim - (position == 0))
 
     def lower(self, emit: Any, out: ShapedArray, rows: Any, queries: Any, *, right: bool, unrolled: bool) -> Any:
         size = rows.aval.shape[-1]

@@ -12,6 +12,7 @@ from mini_jax._backend import syntax
 from mini_jax._backend.narrow_floats import emit_read
 from mini_jax._core import dtypes
 from mini_jax._core.array import Array
+from mini_jax._core.propagation import Correspondence, Types, surviving
 from mini_jax._core.types import ShapedArray, inserted, replaced, without
 from mini_jax._core.zeros import is_linear
 from mini_jax._ops.families import Dims, Movement, batch_at, batch_size, past, with_scalars_adopted
@@ -199,6 +200,9 @@ class _Stack(Movement):
                 raise ValueError(f"stack: the arrays must have one shape, but there are {first} and {part}.")
         return first.update(inserted(first.shape, axis, len(parts)), weak_type=all(part.weak_type for part in parts))
 
+    def becomes(self, position: int, avals: Types, out: ShapedArray, /, *, axis: int) -> Correspondence:
+        return without(range(out.ndim), [axis])
+
     def expand(self, *parts: Array, axis: int) -> Array:
         return concatenate([ops.expand_dims(part, [axis]) for part in parts], axis)
 
@@ -219,6 +223,9 @@ class _Unstack(Movement):
 
     def infer(self, x: ShapedArray, *, axis: int) -> list[ShapedArray]:
         return [x.update(without(x.shape, [axis]))] * x.shape[axis]
+
+    def becomes(self, position: int, avals: Types, out: ShapedArray, /, *, axis: int) -> Correspondence:
+        return surviving(out.ndim + 1, [axis])
 
     def expand(self, x: Array, *, axis: int) -> list[Array]:
         return [index_axis(x, index, axis) for index in range(x.shape[axis])]

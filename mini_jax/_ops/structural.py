@@ -9,6 +9,7 @@ import numpy as np
 from mini_jax import _ops as ops
 from mini_jax._backend import syntax
 from mini_jax._core.array import Array
+from mini_jax._core.propagation import ROW_MAJOR, Correspondence, Types
 from mini_jax._core.types import Shape, ShapedArray, inserted, without
 from mini_jax._ops.families import Movement, past
 
@@ -29,6 +30,9 @@ class _BroadcastInDim(Movement):
         if any(size != 1 and size != shape[d] for size, d in zip(x.shape, dims)):
             raise TypeError(f"broadcast_in_dim: {x} cannot be broadcast to {shape} along the axes {dims}.")
         return x.update(shape)
+
+    def becomes(self, position: int, avals: Types, out: ShapedArray, /, **params: Any) -> Correspondence:
+        return params["broadcast_dimensions"]
 
     def lower(self, emit: Any, out: ShapedArray, x: Any, *, shape: Shape, broadcast_dimensions: tuple) -> Any:
         return emit.op(
@@ -64,6 +68,9 @@ class _Reshape(Movement):
             )
         return x.update(new_sizes)
 
+    def becomes(self, position: int, avals: Types, out: ShapedArray, /, **params: Any) -> Correspondence:
+        return ROW_MAJOR
+
     def lower(self, emit: Any, out: ShapedArray, x: Any, *, new_sizes: Shape) -> Any:
         return emit.op("stablehlo.reshape", [x], out)
 
@@ -88,6 +95,9 @@ class _Squeeze(Movement):
         if not all(0 <= axis < x.ndim and x.shape[axis] == 1 for axis in dimensions):
             raise ValueError(f"squeeze removes only axes of size 1, which the axes {dimensions} of {x} are not.")
         return x.update(without(x.shape, dimensions))
+
+    def becomes(self, position: int, avals: Types, out: ShapedArray, /, **params: Any) -> Correspondence:
+        return ROW_MAJOR
 
     def expand(self, x: Array, *, dimensions: tuple) -> Array:
         return squeeze(x, dimensions)
@@ -127,6 +137,9 @@ class _Transpose(Movement):
         if sorted(permutation) != list(range(x.ndim)):
             raise TypeError(f"transpose: {permutation} must name each axis of {x} exactly once.")
         return x.update([x.shape[axis] for axis in permutation])
+
+    def becomes(self, position: int, avals: Types, out: ShapedArray, /, *, permutation: tuple) -> Correspondence:
+        return list(map(permutation.index, range(out.ndim)))
 
     def lower(self, emit: Any, out: ShapedArray, x: Any, *, permutation: tuple) -> Any:
         return emit.op("stablehlo.transpose", [x], out, f"permutation = {syntax.array(permutation)}")

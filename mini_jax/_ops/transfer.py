@@ -10,7 +10,7 @@ from mini_jax._core import dtypes, transfers, tree
 from mini_jax._core.array import Array, ArrayImpl, is_foreign, moved, narrowed, to_array
 from mini_jax._core.context import state
 from mini_jax._core.devices import Placement, default_placement, placement_for
-from mini_jax._core.shardings import NamedSharding, as_sharding, check_fits
+from mini_jax._core.shardings import NamedSharding, as_sharding, check_fits, in_full
 from mini_jax._core.tracing import Tracer
 from mini_jax._core.types import ShapedArray
 from mini_jax._ops.conversion import Identity
@@ -40,6 +40,8 @@ def place(x: Array, device: Any, caller: str) -> Array:
     if not isinstance(sharding := as_sharding(device, caller), NamedSharding):
         return device_put_p.bind(x, placement=placement_for(sharding))
     check_fits(sharding, x.shape, f"{caller}: the array")
+    if caller != "device_put":
+        sharding = in_full(sharding, x.ndim)
     return ops.reshard_p.bind(x, sharding=ops.for_here(sharding, caller))
 
 

@@ -7,9 +7,9 @@ from typing import Any
 from mini_jax import _ops as ops
 from mini_jax._core import tree
 from mini_jax._core.array import Array, to_array
-from mini_jax._core.mesh import AxisType, ambient, ambient_with, as_names, current_mesh
+from mini_jax._core.mesh import AxisType, Mesh, ambient, ambient_with, as_names, current_mesh
 from mini_jax._core.partition_spec import PartitionSpec
-from mini_jax._core.shardings import NamedSharding, as_sharding, check_fits
+from mini_jax._core.shardings import NamedSharding, as_sharding, check_fits, explicit_part, in_full, keeping_type
 from mini_jax._core.tracebacks import api_boundary
 from mini_jax._core.util import like
 
@@ -22,7 +22,10 @@ def _laid_out(primitive: Any, xs: Any, shardings: Any, caller: str) -> Any:
         if not isinstance(sharding := as_sharding(target, caller), NamedSharding):
             return ops.place(x, sharding, caller)
         check_fits(sharding, x.shape, f"{caller}: the array", evenly=primitive is ops.reshard_p)
-        return primitive.bind(x, sharding=ops.for_here(sharding, caller))
+        sharding = in_full(ops.for_here(sharding, caller), x.ndim)
+        if primitive is ops.sharding_constraint_p and sharding.mesh.auto_axes and not explicit_part(sharding, x.ndim):
+            sharding = keeping_type(sharding, x.aval)
+        return primitive.bind(x, sharding=sharding)
 
     targets = tree.spread(
         shardings, treedef, lambda node: node is None, ("the shardings", f"the tree given to {caller}")
@@ -47,12 +50,22 @@ def _retyped(axes: Any, axis_type: AxisType, caller: str) -> Any:
     concrete, mesh, *_ = ambient()
     free = [name for name in mesh.axis_names if name not in mesh.manual_axes]
     names = free if axes is None else as_names(axes)
+    if manual := set(names).intersection(mesh.manual_axes):
+        raise NotImplementedError(f"{caller} cannot change the axes {manual}, which an enclosing shard_map maps over.")
     if mesh.empty or not set(names) <= set(free):
         raise ValueError(f"{caller} needs a current mesh that has the axes {names}, but it is {mesh}. Call set_mesh.")
     changes = dict.fromkeys(names, axis_type)
     return ambient_with(
         abstract=mesh.update_axis_types(changes), concrete=concrete and concrete.update_axis_types(changes)
     )
+
+
+def _with_a_mesh(shardings: Any) -> Any:
+    """Returns a context manager within which the shardings' mesh is current, unless another is already."""
+    meshes = [sharding.mesh for sharding in tree.leaves(shardings) if isinstance(sharding, NamedSharding)]
+    if not meshes or not ambient().abstract.empty:
+        return ambient_with()
+    return ambient_with(abstract=meshes[0].abstract_mesh, concrete=meshes[0] if isinstance(meshes[0], Mesh) else None)
 
 
 def _on_current_mesh(x: Any) -> Any:
@@ -76,9 +89,12 @@ def auto_axes(f: Callable | None = None, /, *, axes: Any = None, out_sharding: A
     @like(f)
     def automatic(*args: Any, out_sharding: Any = out_sharding, **kwargs: Any) -> Any:
         specs = _required(out_sharding, "out_sharding", "auto_axes")
-        with _retyped(axes, AxisType.Auto, "auto_axes"):
-            result = f(*tree.map(_on_current_mesh, args), **kwargs)
-        return reshard(result, specs)
+        with _with_a_mesh(out_sharding):
+            if axes is None and ambient().abstract.empty:
+                return f(*args, **kwargs)
+            with _retyped(axes, AxisType.Auto, "auto_axes"):
+                result = f(*tree.map(_on_current_mesh, args), **tree.map(_on_current_mesh, kwargs))
+            return reshard(result, specs)
 
     return automatic
 
@@ -91,8 +107,9 @@ def explicit_axes(f: Callable | None = None, /, *, axes: Any = None, in_sharding
     @like(f)
     def explicit(*args: Any, in_sharding: Any = in_sharding, **kwargs: Any) -> Any:
         specs = _required(in_sharding, "in_sharding", "explicit_axes")
-        with _retyped(axes, AxisType.Explicit, "explicit_axes"):
-            result = f(*reshard(args, specs), **kwargs)
-        return tree.map(_on_current_mesh, result)
+        with _with_a_mesh(in_sharding):
+            with _retyped(axes, AxisType.Explicit, "explicit_axes"):
+                result = f(*reshard(args, specs), **kwargs)
+            return tree.map(_on_current_mesh, result)
 
     return explicit

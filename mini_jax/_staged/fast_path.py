@@ -7,13 +7,15 @@ import numpy as np
 
 from mini_jax._backend.executable import Executable
 from mini_jax._core import config, dtypes, transfers
-from mini_jax._core.array import Array, ArrayImpl, to_array
+from mini_jax._core.array import Array, ArrayImpl, from_numpy, to_array
+from mini_jax._core.devices import Placement
 from mini_jax._core.functions import Call
 from mini_jax._core.types import ShapedArray
 from mini_jax._core.util import pick
-from mini_jax._xla import dispatch, trees
+from mini_jax._xla import buffers, dispatch, trees
 
 _new = object.__new__
+_targets: dict[int, Placement] = {}  # By the identity of jaxlib's shardings, which are interned for good.
 
 
 class _Result:
@@ -52,11 +54,16 @@ for _kind in (np.ndarray, np.int64, np.uint64):  # The dispatcher would narrow t
 trees.DISPATCH.register_node(_Result, lambda result: ((0,), result.type_and_placement), _wrap)
 
 
+def _spread(value: Any, sharding: Any, layout: None) -> Any:
+    stored = buffers.read(value, value.aval.dtype) if hasattr(value, "aval") else to_array(value)._stored()
+    return from_numpy(stored, stored.dtype, placement=_targets[id(sharding)])._buffer
+
+
 def dispatcher(
     name: str, miss: Callable, static_argnums: Sequence[int] = (), static_argnames: Sequence[str] = ()
 ) -> Any:
     """Returns a function that calls `miss` for `(result, offer(...) or None)` until a signature has an offer."""
-    return dispatch.make_function(name, miss, static_argnums, static_argnames, config.enable_x64)
+    return dispatch.make_function(name, miss, static_argnums, static_argnames, config.enable_x64, _spread)
 
 
 def offer(executable: Executable, call: Call, arrays: Sequence[Array]) -> dispatch.FastPath | None:
@@ -66,18 +73,22 @@ def offer(executable: Executable, call: Call, arrays: Sequence[Array]) -> dispat
         return None
     if _guards_uploads() and any(type(x) is not ArrayImpl for x in call.leaves):
         return None
-    if any(x._placement.sharding is not place.sharding for x, place in zip(arrays, executable.inputs)):
-        return None
+    for x, place in zip(arrays, executable.inputs):
+        if x._placement.sharding is not place.sharding:
+            # The dispatcher notices only that the number of devices differs.
+            if not len(x._placement.devices) == 1 < len(place.devices) or x.aval.kind == "0" or transfers.guarded:
+                return None
     if scalars := [x for x in call.leaves if type(x) not in (ArrayImpl, np.ndarray)]:
-        if placement.mesh or not all(
-            type(x) in dtypes.PYTHON_KINDS or isinstance(x, np.number | np.bool_) for x in scalars
-        ):
+        if not all(type(x) in dtypes.PYTHON_KINDS or isinstance(x, np.number | np.bool_) for x in scalars):
             return None
+    if scalars and len(placement.devices) == 1:
         probe = ShapedArray((), dtypes.float32, True)
         if dispatch.widens_scalars(probe, placement.xla_sharding, placement.device) != config.enable_x64.value:
             return None
     constants, outputs = executable.constants, executable.outputs
-    inputs = [x._placement.xla_for(x.aval) for x in constants + pick(executable.kept, arrays)]
+    places = [x._placement for x in constants] + pick(executable.kept, executable.inputs)
+    inputs = [place.xla_for(x.aval) for x, place in zip(constants + pick(executable.kept, arrays), places)]
+    _targets.update(zip(map(id, inputs), places))
     return dispatch.FastPath(
         xla_executable=executable.xla,
         out_pytree_def=trees.for_dispatch(call.out_tree, [_Result(*output) for output in outputs]),

@@ -1,6 +1,7 @@
 """Fused library functions: traced once per signature, and then run as one unit."""
 
 import functools
+import inspect
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
@@ -59,7 +60,7 @@ def fused(*static: str) -> Callable[[F], F]:
     """
 
     def decorate(fun: F) -> F:
-        code = fun.__code__
+        code = inspect.unwrap(fun).__code__
         static_at = {i for i, name in enumerate(code.co_varnames[: code.co_argcount]) if name in static}
         programs = BoundedCache(256)
         cache_clearers.append(programs.clear)

@@ -8,7 +8,7 @@ from typing import Any
 
 from mini_jax import _ops as ops
 from mini_jax._backend.executable import executable_for
-from mini_jax._backend.sites import Site, committed_sharding, common_placement, site_for, site_of, together
+from mini_jax._backend.sites import Site, committed_sharding, common_placement, is_settled, site_for, site_of, together
 from mini_jax._core import config, devices, tree
 from mini_jax._core.array import ArrayImpl
 from mini_jax._core.context import state
@@ -83,6 +83,8 @@ def _stated(given: Any, treedef: Any, avals: Sequence[ShapedArray], what: str, c
     names = call.leaf_names() if what == "in" else tree.leaf_paths(treedef, "result")
     for sharding, aval, name in zip(shardings, avals, names):
         check_fits(sharding, aval.shape, f"{call.title}: {name}")
+        if what == "in" and sharding is not None and not is_settled(sharding):
+            raise ValueError(f"{call.title}: in_shardings cannot leave a dimension of {name} UNCONSTRAINED.")
     return tuple(shardings)
 
 

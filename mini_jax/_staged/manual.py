@@ -5,6 +5,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from mini_jax import _ops as ops
+from mini_jax._backend.emitter import is_ordered
+from mini_jax._backend.syntax import TOKEN
 from mini_jax._core import context
 from mini_jax._core.array import Array
 from mini_jax._core.jaxpr import ClosedJaxpr, JaxprEqn, contains, derived
@@ -135,7 +137,14 @@ class _ShardMap(Staged):
     ) -> Any:
         region = Region.of(how)
         inputs, outputs = list(zip(operands, in_specs, jaxpr.in_avals)), list(zip(out, out_specs))
-        return emit.manual(region.inner, region.axes, lambda inner, *args: inner.inline(jaxpr, args), inputs, outputs)
+        if ordered := is_ordered(jaxpr):  # Each device keeps its own effects in order.
+            inputs.append((emit.token, PartitionSpec(), TOKEN))
+            outputs.append((TOKEN, PartitionSpec()))
+
+        def write(inner: Any, *args: Any) -> list[Any]:
+            return inner.with_token(inner.inline(jaxpr, inner.take_token(args, ordered)), ordered)
+
+        return emit.take_token(emit.manual(region.inner, region.axes, write, inputs, outputs), ordered)
 
     def jvp(
         self, primals: Any, tangents: Any, *, jaxpr: ClosedJaxpr, in_specs: Specs, out_specs: Specs, **how: Any
@@ -180,7 +189,7 @@ class _ShardMap(Staged):
         self, axis: Axis, args: Any, dims: Any, /, *, jaxpr: ClosedJaxpr, in_specs: Specs, out_specs: Specs, **how: Any
     ) -> tuple[Any, Any]:
         region, named = Region.of(how), {name for spec in in_specs + out_specs for name in axes_in(spec)}
-        if clash := named.intersection(as_names(axis.spmd_name)):
+        if region.checked and (clash := named.intersection(as_names(axis.spmd_name), region.outer.auto_axes)):
             raise ValueError(f"vmap's spmd_axis_name takes the axes {clash}, so shard_map's specs cannot use them too.")
         typed = [x.aval.sharding.spec[dim] for x, dim in zip(args, dims) if dim is not None]
         asked = as_names(axis.spmd_name or next(filter(None, typed), None))

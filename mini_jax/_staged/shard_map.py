@@ -164,8 +164,6 @@ def shard_map(
     check_callable(f, "shard_map")
     if not isinstance(axis_names, set | frozenset):
         raise TypeError(f"shard_map: axis_names is a set, such as {{'x'}}, not {axis_names!r}.")
-    if in_specs is None:
-        raise TypeError("shard_map: in_specs cannot be None. Use P() for arguments that every device gets whole.")
 
     @like(f)
     @api_boundary

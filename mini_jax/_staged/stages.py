@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 from mini_jax._backend.executable import Executable, resharded
 from mini_jax._backend.lowering import Lowering
-from mini_jax._backend.sites import Site, common_placement
+from mini_jax._backend.sites import Site, common_placement, with_devices
 from mini_jax._core import errors, tree
 from mini_jax._core.array import Array, ArrayImpl
 from mini_jax._core.context import state
@@ -164,9 +164,14 @@ class Lowered(_Stage):
         """Returns XLA's estimate of "flops", "bytes accessed" and the like, before it optimises."""
         return compiler.estimate_cost(self._lowering.text, local_devices(backend="cpu")[0])  # Plugins offer none.
 
-    def compile(self, compiler_options: CompilerOptions | None = None) -> "Compiled":
-        """Compiles the program, with any of XLA's options given by name."""
+    def compile(
+        self, compiler_options: CompilerOptions | None = None, *, device_assignment: Sequence[Any] | None = None
+    ) -> "Compiled":
+        """Compiles the program, with any of XLA's options by name. `device_assignment` fills an abstract mesh."""
         spec = self._spec
+        if device_assignment is not None:
+            site = with_devices(spec.site, device_assignment)
+            return Lowered(spec._replace(site=site), site.home.platform).compile(compiler_options)
         if self._lowering.platform != spec.placement.platform:
             raise ValueError(
                 f"{spec.name} was lowered for {self._lowering.platform}, "
@@ -235,6 +240,11 @@ class Compiled(_Stage):
         """The result, with the sharding of each array."""
         written = sum(self._spec.refs.written) if self._spec.refs else 0
         return self.out_tree.unflatten(self._executable.out_shardings[written:])
+
+    @property
+    def out_info(self) -> Any:
+        """The result, with a `ShapeDtypeStruct` for each array that has its sharding too."""
+        return tree.map(lambda x, sharding: x.update(sharding=sharding), super().out_info, self.output_shardings)
 
     def as_text(self) -> str:
         """Returns the optimised HLO."""

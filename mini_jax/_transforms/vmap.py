@@ -11,9 +11,11 @@ from mini_jax import _ops as ops
 from mini_jax._core import tree
 from mini_jax._core.array import Array, to_array
 from mini_jax._core.functions import Call, check_callable
+from mini_jax._core.mesh import MESHES
+from mini_jax._core.partition_spec import axes_in
 from mini_jax._core.refs import check_distinct, has_refs
 from mini_jax._core.tracebacks import api_boundary
-from mini_jax._core.types import canonicalize_dim
+from mini_jax._core.types import canonicalize_dim, replaced
 from mini_jax._core.util import like
 from mini_jax._ops.families import batch_at
 from mini_jax._transforms.batching import Axis, batch
@@ -82,8 +84,23 @@ def mapped_size(call: Call, args: list[Any], dims: list[Any], given: Any) -> Any
     )
 
 
+def _mapped_sharding(args: Sequence[Any], dims: Sequence[Any]) -> Any:
+    """Returns how the arguments' types split the mapped dimension, as the sharding of a vector, if they do."""
+    for x, dim in zip(args, dims):
+        if dim is not None and (sharding := x.aval.explicit) is not None and sharding.spec[dim] is not None:
+            return sharding.update(spec=[sharding.spec[dim]])
+    return None
+
+
+def _split_along(x: Array, dim: int, split: Any) -> Array:
+    spec = x.aval.sharding.spec
+    if spec[dim] is not None or not set(axes_in(spec)).isdisjoint(axes_in(split.spec)):
+        return x
+    return ops.reshard_p.bind(x, sharding=split.update(spec=replaced(tuple(spec), dim, split.spec[0])))
+
+
 def _place_outputs(
-    call: Call, outputs: Sequence[Any], dims: Sequence[Any], out_axes: Any, size: Any, sum_match: bool
+    call: Call, outputs: Sequence[Any], dims: Sequence[Any], out_axes: Any, size: Any, sum_match: bool, split: Any
 ) -> list:
     results = []
     targets = tree.spread(out_axes, call.out_tree, _is_none, ("out_axes", f"the result of {call.title}"))
@@ -100,7 +117,8 @@ def _place_outputs(
                 f"{call.title}: out_axes is {target} for the {tree.leaf_paths(call.out_tree, 'result')[i]}, "
                 f"which {why}."
             )
-        results.append(batch_at(x, dim, size, int(target) % rank))
+        x = batch_at(x, dim, size, target := int(target) % rank)
+        results.append(x if split is None else _split_along(x, target, split))
     return results
 
 
@@ -151,7 +169,9 @@ def vmap(
             outputs, call.out_tree = tree.flatten(call.apply(leaves))
             return outputs
 
-        outputs, out_dims = run(flat, Axis(axis_name, size, spmd_axis_name), call.leaves, dims, call.title)
-        return call.out_tree.unflatten(_place_outputs(call, outputs, out_dims, out_axes, size, sum_match))
+        split = _mapped_sharding(call.leaves, dims) if MESHES else None
+        axis = Axis(axis_name, size, spmd_axis_name or (split and split.spec[0]))
+        outputs, out_dims = run(flat, axis, call.leaves, dims, call.title)
+        return call.out_tree.unflatten(_place_outputs(call, outputs, out_dims, out_axes, size, sum_match, split))
 
     return mapped

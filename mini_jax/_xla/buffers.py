@@ -30,8 +30,8 @@ def sharding(devices: tuple, counts: tuple[int, ...], tiles: Sequence[tuple[int,
 
 def tiles_of(layout: Any, num_devices: int, ndim: int) -> list[tuple[int, ...]]:
     """Returns, for each device of a program, the position of the block that one of XLA's shardings gives it."""
-    layout = layout if isinstance(layout, _hlo.HloSharding) else _hlo.HloSharding.from_proto(layout)
-    if not layout.is_tiled():
+    layout = _hlo.HloSharding.from_proto(layout) if isinstance(layout, _hlo.OpSharding) else layout
+    if num_devices == 1 or not layout.is_tiled():
         return [(0,) * ndim] * num_devices
     where = dict(zip(layout.tile_assignment_devices(), np.ndindex(*layout.tile_assignment_dimensions())))
     return [where[device][:ndim] for device in range(num_devices)]

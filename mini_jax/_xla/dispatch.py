@@ -26,29 +26,33 @@ class FastPath(NamedTuple):
     const_args: list[Any]
 
 
-def _pjit(name: str, slow: Callable, miss: Callable, argnums: Sequence[int], argnames: Sequence[str]) -> Any:
-    def keep(buffer: Any, sharding: Any, layout: Any) -> Any:
-        return buffer  # A fast path is offered only for arguments that are already in place.
-
+def _pjit(
+    name: str, slow: Callable, miss: Callable, argnums: Sequence[int], argnames: Sequence[str], spread: Callable
+) -> Any:
     name = name.encode(errors="backslashreplace").decode()  # jaxlib refuses a lone surrogate.
-    return _jax.pjit(name, slow, miss, argnums, argnames, name, DISPATCH, keep, _jax.PjitFunctionCache(_SIGNATURES))
+    return _jax.pjit(name, slow, miss, argnums, argnames, name, DISPATCH, spread, _jax.PjitFunctionCache(_SIGNATURES))
 
 
 @functools.cache
 def _claim_settings(x64: Any) -> None:
     """The dispatcher needs three process-wide settings. Those of the real JAX are never replaced."""
     try:
-        _pjit("probe", lambda: None, lambda: (None, None), (), ())()
+        _pjit("probe", lambda: None, lambda: (None, None), (), (), lambda: None)()
     except ValueError:
         _jax.jax_jit.set_disable_jit_state(Setting("mini_jax_never_disable_jit", False))
         _jax.jax_jit.set_post_hook_state(Setting("mini_jax_no_post_hook", None))
         _jax.jax_jit.set_enable_x64_state(x64)
 
 
-def make_function(name: str, miss: Callable, argnums: Sequence[int], argnames: Sequence[str], x64: Any) -> Any:
-    """Returns a callable that asks `miss` for `(result, FastPath or None)` on each new signature."""
+def make_function(
+    name: str, miss: Callable, argnums: Sequence[int], argnames: Sequence[str], x64: Any, spread: Callable
+) -> Any:
+    """Returns a callable that asks `miss` for `(result, FastPath or None)` on each new signature.
+
+    For a program on several devices, `spread(value, sharding, layout)` lays out a scalar or one device's buffer.
+    """
     _claim_settings(x64)
-    return _pjit(name, lambda *args, **kwargs: miss(*args, **kwargs)[0], miss, argnums, argnames)
+    return _pjit(name, lambda *args, **kwargs: miss(*args, **kwargs)[0], miss, argnums, argnames, spread)
 
 
 def widens_scalars(aval: Any, sharding: Any, device: Any) -> bool:

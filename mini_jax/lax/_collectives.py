@@ -13,6 +13,7 @@ import numpy as np
 from mini_jax import _ops as ops
 from mini_jax._core import context, dtypes, tree
 from mini_jax._core.array import Array, to_array
+from mini_jax._core.context import state
 from mini_jax._core.mesh import ambient
 from mini_jax._core.types import canonicalize_axis
 from mini_jax._ops import mesh_collectives as between
@@ -32,7 +33,7 @@ def _names(axis_name: Any) -> tuple[Hashable, ...]:
     return names
 
 
-def _peers(axis_name: Any, groups: Any = None) -> Peers | None:
+def _peers(axis_name: Any, groups: Any = None, evenly: bool = True) -> Peers | None:
     """Returns the devices that take part, or None if `vmap` names any of the axes."""
     names, size = _names(axis_name), axis_size(axis_name)
     if not names or not all(map(context.is_mesh_axis, names)):
@@ -41,9 +42,11 @@ def _peers(axis_name: Any, groups: Any = None) -> Peers | None:
         return None
     if groups is not None:
         groups = tuple([tuple(map(int, group)) for group in groups])
-        if sorted(sum(groups, ())) != list(range(size)) or len(set(map(len, groups))) > 1:
-            raise ValueError(f"axis_index_groups must divide 0 to {size - 1} into groups of one size, not {groups}.")
-    return Peers(names, size if groups is None else len(groups[0]), groups, ambient().checked)
+        if sorted(sum(groups, ())) != list(range(size)) or not all(groups):
+            raise ValueError(f"axis_index_groups must divide the positions 0 to {size - 1} among them, not {groups}.")
+        if evenly and len(set(map(len, groups))) > 1:
+            raise ValueError(f"Only sums, means and extremes take axis_index_groups of several sizes, like {groups}.")
+    return Peers(names, size if groups is None else max(map(len, groups)), groups, ambient().checked)
 
 
 def _each(fun: Callable[[Array], Array], x: Any, caller: str) -> Any:
@@ -72,11 +75,13 @@ def axis_index(axis_name: Any) -> Array:
 def _reduce(kind: str, x: Any, axis_name: Any, groups: Any) -> Any:
     positions = [name for name in _names(axis_name) if isinstance(name, int)]
     named = [name for name in _names(axis_name) if not isinstance(name, int)]
-    size, peers = _group_size(named, groups), _peers(list(filter(context.is_mesh_axis, named)), groups)
+    _peers(named, groups, evenly=False)  # Raises for groups that cannot be.
+    peers = _peers(list(filter(context.is_mesh_axis, named)), groups, evenly=False)
+    sizes = {axis_size(named)} if groups is None else set(map(len, groups))
 
     def reduce(leaf: Any) -> Any:
-        if kind == "sum" and type(leaf) in dtypes.PYTHON_KINDS:
-            return leaf * size  # Known while tracing, so `psum(1, name)` can be a shape.
+        if kind == "sum" and type(leaf) in dtypes.PYTHON_KINDS and len(sizes) == 1:
+            return leaf * min(sizes)  # Known while tracing, so `psum(1, name)` can be a shape.
         leaf = to_array(leaf, f"p{kind}: each leaf")
         if kind == "sum" and leaf.aval.kind == "b":
             leaf = ops.convert(leaf, dtypes.int32)
@@ -92,7 +97,7 @@ def _reduce(kind: str, x: Any, axis_name: Any, groups: Any) -> Any:
 def psum(x: Any, axis_name: Any, *, axis_index_groups: Any = None) -> Any:
     """Returns the sum of a pytree of arrays over one or more named axes.
 
-    Here and in the other collectives, `axis_index_groups` divides a mesh axis's positions into lists of one length,
+    Here and in the other collectives, `axis_index_groups` divides a mesh axis's positions into lists,
     each of which communicates by itself.
     """
     return _reduce("sum", x, axis_name, axis_index_groups)
@@ -110,8 +115,8 @@ def pmin(x: Any, axis_name: Any, *, axis_index_groups: Any = None) -> Any:
 
 def pmean(x: Any, axis_name: Any, *, axis_index_groups: Any = None) -> Any:
     """Returns the mean of a pytree of arrays over one or more named axes."""
-    size = _group_size(axis_name, axis_index_groups)
-    return tree.map(lambda total: total / size, psum(x, axis_name, axis_index_groups=axis_index_groups))
+    totals, size = psum((x, 1), axis_name, axis_index_groups=axis_index_groups)
+    return tree.map(lambda total: total / size, totals)
 
 
 def _gathered(x: Array, axis_name: Any, invariant: bool = False) -> Array:
@@ -288,6 +293,10 @@ def pcast(x: Any, axis_name: Any, *, to: str) -> Any:
     if to != "varying":
         error = NotImplementedError if to in ("reduced", "unreduced") else ValueError
         raise error(f"pcast supports only to='varying', not {to!r}.")
+    if isinstance(axis_name, set | frozenset):
+        raise TypeError(f"pcast takes an axis name or a tuple of them, not the set {axis_name}.")
+    if not state.axes and _names(axis_name):
+        raise ValueError(f"pcast over {axis_name!r} has a meaning only inside shard_map.")
     axes = list(filter(context.is_mesh_axis, _names(axis_name)))
     return _each(lambda leaf: ops.pvary(leaf, axes), x, "pcast") if axes and ambient().checked else x
 

@@ -6,8 +6,10 @@ from typing import Any
 from mini_jax import _ops as ops
 from mini_jax._core import dtypes
 from mini_jax._core.array import Array, ArrayImpl, from_numpy
+from mini_jax._core.context import state
+from mini_jax._core.mesh import AbstractMesh
 from mini_jax._core.shardings import NamedSharding, as_sharding
-from mini_jax._core.types import ShapedArray, canonicalize_dim, canonicalize_shape
+from mini_jax._core.types import ShapedArray, ShapeDtypeStruct, canonicalize_dim, canonicalize_shape, mesh_parts
 from mini_jax._core.typing import ArrayLike, DTypeLike
 from mini_jax._ops.creation import iota_p
 from mini_jax._ops.promotion import as_array
@@ -40,7 +42,7 @@ def type_like(x: Any, caller: str) -> ShapedArray:
     if isinstance(x, Array):
         return x.aval
     if hasattr(x, "shape") and hasattr(x, "dtype"):
-        return ShapedArray(x.shape, dtypes.type_of(x.dtype)[0], getattr(x, "weak_type", False))
+        return ShapedArray(x.shape, dtypes.type_of(x.dtype)[0], getattr(x, "weak_type", False), **mesh_parts(x))
     return as_array(x, caller).aval
 
 
@@ -52,7 +54,8 @@ def filled_like(x: Any, value: Any, dtype: Any, shape: Any, device: Any, caller:
     if device is None and type(x) is ArrayImpl and x.committed:
         device = x.sharding if shape == aval.shape else x._placement.whole.sharding
     elif device is None and shape == aval.shape:
-        device = aval.explicit
+        stated = x.sharding if isinstance(x, ShapeDtypeStruct) and state.trace is state.eager else None
+        device = aval.explicit if isinstance(getattr(stated, "mesh", None), AbstractMesh) else stated or aval.explicit
     return ops.pvary(filled(shape, fill_array(value, dtype, weak_type, caller), device, caller), aval.vma)
 
 

@@ -15,6 +15,7 @@ from mini_jax._core.array import Array
 from mini_jax._core.functions import Call, check_callable
 from mini_jax._core.jaxpr import ClosedJaxpr, derived
 from mini_jax._core.primitive import REGISTRY
+from mini_jax._core.propagation import Correspondence, Types, surviving
 from mini_jax._core.prune import without_dead_code
 from mini_jax._core.staging import trace_rule
 from mini_jax._core.tracing import Tracer
@@ -133,6 +134,9 @@ class _Fold(Staged):
 class _Reduce(_Fold):
     def out_shape(self, shape: Shape, *, dimensions: tuple[int, ...]) -> Shape:
         return without(shape, dimensions)
+
+    def becomes(self, position: int, avals: Types, out: ShapedArray, /, **params: Any) -> Correspondence:
+        return surviving(avals[position].ndim, params["dimensions"])
 
     def attributes(self, *, dimensions: tuple[int, ...]) -> str:
         return f"dimensions = {syntax.array(dimensions)}"

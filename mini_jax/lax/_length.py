@@ -12,6 +12,7 @@ from mini_jax import lax
 from mini_jax._core import dtypes
 from mini_jax._core.array import Array
 from mini_jax._core.primitive import Op
+from mini_jax._core.propagation import Correspondence, Types, surviving
 from mini_jax._core.types import ShapedArray, is_static, without
 from mini_jax._ops.families import past
 
@@ -70,6 +71,9 @@ class _Length(Op):
     def infer(self, x: ShapedArray, *, axes: tuple[int, ...]) -> ShapedArray:
         self.require(dtypes.INEXACT, x)
         return x.update(without(x.shape, axes), dtypes.to_real(x.dtype))
+
+    def becomes(self, position: int, avals: Types, out: ShapedArray, /, **params: Any) -> Correspondence:
+        return surviving(avals[0].ndim, params["axes"])
 
     def lower(self, emit: Any, out: ShapedArray, x: Any, *, axes: tuple) -> Any:
         if dtypes.bits(out.dtype) < 32:

@@ -46,7 +46,8 @@ def broadcast_in_dim(
 
 def broadcast_like(arr: ArrayLike, like_arr: ArrayLike) -> Array:
     """Returns `arr` broadcast to the shape of `like_arr`."""
-    return filled(type_like(like_arr, "broadcast_like").shape, as_array(arr, "broadcast_like"), None, "broadcast_like")
+    aval = type_like(like_arr, "broadcast_like")
+    return filled(aval.shape, as_array(arr, "broadcast_like"), aval.explicit, "broadcast_like")
 
 
 def broadcast_to_rank(x: ArrayLike, rank: int) -> Array:

@@ -12,8 +12,11 @@ from mini_jax import numpy as jnp
 from mini_jax import random
 from mini_jax._core import dtypes
 from mini_jax._core.array import Array
+from mini_jax._core.context import state
+from mini_jax._core.shardings import NamedSharding, as_sharding
 from mini_jax._core.types import Shape, canonicalize_axes, canonicalize_axis, canonicalize_shape, without
 from mini_jax._core.typing import ArrayLike, DTypeLike
+from mini_jax._staged.fused import fused
 
 __all__ = [
     "Initializer", "constant", "delta_orthogonal", "glorot_normal", "glorot_uniform", "he_normal", "he_uniform",
@@ -33,12 +36,21 @@ class Initializer(Protocol):
     ) -> Array: ...
 
 
+def _placed(key: Any, make: Callable, shape: Shape, dtype: Any, sharding: Any, name: str) -> Array:
+    return ops.place(make(key, shape, dtype), sharding, name)
+
+
+_placed_in_blocks = fused("make", "shape", "dtype", "sharding", "name")(_placed)  # No device holds the whole.
+
+
 def _initializer(name: str, default: DTypeLike | None, make: Callable[[Any, Shape, Any], Array]) -> Initializer:
     """Returns the initializer that calls `make(key, shape, dtype)` with a checked shape and dtype."""
 
     def init(key: Any, shape: Sequence[int], dtype: DTypeLike | None = default, out_sharding: Any = None) -> Array:
         dtype = dtypes.requested(float if dtype is None else dtype, name)
-        return ops.place(make(key, canonicalize_shape(shape, name), dtype), out_sharding, name)
+        is_split = out_sharding is not None and isinstance(as_sharding(out_sharding, name), NamedSharding)
+        run = _placed_in_blocks if is_split and state.trace is state.eager else _placed
+        return run(key, make, canonicalize_shape(shape, name), dtype, out_sharding, name)
 
     return init
 

@@ -9,6 +9,7 @@ import numpy as np
 from mini_jax import _ops as ops
 from mini_jax._core import dtypes, errors
 from mini_jax._core.array import Array
+from mini_jax._core.shardings import NamedSharding, as_sharding
 from mini_jax._core.types import Shape, broadcast_shapes, canonicalize_shape
 from mini_jax._ops.promotion import as_array
 from mini_jax._staged.fused import fused
@@ -26,7 +27,12 @@ def sampler(*static: str, fuse: bool = True) -> Callable[[F], F]:
     """
 
     def decorate(fun: F) -> F:
-        name, draw = fun.__name__, fused("shape", "dtype", *static)(fun) if fuse else fun
+        @functools.wraps(fun)
+        def in_blocks(*args: Any, out_sharding: Any, **kwargs: Any) -> Array:
+            return ops.place(fun(*args, **kwargs), out_sharding, name)  # Fused, each device draws only its own.
+
+        name, as_one = fun.__name__, fused("shape", "dtype", "out_sharding", *static)
+        draw, draw_blocks = (as_one(fun), as_one(in_blocks)) if fuse else (fun, in_blocks)
 
         @functools.wraps(fun)
         def call(key: Any, *args: Any, out_sharding: Any = None, **kwargs: Any) -> Array:
@@ -34,6 +40,8 @@ def sampler(*static: str, fuse: bool = True) -> Callable[[F], F]:
                 key = as_key(name, key)
             except (TypeError, ValueError) as error:
                 raise errors.located(error) from None
+            if out_sharding is not None and isinstance(as_sharding(out_sharding, name), NamedSharding):
+                return draw_blocks(key, *args, out_sharding=out_sharding, **kwargs)
             return ops.place(draw(key, *args, **kwargs), out_sharding, name)
 
         return cast(F, call)

@@ -8,6 +8,7 @@ from mini_jax import _ops as ops
 from mini_jax._core import config, dtypes
 from mini_jax._core.array import Array
 from mini_jax._core.primitive import Op
+from mini_jax._core.propagation import Correspondence, Types
 from mini_jax._core.types import ShapedArray
 from mini_jax._core.zeros import zero_for
 from mini_jax._ops.families import Dims, all_to_front
@@ -45,6 +46,9 @@ class MatrixOp(Op):
         batch = batches.pop()
         outs = [ShapedArray((*batch, *shape), dtype) for shape, dtype in self.results(*avals, **params)]
         return outs if self.multiple_results else outs[0]
+
+    def becomes(self, position: int, avals: Types, out: ShapedArray, /, **params: Any) -> Correspondence:
+        return range(avals[position].ndim - self.ranks[position])
 
     def data(self, avals: Sequence[ShapedArray]) -> Sequence[ShapedArray]:
         """Returns the operands that must share a dtype."""

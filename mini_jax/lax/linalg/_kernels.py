@@ -18,7 +18,7 @@ _PREFIXES = {dtypes.float32: "s", dtypes.float64: "d", dtypes.complex64: "c", dt
 
 
 class _Kernel(Primitive):
-    multiple_results = True
+    multiple_results, propagates = True, False
 
     def infer(self, *avals: ShapedArray, out: tuple, write: Callable) -> list[ShapedArray]:
         return list(out)

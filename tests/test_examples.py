@@ -33,3 +33,12 @@ def test_flash_attention_and_its_gradients_match_plain_attention():
 def test_the_custom_primitive_and_its_interpreter():
     done = run_python(ROOT / "examples/custom_primitive.py")
     assert "running_sum: [3. 2. 1.]" in done.stdout and "recovers the input: True" in done.stdout, done.stderr
+
+
+def test_the_sharded_transformer_learns_alike_on_one_device_and_in_two_processes():
+    losses = []
+    for layout in (["--data", 1, "--model", 1], ["--processes", 2]):
+        done = run_python(ROOT / "examples/sharded_transformer.py", "--steps", 20, *layout)
+        losses.append(list(map(float, re.findall(r"loss (\S+)", done.stdout))))
+        assert done.returncode == 0, done.stderr
+    assert losses[0] == pytest.approx(losses[1], abs=0.02) and losses[0][1] < 0.7 * losses[0][0]

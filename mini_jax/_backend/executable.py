@@ -55,7 +55,8 @@ def _load_or_compile(lowering: Lowering, devices: tuple, options: Mapping[str, A
     how = devices, options, lowering.callbacks, len(lowering.constants) + sum(lowering.kept) + lowering.ordered
     # Processes tune a GPU program together, so one that found it on disk would leave the others waiting.
     is_joint = devices[0].platform == "gpu" and len({device.process_index for device in devices}) > 1
-    if is_joint or lowering.inspectors or not config.enable_compilation_cache.value:
+    crashes_jaxlib = lowering.ordered and len(devices) > 1  # It cannot serialize a partitioned program's token.
+    if is_joint or crashes_jaxlib or lowering.inspectors or not config.enable_compilation_cache.value:
         return compiler.compile_text(lowering.text, *how)
     # Imported late: a session that stays on the host never pays for hashing and file handling.
     disk_cache = importlib.import_module("mini_jax._backend.disk_cache")

@@ -46,6 +46,11 @@ class Meshes:
     def symbol(self, mesh: AnyMesh) -> str:
         return self._symbol(syntax.ints(f"{axis(name)}={size}" for name, size in mesh.shape_tuple))
 
+    def groups(self, mesh: AnyMesh, axes: Collection[Any]) -> str:
+        """Returns the groups of devices that differ only along some axes, from major to minor."""
+        listed = syntax.ints(f"#stablehlo.axis_ref<name = {axis(name)}>" for name in axes)
+        return f"#stablehlo.replica_group_mesh_axes<mesh = {self.symbol(mesh)}, axes = {listed}>"
+
     def pinned(self, everywhere: bool, aval: Any) -> str:
         """Returns the sharding of a result that is computed whole: by each device itself, or only by the first."""
         dims = ["{}"] * aval.storage.ndim if everywhere and aval is not syntax.TOKEN else []

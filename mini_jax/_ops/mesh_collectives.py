@@ -1,5 +1,6 @@
 """Communication between the devices along the manual axes of a mesh."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -49,7 +50,10 @@ class Peers(NamedTuple):
         return str(self.axes) + f" in groups {self.groups}" * bool(self.groups)
 
 
-def _table(rows: np.ndarray) -> str:
+@functools.lru_cache(64)
+def _group_table(peers: Peers, mesh: AbstractMesh, perm: tuple = ()) -> str:
+    """Spells a row of devices for each group, or for each pair of `perm` in each group."""
+    rows = peers.rows(mesh)[:, perm].reshape(-1, 2) if perm else peers.rows(mesh)
     return f"{syntax.dense(rows.astype(np.int64))} : tensor<{len(rows)}x{rows.shape[1]}xi64>"
 
 
@@ -74,8 +78,10 @@ class _MeshCollective(Primitive):
         if not out.size:
             return emit.apply(lambda: ops.zeros(out))
         regions = [emit.region(combine, [ShapedArray((), out.dtype)] * 2)] if combine else []
-        groups = f"replica_groups = {_table(peers.rows(emit.mesh))}"
-        return emit.op(f"stablehlo.{op}", [x], out, f"{_CHANNEL}, {groups}, {more}", regions)
+        # Naming the axes takes no longer on a large mesh. Accelerators, where that is untried, get a table of devices.
+        by_name = peers.groups is None and (emit.platform == "cpu" or isinstance(emit.module.site.mesh, AbstractMesh))
+        groups = emit.module.meshes.groups(emit.mesh, peers.axes) if by_name else _group_table(peers, emit.mesh)
+        return emit.op(f"stablehlo.{op}", [x], out, f"{_CHANNEL}, replica_groups = {groups}, {more}", regions)
 
     def jvp(self, primals: Sequence[Any], tangents: Sequence[Any], **params: Any) -> tuple[Any, Any]:
         return self.bind(*primals, **params), self.bind(*tangents, **params)
@@ -171,7 +177,7 @@ class _Permute(_MeshCollective):
             return emit.apply(lambda: ops.zeros(out))
         if peers.size == 1:
             return x
-        pairs = _table(peers.rows(emit.mesh)[:, perm].reshape(-1, 2))
+        pairs = _group_table(peers, emit.mesh, perm)
         return emit.op("stablehlo.collective_permute", [x], out, f"{_CHANNEL}, source_target_pairs = {pairs}")
 
     def transpose(self, cotangent: Any, x: Any, *, peers: Peers, perm: tuple) -> list[Any]:

@@ -33,7 +33,7 @@ class _AnyLane(Primitive):
 class _Borrow(Primitive):
     """Returns the `x` of each pair `active, x`. `active` has an axis for each `vmap` over `x`; those lead `x`."""
 
-    multiple_results = True
+    multiple_results, propagates = True, False
 
     def impl(self, *pairs: Any) -> list[Any]:
         return list(pairs[1::2])

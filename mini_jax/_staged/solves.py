@@ -9,6 +9,7 @@ from mini_jax._core import tree
 from mini_jax._core.array import Array, to_array
 from mini_jax._core.functions import Call
 from mini_jax._core.jaxpr import ClosedJaxpr
+from mini_jax._core.mesh import ambient
 from mini_jax._core.prune import without_dead_code
 from mini_jax._core.staging import trace_to_jaxpr
 from mini_jax._core.tracebacks import api_boundary
@@ -114,6 +115,16 @@ def _trace_like(
     return program, call.out_tree
 
 
+def _varying_with(name: str, equation: Callable, given: Any) -> Any:
+    """Inside `shard_map`, devices whose equations differ have their own unknowns, even if they start alike."""
+    if not ambient().checked:
+        return given
+    given, arrays = _as_arrays(name, given)
+    sides = trace_to_jaxpr(Call(name, equation, [given]).flat, [x.aval for x in arrays], name).out_avals
+    axes = [axis for side in sides for axis in side.vma]
+    return tree.map(lambda x: ops.pvary(x, axes), given)
+
+
 def _as_arrays(caller: str, value: Any) -> tuple[Any, list[Array]]:
     leaves, treedef = tree.flatten(value)
     arrays = [to_array(x, f"{caller}: each leaf") for x in leaves]
@@ -149,7 +160,7 @@ def custom_linear_solve(
     `(x, aux)`, and so does this.
     """
     name = "custom_linear_solve"
-    b, arrays = _as_arrays(name, b)
+    b, arrays = _as_arrays(name, _varying_with(name, matvec, b))
     pairs = [("solve", solve, matvec)]
     if symmetric or transpose_solve is not None:
         vecmat = matvec if symmetric else lambda y: linear_transpose(matvec, b)(y)[0]
@@ -173,7 +184,7 @@ def custom_root(
     With `has_aux`, `solve` returns `(x, aux)`, and so does this.
     """
     name = "custom_root"
-    guess, arrays = _as_arrays(name, initial_guess)
+    guess, arrays = _as_arrays(name, _varying_with(name, f, initial_guess))
     equation, _ = _trace_like(name, "f", f, [guess], guess)
     search, out_tree = _trace_like(name, "solve", functools.partial(solve, f), [guess], guess, has_aux)
     newton, _ = _trace_like(

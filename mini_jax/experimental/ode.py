@@ -194,7 +194,10 @@ def _integrate(func: Callable, limits: _Limits, y0: Any, times: Array) -> Any:
         return [ops.convert(slope, y.dtype)]
 
     program, parameters = lift_tracers(trace_to_jaxpr(dynamics, [flat.aval, times.aval.update(shape=())], "odeint"))
-    return vmap(unflatten)(_solve(program, limits, flat, times, parameters))
+    # Inside `shard_map` each device solves its own problem, so the adjoint must not sum over devices as it goes.
+    axes = [axis for aval in program.in_avals + program.out_avals for axis in aval.vma]
+    operands = tree.map(lambda x: ops.pvary(x, axes), (flat, times, parameters))
+    return vmap(unflatten)(_solve(program, limits, *operands))
 
 
 @functools.partial(jit, static_argnums=(0, 1))

@@ -92,6 +92,8 @@ class _Fold(Staged):
     def unrolled(self, *args: Array, jaxpr: ClosedJaxpr, **params: Any) -> list[Array]:
         operands, starts = cut(args, len(args) // 2)
         totals = self.fold(functools.partial(_on_arrays, jaxpr), operands, starts, **params)
+        if operands[0].aval.explicit is not None:
+            totals = list(map(ops.typed_like, totals, self.result_type(args, {"jaxpr": jaxpr, **params})))
         return [
             ops.convert(z, x.dtype, x.weak_type and y.weak_type) if x.aval.kind in dtypes.NUMBER else z
             for x, y, z in zip(operands, starts, totals)

@@ -182,7 +182,8 @@ def test_stages():
     assert "test_jit.py" in lowered.as_text(debug_info=True) and "test_jit.py" not in lowered.as_text()
     assert lowered.cost_analysis()["flops"] == compiled.cost_analysis()["flops"] == 1024 + 64
     assert compiled.memory_analysis().argument_size_in_bytes == 256
-    assert compiled.out_info == {"y": jax.ShapeDtypeStruct((8, 8), "float32")} and compiled.donate_argnums == (0,)
+    assert compiled.out_info == {"y": jax.ShapeDtypeStruct((8, 8), "float32", sharding=jax.devices()[0])}
+    assert compiled.donate_argnums == (0,)
     assert compiled.args_info[0][0]["w"].donated
     for _ in range(2):
         assert_close(compiled({"w": jnp.eye(8)}), [2 * np.eye(8)])

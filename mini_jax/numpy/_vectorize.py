@@ -22,9 +22,10 @@ _ARRAYS = rf"{_ARRAY}(?:,{_ARRAY})*"
 
 
 def _parse(signature: str) -> list[CoreDims]:
-    compact = "".join(signature.split())
-    if not re.fullmatch(f"{_ARRAYS}->{_ARRAYS}", compact):
-        raise ValueError(f"vectorize: {signature!r} is not a signature of the form '(m,n),(n)->(m)'.")
+    compact = "".join(signature.split()) if isinstance(signature, str) else ""
+    # Without its space, "(m n)" would pass as one name.
+    if not re.fullmatch(f"{_ARRAYS}->{_ARRAYS}", compact) or re.search(r"\w\s+\w|-\s", signature):
+        raise ValueError(f"vectorize: {signature!r:.100} is not a signature of the form '(m,n),(n)->(m)'.")
     return [[tuple(re.findall(r"\w+", dims)) for dims in re.findall(_ARRAY, side)] for side in compact.split("->")]
 
 

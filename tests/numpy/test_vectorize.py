@@ -1,9 +1,12 @@
+import random
+
 import numpy as np
 import pytest
 from support import assert_close, check, data
 
 import mini_jax as jax
 import mini_jax.numpy as jnp
+from mini_jax.numpy._vectorize import _parse
 
 
 @pytest.mark.parametrize(
@@ -73,3 +76,50 @@ def test_rank_promotion_counts_only_the_broadcast_axes():
         assert product(np.ones((4, 2, 3)), np.ones((4, 3))).shape == (4, 2)
         with pytest.raises(ValueError, match="differ in rank"):
             product(np.ones((5, 4, 2, 3)), np.ones((4, 3)))
+
+
+def read_signature(text):
+    """The reference: a signature's arrays by splitting alone, or None if the text is not one."""
+    sides = [side.strip() for side in text.split("->")]
+    if len(sides) != 2 or not all(side.endswith(")") for side in sides):
+        return None
+    parsed = []
+    for side in sides:
+        parsed.append([])
+        for position, piece in enumerate(side.split(")")[:-1]):
+            before, bracket, inside = piece.partition("(")
+            names = tuple(name.strip() for name in inside.split(",")) if inside.strip() else ()
+            if not bracket or before.strip() != "," * bool(position):
+                return None
+            if not all(name.replace("_", "a").isalnum() for name in names):
+                return None
+            parsed[-1].append(names)
+    return parsed
+
+
+def test_fuzzed_signatures_are_read_rightly_or_refused(scale):
+    rng, accepted = random.Random(0), 0
+    pieces = [*"(((),,)))-> \t\nmn_3?é\\\0", "->", "(n)", "(),", "dim"]
+    for _ in range(count := scale(5000, 3_000_000)):
+        text = list(rng.choice(["(m,n),(n)->(m)", "()->()", " ( a , b ) -> (a), (b) ", "(i1),(),(j_2,k)->(k,k)"]))
+        for _ in range(rng.randrange(4)):
+            at = rng.randrange(len(text) + 1)
+            text[at : at + rng.randrange(3)] = rng.choices(pieces, k=rng.randrange(3))
+        if (expected := read_signature(text := "".join(text))) is None:
+            with pytest.raises(ValueError, match="not a signature"):
+                jnp.vectorize(abs, signature=text)
+        else:
+            assert _parse(text) == expected
+            accepted += 1
+    assert count / 10 < accepted < count / 2
+
+
+@pytest.mark.parametrize(
+    "signature",
+    ["(" + "a," * 10**5, "(a)," * 10**5 + "->", " " * 10**5 + "(" + " " * 10**5, 3, b"()->()"],
+    ids=range(5),
+)
+def test_a_huge_or_untyped_signature_is_refused_briefly(signature):
+    with pytest.raises(ValueError, match="not a signature") as caught:
+        jnp.vectorize(abs, signature=signature)
+    assert len(str(caught.value)) < 300

@@ -10,6 +10,7 @@ from typing import Any as _Any
 from mini_jax import dtypes, errors, lax, numpy, tree, tree_util
 from mini_jax._backend.eager import ensure_compile_time_eval
 from mini_jax._backend.executable import effects_barrier
+from mini_jax._core import inert_options as _inert_options
 from mini_jax._core.array import Array, typeof
 from mini_jax._core.cells import recover_from_interrupts as _recover_from_interrupts
 from mini_jax._core.census import live_arrays

@@ -17,7 +17,9 @@ def test_per_example_gradients_match_a_loop():
     assert float(re.search(r"Largest difference from a loop: (\S+)", done.stdout)[1]) < 1e-5, done.stderr
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/transformations.md", "docs/debugging.md", "docs/kernels.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/transformations.md", "docs/debugging.md", "docs/kernels.md", "docs/configuration.md"]
+)
 def test_code_in_the_docs_runs(page):
     samples = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL)
     done = run_python(code="\n".join(samples))

@@ -105,17 +105,19 @@ def one_of(*choices: str | None) -> Callable[[Any], str | None]:
     return parse
 
 
-def _number(kind: type) -> Callable[[Any], Any]:
+def number(kind: type) -> Callable[[Any], Any]:
     def parse(value: Any) -> Any:
-        try:
+        with contextlib.suppress(ValueError):
             return kind(str(value))
-        except ValueError:
-            raise ValueError(f"it takes {'a whole' if kind is int else 'a'} number") from None
+        with contextlib.suppress(ValueError):
+            if float(str(value)).is_integer():  # Such as 5e9.
+                return kind(float(str(value)))
+        raise ValueError(f"it takes {'a whole' if kind is int else 'a'} number")
 
     return parse
 
 
-def _optional_text(value: Any) -> str | None:
+def optional_text(value: Any) -> str | None:
     if value is not None and not isinstance(value, str | os.PathLike):
         raise ValueError("it takes a string or None")
     return os.fspath(value) if value else None
@@ -128,13 +130,15 @@ def _only_off(value: Any) -> bool:
 
 
 def _device_or_platform(value: Any) -> Any:
-    if value is None or isinstance(value, Device) or value in ("cpu", "gpu", "cuda", "rocm", "tpu"):
+    if value is None or isinstance(value, Device):
         return value
+    if isinstance(value, str) and value.lower() in ("cpu", "gpu", "cuda", "rocm", "tpu"):
+        return value.lower()
     raise ValueError("it takes a device from devices(), a platform's name, or None")
 
 
 def _cpu_device_count(value: Any) -> int:
-    count = _number(int)(value)
+    count = number(int)(value)
     if count < 1 and count != -1:
         raise ValueError("it takes a positive number, or -1 for the default")
     if clients.any_started() and count != num_cpu_devices.value:
@@ -171,7 +175,7 @@ legacy_prng_key = Option(
     "jax_legacy_prng_key", "allow", one_of("allow", "warn", "error"),
     "What happens when a raw uint32 array is used as a key.", True)
 random_seed_offset = Option(
-    "jax_random_seed_offset", 0, _number(int), "Is added to every seed.", True)
+    "jax_random_seed_offset", 0, number(int), "Is added to every seed.", True)
 debug_key_reuse = Option(
     "jax_debug_key_reuse", False, _only_off, "Would report a key that is used twice. It can only be off.")
 high_dynamic_range_gumbel = Option(
@@ -219,13 +223,13 @@ traceback_filtering = Option(
     one_of("auto", "off", "tracebackhide", "remove_frames", "quiet_remove_frames"),
     "How mini_jax's own frames are left out of tracebacks.")
 hlo_source_file_canonicalization_regex = Option(
-    "jax_hlo_source_file_canonicalization_regex", None, _optional_text, "Is removed from file names in source maps.")
+    "jax_hlo_source_file_canonicalization_regex", None, optional_text, "Is removed from file names in source maps.")
 eager_on_host = Option(
     "jax_eager_on_host", True, boolean, "Runs small eager operations on the CPU with NumPy instead of compiling.")
 platforms = Option(
-    "jax_platforms", None, _optional_text, "Platforms that must start, separated by commas; the first is the default.")
+    "jax_platforms", None, optional_text, "Platforms that must start, separated by commas; the first is the default.")
 platform_name = Option(
-    "jax_platform_name", None, _optional_text, "The default platform; an older spelling of jax_platforms.")
+    "jax_platform_name", None, optional_text, "The default platform; an older spelling of jax_platforms.")
 num_cpu_devices = Option(
     "jax_num_cpu_devices", -1, _cpu_device_count, "How many devices the CPU is split into.")
 cpu_enable_async_dispatch = Option(
@@ -233,13 +237,13 @@ cpu_enable_async_dispatch = Option(
 enable_compilation_cache = Option(
     "jax_enable_compilation_cache", True, boolean, "Keeps compiled programs on disk.")
 compilation_cache_dir = Option(
-    "jax_compilation_cache_dir", None, _optional_text, "Holds the cache, in place of the user's cache folder.")
+    "jax_compilation_cache_dir", None, optional_text, "Holds the cache, in place of the user's cache folder.")
 compilation_cache_max_size = Option(
-    "jax_compilation_cache_max_size", 2**30, _number(int), "The cache's size in bytes, or -1 for no limit.")
+    "jax_compilation_cache_max_size", 2**30, number(int), "The cache's size in bytes, or -1 for no limit.")
 persistent_cache_min_compile_time_secs = Option(
-    "jax_persistent_cache_min_compile_time_secs", 0.0, _number(float), "Quicker compilations are not stored.")
+    "jax_persistent_cache_min_compile_time_secs", 0.0, number(float), "Quicker compilations are not stored.")
 persistent_cache_min_entry_size_bytes = Option(
-    "jax_persistent_cache_min_entry_size_bytes", 0, _number(int), "Smaller executables are not stored.")
+    "jax_persistent_cache_min_entry_size_bytes", 0, number(int), "Smaller executables are not stored.")
 # fmt: on
 
 

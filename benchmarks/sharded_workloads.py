@@ -66,7 +66,8 @@ def step(loss: Callable, specs: tuple, axis_type: AxisType, width: int = WIDTH, 
 def resharding() -> dict:
     mesh = jax.make_mesh((2, 2), AXES, (AxisType.Auto,) * 2)
     x = jax.device_put(timing.normal(1024, 1024), NamedSharding(mesh, P("data", "model")))
-    return timing.warm(lambda: jax.device_put(x, NamedSharding(mesh, P(None, AXES))), finish)
+    fresh = jax.jit(jnp.negative)  # Neither side can then keep a copy from an earlier call.
+    return timing.warm(lambda: jax.device_put(fresh(x), NamedSharding(mesh, P(None, AXES))), finish)
 
 
 def lowering(sizes: tuple[int, int]) -> dict:

@@ -1,5 +1,6 @@
 """`Array`, the class that concrete and traced arrays share, and the concrete one."""
 
+import functools
 import operator
 from typing import TYPE_CHECKING, Any
 
@@ -283,12 +284,22 @@ def _put(aval: ShapedArray, value: Any, placement: Placement) -> Any:
     return buffers.put(aval.storage, value, placement.xla_sharding, placement.device, placement.committed)
 
 
+@functools.lru_cache(1024)
 def _indices(aval: ShapedArray, placement: Placement) -> list[Index]:
     return list(placement.sharding.addressable_devices_indices_map(aval.shape).values())
 
 
+@functools.lru_cache(1024)
+def _block_layout(aval: ShapedArray, placement: Placement) -> tuple[ShapedArray, list[Placement], Any]:
+    """Returns the type of one block, the placement of each, and jaxlib's sharding for the whole."""
+    block = ShapedArray(placement.sharding.shard_shape(aval.shape), aval.dtype, aval.weak_type)
+    return block, placement.parts, placement.xla_for(aval)
+
+
 def _region(x: ArrayImpl, index: Index) -> np.ndarray:
     """Reads part of an array on a mesh to the host, from the blocks that overlap it."""
+    if x._placement.local and x.sharding.is_fully_replicated:
+        return buffers.read(buffers.parts(x._buffer)[0], x.aval.storage.dtype)[(*index, ...)]
     stored, wanted = x.aval.storage, [range(size)[part] for size, part in zip(x.shape, index)]
     result = np.empty([*map(len, wanted), *stored.shape[x.ndim :]], stored.dtype)
     missing, blocks = result.size, {}
@@ -321,17 +332,17 @@ def local_blocks(x: ArrayImpl) -> list[np.ndarray]:
 
 def typed_at(aval: ShapedArray, placement: Placement) -> ShapedArray:
     """Returns the type of such an array at a placement."""
-    if placement.mesh is None and aval.explicit is None:
+    if aval.explicit is None and not (placement.mesh and placement.mesh.explicit_axes):
         return aval
     return aval.update(sharding=placement.sharding)
 
 
 def from_blocks(aval: ShapedArray, blocks: list[Any], placement: Placement, copy: bool = True) -> ArrayImpl:
     """Makes an array from a block for each local device: NumPy's or a buffer, or unless `copy`, a buffer there."""
+    block_type, places, xla_sharding = _block_layout(aval, placement)
     if copy:  # One at a time, as jaxlib fails to copy two views of the same memory in one call.
-        block_type = ShapedArray(placement.sharding.shard_shape(aval.shape), aval.dtype, aval.weak_type)
-        blocks = [_put(block_type, block, place) for block, place in zip(blocks, placement.parts)]
-    buffer = buffers.assemble(aval.storage, placement.xla_for(aval), blocks, placement.committed)
+        blocks = [_put(block_type, block, place) for block, place in zip(blocks, places)]
+    buffer = buffers.assemble(aval.storage, xla_sharding, blocks, placement.committed)
     return from_buffer(typed_at(aval, placement), buffer, placement)
 
 

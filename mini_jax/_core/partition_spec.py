@@ -70,7 +70,9 @@ class PartitionSpec:
         return PartitionSpec(*other, *self)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, PartitionSpec | tuple) and self._entries == tuple(map(_entry, other))
+        if isinstance(other, PartitionSpec):
+            return self._entries == other._entries
+        return isinstance(other, tuple) and self._entries == tuple(map(_entry, other))
 
     def __hash__(self) -> int:
         return hash(self._entries)

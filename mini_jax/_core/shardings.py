@@ -185,7 +185,7 @@ class NamedSharding(Sharding):
         return isinstance(other, NamedSharding) and vars(self) == vars(other)
 
     def __hash__(self) -> int:
-        return hash((self.mesh, self.spec))
+        return hash((self.mesh, self.spec._entries))
 
     def __repr__(self) -> str:
         memory = f", memory_kind={self.memory_kind}" * isinstance(self.mesh, Mesh)
@@ -241,5 +241,10 @@ def explicit_part(sharding: Any, ndim: int) -> NamedSharding | None:
     """Returns what a type records of a sharding: its explicit axes, if it uses any."""
     if not isinstance(sharding, NamedSharding) or not sharding.mesh.explicit_axes:
         return None
+    return _over_explicit_axes(sharding, ndim)
+
+
+@functools.lru_cache(1024)
+def _over_explicit_axes(sharding: NamedSharding, ndim: int) -> NamedSharding | None:
     spec = restricted(sharding.spec, sharding.mesh.explicit_axes, ndim)
     return NamedSharding(sharding.mesh.abstract_mesh, spec) if axes_in(spec) else None

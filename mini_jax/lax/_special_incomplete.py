@@ -49,9 +49,13 @@ def scaled_erfc(x: Array) -> Array:
     return where(x > 8, far, ops.exp(x * x) * ops.erfc(x))
 
 
+def lgamma_series(t: Array, zero: int) -> Array:
+    """log Γ(zero + t) for small `t`, where `zero` is 1 or 2."""
+    return polynomial(-t, [0, *((zeta + 1 - zero) / k for k, zeta in enumerate([EULER, *_ZETA], 1))])
+
+
 def _lgamma1p(a: Array) -> Array:
-    taylor = polynomial(-a, [0, EULER, *(zeta / k for k, zeta in enumerate(_ZETA, 2))])
-    return where(a < 0.04, taylor, lgamma(1 + a))
+    return where(a < 0.04, lgamma_series(a, 1), lgamma(1 + a))
 
 
 def _temme(a: Array, x: Array) -> Array:

@@ -164,6 +164,11 @@ def test_narrow_floats_are_rounded_once(tier):
     assert special.ndtr(x.astype(jnp.bfloat16)).dtype == jnp.bfloat16
 
 
+def test_gammaln_near_its_zeros(tier):
+    x = np.float32([0.71, 1, 1.001, 1.29, 1.71, 1.964, 2, 2.29])
+    assert_allclose(special.gammaln(x), scipy.special.gammaln(x.astype(float)), rtol=2e-6)
+
+
 def test_kernels_work_in_float32_as_on_a_tpu():
     a, x = np.float32([0.5, 3, 30, 5000]), np.float32([0.1, 7, 25, 5050])
     got = jax.jit(lambda a, x: [lax.igamma_p.evaluate(a, x), lax.bessel_i0e_p.evaluate(x)])(a, x)

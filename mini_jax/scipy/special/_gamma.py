@@ -12,9 +12,11 @@ from mini_jax._core import dtypes
 from mini_jax._core.array import Array
 from mini_jax._core.tracing import concrete
 from mini_jax._core.typing import ArrayLike
+from mini_jax._ops.families import unary
 from mini_jax._ops.promotion import as_array
 from mini_jax._staged.fused import fused
 from mini_jax.lax._special import ASYMPTOTIC, hurwitz_sum, is_pole
+from mini_jax.lax._special_incomplete import lgamma_series
 from mini_jax.lax._special_logs import LOG_TAU, log_beta, log_rising, stirling_error
 from mini_jax.lax._special_primitive import Special
 from mini_jax.lax._special_series import alternating, cos_pi, even_bernoulli, is_whole, sin_pi, where
@@ -40,6 +42,14 @@ def _sign(x: Array) -> Array:
 
 def _gamma(x: Array) -> Array:
     return _rounded_if(is_whole(x), _sign(x) * ops.exp(lax.lgamma(x)))
+
+
+def _gammaln(x: Array) -> Array:
+    """XLA's error is absolute, which in float32 leaves few digits near the zeros at 1 and 2."""
+    value = lax.lgamma(x)
+    for zero in (1, 2) if x.dtype == dtypes.float32 else ():
+        value = where(abs(x - zero) < 0.3, lgamma_series(x - zero, zero), value)
+    return value
 
 
 def _complex_loggamma(z: Array) -> Array:
@@ -120,6 +130,7 @@ def _riemann_zeta(s: Array) -> Array:
 
 
 _gamma_p: Special = Special("gamma", _gamma, slopes={0: lambda x: _gamma_p(x) * lax.digamma(x)})
+_gammaln_p = unary("gammaln", dtypes.FLOAT, expand=_gammaln, host=lax.lgamma_p.host, slope=lambda x, y: lax.digamma(x))
 _complex_gamma_p = Special("complex_gamma", lambda z: ops.exp(_complex_loggamma(z)), kinds=dtypes.COMPLEX)
 _complex_loggamma_p = Special("complex_loggamma", _complex_loggamma, kinds=dtypes.COMPLEX)
 _factorial_p = Special("factorial", lambda n: where(n < 0, 0, _gamma_p(n + 1)))
@@ -136,7 +147,7 @@ def gamma(x: ArrayLike) -> Array:
 
 def gammaln(x: ArrayLike) -> Array:
     """Returns `log|Γ(x)|`."""
-    return lax.lgamma(*real("gammaln", x))
+    return _gammaln_p(*real("gammaln", x))
 
 
 @fused()
@@ -149,7 +160,7 @@ def gammasgn(x: ArrayLike) -> Array:
 def loggamma(x: ArrayLike) -> Array:
     """Returns the principal branch of log Γ(x). A negative `x` gives NaN unless its dtype is complex."""
     (x,) = inexact("loggamma", x)
-    return _complex_loggamma_p(x) if x.aval.kind == "c" else where(x < 0, math.nan, lax.lgamma(x))
+    return _complex_loggamma_p(x) if x.aval.kind == "c" else where(x < 0, math.nan, _gammaln_p(x))
 
 
 def digamma(x: ArrayLike) -> Array:

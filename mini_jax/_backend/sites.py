@@ -18,7 +18,7 @@ class Site(NamedTuple):
 
     home: Placement  # Of a value that lies whole on each device.
     mesh: Any = None  # It is abstract if the program can only be lowered.
-    inputs: tuple[NamedSharding, ...] = ()
+    inputs: tuple[Any, ...] = ()  # `NamedSharding`s. Only an export leaves one open, with None.
     outputs: tuple[Any, ...] = ()  # None leaves one to the compiler.
 
     @property

@@ -209,9 +209,9 @@ class SymbolicEmitter(StandaloneEmitter):
             return plain("stablehlo.dynamic_conv", [*operands, padding()], out, rest)
         if kind == "reduce_window":
             rank = operands[0].aval.ndim
-            steps = dict.fromkeys(("window_strides", "base_dilations", "window_dilations"), [1] * rank)
-            sizes = steps | {"padding": [0, 0] * rank} | sizes
-            window = vectors("window_dimensions", *steps)
+            defaults = dict.fromkeys(("window_strides", "base_dilations", "window_dilations"), [1] * rank)
+            sizes = defaults | {"padding": [0, 0] * rank} | sizes
+            window = vectors("window_dimensions", *defaults)
             reducer = f"called_computations = [@{self._as_function(regions[0])}]"
             return self._builtin("stablehlo.dynamic_reduce_window", [*operands, *window, padding()], out, reducer)
         symbolic = ", ".join(f"{key} {tuple(values)}" for key, values in sizes.items() if not is_static(*values))

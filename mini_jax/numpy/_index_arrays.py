@@ -87,7 +87,8 @@ def _triangle(caller: str, n: Any, k: Any, m: Any) -> tuple[Array, Array]:
     if not is_static(n, k, m):
         lower = caller == "tril_indices"
         count = _count_below(n, k, m) if lower else _count_below(m, -k, n)
-        return jnp.nonzero(jnp.tri(n, m, k, bool) if lower else ~jnp.tri(n, m, k - 1, bool), size=count)
+        rows, columns = jnp.nonzero(jnp.tri(n, m, k, bool) if lower else ~jnp.tri(n, m, k - 1, bool), size=count)
+        return rows, columns
     rows, columns = getattr(np, caller)(n, k, m)
     return from_numpy(rows, dtypes.default("i")), from_numpy(columns, dtypes.default("i"))
 

@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-xla test-ecosystem test-tensorflow lint bench accuracy clean
+.PHONY: demo test test-xla test-ecosystem test-tensorflow test-scale test-differential lint bench accuracy clean
 
 demo: .venv/has-examples  ## Trains a digit classifier.
 	$(BIN)/python examples/digits.py
@@ -18,6 +18,12 @@ test-ecosystem: .venv-ecosystem/ready  ## Runs optax, flax, equinox and others t
 test-tensorflow: .venv-tensorflow/ready  ## Runs jax2tf against the real TensorFlow.
 	.venv-tensorflow/bin/python -m pytest -q tests/experimental/test_jax2tf.py
 
+test-scale: .venv/has-test  ## Runs the tests of memory, size, interrupts and signatures at their full size.
+	$(BIN)/python -m pytest -q --full-size tests/robustness/test_scale.py tests/robustness/test_threads.py tests/numpy/test_vectorize.py
+
+test-differential: .venv-differential/ready  ## Compares many random programs across the tiers, and with JAX.
+	.venv-differential/bin/python -m pytest -q -n auto --maxprocesses 8 --full-size tests/differential/*.py
+
 lint: .venv/has-lint  ## Checks style, types and the layers.
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -31,7 +37,7 @@ accuracy: .venv/has-test  ## Prints the table of docs/accuracy.md.
 	$(BIN)/python benchmarks/accuracy.py
 
 clean:
-	rm -rf .venv .venv-ecosystem .venv-tensorflow build dist *.egg-info
+	rm -rf .venv .venv-differential .venv-ecosystem .venv-tensorflow build dist *.egg-info
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("mini_jax needs Python 3.11 or later: try make PYTHON=python3.12")'
@@ -52,4 +58,9 @@ $(BIN)/python:
 .venv-tensorflow/ready: pyproject.toml
 	$(PYTHON) -m venv .venv-tensorflow
 	@.venv-tensorflow/bin/python -m pip install --quiet --disable-pip-version-check --no-compile --editable '.[tensorflow]' pytest
+	@touch $@
+
+.venv-differential/ready: pyproject.toml
+	$(PYTHON) -m venv .venv-differential
+	@.venv-differential/bin/python -m pip install --quiet --disable-pip-version-check --editable . jax==0.10.2 pytest pytest-xdist
 	@touch $@

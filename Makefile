@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-xla test-ecosystem test-tensorflow test-scale test-differential lint bench accuracy clean
+.PHONY: demo test test-xla test-ecosystem test-tensorflow test-scale test-differential lint docs bench accuracy help clean
 
 demo: .venv/has-examples  ## Trains a digit classifier.
 	$(BIN)/python examples/digits.py
@@ -16,7 +16,7 @@ test-ecosystem: .venv-ecosystem/ready  ## Runs optax, flax, equinox and others t
 	.venv-ecosystem/bin/python -m mini_jax -m pytest -q tests/ecosystem
 
 test-tensorflow: .venv-tensorflow/ready  ## Runs jax2tf against the real TensorFlow.
-	.venv-tensorflow/bin/python -m pytest -q tests/experimental/test_jax2tf.py
+	.venv-tensorflow/bin/python -m pytest -q tests/experimental/test_jax2tf.py "tests/test_docs.py::test_the_samples_run[docs/export.md]"
 
 test-scale: .venv/has-test  ## Runs the tests of memory, size, interrupts and signatures at their full size.
 	$(BIN)/python -m pytest -q --full-size tests/robustness/test_scale.py tests/robustness/test_threads.py tests/numpy/test_vectorize.py
@@ -30,13 +30,19 @@ lint: .venv/has-lint  ## Checks style, types and the layers.
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+docs: .venv/has-examples  ## Writes the API reference to build/reference.
+	$(BIN)/python docs/make_reference.py build/reference
+
 bench: .venv/has-bench  ## Times mini_jax beside JAX. Use an idle machine.
 	$(BIN)/python benchmarks/compare.py
 
 accuracy: .venv/has-test  ## Prints the table of docs/accuracy.md.
 	$(BIN)/python benchmarks/accuracy.py
 
-clean:
+help:  ## Lists the targets.
+	@sed -n 's/^\([a-z-]*\):.*## /\1: /p' Makefile
+
+clean:  ## Removes the environments and what was built.
 	rm -rf .venv .venv-differential .venv-ecosystem .venv-tensorflow build dist *.egg-info
 
 $(BIN)/python:

@@ -5,7 +5,7 @@ Importing it starts no XLA client. The larger subpackages load when they are fir
 
 import importlib as _importlib
 import os as _os
-from typing import Any as _Any
+import typing as _typing
 
 from mini_jax import dtypes, errors, lax, numpy, tree, tree_util
 from mini_jax._backend.eager import ensure_compile_time_eval
@@ -81,6 +81,9 @@ from mini_jax._transforms.vmap import vmap
 from mini_jax._xla import Device
 from mini_jax.version import __version__, __version_info__
 
+if _typing.TYPE_CHECKING:  # Editors then complete the names in the lazy modules that programs use most.
+    from mini_jax import debug, export, image, nn, profiler, random, scipy, sharding, typing
+
 _recover_from_interrupts()
 
 # JAX's older names.
@@ -95,7 +98,7 @@ _LAZY_MODULES = """_src api_util core extend interpreters ad
     test_util typing""".split()
 
 
-def __getattr__(name: str) -> _Any:
+def __getattr__(name: str) -> _typing.Any:
     if name in _LAZY_MODULES:
         return _importlib.import_module(f"mini_jax.{name}")
     raise AttributeError(f"mini_jax has no attribute {name!r}")

@@ -37,12 +37,14 @@ EXACT = [
     *each("jnp.pad(x, (abs(K), 1), '?')", "constant edge reflect wrap symmetric"),
     *each("jnp.take(x, i, A, mode='?')", "clip fill wrap"),
     *lines("""
-        x[S]; x[..., S]; x[S, None, S]; x[i]; x[..., i]; x[i, S]; x[i, ..., i]; x[i[0]]; x.at[S].set(y); x.at[i[0]].set(y)
+        x[S]; x[..., S]; x[S, None, S]; x[i]; x[..., i]; x[i, S]; x[i, ..., i]; x[i[0]]; x.at[S].set(y)
+        x.at[i[0]].set(y)
         x.at[i].get(mode='fill', fill_value=1); jnp.where(x > w, x, y); jnp.roll(x, K, A); jnp.roll(x, i[0], A)
         jnp.repeat(x, abs(K), A); jnp.tile(x, abs(K)); jnp.moveaxis(x, A, 0); jnp.rot90(x, K); jnp.tril(x, K)
         jnp.searchsorted(jnp.sort(x.ravel()), w, 'left' if B else 'right'); jnp.isin(x, w[S]); jnp.nonzero(x, size=3)[0]
         jnp.take_along_axis(x, jnp.argsort(w, A), A); jnp.unique(x, size=4); jnp.delete(x, K, A); jnp.insert(x, K, 1, A)
-        lax.top_k(x, abs(K))[1]; lax.dynamic_slice_in_dim(x, i[0], 1, A); lax.dynamic_update_index_in_dim(x, w[0], i[0], 0)
+        lax.top_k(x, abs(K))[1]; lax.dynamic_slice_in_dim(x, i[0], 1, A)
+        lax.dynamic_update_index_in_dim(x, w[0], i[0], 0)
         lax.pad(x, x.dtype.type(1), [(K, 1, abs(K))] * x.ndim); lax.clz(x); lax.shift_right_logical(x, w)
         lax.shift_right_arithmetic(x, w); lax.sort_key_val(x, w, A)[1]; jnp.lexsort([x, w], A); jnp.packbits(x, A)
         jnp.select([x > w, x < w], [x, w], y); jnp.full_like(x, K); jnp.compress(i > 0, x, A, size=2)
@@ -67,15 +69,18 @@ ROUNDED = [
     *each("x.at[i].?(y)", "add multiply min max"),
     *each("x.at[S].?(y)", "add multiply divide max"),
     *lines("""
-        x.astype(T); x.astype(T); x.astype(T); x ** K; jnp.ldexp(x, K); jnp.frexp(x)[1]; jnp.modf(x)[0]; jnp.clip(x, y, 2)
+        x.astype(T); x.astype(T); x.astype(T); x ** K; jnp.ldexp(x, K); jnp.frexp(x)[1]; jnp.modf(x)[0]
+        jnp.clip(x, y, 2)
         x @ w.T; x @ w.mT; jnp.dot(x, w.T); jnp.vdot(x, w); jnp.vecdot(x, w, axis=A); jnp.outer(x[S], i); jnp.kron(x, i)
         jnp.einsum('...i,...i->...', x, w); jnp.einsum('ij,ik->kj', x, w); jnp.sum(x, A, T); jnp.sum(x, A, where=w > 0)
-        jnp.max(x, A, initial=1, where=w > 0); jnp.quantile(x, 0.25, A); jnp.convolve(x.ravel(), i, 'same' if B else 'full')
+        jnp.max(x, A, initial=1, where=w > 0); jnp.quantile(x, 0.25, A)
+        jnp.convolve(x.ravel(), i, 'same' if B else 'full')
         jnp.polyval(i, x); jnp.bincount(i, length=3); jax.nn.one_hot(i, 3, dtype=T); jnp.linspace(x, w, 3, B)
         jax.ops.segment_sum(x, jnp.resize(i, len(x)), 3); jax.ops.segment_max(x, jnp.resize(i, len(x)), 3)
         lax.reduce_window(x, 0.0, lax.add, (2,) * x.ndim, (1,) * x.ndim, 'SAME'); lax.associative_scan(jnp.add, x, B, A)
         lax.reduce_window(x, -np.inf, lax.max, (2,) * x.ndim, (2,) * x.ndim, 'VALID'); lax.clamp(w, x, jnp.abs(w))
-        lax.scan(lambda c, r: (jnp.maximum(c, r), c + r), w[0], x, reverse=B)[1]; jax.random.normal(jax.random.key(K), x.shape)
+        lax.scan(lambda c, r: (jnp.maximum(c, r), c + r), w[0], x, reverse=B)[1]
+        jax.random.normal(jax.random.key(K), x.shape)
         lax.fori_loop(0, i[0], lambda n, c: c + w, x); lax.conv(x[None, None], w[None, None, :2], (1,) * x.ndim, 'SAME')
     """),
 ]

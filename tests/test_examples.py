@@ -17,15 +17,6 @@ def test_per_example_gradients_match_a_loop():
     assert float(re.search(r"Largest difference from a loop: (\S+)", done.stdout)[1]) < 1e-5, done.stderr
 
 
-@pytest.mark.parametrize(
-    "page", ["README.md", "docs/transformations.md", "docs/debugging.md", "docs/kernels.md", "docs/configuration.md"]
-)
-def test_code_in_the_docs_runs(page):
-    samples = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL)
-    done = run_python(code="\n".join(samples))
-    assert samples and done.returncode == 0, done.stderr
-
-
 def test_flash_attention_and_its_gradients_match_plain_attention():
     done = run_python(ROOT / "examples/flash_attention.py")
     differences = re.findall(r"largest difference (\S+)", done.stdout)

@@ -82,7 +82,8 @@ class Lowering:
         main = emitter(module)
         with rarer_collections(), events.timed("/jax/core/compile/jaxpr_to_mlir_module_duration", fun_name=name):
             main.define("public @main", program, annotate)
-        partitions = f" attributes {{mhlo.num_partitions = {self.site.size} : i32}}" if module.partitioned else ""
+        count = self.site.size if self.site else 1
+        partitions = f" attributes {{mhlo.num_partitions = {count} : i32}}" if module.partitioned else ""
         lines = [*module.meshes.declarations(), *reversed(module.functions)]
         self.text = "\n".join([f"module @{syntax.symbol(name)}{partitions} {{", *lines, "}", ""])
         self.name, self.program, self.inspectors = name, program, module.inspectors

@@ -2,6 +2,7 @@
 
 import functools
 import operator
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -296,24 +297,31 @@ def _block_layout(aval: ShapedArray, placement: Placement) -> tuple[ShapedArray,
     return block, placement.parts, placement.xla_for(aval)
 
 
+def part_of(value: Any, slices: Iterable[slice]) -> np.ndarray:
+    """Returns a view of a NumPy array's leading axes, which is an array even if there are none."""
+    return value[(*slices, ...)]
+
+
 def _region(x: ArrayImpl, index: Index) -> np.ndarray:
     """Reads part of an array on a mesh to the host, from the blocks that overlap it."""
     if x._placement.local and x.sharding.is_fully_replicated:
-        return buffers.read(buffers.parts(x._buffer)[0], x.aval.storage.dtype)[(*index, ...)]
+        return part_of(buffers.read(buffers.parts(x._buffer)[0], x.aval.storage.dtype), index)
     stored, wanted = x.aval.storage, [range(size)[part] for size, part in zip(x.shape, index)]
     result = np.empty([*map(len, wanted), *stored.shape[x.ndim :]], stored.dtype)
-    missing, blocks = result.size, {}
+    missing = result.size
+    blocks: dict[tuple[range, ...], Any] = {}
     for own, buffer in zip(_indices(x.aval, x._placement), buffers.parts(x._buffer)):
         blocks.setdefault(tuple([range(size)[part] for size, part in zip(x.shape, own)]), buffer)
     for held, buffer in blocks.items():
         common = [range(max(a.start, b.start), min(a.stop, b.stop)) for a, b in zip(wanted, held)]
         if all(common):
             here, there = (
-                (*[slice(c.start - r.start, c.stop - r.start) for c, r in zip(common, ranges)], ...)
+                [slice(c.start - r.start, c.stop - r.start) for c, r in zip(common, ranges)]
                 for ranges in (wanted, held)
             )
-            result[here] = buffers.read(buffer, stored.dtype)[there]
-            missing -= result[here].size
+            target = part_of(result, here)
+            target[...] = part_of(buffers.read(buffer, stored.dtype), there)
+            missing -= target.size
     if missing:
         raise RuntimeError(
             f"Part of this {x.aval} array belongs to other processes, so it cannot be read or moved here. "

@@ -175,8 +175,9 @@ class NamedSharding(Sharding):
 
     def update(self, **changes: Any) -> "NamedSharding":
         """Returns this sharding with another `mesh`, `spec` or `memory_kind`."""
-        fields = {"mesh": self.mesh, "spec": self.spec, "memory_kind": self.memory_kind} | changes
-        return NamedSharding(**fields | {"spec": PartitionSpec(*fields["spec"])})
+        fields: dict[str, Any] = {"mesh": self.mesh, "spec": self.spec, "memory_kind": self.memory_kind} | changes
+        fields["spec"] = PartitionSpec(*fields["spec"])
+        return NamedSharding(**fields)
 
     def with_memory_kind(self, kind: str) -> "NamedSharding":
         return self.update(memory_kind=kind)

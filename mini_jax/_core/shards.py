@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from mini_jax._core import dtypes, tree
-from mini_jax._core.array import Array, ArrayImpl, from_blocks, from_buffer, to_array
+from mini_jax._core.array import Array, ArrayImpl, from_blocks, from_buffer, part_of, to_array
 from mini_jax._core.devices import placement_for
 from mini_jax._core.shardings import Index, NamedSharding, Sharding, as_sharding
 from mini_jax._core.types import ShapedArray, ShapeDtypeStruct
@@ -111,7 +111,7 @@ def _local_positions(sharding: Sharding, ndim: int) -> tuple[list[tuple[int, ...
     return tiles, [sorted(set(column)) for column in zip(*tiles)]
 
 
-def from_process_local(x: ArrayImpl, sharding: Sharding, global_shape: Sequence[Any] | None = None) -> Array:
+def from_process_local(x: Any, sharding: Sharding, global_shape: Sequence[Any] | None = None) -> Array:
     """Returns the array of which `x` is this process's part. Along any dimension, `x` may also be the whole."""
     caller, counts = "make_array_from_process_local_data", sharding._counts(x.ndim)
     tiles, held = _local_positions(sharding, x.ndim)
@@ -125,7 +125,7 @@ def from_process_local(x: ArrayImpl, sharding: Sharding, global_shape: Sequence[
 
     def piece(tile: tuple[int, ...]) -> np.ndarray:
         at = [i if size == full else own.index(i) for i, size, full, own in zip(tile, x.shape, shape, held)]
-        return value[(*[slice(i * n, i * n + n) for i, n in zip(at, block)], ...)]
+        return part_of(value, [slice(i * n, i * n + n) for i, n in zip(at, block)])
 
     value = x._stored()
     return from_blocks(ShapedArray(shape, x.dtype, x.weak_type), list(map(piece, tiles)), placement_for(sharding))

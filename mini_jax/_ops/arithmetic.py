@@ -206,8 +206,8 @@ not_ = unary("not", BITS, hlo="stablehlo.not", host=np.invert)
 and_: Elementwise = binary("and", BITS, hlo="stablehlo.and", host=np.bitwise_and)
 or_: Elementwise = binary("or", BITS, hlo="stablehlo.or", host=np.bitwise_or)
 xor: Elementwise = binary("xor", BITS, hlo="stablehlo.xor", host=np.bitwise_xor)
-shift_left = binary("shift_left", INTEGER, hlo="stablehlo.shift_left", host=_viewed("u", np.left_shift))
-shift_right_logical = binary(
+shift_left: Elementwise = binary("shift_left", INTEGER, hlo="stablehlo.shift_left", host=_viewed("u", np.left_shift))
+shift_right_logical: Elementwise = binary(
     "shift_right_logical", INTEGER, hlo="stablehlo.shift_right_logical", host=_viewed("u", np.right_shift))
 shift_right_arithmetic = binary(
     "shift_right_arithmetic", INTEGER, hlo="stablehlo.shift_right_arithmetic", host=_viewed("i", np.right_shift))

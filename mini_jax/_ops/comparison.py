@@ -44,7 +44,8 @@ class _Equality(_Compare):
 
 
 eq, ne = _Equality("eq", np.equal), _Equality("ne", np.not_equal)
-lt, le = _Order("lt", np.less), _Order("le", np.less_equal)
+lt: _Order = _Order("lt", np.less)
+le: _Order = _Order("le", np.less_equal)
 gt, ge = _Order("gt", np.greater), _Order("ge", np.greater_equal)
 is_finite = unary("is_finite", dtypes.FLOAT, hlo="stablehlo.is_finite", host=np.isfinite, result=lambda _: dtypes.bool_)
 

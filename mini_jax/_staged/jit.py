@@ -22,7 +22,7 @@ from mini_jax._core.shardings import NamedSharding, as_sharding, check_fits
 from mini_jax._core.source import function_name
 from mini_jax._core.staging import lift_tracers
 from mini_jax._core.tracebacks import api_boundary
-from mini_jax._core.tracing import escaped
+from mini_jax._core.tracing import Tracer, escaped
 from mini_jax._core.types import ShapedArray, ShapeDtypeStruct
 from mini_jax._core.util import cache_clearers
 from mini_jax._staged import fast_path
@@ -165,8 +165,9 @@ class _Jitted:
                 results = jit_p.bind(*operands, jaxpr=program, name=self.name, **extras)
             return call.out_tree.unflatten(_constrained(results, outputs)), None
         donated = self.donated(call) if any(self.donate) else ()
-        if (stray := next((x for x in arrays if type(x) is not ArrayImpl), None)) is not None:
-            raise escaped(stray)
+        for x in arrays:
+            if isinstance(x, Tracer):
+                raise escaped(x)
         site = self.site(call, program, arrays, inputs, outputs)
         executable = executable_for(program, f"jit_{self.name}", site, donated, self.keep_unused, self.options)
         result = call.out_tree.unflatten(executable(arrays))

@@ -1,6 +1,7 @@
 """The `shard_map` primitive: a program that each device runs on its own block of the operands."""
 
 import contextlib
+import dataclasses
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -218,7 +219,8 @@ class _ShardMap(Staged):
         return eqn.replace(invars=pick(used, eqn.invars), outvars=pick(used_outputs, eqn.outvars), params=params)
 
 
-class _Communicates(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class _Communicates:
     """Tests whether an equation depends on a device's position along any of some axes."""
 
     axes: frozenset

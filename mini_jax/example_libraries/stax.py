@@ -111,7 +111,7 @@ def _convolution(
 
 
 def GeneralConv(
-    dimension_numbers: Sequence[str],
+    dimension_numbers: Any,
     out_chan: int,
     filter_shape: Shape,
     strides: Shape | None = None,
@@ -123,13 +123,13 @@ def GeneralConv(
 
     def convolve(x: Array, kernel: Array) -> Array:
         steps = strides or (1,) * len(filter_shape)
-        return lax.conv_general_dilated(x, kernel, steps, padding, dimension_numbers=tuple(dimension_numbers))
+        return lax.conv_general_dilated(x, kernel, steps, padding, dimension_numbers=dimension_numbers)
 
     return _convolution(convolve, dimension_numbers, out_chan, filter_shape, W_init, b_init)
 
 
 def GeneralConvTranspose(
-    dimension_numbers: Sequence[str],
+    dimension_numbers: Any,
     out_chan: int,
     filter_shape: Shape,
     strides: Shape | None = None,
@@ -141,7 +141,7 @@ def GeneralConvTranspose(
 
     def convolve(x: Array, kernel: Array) -> Array:
         steps = strides or (1,) * len(filter_shape)
-        return lax.conv_transpose(x, kernel, steps, padding, dimension_numbers=tuple(dimension_numbers))
+        return lax.conv_transpose(x, kernel, steps, padding, dimension_numbers=dimension_numbers)
 
     return _convolution(convolve, dimension_numbers, out_chan, filter_shape, W_init, b_init)
 

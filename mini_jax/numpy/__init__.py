@@ -1,7 +1,7 @@
 """NumPy's API, on arrays that can be differentiated, batched and compiled."""
 
 import importlib as _importlib
-from typing import Any as _Any
+import typing as _typing
 
 from mini_jax._core import dtypes as _dtypes
 from mini_jax.numpy._arithmetic import *
@@ -47,8 +47,11 @@ from mini_jax.numpy._windows import *
 # isort: split
 from mini_jax.numpy import _methods  # Attaches the functions above to `Array`.
 
+if _typing.TYPE_CHECKING:
+    from mini_jax.numpy import fft, linalg
 
-def __getattr__(name: str) -> _Any:
+
+def __getattr__(name: str) -> _typing.Any:
     if name in ("fft", "linalg"):
         return _importlib.import_module(f"mini_jax.numpy.{name}")
     if name in _dtypes.ML_DTYPE_NAMES:

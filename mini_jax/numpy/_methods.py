@@ -172,8 +172,8 @@ class _Methods:
 
     def transpose(self: Any, *args: Any) -> Array:
         """Returns the array with its axes in the given order, or else reversed."""
-        axes = _one_or_many(args) if args else None
-        return jnp.transpose(self, (axes,) if isinstance(axes, int | np.integer) else axes)
+        axes: Any = _one_or_many(args) if args else None
+        return jnp.transpose(self, (int(axes),) if isinstance(axes, int | np.integer) else axes)
 
     def to_device(self: Any, device: Any, *, stream: Any = None) -> Array:
         """Returns the array on a device or sharding."""

@@ -8,7 +8,32 @@ from mini_jax._core.array import Array, is_array_like
 from mini_jax._core.config import numpy_rank_promotion
 from mini_jax._core.context import state
 from mini_jax._core.dtypes import ANY, BITS, BOOL, INEXACT, INTEGER, NUMBER, REAL
-from mini_jax.numpy import _arithmetic, _logic, _products
+from mini_jax.numpy._arithmetic import (
+    absolute,
+    add,
+    divmod,
+    floor_divide,
+    multiply,
+    power,
+    remainder,
+    subtract,
+    true_divide,
+)
+from mini_jax.numpy._logic import (
+    bitwise_and,
+    bitwise_or,
+    bitwise_xor,
+    equal,
+    greater,
+    greater_equal,
+    invert,
+    left_shift,
+    less,
+    less_equal,
+    not_equal,
+    right_shift,
+)
+from mini_jax.numpy._products import matmul
 from mini_jax.numpy._tables import is_beyond
 
 # The kinds of array whose dtype a Python scalar takes on.
@@ -42,28 +67,28 @@ def _binary(symbol: str, function: Callable, op: Any = None, kinds: str = "", re
 
 
 _ARITHMETIC: dict[str, tuple] = {
-    "add": ("+", _arithmetic.add, ops.add, NUMBER),
-    "sub": ("-", _arithmetic.subtract, ops.sub, NUMBER),
-    "mul": ("*", _arithmetic.multiply, ops.mul, NUMBER),
-    "truediv": ("/", _arithmetic.true_divide, ops.div, INEXACT),
-    "floordiv": ("//", _arithmetic.floor_divide),
-    "mod": ("%", _arithmetic.remainder),
-    "divmod": ("divmod()", _arithmetic.divmod),
-    "pow": ("**", _arithmetic.power),
-    "matmul": ("@", _products.matmul),
-    "and": ("&", _logic.bitwise_and, ops.and_, BITS),
-    "or": ("|", _logic.bitwise_or, ops.or_, BITS),
-    "xor": ("^", _logic.bitwise_xor, ops.xor, BITS),
-    "lshift": ("<<", _logic.left_shift, ops.shift_left, INTEGER),
-    "rshift": (">>", _logic.right_shift),
+    "add": ("+", add, ops.add, NUMBER),
+    "sub": ("-", subtract, ops.sub, NUMBER),
+    "mul": ("*", multiply, ops.mul, NUMBER),
+    "truediv": ("/", true_divide, ops.div, INEXACT),
+    "floordiv": ("//", floor_divide),
+    "mod": ("%", remainder),
+    "divmod": ("divmod()", divmod),
+    "pow": ("**", power),
+    "matmul": ("@", matmul),
+    "and": ("&", bitwise_and, ops.and_, BITS),
+    "or": ("|", bitwise_or, ops.or_, BITS),
+    "xor": ("^", bitwise_xor, ops.xor, BITS),
+    "lshift": ("<<", left_shift, ops.shift_left, INTEGER),
+    "rshift": (">>", right_shift),
 }
 _COMPARISONS: dict[str, tuple] = {
-    "eq": ("==", _logic.equal, ops.eq, ANY),
-    "ne": ("!=", _logic.not_equal, ops.ne, ANY),
-    "lt": ("<", _logic.less, ops.lt, BOOL + REAL),
-    "le": ("<=", _logic.less_equal, ops.le, BOOL + REAL),
-    "gt": (">", _logic.greater, ops.gt, BOOL + REAL),
-    "ge": (">=", _logic.greater_equal, ops.ge, BOOL + REAL),
+    "eq": ("==", equal, ops.eq, ANY),
+    "ne": ("!=", not_equal, ops.ne, ANY),
+    "lt": ("<", less, ops.lt, BOOL + REAL),
+    "le": ("<=", less_equal, ops.le, BOOL + REAL),
+    "gt": (">", greater, ops.gt, BOOL + REAL),
+    "ge": (">=", greater_equal, ops.ge, BOOL + REAL),
 }
 
 OPERATORS: dict[str, Callable] = {
@@ -71,6 +96,6 @@ OPERATORS: dict[str, Callable] = {
     **{f"__r{name}__": _binary(*row, reflected=True) for name, row in _ARITHMETIC.items()},  # type: ignore[misc]
     "__neg__": lambda self: state.trace.process(ops.neg, (self,), {}),
     "__pos__": lambda self: self,
-    "__abs__": _arithmetic.absolute,
-    "__invert__": _logic.invert,
+    "__abs__": absolute,
+    "__invert__": invert,
 }

@@ -81,7 +81,8 @@ def polysub(a1: ArrayLike, a2: ArrayLike) -> Array:
 def polymul(a1: ArrayLike, a2: ArrayLike, *, trim_leading_zeros: bool = False) -> Array:
     """Returns the product of two polynomials. `trim_leading_zeros` does as NumPy does, but not under `jit`."""
     factors = [_trimmed("polymul", p) if trim_leading_zeros else p for p in _vectors("polymul", a1, a2)]
-    return jnp.convolve(*[p if p.size else _padded(p, 1) for p in factors])
+    first, second = (p if p.size else _padded(p, 1) for p in factors)
+    return jnp.convolve(first, second)
 
 
 @fused()

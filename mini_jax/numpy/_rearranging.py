@@ -71,7 +71,7 @@ def _repeat_counted(x: Array, counts: Array, total: int, axis: int) -> Array:
 
 def repeat(
     a: ArrayLike,
-    repeats: ArrayLike,
+    repeats: Any,
     axis: int | None = None,
     *,
     total_repeat_length: int | None = None,

@@ -1,6 +1,6 @@
 """Sorting, partitioning and searching in sorted arrays."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from mini_jax import _ops as ops
 from mini_jax._core import dtypes
@@ -123,7 +123,7 @@ def _count_by_sorting(a: Array, v: Array, right: bool) -> Array:
     return ops.sub(among_all, places(v))
 
 
-_SEARCHES = {
+_SEARCHES: dict[str, Callable] = {
     "scan": ops.searchsorted,
     "scan_unrolled": lambda a, v, right: ops.searchsorted(a, v, right, unrolled=True),
     "sort": _count_by_sorting,

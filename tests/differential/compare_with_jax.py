@@ -1,7 +1,6 @@
 """Random programs against the real JAX, in one process. `make test-differential` installs it and runs this."""
 
 import jax  # Before mini_jax makes an array.
-import numpy as np
 import pytest
 from random_programs import differences, generate, run
 

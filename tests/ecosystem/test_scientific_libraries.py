@@ -26,6 +26,11 @@ def test_equinox_filters_and_runtime_errors():
         guarded(jnp.array([1.0, -1.0]))
 
 
+def test_equinox_noinline():
+    cube = eqx.internal.noinline(lambda x: x**3)
+    assert_close(jax.jit(jax.value_and_grad(cube))(jnp.float32(2)), (8, 12))
+
+
 @pytest.mark.parametrize("solver", [lineax.LU(), lineax.GMRES(1e-6, 1e-6)])
 def test_lineax_solves_and_differentiates(solver):
     a, b = jnp.asarray(data(3, 3) + 4 * np.eye(3)), jnp.asarray(data(2, 3))

@@ -5,9 +5,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+import orbax.checkpoint as ocp
 import pytest
 from flax import nnx, serialization
 from flax.linen import fp8_ops
+from flax.training import checkpoints
 from jaxtyping import Array, Float, Key
 from support import assert_close, data
 
@@ -109,3 +111,15 @@ def test_einops_and_jaxtyping():
     )
     assert isinstance(x, Float[Array, "a b 4"]) and not isinstance(x, Float[Array, "a a 4"])
     assert isinstance(jax.random.key(0), Key[Array, ""])
+
+
+def test_orbax_and_flax_restore_what_they_saved(tmp_path):
+    state = {"weights": jnp.asarray(X), "step": jnp.int32(3), "half": jnp.ones(2, jnp.bfloat16)}
+    with ocp.StandardCheckpointer() as checkpointer:
+        checkpointer.save(tmp_path / "orbax", state)
+        checkpointer.wait_until_finished()
+        restored = checkpointer.restore(tmp_path / "orbax", state)
+    assert isinstance(restored["weights"], mini_jax.Array) and restored["half"].dtype == jnp.bfloat16
+    assert_close(restored, state)
+    checkpoints.save_checkpoint(tmp_path / "flax", state, step=1)
+    assert_close(checkpoints.restore_checkpoint(tmp_path / "flax", state), state)

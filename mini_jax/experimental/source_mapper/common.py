@@ -11,6 +11,17 @@ from mini_jax._core import config
 from mini_jax._staged.jit import jit
 from mini_jax.experimental.source_mapper._format import MappingsGenerator, SourceMap
 
+__all__ = [
+    "Pass",
+    "SourceMapDump",
+    "all_passes",
+    "canonicalize_filename",
+    "compile_with_env",
+    "filter_passes",
+    "generate_sourcemaps",
+    "register_pass",
+]
+
 
 @dataclasses.dataclass(frozen=True)
 class SourceMapDump:

@@ -16,6 +16,8 @@ from mini_jax.experimental.source_mapper.common import (
     register_pass,
 )
 
+__all__: list[str] = []
+
 _FIELD = re.compile(r'(\w+)=(?:(\d+)|"((?:[^"\\]|\\.)*)")')
 
 

@@ -6,6 +6,8 @@ from mini_jax._core import source
 from mini_jax._core.printer import Printer
 from mini_jax.experimental.source_mapper.common import Pass, SourceMapDump, _Origin, _source_map, _traced, register_pass
 
+__all__: list[str] = []
+
 
 class _RecordingPrinter(Printer):
     def __init__(self) -> None:

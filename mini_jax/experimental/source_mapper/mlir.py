@@ -14,6 +14,8 @@ from mini_jax.experimental.source_mapper.common import (
     register_pass,
 )
 
+__all__ = ["create_mlir_sourcemap"]
+
 _ALIAS = re.compile(r"^(#loc\w*) = (.*)", re.M)
 # Every string is matched, so that nothing inside one is taken for syntax.
 _TOKEN = re.compile(r'"((?:[^"\\]|\\.)*)"?(?::(\d{1,9}):(\d{1,9}))?|(#loc\w*)|(\bloc\()')

@@ -64,6 +64,7 @@ class Emitter:
 
     largest_inline_constant: float = 256  # bytes
     has_solvers = True  # Whether the program will run where jaxlib has registered LAPACK or cuSOLVER.
+    can_name_axes = True  # Whether a collective may name mesh axes, instead of listing devices.
 
     def __init__(self, module: Module, mesh: AbstractMesh = NO_MESH) -> None:
         self.module, self.platform = module, module.platform

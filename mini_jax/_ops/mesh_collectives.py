@@ -79,7 +79,8 @@ class _MeshCollective(Primitive):
             return emit.apply(lambda: ops.zeros(out))
         regions = [emit.region(combine, [ShapedArray((), out.dtype)] * 2)] if combine else []
         # Naming the axes takes no longer on a large mesh. Accelerators, where that is untried, get a table of devices.
-        by_name = peers.groups is None and (emit.platform == "cpu" or isinstance(emit.module.site.mesh, AbstractMesh))
+        is_tried = emit.platform == "cpu" or isinstance(emit.module.site.mesh, AbstractMesh)
+        by_name = peers.groups is None and emit.can_name_axes and is_tried
         groups = emit.module.meshes.groups(emit.mesh, peers.axes) if by_name else _group_table(peers, emit.mesh)
         return emit.op(f"stablehlo.{op}", [x], out, f"{_CHANNEL}, replica_groups = {groups}, {more}", regions)
 

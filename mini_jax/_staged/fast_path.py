@@ -32,13 +32,13 @@ def _wrap(type_and_placement: tuple, buffers: Sequence[Any]) -> ArrayImpl:
     return array
 
 
-def _guards_uploads() -> bool:
-    return transfers.guarded and transfers.level("host_to_device") != "allow"
+def _guards(*directions: str) -> bool:
+    return transfers.guarded and any(transfers.level(direction) != "allow" for direction in directions)
 
 
 def _upload(value: Any) -> tuple[tuple, Any]:
     """Copies a NumPy argument. Left as a leaf, it would be read after the call returns, racing with its owner."""
-    if _guards_uploads():
+    if _guards("host_to_device"):
         return (NotImplemented,), None
     try:
         array = to_array(value)
@@ -71,12 +71,13 @@ def offer(executable: Executable, call: Call, arrays: Sequence[Array]) -> dispat
     placement = executable.placement
     if executable.has_effects or executable.offloaded:
         return None
-    if _guards_uploads() and any(type(x) is not ArrayImpl for x in call.leaves):
+    if _guards("host_to_device") and any(type(x) is not ArrayImpl for x in call.leaves):
         return None
     for x, place in zip(arrays, executable.inputs):
         if x._placement.sharding is not place.sharding:
             # The dispatcher notices only that the number of devices differs.
-            if not len(x._placement.devices) == 1 < len(place.devices) or x.aval.kind == "0" or transfers.guarded:
+            is_spread = len(x._placement.devices) == 1 < len(place.devices)
+            if not is_spread or x.aval.kind == "0" or _guards("host_to_device", "device_to_device"):
                 return None
     if scalars := [x for x in call.leaves if type(x) not in (ArrayImpl, np.ndarray)]:
         if not all(type(x) in dtypes.PYTHON_KINDS or isinstance(x, np.number | np.bool_) for x in scalars):

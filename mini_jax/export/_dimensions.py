@@ -278,10 +278,10 @@ class Dimension(SymbolicDim):
     def __abs__(self) -> Any:
         return self.extreme(-self, True)
 
-    def __eq__(self, other: object) -> Any:
-        if not _is_size(other):
-            return NotImplemented
-        return isinstance(other, Dimension) and self.scope is other.scope and self.terms == other.terms
+    def __eq__(self, other: Any) -> Any:
+        if type(other) is type(self):  # Interned types are compared as Python exits too, when globals are gone.
+            return self.scope is other.scope and self.terms == other.terms
+        return False if _is_size(other) else NotImplemented
 
     def __hash__(self) -> int:
         return hash(self.terms)

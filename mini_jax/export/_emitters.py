@@ -27,6 +27,7 @@ class StandaloneEmitter(Emitter):
     """Writes every constant into the text."""
 
     largest_inline_constant = math.inf
+    can_name_axes = False  # Portable artifacts cannot hold that form.
 
 
 class SymbolicEmitter(StandaloneEmitter):

@@ -8,7 +8,6 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from mini_jax import _ops as ops
@@ -41,11 +40,11 @@ class BlockScaleConfig:
 def get_scaled_dot_general_config(mode: str, global_scale: Array | None = None) -> BlockScaleConfig:
     """Returns the format "mxfp8" or "nvfp4". The latter multiplies all its blocks' scales by `global_scale`."""
     if mode == "mxfp8":
-        return BlockScaleConfig(mode, 32, ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e8m0fnu, None)
+        return BlockScaleConfig(mode, 32, dtypes.ml_dtypes().float8_e4m3fn, dtypes.ml_dtypes().float8_e8m0fnu, None)
     if mode != "nvfp4":
         raise ValueError(f"get_scaled_dot_general_config: mode is 'mxfp8' or 'nvfp4', not {mode!r}.")
     overall = jnp.ones(1, np.float32) if global_scale is None else global_scale
-    return BlockScaleConfig(mode, 16, ml_dtypes.float4_e2m1fn, ml_dtypes.float8_e4m3fn, overall)
+    return BlockScaleConfig(mode, 16, dtypes.ml_dtypes().float4_e2m1fn, dtypes.ml_dtypes().float8_e4m3fn, overall)
 
 
 def scaled_matmul(

@@ -82,7 +82,7 @@ def test_the_cap_holds_for_many_small_entries_and_abandoned_drafts(folder):
     (folder / "notes.txt").write_text("not ours")
     with config.compilation_cache_max_size(100_000):
         for i in range(1500):
-            disk_cache.store(disk_cache.key_for(str(i), jax.devices()[0], {}), bytes(300))
+            disk_cache.store(disk_cache.key_for(str(i), jax.devices()[:1], {}), bytes(300))
     assert 90_000 < sum(path.stat().st_size for path in folder.iterdir()) < 110_000
     assert [path.name for path in folder.glob("*.*")] == ["notes.txt"]
 

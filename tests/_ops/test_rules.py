@@ -40,7 +40,8 @@ def primitives_in(program):
 
 def test_every_primitive_has_a_case():
     for module in pkgutil.walk_packages(jax.__path__, "mini_jax."):
-        importlib.import_module(module.name)
+        if "jax2tf" not in module.name:  # It needs TensorFlow, and has its own tests.
+            importlib.import_module(module.name)
     covered = {name for case in CASES.values() for name in primitives_in(jax.make_jaxpr(case.fun)(*case.args))}
     # The special functions share all of their rules, and their own tests check each kernel against SciPy.
     covered |= {name for name, op in REGISTRY.items() if isinstance(op, Special)}

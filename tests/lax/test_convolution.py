@@ -10,6 +10,7 @@ from mini_jax import lax
 from mini_jax import numpy as jnp
 from mini_jax._backend.executable import Executable
 from mini_jax._backend.lowering import Lowering
+from mini_jax._backend.sites import Site
 from mini_jax._core.devices import default_placement
 
 NHWC = ("NHWC", "HWIO", "NHWC")
@@ -127,9 +128,10 @@ def test_cpu_forms_equal_the_portable_ones(fun, shapes, avoided):
 
     args = [jnp.asarray(data(*shape).round()) for shape in shapes]  # Whole numbers, so that windows have ties.
     program = jax.make_jaxpr(with_gradients)(*args)
-    special, portable = (Lowering(program, "forms", platform) for platform in ("cpu", "portable"))
+    site = Site(default_placement())
+    special, portable = (Lowering(program, "forms", platform, site=site) for platform in ("cpu", "portable"))
     assert avoided in portable.text and avoided not in special.text
-    assert_close(*(Executable(form, default_placement())(args) for form in (special, portable)), 1e-3)
+    assert_close(*(Executable(form)(args) for form in (special, portable)), 1e-3)
 
 
 X, W = data(2, 4, 5), data(6, 4, 3)

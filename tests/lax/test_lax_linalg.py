@@ -9,8 +9,8 @@ from support import assert_close, data
 
 import mini_jax as jax
 from mini_jax._backend.lowering import Lowering
-from mini_jax.lax import linalg
-from mini_jax.lax.linalg import _length, _qr
+from mini_jax.lax import _length, linalg
+from mini_jax.lax.linalg import _qr
 
 pytestmark = pytest.mark.usefixtures("x64")
 

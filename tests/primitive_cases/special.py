@@ -17,6 +17,7 @@ X = uniform(0.1, 0.9, 2, 3, dtype="float64")
 CASES = [
     *(case(name, getattr(lax, name), X) for name in "erf erfc erf_inv lgamma digamma".split()),
     case("erf-edges", lambda x: [lax.erf(x), lax.erfc(x), lax.erf_inv(x)], edges()),
+    case("gammaln", special.gammaln, X),
     case("lgamma-edges", lax.lgamma, edges()),
     case("erf_inv-tails", lax.erf_inv, 1 - np.float32([1e-2, 1e-3, 1e-7])),
     case("xlogy", lambda x, y: [special.xlogy(x, y), special.xlog1py(x, y)], X, X[0] + 1),

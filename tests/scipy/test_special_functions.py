@@ -24,7 +24,8 @@ WITHOUT_LOOPS = {
     **dict.fromkeys("erfinv ndtri logit".split(), [UNIT]),
     **dict.fromkeys("xlogy xlog1py rel_entr kl_div boxcox boxcox1p".split(), [[0, *LINE], [0, *LINE[2:9], NAN]]),
     "owens_t": [[0, *LINE], [-2.2, 0, 0.3, 1, 30, INF]],
-    **dict.fromkeys("beta betaln poch comb".split(), [[-7.3, -3, -0.2, 0.3, 2, 3, 4.5, 30, NAN]] * 2),
+    **dict.fromkeys("beta betaln comb".split(), [[-7.3, -3, -0.2, 0.3, 2, 3, 4.5, 30, NAN]] * 2),
+    "poch": [[-7.25, -3, -0.2, 0.25, 2, 3, 4.5, 30, NAN]] * 2,  # Sums that are poles are exact.
 }
 WITH_LOOPS = {
     "gammainc": [[0, *SHAPES], [0, *POSITIVE, 2400, 2600, 3000, INF]],

@@ -33,6 +33,18 @@ def _check_agreement(kind: str, labels: Sequence[str], calls: Sequence[Call], pr
                 )
 
 
+def _forwarded(programs: Sequence[ClosedJaxpr], inputs: Sequence[Array], results: Sequence[Array]) -> list[Array]:
+    """Takes the input itself for a result that every branch hands on, so that `vmap` makes no copy for each element."""
+    sources = []
+    for program in programs:
+        given = dict(zip(map(id, program.jaxpr.invars), inputs))
+        sources.append([given.get(id(atom)) for atom in program.jaxpr.outvars])
+    return [
+        first if first is not None and all(other is first for other in rest) else result
+        for result, first, *rest in zip(results, *sources)
+    ]
+
+
 def _choose(
     kind: str, index: Array, branches: dict[str, Callable], operands: tuple, operand: Any = _NO_OPERAND, **params: Any
 ) -> Any:
@@ -52,7 +64,9 @@ def _choose(
     traced = [call.trace([x.aval for x in arrays]) for call in calls]
     _check_agreement(kind, list(branches), calls, traced)
     programs, consts = share_constants(traced)
-    return calls[0].out_tree.unflatten(cond_p.bind(index, *consts, *arrays, branches=programs, **params))
+    inputs = [*consts, *arrays]
+    results = cond_p.bind(index, *inputs, branches=programs, **params)
+    return calls[0].out_tree.unflatten(_forwarded(programs, inputs, results))
 
 
 def _scalar(value: Any, kind: str, role: str, kinds: str) -> Array:

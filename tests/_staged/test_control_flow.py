@@ -224,3 +224,12 @@ def test_a_carry_that_never_changes_is_neither_saved_nor_batched():
 @pytest.mark.parametrize("pred, expected", [(True, 2.0), (False, -5.0)])
 def test_cond_with_an_operand_for_each_branch(pred, expected):
     assert jax.jit(lambda p: lax.cond(p, 1.0, lambda x: x + 1, (5.0,), lambda y: -y[0]))(pred) == expected
+
+
+def test_what_every_branch_hands_on_stays_unbatched():
+    def step(x, table):
+        return lax.cond(x < 1, lambda: (x * 2, table), lambda: (x * 3, table))
+
+    table = jnp.ones(5)
+    scaled, same = jax.vmap(step, (0, None), (0, None))(jnp.arange(3), table)
+    assert scaled.tolist() == [0, 3, 6] and same is table

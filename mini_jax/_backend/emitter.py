@@ -19,7 +19,7 @@ from mini_jax._core.shardings import NamedSharding
 from mini_jax._core.staging import trace_rule
 from mini_jax._core.tracing import Tracer, escaped
 from mini_jax._core.types import ShapedArray
-from mini_jax._xla import buffers, compiler
+from mini_jax._xla import buffers, compiler, kernels
 
 
 class Value:
@@ -69,6 +69,7 @@ class Emitter:
     def __init__(self, module: Module, mesh: AbstractMesh = NO_MESH) -> None:
         self.module, self.platform = module, module.platform
         self.mesh = mesh  # That of the enclosing `shard_map`.
+        self.drops_nan = self.platform == "cpu" and compiler.CPU_DROPS_NAN  # Whether a plain maximum here might.
         self.token: Any = None  # The value that the next ordered effect must follow.
         self.hidden: dict[int, tuple[Any, Value]] = {}  # Large constants, which become extra arguments.
         self._lines: list[str] = []
@@ -147,10 +148,12 @@ class Emitter:
         has_side_effect: bool = False,
         in_place: Sequence[int] = (),
         pinned: bool = False,
+        batch: int = 0,
     ) -> list[Value]:
         """Calls a typed FFI kernel. `layout` gives the axes from minor to major, for a rank.
 
-        The first results, in order, may overwrite the operands at the positions `in_place`.
+        The first results, in order, may overwrite the operands at the positions `in_place`. Devices may share out the
+        first `batch` axes, which all operands and results have.
         """
         ins, outs = (
             [() if aval is TOKEN else layout(aval.storage.ndim) for aval in avals]
@@ -158,6 +161,9 @@ class Emitter:
         )
         aliases = [(operand, result) for result, operand in enumerate(in_place)]
         attributes = syntax.custom_call(target, f"{{{config}}}", ins, outs, aliases, has_side_effect)
+        if batch and self.module.partitioned:
+            attributes += shardy.batch_rule(batch, [value.aval for value in operands], out)
+            kernels.register_batch_partitionable(target)
         return (self.pinned if pinned else self.op)("stablehlo.custom_call", operands, list(out), attributes)
 
     def pinned(self, name: str, operands: Sequence[Value], out: list[ShapedArray], attributes: str) -> list[Value]:
@@ -250,12 +256,16 @@ class Emitter:
         header, body = ", ".join(f"{arg.name}: {arg.type}" for arg in args), "\n".join(lines)
         return f"{{\n{self._indent}^bb0({header}):\n{body}\n{self._indent}}}"
 
-    def region(self, fun: Callable, avals: Sequence[ShapedArray]) -> str:
-        """Returns the region for a function of scalars, such as a reduction's, given as Python or as a program."""
+    def region(self, fun: Callable, avals: Sequence[ShapedArray], plain: bool = True) -> str:
+        """Returns the region for a function of scalars, such as a reduction's, given as Python or as a program.
+
+        If `plain`, a maximum is written as one, so that XLA recognises it, even where it may then drop NaN.
+        """
         program = fun if isinstance(fun, ClosedJaxpr) else trace_rule(fun, avals)
-        was_isolated, self._isolated = self._isolated, True
+        outer = self._isolated, self.drops_nan
+        self._isolated, self.drops_nan = True, self.drops_nan and not plain
         text = self.block(avals, lambda *args: self.inline(program, args))
-        self._isolated = was_isolated
+        self._isolated, self.drops_nan = outer
         return text
 
     def apply(self, fun: Callable, *operands: Value) -> Any:

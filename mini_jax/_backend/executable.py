@@ -25,6 +25,9 @@ from mini_jax._xla import JaxRuntimeError, buffers, compiler
 _TOKEN_STORAGE = ShapedArray((0,), bool)
 
 
+_LONG_TEXT = 100_000  # A program with more characters is stored while it first runs.
+
+
 class _PendingEffects(threading.local):
     """The side effects that this thread has started and not yet waited for."""
 
@@ -69,9 +72,20 @@ def _load_or_compile(lowering: Lowering, devices: tuple, options: Mapping[str, A
     events.occurrences.send("/jax/compilation_cache/cache_misses")
     start = time.perf_counter()
     executable = compiler.compile_text(lowering.text, *how)
-    if time.perf_counter() - start >= config.persistent_cache_min_compile_time_secs.value:
+    if time.perf_counter() - start < config.persistent_cache_min_compile_time_secs.value:
+        return executable
+
+    def store() -> None:
         with contextlib.suppress(JaxRuntimeError):
             disk_cache.store(key, compiler.serialize(executable, devices[0]))
+
+    if len(lowering.text) > _LONG_TEXT and threading.main_thread().is_alive():
+        # Serializing holds the interpreter's lock, so the caller gets a moment to start the program first.
+        writer = threading.Timer(0.01, store)
+        writer.daemon = False  # Python waits for it before exiting.
+        writer.start()
+    else:
+        store()
     return executable
 
 

@@ -2,7 +2,7 @@
 
 import collections
 import itertools
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from mini_jax._backend import syntax
@@ -10,12 +10,35 @@ from mini_jax._core.jaxpr import ClosedJaxpr, Var, derived
 from mini_jax._core.mesh import AnyMesh
 from mini_jax._core.partition_spec import UNCONSTRAINED, axes_by_dim, padded
 from mini_jax._core.shardings import NamedSharding
-from mini_jax._core.types import ShapedArray
+from mini_jax._core.types import ShapedArray, is_static
 
 
 def axis(name: Any) -> str:
     """XLA prints a mesh and parses it again, and crashes on a backslash escape; so those become percent escapes."""
     return syntax.string((name if isinstance(name, str) else repr(name)).replace("%", "%25")).replace("\\", "%")
+
+
+def batch_rule(count: int, operands: Sequence[ShapedArray], results: Sequence[ShapedArray]) -> str:
+    """Returns the attributes by which a kernel says that its arrays share their first `count` axes and no others."""
+    batch, names = (
+        operands[0].shape[:count],
+        (f"z_{n - 17}" if n > 17 else chr(ord("i") + n) for n in itertools.count()),
+    )
+    if not all(aval.shape[:count] == batch and is_static(*aval.shape) for aval in (*operands, *results)):
+        return ""
+    sizes: dict[str, int] = {}
+
+    def factors(shape: Sequence[int]) -> list[str]:
+        sizes.update(new := {next(names): size for size in shape})
+        return list(new)
+
+    shared = factors(batch)
+    ins, outs = (
+        ", ".join(syntax.ints(shared + factors(x.shape[count:])) for x in side) for side in (operands, results)
+    )
+    table = ", ".join(f"{name}={size}" for name, size in sizes.items())
+    rule = f"#sdy.op_sharding_rule<({ins})->({outs}) {{{table}}}, custom>"
+    return f', mhlo.frontend_attributes = {{num_batch_dims = "{count}"}}, sdy.sharding_rule = {rule}'
 
 
 @derived

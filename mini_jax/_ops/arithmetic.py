@@ -116,6 +116,14 @@ class _Extreme(Elementwise):
     def expansion(self, avals: Sequence[ShapedArray]) -> Callable | None:
         return _lexicographic("gt" if self.name == "max" else "lt") if avals[0].kind == "c" else None
 
+    def lower(self, emit: Any, out: ShapedArray, x: Any, y: Any) -> Any:
+        if not emit.drops_nan or out.kind != "f":
+            return super().lower(emit, out, x, y)
+        # The same as a clamp with one open end, which XLA keeps for its own loops.
+        is_max, x, y = self.name == "max", emit.broadcast(x, out.shape), emit.broadcast(y, out.shape)
+        end = emit.constant(dtypes.extreme(out.dtype, is_max), out.dtype)
+        return emit.op("stablehlo.clamp", [y, x, end] if is_max else [end, x, y], out)
+
 
 class _Sign(Elementwise):
     def expansion(self, avals: Sequence[ShapedArray]) -> Callable | None:

@@ -126,20 +126,20 @@ def _scaled(x: Array, factor: float) -> Array:
     return ops.mul(x, factor)
 
 
-def _log2(x: Array) -> Array:
-    y = _scaled(ops.log(x), 1 / _LN2)
-    if x.aval.kind == "c":
-        return y
-    is_power = ops.eq(ops.shift_left(_bits_of(x), dtypes.bits(x.dtype) - int(dtypes.finfo(x.dtype).nmant)), 0)
-    return ops.select(is_power, ops.round_even(y), y)
+def _logarithm(x: Array, log_of_base: float, coarse: float, fine: float) -> Array:
+    """Takes out the power of 2 first, and rounds the sum once, so that a whole result is exact.
 
-
-def _log10(x: Array) -> Array:
-    y = _scaled(ops.log(x), 1 / _LN10)
+    The logarithm of 2 is `coarse + fine`, where the multiples of `coarse` are exact.
+    """
     if x.aval.kind == "c":
-        return y
-    whole = ops.round_even(y)
-    return ops.select(ops.eq(ops.pow(10, whole), x), whole, y)
+        return _scaled(ops.log(x), 1 / log_of_base)
+    info, bits = dtypes.finfo(x.dtype), _bits_of(x)
+    digits, root = int(info.nmant), ops.scalar(np.sqrt(0.5).astype(x.dtype).view(bits.dtype).item(), bits.dtype)
+    power = ops.shift_right_arithmetic(ops.sub(bits, root), digits)  # It leaves a factor between √½ and √2.
+    ordinary = ops.and_(ops.ge(x, float(info.tiny)), ops.is_finite(x))
+    factor = ops.select(ordinary, ops.bitcast(ops.sub(bits, ops.shift_left(power, digits)), x.dtype), x)
+    power = ops.convert(power, x.dtype)
+    return ops.add(ops.mul(power, coarse), ops.add(ops.mul(power, fine), ops.mul(ops.log(factor), 1 / log_of_base)))
 
 
 def _gap(x: Array, y: Array) -> Array:
@@ -188,9 +188,11 @@ def _cosine(side: Array, length: Array) -> Array:
 
 # fmt: off
 log2 = Elementwise(
-    "log2", INEXACT, host=np.log2, expand=_in_float32(_log2), partials=[lambda t, x, y: ops.div(ops.div(t, _LN2), x)])
+    "log2", INEXACT, host=np.log2, expand=_in_float32(lambda x: _logarithm(x, _LN2, 1, 0)),
+    partials=[lambda t, x, y: ops.div(ops.div(t, _LN2), x)])
 log10 = Elementwise(
-    "log10", INEXACT, expand=_in_float32(_log10), partials=[lambda t, x, y: ops.div(ops.div(t, _LN10), x)],
+    "log10", INEXACT, expand=_in_float32(lambda x: _logarithm(x, _LN10, 1233 / 4096, 4.605038981195214e-06)),
+    partials=[lambda t, x, y: ops.div(ops.div(t, _LN10), x)],
     host=lambda x: np.log10(x, dtype=np.promote_types(x.dtype, np.float64)))  # In float32 it misses whole results.
 logaddexp, logaddexp2 = _LogAddExp("logaddexp", 1, np.logaddexp), _LogAddExp("logaddexp2", _LN2, np.logaddexp2)
 hypot = binary(

@@ -14,7 +14,7 @@ from mini_jax._core import dtypes
 from mini_jax._core.array import Array
 from mini_jax._core.primitive import Op, is_exotic
 from mini_jax._core.propagation import Correspondence, Types, picked
-from mini_jax._core.types import ShapedArray, without
+from mini_jax._core.types import ShapedArray, is_static, without
 from mini_jax._core.zeros import is_linear, is_nonzero, zero_for
 from mini_jax._ops.families import Dims, past
 from mini_jax._ops.precision import (
@@ -126,10 +126,48 @@ def _merge_plan(x: ShapedArray, y: ShapedArray, numbers: DimensionNumbers) -> tu
     return shapes[0], shapes[1], tuple(tuple(map(renumbered, pair, joined)) for pair in numbers)
 
 
+def _with_batch_in_front(emit: Any, x: Any, y: Any, numbers: DimensionNumbers) -> tuple[Any, Any, DimensionNumbers]:
+    """Moves only the batch axes, so that a product and its gradients share one copy of each operand.
+
+    XLA would also order the other axes, for each product in its own way.
+    """
+    count = len(numbers[1][0])
+    operands, contracted = [], []
+    for value, summed, batch in zip((x, y), *numbers):
+        order = batch + without(range(value.aval.ndim), batch)
+        if order != tuple(range(len(order))):
+            moved = value.aval.update(_sizes(value.aval, order))
+            value = emit.op("stablehlo.transpose", [value], moved, f"permutation = {syntax.array(order)}")
+        operands.append(value)
+        contracted.append(tuple(map(order.index, summed)))
+    return operands[0], operands[1], ((contracted[0], contracted[1]), (tuple(range(count)), tuple(range(count))))
+
+
 def _with_axes_merged(emit: Any, x: Any, y: Any, numbers: DimensionNumbers) -> tuple[Any, Any, DimensionNumbers]:
     """Turns `[B,T,D] @ [D,E]` and its gradients into matrix products. Otherwise XLA's CPU backend copies, slowly."""
     x_shape, y_shape, numbers = _merge_plan(x.aval, y.aval, numbers)
     return _reshaped(emit, x, x_shape), _reshaped(emit, y, y_shape), numbers
+
+
+def _is_many_small(x: ShapedArray, y: ShapedArray, numbers: DimensionNumbers) -> bool:
+    """Whether it is a batch of products with such short sums that calling a library for each costs more than they."""
+    if not numbers[1][0]:
+        return False
+    (x_batch, x_free, summed), (_, y_free, _) = _both_roles(x, y, numbers)
+    if len(x_free) != 1 or len(y_free) != 1 or len(summed) != 1 or not is_static(*x.shape, *y.shape):
+        return False
+    is_plain = x.dtype == y.dtype and x.dtype in (dtypes.float32, dtypes.float64)
+    return is_plain and math.prod(_sizes(x, x_batch)) >= 1024 and 0 < x.shape[summed[0]] <= 8
+
+
+def _term_by_term(x: Array, y: Array, numbers: DimensionNumbers) -> Array:
+    """Such a batch as elementwise operations. The batch axes come first."""
+    ((i,), (j,)), last = numbers[0], x.ndim - 1
+    terms = [
+        ops.mul(ops.expand_dims(ops.index_axis(x, k, i), [last]), ops.expand_dims(ops.index_axis(y, k, j), [last - 1]))
+        for k in range(x.shape[i])
+    ]
+    return functools.reduce(ops.add, terms)
 
 
 def _apply_algorithm(emit: Any, x: Any, y: Any, out: ShapedArray, given: Any) -> tuple[Any, Any, Any, str]:
@@ -195,7 +233,16 @@ class _DotGeneral(Bilinear):
             x, y, total = widened(emit, x, y, out)
             attributes = precision_attribute(precision)
         if emit.platform == "cpu":
+            if dimension_numbers[1][0]:
+                x, y, dimension_numbers = _with_batch_in_front(emit, x, y, dimension_numbers)
             x, y, dimension_numbers = _with_axes_merged(emit, x, y, dimension_numbers)
+            if (
+                total == x.aval.dtype
+                and not emit.module.partitioned
+                and _is_many_small(x.aval, y.aval, dimension_numbers)
+            ):
+                result = emit.apply(functools.partial(_term_by_term, numbers=dimension_numbers), x, y)
+                return emit.convert(_reshaped(emit, result, out.shape), out.dtype)
         fields = [
             f"{side}_{role}_dimensions = {syntax.ints(axes)}"
             for role, pair in zip(("batching", "contracting"), reversed(dimension_numbers))

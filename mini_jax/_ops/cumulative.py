@@ -31,6 +31,15 @@ def counted_loop(emit: Any, count: int, start: Sequence[Any], body: Callable, dt
     return emit.op("stablehlo.while", carried, types, regions=[test, step])[1:]
 
 
+def _columns_collide(x: ShapedArray) -> bool:
+    """Whether a column's elements compete for a few lines of the cache, so that two transpositions cost less."""
+    return reaches(math.prod(x.shape[:-1]), 64) and x.shape[-1] * x.dtype.itemsize % 2048 == 0
+
+
+def _materialized(x: Array) -> Array:
+    return ops.optimization_barrier([x])[0]
+
+
 class Cumulative(Op):
     """Folds an elementwise operation along an axis, and keeps every partial result."""
 
@@ -55,6 +64,9 @@ class Cumulative(Op):
         if out.size == 0 or out.shape[axis] == 1:
             return x
         by_loop = emit.platform == "cpu" and reaches(out.shape[axis], _SHORTEST_LOOP) and dtypes.bits(out.dtype) >= 8
+        if by_loop and axis == out.ndim - 1 and _columns_collide(out):
+            across = emit.apply(lambda x: _materialized(ops.moveaxis(x, axis, 0)), x)
+            return emit.apply(lambda y: ops.moveaxis(_materialized(y), 0, axis), self._loop(emit, across, 0, reverse))
         return (self._loop if by_loop else self._window)(emit, x, axis, reverse)
 
     def _window(self, emit: Any, x: Any, axis: int, reverse: bool) -> Any:

@@ -17,7 +17,7 @@ from mini_jax._core.staging import trace_rule
 from mini_jax._core.types import ShapedArray
 from mini_jax._core.zeros import is_nonzero, zero_for
 from mini_jax._ops.families import Dims, Linear, all_to_front
-from mini_jax._ops.reductions import Reduction, reduce_max, reduce_min, reduce_sum
+from mini_jax._ops.reductions import Reduction, may_drop_nan, reduce_max, reduce_min, reduce_sum, with_nan_restored
 from mini_jax._ops.sliding import HOST_WORK, Window, offset_axes
 
 __all__ = ["reduce_window_max", "reduce_window_min", "reduce_window_sum"]
@@ -90,6 +90,16 @@ class _SumPool(Pool, Linear):
 
 
 class _ExtremePool(Pool):
+    def lower(self, emit: Any, out: ShapedArray, x: Any, **params: Any) -> Any:
+        window = Window(**params)
+        if not out.size or not may_drop_nan(emit, x.aval.update(window.padded_shape(x.aval.shape))):
+            return super().lower(emit, out, x, **params)
+        if window.size <= _LONGEST_CHAIN:
+            combine, fill = self.reduction.combine, self.reduction.identity(out.dtype)
+            return emit.apply(lambda x: functools.reduce(combine, window.taps(x, fill)), x)
+        restore = functools.partial(with_nan_restored, add_up=lambda y: reduce_window_sum(y, window))
+        return emit.apply(restore, super().lower(emit, out, x, **params), x)
+
     def jvp(self, primals: Sequence[Any], tangents: Sequence[Any], **params: Any) -> tuple[Any, Any]:
         largest = self.reduction is reduce_max
         return self.bind(*primals, **params), _gather_p.bind(*tangents, *primals, largest=largest, **params)

@@ -12,23 +12,36 @@ from mini_jax._core import dtypes
 from mini_jax._core.array import Array
 from mini_jax._core.primitive import Op
 from mini_jax._core.propagation import Correspondence, Types, surviving
-from mini_jax._core.types import ShapedArray, reaches, without
+from mini_jax._core.types import ShapedArray, is_static, reaches, without
 from mini_jax._core.zeros import zero_for
 from mini_jax._ops import arithmetic
 from mini_jax._ops.families import Elementwise, Linear, past
+from mini_jax._xla import compiler
 
 __all__ = [
     "Reduction", "accumulator", "argmax", "argmin", "reduce_and", "reduce_max", "reduce_min", "reduce_or",
-    "reduce_prod", "reduce_sum", "reduce_xor",
+    "reduce_peak", "reduce_prod", "reduce_sum", "reduce_xor",
 ]  # fmt: skip
 
 
 def start_and_region(emit: Any, combine: Elementwise, identity: Callable[[Any], Any], dtype: Any) -> tuple[Any, str]:
     """Writes the two things that StableHLO's folds take besides their data."""
     scalar, start = ShapedArray((), dtype), emit.constant(np.array(identity(dtype)).astype(dtype))
-    if combine.expansion([scalar]) is None:  # The usual case needs no tracing.
-        return start, emit.block([scalar] * 2, lambda a, b: [combine.lower(emit, scalar, a, b)])
+    if combine.hlo and combine.expansion([scalar]) is None:  # The usual case needs no tracing.
+        return start, emit.block([scalar] * 2, lambda a, b: [emit.op(combine.hlo, [a, b], scalar)])
     return start, emit.region(combine, [scalar] * 2)
+
+
+def may_drop_nan(emit: Any, x: ShapedArray) -> bool:
+    """Whether XLA's largest or smallest element of such an array could pass over a NaN."""
+    is_small = is_static(x.size) and x.size < compiler.SMALLEST_LIBRARY_REDUCTION
+    return emit.drops_nan and x.kind == "f" and not is_small
+
+
+def with_nan_restored(result: Array, x: Array, add_up: Callable[[Array], Array]) -> Array:
+    """Puts NaN wherever `add_up` meets one in `x`. A sum of squares is quick, and is NaN only then."""
+    total = add_up(ops.square(ops.convert(x, accumulator(x.dtype))))
+    return ops.select(ops.eq(total, total), result, ops.convert(total, result.dtype))
 
 
 def accumulator(dtype: Any) -> Any:
@@ -107,6 +120,12 @@ class _Product(Reduction):
 
 
 class _Extreme(Reduction):
+    def lower(self, emit: Any, out: ShapedArray, x: Any, *, axes: tuple) -> Any:
+        result = super().lower(emit, out, x, axes=axes)
+        if self is reduce_peak or not may_drop_nan(emit, x.aval):
+            return result
+        return emit.apply(lambda result, x: with_nan_restored(result, x, lambda y: reduce_sum(y, axes)), result, x)
+
     def host(self, x: np.ndarray, *, axes: tuple) -> np.ndarray:
         if x.size == 0:
             return np.full(without(x.shape, axes), self.identity(x.dtype), x.dtype)
@@ -136,6 +155,8 @@ def _bound(largest: bool) -> Callable[[Any], Any]:
 reduce_sum = _Sum("reduce_sum", arithmetic.add, np.add, lambda dtype: 0)
 reduce_prod = _Product("reduce_prod", arithmetic.mul, np.multiply, lambda dtype: 1)
 reduce_max = _Extreme("reduce_max", arithmetic.max, np.maximum, _bound(False))
+# The maximum for callers that do not mind whether it keeps a NaN, which can save a pass.
+reduce_peak = _Extreme("reduce_peak", arithmetic.max, np.maximum, _bound(False))
 reduce_min = _Extreme("reduce_min", arithmetic.min, np.minimum, _bound(True))
 reduce_and = Reduction("reduce_and", arithmetic.and_, np.bitwise_and, lambda dtype: -1)
 reduce_or = Reduction("reduce_or", arithmetic.or_, np.bitwise_or, lambda dtype: 0)

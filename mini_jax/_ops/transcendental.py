@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from mini_jax import _ops as ops
+from mini_jax._core import dtypes
 from mini_jax._core.array import Array
 from mini_jax._core.dtypes import FLOAT, INEXACT
 from mini_jax._core.types import ShapedArray
@@ -124,6 +125,21 @@ def _complex_sinh(a: Array, b: Array) -> Array:
     return ops.complex(mul(cos(b), sinh(a)), _swing(sin(b), cosh(a)))
 
 
+def _exp2(x: Array, accuracy: Any = None) -> Array:
+    """Makes the whole part of the power from bits, so that it is exact. `pow` would be too, but is much slower."""
+    if dtypes.bits(x.dtype) < 32:
+        return ops.convert(_exp2(ops.convert(x, dtypes.float32)), x.dtype)
+    info, integer = dtypes.finfo(x.dtype), dtypes.integer(dtypes.bits(x.dtype), True)
+    limit = 2.0 * (info.maxexp - 2)
+    whole = ops.round_even(ops.clamp(-limit, x, limit))
+    count = ops.convert(whole, integer)
+    first = ops.shift_right_arithmetic(count, 1)  # In two steps, as the whole part alone may overflow.
+    result = exp(mul(sub(x, whole), math.log(2)))
+    for power in (first, sub(count, first)):
+        result = mul(result, ops.bitcast(ops.shift_left(add(power, int(info.maxexp) - 1), int(info.nmant)), x.dtype))
+    return result
+
+
 def _complex_exp2(a: Array, b: Array) -> Array:
     return exp(ops.complex(mul(a, math.log(2)), mul(b, math.log(2))))
 
@@ -206,7 +222,7 @@ exp: Elementwise = _Function(
     "exp", hlo="stablehlo.exponential", host=np.exp, slope=lambda x, y: y, undefined=lambda z: np.isinf(z.imag))
 expm1 = _Function("expm1", hlo="stablehlo.exponential_minus_one", host=_host_expm1, slope=lambda x, y: exp(x))
 exp2 = _Function(
-    "exp2", expand=lambda x, accuracy=None: pow(2, x), slope=lambda x, y: mul(math.log(2), y), of_parts=_complex_exp2,
+    "exp2", expand=_exp2, slope=lambda x, y: mul(math.log(2), y), of_parts=_complex_exp2,
     host=lambda x: np.exp2(x, dtype=np.float64))  # In float32 it misses a whole power.
 log: Elementwise = _Function("log", hlo="stablehlo.log", host=np.log, partial=lambda t, x, y: div(t, x))
 log1p = _Function("log1p", hlo="stablehlo.log_plus_one", host=_host_log1p, partial=lambda t, x, y: div(t, add(x, 1)))

@@ -62,7 +62,7 @@ def make_jaxpr(
 
 
 @api_boundary
-def eval_shape(fun: Callable, /, *args: Any, **kwargs: Any) -> Any:
+def eval_shape(fun: Callable, *args: Any, **kwargs: Any) -> Any:
     """Returns the result of `fun` with a `ShapeDtypeStruct` for each array, computing nothing."""
     check_callable(fun, "eval_shape")
     call = Call("eval_shape", fun, args, kwargs)

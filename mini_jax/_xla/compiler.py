@@ -11,6 +11,10 @@ from jaxlib import _jax
 
 from mini_jax._xla import JAXLIB_SERIES, channels, cpu_options, plugins
 
+# On the CPU, XLA hands a reduction of 4,096 elements or more to YNNPACK, with the elementwise operations around it.
+# That is many times faster than XLA's own loops, but in these versions its maximum and minimum drop NaN.
+CPU_DROPS_NAN, SMALLEST_LIBRARY_REDUCTION = JAXLIB_SERIES < (0, 12), 4096
+
 _MOST_TPU_ARGUMENTS = 2000  # More are passed as one tuple.
 # Options that are fields rather than flags. Newer jaxlibs have only the levels.
 _EFFORTS = {"exec_time_optimization_effort", "memory_fitting_effort", "optimization_level", "memory_fitting_level"}
@@ -31,10 +35,6 @@ def _options(devices: tuple, overrides: Mapping[str, Any], arguments: int) -> An
         options.num_partitions, build = len(devices), options.executable_build_options
         build.use_spmd_partitioning = build.use_shardy_partitioner = True
         build.allow_spmd_sharding_propagation_to_output = [True]
-    if device.platform == "cpu" and JAXLIB_SERIES < (0, 12):
-        # YNNPACK's reductions drop NaN from a large maximum, so it gets only the products.
-        kept = "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT,LIBRARY_FUSION_TYPE_INDIVIDUAL_CONVOLUTION"
-        overrides = {"xla_cpu_experimental_ynn_fusion_type": kept, **overrides}
     if device.platform == "gpu" and (toolkit := plugins.cuda_toolkit()):
         options.executable_build_options.debug_options.xla_gpu_cuda_data_dir = toolkit
     if device.platform == "tpu":

@@ -33,6 +33,7 @@ def register_type(name: str, capsules: Any, platform: str) -> None:
     _registry().register_custom_type(name, capsules, _XLA_NAMES.get(platform, platform))
 
 
+@functools.cache
 def register_batch_partitionable(name: str) -> None:
     _jax.register_custom_call_as_batch_partitionable(name)
     plugins.for_each(functools.partial(_jax.register_custom_call_as_batch_partitionable, name))

@@ -37,7 +37,9 @@ __all__ = [
 
 reduce_window_sum_p, reduce_window_max_p, reduce_window_min_p = reduce_window_sum, reduce_window_max, reduce_window_min
 
-_REDUCTIONS = {op.combine: op for op in REGISTRY.values() if isinstance(op, ops.Reduction)}
+_REDUCTIONS = {
+    op.combine: op for op in REGISTRY.values() if isinstance(op, ops.Reduction) and op is not ops.reduce_peak
+}
 _POOLS = {pool.reduction: pool for pool in (reduce_window_sum, reduce_window_max, reduce_window_min)}
 
 # Up to this many elements are folded one after another, as XLA's CPU backend does. More are first paired up.
@@ -108,7 +110,7 @@ class _Fold(Staged):
         is_lacking = self is reduce_window_p and len(out) > 1 and emit.platform not in ("cpu", "tpu")
         if is_lacking or not operands[0].aval.ndim or 0 in (operands[0].aval.size, out[0].size):
             return emit.apply(functools.partial(self.unrolled, jaxpr=jaxpr, **params), *operands)
-        region = emit.region(jaxpr, jaxpr.in_avals)
+        region = emit.region(jaxpr, jaxpr.in_avals, plain=False)
         return emit.op(f"stablehlo.{self.name}", operands, out, self.attributes(**params), [region])
 
     def host_kernel(self, avals: Sequence[ShapedArray], out: Any, params: dict[str, Any]) -> Callable | None:

@@ -13,12 +13,12 @@ from mini_jax._core import dtypes
 from mini_jax._core.array import Array
 from mini_jax._core.primitive import Op
 from mini_jax._core.propagation import Correspondence, Types, surviving
-from mini_jax._core.types import ShapedArray, is_static, without
+from mini_jax._core.types import ShapedArray, reaches, without
 from mini_jax._ops.families import past
 
 __all__ = ["length", "yardstick"]
 
-_LARGE = 2**14  # With more elements than this, it pays to try the plain sum of squares first.
+_LARGE = 2**14  # From this many elements, it pays to try the plain sum of squares first.
 
 
 def yardstick(size: Array) -> Array:
@@ -43,7 +43,7 @@ def _plain(x: Array, axes: tuple) -> Array:
 def _scaled(x: Array, axes: tuple) -> Array:
     sizes = ops.abs(x)
     # A power of two, so that scaling rounds nothing.
-    info, largest = dtypes.finfo(sizes.dtype), ops.reduce_max(sizes, axes)
+    info, largest = dtypes.finfo(sizes.dtype), ops.reduce_peak(sizes, axes)
     limit, step = 2.0 ** (info.maxexp // 4), 2.0 ** (info.maxexp * 3 // 4)
     unit = ops.select(ops.lt(largest, 1 / limit), ops.full_like(largest, 1 / step), 1)
     unit = ops.select(ops.gt(largest, limit), step, unit)
@@ -52,11 +52,9 @@ def _scaled(x: Array, axes: tuple) -> Array:
     return ops.mul(_plain(scaled, axes), unit)
 
 
-def _careful(x: Array, axes: tuple) -> Array:
+def _widened(x: Array, axes: tuple) -> Array:
     """Squares fit in a type twice as wide, which saves the pass that finds the scale."""
-    if (dtype := dtypes.to_real(x.dtype)) == dtypes.float64:
-        return _scaled(x, axes)
-    return ops.convert(_plain(ops.convert(x, dtypes.complex128 if x.aval.kind == "c" else dtypes.float64), axes), dtype)
+    return _plain(ops.convert(x, dtypes.complex128 if x.aval.kind == "c" else dtypes.float64), axes)
 
 
 def _plain_if_safe(x: Array, axes: tuple) -> Array:
@@ -64,7 +62,7 @@ def _plain_if_safe(x: Array, axes: tuple) -> Array:
     info = dtypes.finfo(result.dtype)
     least = math.sqrt(x.size * float(info.tiny / info.eps))  # Above this, the squares that underflow do not matter.
     safe = ops.reduce_and(ops.and_(ops.gt(result, least), ops.is_finite(result)), range(result.ndim))
-    return lax.cond(safe, lambda: result, lambda: _careful(x, axes))
+    return lax.cond(safe, lambda: result, lambda: _scaled(x, axes))
 
 
 class _Length(Op):
@@ -82,8 +80,10 @@ class _Length(Op):
             method = _plain
         elif emit.platform != "cpu":
             method = _scaled
+        elif out.dtype != dtypes.float64:
+            method = _widened
         else:
-            method = _plain_if_safe if is_static(x.aval.size) and x.aval.size > _LARGE else _careful
+            method = _plain_if_safe if reaches(x.aval.size, _LARGE) else _scaled
         return emit.convert(emit.apply(lambda x: method(x, axes), x), out.dtype)
 
     def host(self, x: np.ndarray, *, axes: tuple) -> np.ndarray:

@@ -41,8 +41,13 @@ def kept_sum(x: Array, axes: Axes) -> Array:
 def _peak(x: Array, axes: Axes) -> Array:
     """Returns the largest real part as a constant, with the axes kept; or 0 if there is nothing above -inf."""
     real = ops.stop_gradient(ops.real(x) if x.aval.kind == "c" else x)
-    top = (ops.reduce_sum if x.size == 0 else ops.reduce_max)(real, axes)
+    top = (ops.reduce_sum if x.size == 0 else ops.reduce_peak)(real, axes)
     return ops.convert(ops.expand_dims(ops.select(ops.eq(top, -math.inf), 0, top), axes), x.dtype, x.aval.weak_type)
+
+
+def _finite_peak(x: Array, axes: Axes) -> Array:
+    top = _peak(x, axes)
+    return ops.select(ops.eq(top, math.inf), 0, top)
 
 
 def shifted(x: Array, axes: Axes) -> tuple[Array, Array]:
@@ -61,8 +66,8 @@ def _shares(x: Array, axes: Axes) -> Array:
 
 @functools.partial(custom_jvp, nondiff_argnums=(1,))
 def _log_sum(x: Array, axes: Axes) -> Array:
-    exponents, top = shifted(x, axes)
-    return ops.add(ops.log(kept_sum(ops.exp(exponents), axes)), top)
+    top = _finite_peak(x, axes)
+    return ops.add(ops.log(kept_sum(ops.exp(ops.sub(x, top)), axes)), top)
 
 
 @_log_sum.defjvp
@@ -73,8 +78,7 @@ def _log_sum_jvp(axes: Axes, primals: tuple, tangents: tuple) -> tuple[Array, Ar
 def _weighted_sum(x: Array, weights: Array, axes: Axes) -> tuple[Array, Array]:
     """Returns the sum of `weights * exp(x - peak)`, and the peak, which ignores the terms of weight 0."""
     counts = ops.ne(weights, 0)
-    top = _peak(ops.select(counts, x, -math.inf), axes)
-    top = ops.select(ops.eq(top, math.inf), 0, top)
+    top = _finite_peak(ops.select(counts, x, -math.inf), axes)
     exponents = ops.sub(x, top)
     # A term of weight 0 stays in the sum, for the derivative in its weight, unless it would turn the sum into NaN.
     real = ops.real(exponents) if x.aval.kind == "c" else exponents

@@ -150,7 +150,7 @@ def _update(x: Array, index: Any, values: Array, scatter: Scatter, options: tupl
 
 def _as_values(values: Any, x: ShapedArray) -> Array:
     """Returns the values in the dtype of `x`, or in a wider one if that cannot hold them."""
-    if dtypes.PYTHON_KINDS.get(type(values)) == x.kind or (type(values) is int and x.kind in dtypes.NUMBER):
+    if dtypes.PYTHON_KINDS.get(type(values)) == x.kind or (type(values) in (int, bool) and x.kind in dtypes.NUMBER):
         return ops.scalar(values, x.dtype, x.weak_type)
     values = jnp.asarray(values) if isinstance(values, list | tuple) else as_array(values, "x.at[index]")
     if values.aval.dtype != x.dtype:

@@ -163,3 +163,13 @@ def test_a_killed_writer_and_then_several_at_once(folder):
         writers = list(pool.map(lambda _: in_child(folder, programs=4), range(3)))
     reader = in_child(folder, "jax._xla.compiler.compile_text = None", programs=4)
     assert [(done.returncode, done.stderr) for done in (*writers, reader)] == [(0, "")] * 4
+
+
+def test_a_long_program_is_stored_before_python_exits(folder):
+    code = """
+        import functools, mini_jax as jax
+        jax.monitoring.register_event_listener(print)
+        jax.jit(lambda x: functools.reduce(lambda y, i: y + x, range(2000), x))(1.0)
+    """
+    printed = [run_python(code=code, JAX_COMPILATION_CACHE_DIR=folder).stdout for _ in range(2)]
+    assert "cache_misses" in printed[0] and "cache_hits" in printed[1]

@@ -106,3 +106,15 @@ def test_an_abstract_mesh_is_enough_for_lowering():
         small.compile()
     x = data(64, 64)
     assert_close(small.compile(device_assignment=jax.devices())(x), x[:, :32] + x[:, 32:])
+
+
+@pytest.mark.parametrize(
+    "fun", [jnp.linalg.cholesky, jnp.linalg.inv, jnp.linalg.eigvalsh, jnp.linalg.svdvals, lambda a: jnp.linalg.qr(a)[1]]
+)
+def test_a_batch_of_matrices_is_factored_where_it_lies(mesh, fun):
+    a = data(2, 4, 12, 12)
+    a = a @ a.mT + np.eye(12, dtype="float32")
+    x = jax.device_put(a, NamedSharding(mesh, P("x", "y")))
+    assert not collectives(jax.jit(fun).lower(x).compile())
+    for placed in x, jax.device_put(a, NamedSharding(mesh, P("x", None, "y"))):
+        assert_close(fun(placed), fun(a), 1e-3)

@@ -81,3 +81,19 @@ def test_ragged_products():
 def test_bad_input(call, error, words):
     with pytest.raises(error, match=words):
         call()
+
+
+@pytest.mark.parametrize(
+    ("formula", "shapes"),
+    [
+        ("bij,bjk->bik", [(1024, 2, 3), (1024, 3, 4)]),
+        ("jbi,kbj->bik", [(3, 1024, 2), (4, 1024, 3)]),
+        ("abij,abkj->abik", [(32, 32, 2, 1), (32, 32, 3, 1)]),
+        ("bqhd,bkhd->bhqk", [(2, 5, 3, 4), (2, 6, 3, 4)]),
+        ("ijbk,kbjl->bil", [(2, 3, 4, 5), (5, 4, 3, 6)]),
+    ],
+)
+def test_the_cpus_batched_forms(formula, shapes):
+    x, y = (data(*shape) for shape in shapes)
+    x.flat[:3] = np.nan, np.inf, -0.0
+    check(lambda x, y: jax.numpy.einsum(formula, x, y), lambda x, y: np.einsum(formula, x, y), x, y)

@@ -73,7 +73,7 @@ def native(
         return [order[1], order[0], *order[2:]] if ndim == matrix_ndim and not by_rows else order
 
     def write(emit: Any, values: Sequence[Any], out: Any) -> Any:
-        return emit.custom_call(name, values, out, config, layout=layout, in_place=in_place)
+        return emit.custom_call(name, values, out, config, layout=layout, in_place=in_place, batch=first.ndim - rank)
 
     return operation(operands, results, write, rank)
 

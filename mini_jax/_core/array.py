@@ -2,6 +2,7 @@
 
 import functools
 import operator
+import weakref
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
@@ -402,7 +403,21 @@ def warn_if_too_wide(value: np.ndarray) -> None:
 def narrowed(value: np.ndarray, dtype: Any, weak_type: bool = False, placement: Placement | None = None) -> ArrayImpl:
     """`from_numpy` for a user's data of `dtype`, which is narrowed to 32 bits unless x64 is on."""
     warn_if_too_wide(value)
-    return from_numpy(value, dtypes.narrow(dtype), weak_type, placement)
+    array = from_numpy(value, dtypes.narrow(dtype), weak_type, placement)
+    return _shared(array, id(value)) if value.size > 64 and state.trace.stages else array
+
+
+_constants: weakref.WeakValueDictionary[int, ArrayImpl] = weakref.WeakValueDictionary()
+
+
+def _shared(array: ArrayImpl, origin: int) -> ArrayImpl:
+    """Returns an earlier copy of the same NumPy array if it is still equal, so that a program holds the data once."""
+    old = _constants.get(origin)
+    if old is not None and old.aval is array.aval and old._placement is array._placement and not old.is_deleted():
+        if np.array_equal(*[x._stored().reshape(-1).view(np.uint8) for x in (old, array)]):
+            return old
+    _constants[origin] = array
+    return array
 
 
 def _holding(aval: ShapedArray, value: np.ndarray, placement: Placement) -> ArrayImpl:

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from mini_jax._core import source, tree
-from mini_jax._core.array import Array, ArrayImpl
+from mini_jax._core import source
+from mini_jax._core.array import Array
 from mini_jax._staged.callbacks import debug_callback
 
 
@@ -20,7 +20,8 @@ def callback(
     """Calls a Python function with the values of the arguments, whenever the program gets here.
 
     Under `vmap` it is called for each element. Calls keep program order only if `ordered`; `effects_barrier` waits
-    for them. `partitioned` makes no difference on one device. Without a function, it returns one that takes the rest.
+    for them. It gets whole arrays, or blocks inside `shard_map`; `partitioned` changes nothing. Without a function,
+    it returns one that takes the rest.
     """
     if callback is None:
         return lambda function, /, *args, **kwargs: debug_callback(function, args, kwargs, ordered)
@@ -53,12 +54,6 @@ def _emit(
     options = np.get_printoptions()
 
     def debug_print(args: tuple, names: dict[str, Any]) -> None:
-        args, names = tree.map(
-            lambda x: (
-                x if type(x) is not ArrayImpl or x.aval.kind == "x" else np.asarray(x) if x.dtype.isbuiltin == 1 else x
-            ),
-            (args, names),
-        )
         with np.printoptions(**options):
             write(fmt.format(*args, **names))
 

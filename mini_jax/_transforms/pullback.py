@@ -6,7 +6,7 @@ from typing import Any
 
 from mini_jax._core import tree
 from mini_jax._core.refs import is_ref
-from mini_jax._core.tree_nodes import Partial, register_partial
+from mini_jax._core.tree_nodes import Partial, register_partial, register_static
 from mini_jax._ops.ref_access import addupdate_p
 
 
@@ -20,11 +20,13 @@ class DontWant:
     """Asks for no gradient."""
 
 
+@register_static
 @dataclasses.dataclass(frozen=True)
 class GradRef:
     """Stands for a gradient that has been added to a ref."""
 
 
+@register_static
 @dataclasses.dataclass(frozen=True)
 class DidntWant:
     """Stands for a gradient that was not asked for."""

@@ -4,6 +4,8 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from mini_jax import _ops as ops
 from mini_jax._core import dtypes
 from mini_jax._core.array import Array
@@ -31,6 +33,8 @@ def _comparison(name: str, op: Any, symbol: str) -> Callable[[ArrayLike, ArrayLi
             return ops.full(x.shape, op.host(0, 1 if y > 0 else -1), dtypes.bool_)
         if type(x) is int and type(y) is not int and is_beyond(x, y := as_array(y, name, 1)):
             return ops.full(y.shape, op.host(1 if x > 0 else -1, 0), dtypes.bool_)
+        if op in (ops.eq, ops.ne) and all(getattr(z, "dtype", None) is dtypes.float0 for z in (x, y)):
+            return ops.full(np.broadcast_shapes(x.shape, y.shape), op is ops.eq, dtypes.bool_)  # It has one value.
         x, y = promote(name, x, y)
         return op(x, y) if op in (ops.eq, ops.ne) else ops.ordered(op, x, y)
 

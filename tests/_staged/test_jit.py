@@ -222,3 +222,21 @@ def test_tracing_leaves_the_collector_as_it_was():
         jax.jit(jax.jit(lambda x: 1 / 0))(1.0)
     jax.jit(jax.jit(jnp.sin)).lower(1.0)
     assert gc.get_threshold() == before
+
+
+def test_a_numpy_constant_is_held_once_unless_it_changes():
+    table = np.ones(1000, "float32")
+
+    def fun(x):
+        x = x * table + table + jnp.asarray(table)
+        table[0] = 5
+        return x + table
+
+    assert len(jax.make_jaxpr(fun)(1.0).consts) == 2
+    table[0] = 1
+    assert jax.jit(fun)(1.0)[:2].tolist() == [8, 4]
+
+
+def test_tangents_of_integers_are_equal():
+    tangent = jax.jit(jax.grad(lambda x, i: x[i], 1, allow_int=True))(np.ones(2), 1)
+    assert tangent == np.zeros((), jax.float0) and not tangent != tangent

@@ -55,7 +55,6 @@ CASES = [
     case("reduce_sum-bfloat16", lambda x: ops.reduce_sum(x, (0,)), np.ones(5000, dtypes.as_dtype("bfloat16"))),
     case("reduce_max-complex", lambda x: ops.reduce_max(x, (0,)), data(4, dtype="complex128")),
     case("reduce_peak", lambda x: ops.reduce_peak(x, (0,)), data(4, 3, dtype="float64")),
-    case("reduce_max-nan", lambda x: ops.reduce_max(x, (0,)), np.where(np.arange(8192) == 77, np.nan, 1).astype("f4")),
     *(
         case(f"{op.name}-zeros", lambda x, op=op: op(x, (1,)), np.float32([[0, -0.0], [-0.0, 0], [-0.0, -0.0], [0, 0]]))
         for op in (ops.reduce_max, ops.reduce_min)

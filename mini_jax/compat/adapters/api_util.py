@@ -4,6 +4,7 @@ from collections.abc import Callable as _Callable
 from typing import Any as _Any
 
 from mini_jax._core import tree as _tree
+from mini_jax._core.array import typeof as _typeof
 from mini_jax._core.source import function_name as _function_name
 from mini_jax.compat._wrapped import WrappedFun as _WrappedFun
 
@@ -37,3 +38,8 @@ def flatten_fun(fun: _WrappedFun, in_tree: _Any) -> tuple[_WrappedFun, _Callable
 def flatten_fun_nokwargs(fun: _WrappedFun, in_tree: _Any) -> tuple[_WrappedFun, _Callable[[], _Any]]:
     """Like `flatten_fun`, for the leaves of `args` alone."""
     return _flattened(fun, lambda leaves: fun.call_wrapped(*in_tree.unflatten(leaves)))
+
+
+def shaped_abstractify(x: _Any) -> _Any:
+    """Returns the `ShapedArray` of an array, a scalar or a `ShapeDtypeStruct`."""
+    return _typeof(x)

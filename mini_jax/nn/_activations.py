@@ -120,7 +120,7 @@ def relu(x: ArrayLike) -> Array:
 
 def relu6(x: ArrayLike) -> Array:
     """Returns `x` clipped to [0, 6]. The derivative at 0 and at 6 is 0."""
-    return _relu6(_inexact("relu6", x))
+    return _relu6(promote("relu6", x, 6.0)[0])
 
 
 @fused()
@@ -147,7 +147,7 @@ def celu(x: ArrayLike, alpha: ArrayLike = 1.0) -> Array:
 @fused()
 def selu(x: ArrayLike) -> Array:
     """Returns `elu` with the scale and `alpha` that keep a mean of 0 and a variance of 1 (Klambauer et al., 2017)."""
-    return 1.0507009873554805 * elu(_inexact("selu", x), 1.6732632423543772)
+    return 1.0507009873554805 * elu(promote("selu", x, 1.0)[0], 1.6732632423543772)
 
 
 def sigmoid(x: ArrayLike) -> Array:

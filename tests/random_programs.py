@@ -48,7 +48,7 @@ EXACT = [
         lax.pad(x, x.dtype.type(1), [(K, 1, abs(K))] * x.ndim); lax.clz(x); lax.shift_right_logical(x, w)
         lax.shift_right_arithmetic(x, w); lax.sort_key_val(x, w, A)[1]; jnp.lexsort([x, w], A); jnp.packbits(x, A)
         jnp.select([x > w, x < w], [x, w], y); jnp.full_like(x, K); jnp.compress(i > 0, x, A, size=2)
-        jax.random.bits(jax.random.key(K), x.shape); jax.random.permutation(jax.random.key(K), x, A, B)
+        jax.random.bits(jax.random.key(K), x.shape); jax.random.permutation(jax.random.key(K), jnp.atleast_1d(x), A, B)
         jax.random.randint(jax.random.key(K), x.shape, K, 9); lax.cond(i[0] > 0, lambda: x, lambda: w)
         lax.switch(i[0], [lambda: x, lambda: w, lambda: jnp.flip(x)])
     """),

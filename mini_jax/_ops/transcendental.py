@@ -13,7 +13,7 @@ from mini_jax._core.array import Array
 from mini_jax._core.dtypes import FLOAT, INEXACT
 from mini_jax._core.types import ShapedArray
 from mini_jax._ops.arithmetic import add, div, mul, neg, reciprocal, square, sub
-from mini_jax._ops.families import Elementwise, binary
+from mini_jax._ops.families import Elementwise
 
 __all__ = [
     "acos", "acosh", "asin", "asinh", "atan", "atan2", "atanh", "cbrt", "cos", "cosh", "exp", "exp2", "expm1", "log",
@@ -212,6 +212,16 @@ def _host_pow(x: np.ndarray, y: np.ndarray) -> np.ndarray:
     return np.power(x, np.broadcast_to(y, x.shape).copy() if y.size == 1 <= x.size and y.ndim <= x.ndim else y)
 
 
+def _zero_at_zero(x: Array, y: Array, power: Array) -> Array:
+    return ops.select(ops.and_(ops.eq(x, 0), ops.gt(ops.real(y), 0)), 0, power)
+
+
+class _Pow(Elementwise):
+    def lower(self, emit: Any, out: ShapedArray, x: Any, y: Any) -> Any:
+        power = super().lower(emit, out, x, y)  # XLA gives NaN for 0 to a power that is not real.
+        return emit.apply(_zero_at_zero, x, y, power) if out.kind == "c" else power
+
+
 class _Atan2(Elementwise):
     def host_kernel(self, avals: Sequence[ShapedArray], out: ShapedArray, params: dict[str, Any]) -> Callable | None:
         return None if out.kind == "c" else super().host_kernel(avals, out, params)
@@ -235,8 +245,9 @@ rsqrt: Elementwise = _Function(
     "rsqrt", hlo="stablehlo.rsqrt", host=lambda x: 1 / np.sqrt(x), slope=lambda x, y: mul(-0.5, div(y, x)),
     signs=(0, -1))
 cbrt = _Function("cbrt", FLOAT, hlo="stablehlo.cbrt", host=np.cbrt, slope=lambda x, y: div(1 / 3, square(y)))
-pow: Elementwise = binary(
-    "pow", INEXACT, hlo="stablehlo.power", host=_host_pow, slopes=[_pow_slope_in_base, _pow_slope_in_exponent])
+pow: Elementwise = _Pow(
+    "pow", INEXACT, hlo="stablehlo.power", host=_host_pow,
+    partials=[lambda t, *xs: mul(t, _pow_slope_in_base(*xs)), lambda t, *xs: mul(t, _pow_slope_in_exponent(*xs))])
 
 sin: Elementwise = _Function("sin", hlo="stablehlo.sine", host=np.sin, slope=lambda x, y: cos(x), of_parts=_complex_sin)
 cos: Elementwise = _Function(

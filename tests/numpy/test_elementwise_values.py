@@ -282,3 +282,12 @@ def test_result_types(call, dtype, weak):
 def test_bad_input(call, error, words):
     with pytest.raises(error, match=words):
         call()
+
+
+def test_zero_to_a_complex_power(tier):
+    assert jnp.power(0j, np.complex64([2 + 1j, 0.5 - 3j, 0])).tolist() == [0, 0, 1]
+
+
+def test_whole_powers_of_two_are_exact(tier):
+    n = np.arange(-126, 128)
+    assert jnp.exp2(np.float32(n)).tolist() == (2.0**n).tolist()

@@ -3,6 +3,7 @@
 import re
 
 import jax  # Before mini_jax makes an array.
+import numpy as np
 import pytest
 from random_programs import differences, generate, run
 

@@ -208,6 +208,11 @@ def check_fits(sharding: Sharding | None, shape: Sequence[Any], what: str, evenl
             raise errors.located(ValueError(f"{what} has the shape {shape}, but {problem}. Pad it, or split another."))
 
 
+def unless_meshless(target: Any) -> Any:
+    """Returns a user's sharding, or None for the one that `typeof` gives an array that is on no mesh."""
+    return None if isinstance(target, NamedSharding) and target.mesh.empty else target
+
+
 def as_sharding(target: Any, caller: str) -> Sharding:
     """Returns a user's device, sharding or `PartitionSpec` on the current mesh as a sharding."""
     if isinstance(target, Sharding):

@@ -12,7 +12,7 @@ import numpy as np
 from mini_jax._core import dtypes
 from mini_jax._core.mesh import as_names, get_abstract_mesh
 from mini_jax._core.partition_spec import PartitionSpec, axes_by_dim, with_entry
-from mini_jax._core.shardings import NamedSharding, as_sharding, check_fits, explicit_part
+from mini_jax._core.shardings import NamedSharding, as_sharding, check_fits, explicit_part, unless_meshless
 
 Shape = tuple[Any, ...]  # Each dimension is an int, or a symbolic expression that supports arithmetic.
 
@@ -229,7 +229,7 @@ class ShapeDtypeStruct:
         if dtype is None:
             raise ValueError("ShapeDtypeStruct needs a dtype, not None.")
         self.shape, self.dtype = tuple(shape), dtypes.as_dtype(dtype)
-        self.sharding = None if sharding is None else as_sharding(sharding, "ShapeDtypeStruct")
+        self.sharding = None if unless_meshless(sharding) is None else as_sharding(sharding, "ShapeDtypeStruct")
         check_fits(self.sharding, self.shape, "A ShapeDtypeStruct", evenly=False)
         self.weak_type, self.manual_axis_type, self.is_ref = weak_type, manual_axis_type, is_ref
 

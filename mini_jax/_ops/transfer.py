@@ -10,7 +10,8 @@ from mini_jax._core import dtypes, transfers, tree
 from mini_jax._core.array import Array, ArrayImpl, is_foreign, moved, narrowed, to_array
 from mini_jax._core.context import state
 from mini_jax._core.devices import Placement, default_placement, placement_for
-from mini_jax._core.shardings import NamedSharding, as_sharding, check_fits, in_full
+from mini_jax._core.mesh import AbstractMesh
+from mini_jax._core.shardings import NamedSharding, as_sharding, check_fits, in_full, unless_meshless
 from mini_jax._core.tracing import Tracer
 from mini_jax._core.types import ShapedArray
 from mini_jax._ops.conversion import Identity
@@ -35,12 +36,14 @@ device_put_p = _DevicePut("device_put")
 
 def place(x: Array, device: Any, caller: str) -> Array:
     """Commits `x` to a user's `device=` or `out_sharding=` argument, unless that is None."""
-    if device is None:
+    if unless_meshless(device) is None:
         return x
     if not isinstance(sharding := as_sharding(device, caller), NamedSharding):
         return device_put_p.bind(x, placement=placement_for(sharding))
     check_fits(sharding, x.shape, f"{caller}: the array")
     if caller != "device_put":
+        if isinstance(sharding.mesh, AbstractMesh) and not sharding.mesh.explicit_axes and not any(sharding.spec):
+            return x  # It is that of a type, which says nothing about automatic axes.
         sharding = in_full(sharding, x.ndim)
     return ops.reshard_p.bind(x, sharding=ops.for_here(sharding, caller))
 
@@ -48,7 +51,7 @@ def place(x: Array, device: Any, caller: str) -> Array:
 def _uploaded(leaf: Any, target: Any) -> Array:
     """Returns a leaf as an array. NumPy data goes straight to its devices, on none of which it may fit whole."""
     if (
-        target is None
+        unless_meshless(target) is None
         or type(leaf) is not np.ndarray
         or leaf.dtype.kind not in "biufc"
         or state.trace is not state.eager

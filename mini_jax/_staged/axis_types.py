@@ -19,7 +19,8 @@ def _laid_out(primitive: Any, xs: Any, shardings: Any, caller: str) -> Any:
 
     def lay_out(leaf: Any, target: Any) -> Array:
         x = to_array(leaf, f"{caller}: each leaf")
-        if not isinstance(sharding := as_sharding(target, caller), NamedSharding):
+        sharding = as_sharding(target, caller)
+        if not isinstance(sharding, NamedSharding) or sharding.mesh.empty:
             return ops.place(x, sharding, caller)
         check_fits(sharding, x.shape, f"{caller}: the array", evenly=primitive is ops.reshard_p)
         sharding = in_full(ops.for_here(sharding, caller), x.ndim)

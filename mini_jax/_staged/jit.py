@@ -18,7 +18,7 @@ from mini_jax._core.jaxpr import ClosedJaxpr
 from mini_jax._core.mesh import MESHES, Mesh
 from mini_jax._core.partition_spec import PartitionSpec
 from mini_jax._core.refs import has_refs, is_ref
-from mini_jax._core.shardings import NamedSharding, as_sharding, check_fits
+from mini_jax._core.shardings import NamedSharding, as_sharding, check_fits, unless_meshless
 from mini_jax._core.source import function_name
 from mini_jax._core.staging import lift_tracers
 from mini_jax._core.tracebacks import api_boundary
@@ -79,7 +79,7 @@ def _stated(given: Any, treedef: Any, avals: Sequence[ShapedArray], what: str, c
     if given is None:
         return (None,) * len(avals)
     targets = tree.spread(given, treedef, lambda node: node is None, (f"{what}_shardings", f"that of {call.title}"))
-    shardings = [target if target is None else as_sharding(target, call.title) for target in targets]
+    shardings = [None if unless_meshless(target) is None else as_sharding(target, call.title) for target in targets]
     names = call.leaf_names() if what == "in" else tree.leaf_paths(treedef, "result")
     for sharding, aval, name in zip(shardings, avals, names):
         check_fits(sharding, aval.shape, f"{call.title}: {name}")

@@ -8,7 +8,7 @@ from mini_jax._core import dtypes
 from mini_jax._core.array import Array, ArrayImpl, from_numpy
 from mini_jax._core.context import state
 from mini_jax._core.mesh import AbstractMesh
-from mini_jax._core.shardings import NamedSharding, as_sharding
+from mini_jax._core.shardings import NamedSharding, as_sharding, unless_meshless
 from mini_jax._core.types import ShapedArray, ShapeDtypeStruct, canonicalize_dim, canonicalize_shape, mesh_parts
 from mini_jax._core.typing import ArrayLike, DTypeLike
 from mini_jax._ops.creation import iota_p
@@ -70,7 +70,7 @@ def filled(shape: tuple, value: Array, device: Any, caller: str) -> Array:
     own = value.aval.shape
     if own and (len(own) > len(shape) or any(n not in (1, m) for n, m in zip(own[::-1], shape[::-1]))):
         raise ValueError(f"{caller}: {value.aval} cannot be broadcast to the shape {shape}.")
-    if device is not None and isinstance(sharding := as_sharding(device, caller), NamedSharding):
+    if unless_meshless(device) is not None and isinstance(sharding := as_sharding(device, caller), NamedSharding):
         return _filled_in_blocks(value, shape, sharding, caller)
     return ops.broadcast_to(ops.place(value, device, caller), shape)
 

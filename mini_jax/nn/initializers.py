@@ -13,7 +13,7 @@ from mini_jax import random
 from mini_jax._core import dtypes
 from mini_jax._core.array import Array
 from mini_jax._core.context import state
-from mini_jax._core.shardings import NamedSharding, as_sharding
+from mini_jax._core.shardings import NamedSharding, as_sharding, unless_meshless
 from mini_jax._core.types import Shape, canonicalize_axes, canonicalize_axis, canonicalize_shape, without
 from mini_jax._core.typing import ArrayLike, DTypeLike
 from mini_jax._staged.fused import fused
@@ -48,7 +48,9 @@ def _initializer(name: str, default: DTypeLike | None, make: Callable[[Any, Shap
 
     def init(key: Any, shape: Sequence[int], dtype: DTypeLike | None = default, out_sharding: Any = None) -> Array:
         dtype = dtypes.requested(float if dtype is None else dtype, name)
-        is_split = out_sharding is not None and isinstance(as_sharding(out_sharding, name), NamedSharding)
+        is_split = unless_meshless(out_sharding) is not None and isinstance(
+            as_sharding(out_sharding, name), NamedSharding
+        )
         run = _placed_in_blocks if is_split and state.trace is state.eager else _placed
         return run(key, make, canonicalize_shape(shape, name), dtype, out_sharding, name)
 

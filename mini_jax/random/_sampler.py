@@ -9,7 +9,7 @@ import numpy as np
 from mini_jax import _ops as ops
 from mini_jax._core import dtypes, errors
 from mini_jax._core.array import Array
-from mini_jax._core.shardings import NamedSharding, as_sharding
+from mini_jax._core.shardings import NamedSharding, as_sharding, unless_meshless
 from mini_jax._core.types import Shape, broadcast_shapes, canonicalize_shape
 from mini_jax._ops.promotion import as_array
 from mini_jax._staged.fused import fused
@@ -40,7 +40,7 @@ def sampler(*static: str, fuse: bool = True) -> Callable[[F], F]:
                 key = as_key(name, key)
             except (TypeError, ValueError) as error:
                 raise errors.located(error) from None
-            if out_sharding is not None and isinstance(as_sharding(out_sharding, name), NamedSharding):
+            if unless_meshless(out_sharding) is not None and isinstance(as_sharding(out_sharding, name), NamedSharding):
                 return draw_blocks(key, *args, out_sharding=out_sharding, **kwargs)
             return ops.place(draw(key, *args, **kwargs), out_sharding, name)
 

@@ -118,3 +118,32 @@ def test_a_batch_of_matrices_is_factored_where_it_lies(mesh, fun):
     assert not collectives(jax.jit(fun).lower(x).compile())
     for placed in x, jax.device_put(a, NamedSharding(mesh, P("x", None, "y"))):
         assert_close(fun(placed), fun(a), 1e-3)
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda x, s: x * jax.random.bernoulli(jax.random.key(0), 1.0, x.shape, out_sharding=s),
+        lambda x, s: x + jnp.zeros(x.shape, out_sharding=s),
+        lambda x, s: x * jax.nn.initializers.ones(jax.random.key(0), x.shape, out_sharding=s),
+        lambda x, s: x.at[:].get(out_sharding=s),
+        lambda x, s: jax.device_put(x, s),
+        lambda x, s: jax.reshard(x, s),
+        lambda x, s: lax.with_sharding_constraint(x, s),
+        lambda x, s: jax.jit(jnp.positive, in_shardings=s, out_shardings=s)(x),
+    ],
+)
+def test_the_sharding_of_a_type_without_a_mesh_asks_for_nothing(use):
+    def fun(x):
+        return use(x, jax.typeof(x).sharding)
+
+    for transformed in fun, jax.jit(fun), jax.vmap(fun):
+        assert_close(transformed(jnp.asarray(X)), X)
+
+
+def test_the_sharding_of_a_type_leaves_automatic_axes_free(mesh):
+    x = jax.device_put(X, NamedSharding(mesh, P("x")))
+    with jax.set_mesh(mesh):
+        assert not collectives(
+            jax.jit(lambda x: x.reshape(8, 4, out_sharding=jax.typeof(x).sharding)).lower(x).compile()
+        )

@@ -113,6 +113,12 @@ def test_einops_and_jaxtyping():
     assert isinstance(jax.random.key(0), Key[Array, ""])
 
 
+def test_nnx_dropout_eagerly_and_compiled():
+    layer = nnx.Dropout(0.5, rngs=nnx.Rngs(0))
+    for y in layer(jnp.ones(100)), nnx.jit(lambda layer, x: layer(x))(layer, jnp.ones(100)):
+        assert set(y.tolist()) == {0, 2}
+
+
 def test_orbax_and_flax_restore_what_they_saved(tmp_path):
     state = {"weights": jnp.asarray(X), "step": jnp.int32(3), "half": jnp.ones(2, jnp.bfloat16)}
     with ocp.StandardCheckpointer() as checkpointer:

@@ -5,8 +5,10 @@ import types as _types
 
 from mini_jax._core.primitive import Primitive as _Primitive
 from mini_jax._core.types import AbstractValue
+from mini_jax._ops import instantiate as _instantiate
 from mini_jax.compat._unsupported import unsupported as _unsupported
 
+instantiate_zeros = _instantiate
 aval_method = _collections.namedtuple("aval_method", "fun")
 aval_property = _collections.namedtuple("aval_property", "fget")
 # Declarations are accepted; it is making a value of such a type that fails.

@@ -34,6 +34,8 @@ class Primitive:
     multiple_results = False
     # What transposition does with the mask of where a cotangent can be non-zero; see `_transforms/masks.py`.
     mask_role: str | None = None
+    # Whether its transpose is a user's, which may give something even for cotangents that another has left out.
+    has_custom_transpose = False
     # Runs the operation on concrete arrays, for a primitive that is not simply compiled.
     impl: Any = None
     # Computes the operation from other primitives; it then needs no `lower` and no `host`.

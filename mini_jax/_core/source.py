@@ -43,6 +43,12 @@ class _LibraryFiles(dict[str, bool]):
 
 
 is_library = _LibraryFiles()
+_OWN = tuple(_excluded)
+
+
+def is_own(filename: str) -> bool:
+    """Whether a file is mini_jax's or the plumbing that it calls, rather than another library's."""
+    return filename.startswith(_OWN)
 
 
 def register_exclusion(path: str) -> None:

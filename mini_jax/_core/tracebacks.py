@@ -31,7 +31,7 @@ def tidy(error: Exception) -> None:
         entries.append(entry)
         entry = entry.tb_next
     theirs = [entry for entry in entries if not _in_library(entry)]
-    if not hasattr(error, "_tidied") and _in_library(entries[-1]):
+    if not hasattr(error, "_tidied") and source.is_own(entries[-1].tb_frame.f_code.co_filename):
         errors.located(error, (theirs[-1].tb_frame.f_code, theirs[-1].tb_lasti) if theirs else None)
     first_time, mode = not hasattr(error, "_tidied"), _mode()
     vars(error)["_tidied"] = True

@@ -34,7 +34,7 @@ Backward = Callable[[Sequence[Any], Sequence[Any]], list[Any]]
 class _CustomLinear(Primitive):
     """The linear map from `(residuals, tangents)` whose transpose is a user's backward rule."""
 
-    multiple_results, propagates = True, False
+    multiple_results, propagates, has_custom_transpose = True, False, True
 
     def infer(self, *avals: ShapedArray, results: tuple[ShapedArray, ...], **params: Any) -> list[ShapedArray]:
         return list(results)

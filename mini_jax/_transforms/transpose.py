@@ -36,6 +36,7 @@ def backward_pass(
     known = dict(zip(jaxpr.constvars, consts))
     sums: dict[Var, Array] = {}
     masked: dict[Var, Any] = {}
+    passed: set[Any] = set()  # What feeds a user's backward rule, which may have returned None for it.
     has_masks = any(mask is not None for mask in masks or ()) or masking.can_arise(jaxpr)
     wanted = masking.wanted_by(jaxpr, pick(wanted_masks, jaxpr.invars)) if has_masks else set()
 
@@ -54,9 +55,15 @@ def backward_pass(
     line, scope, eqn = state.source, state.scope, None
     try:
         for eqn in reversed(jaxpr.eqns):
-            if sums.keys().isdisjoint(eqn.outvars):
-                continue
             primitive = eqn.primitive
+            if sums.keys().isdisjoint(eqn.outvars):
+                if not passed or passed.isdisjoint(eqn.outvars):
+                    continue
+                if not primitive.has_custom_transpose:
+                    passed.update(eqn.invars)
+                    continue
+            if primitive.has_custom_transpose:
+                passed.update(eqn.invars)
             state.source = source.Backward(eqn.source_info) if eqn.source_info else line
             state.scope = join_scopes(scope, eqn.scope)
             outs = [sums.pop(var) if var in sums else Zero(cotangent_type(var.aval)) for var in eqn.outvars]

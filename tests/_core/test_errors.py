@@ -129,3 +129,12 @@ def test_checking_leaks_reports_at_once(transform):
         assert transform(lambda x: jax.nn.relu(x).sum())(V).size
         with pytest.raises(errors.UnexpectedTracerError, match="still referred to"):
             leak(transform)
+
+
+def test_another_librarys_message_is_left_alone():
+    library = {}
+    exec(compile("def fail(x): raise ValueError('theirs')", "/other/library.py", "exec"), library)
+    jax.extend.source_info_util.register_exclusion("/other/library.py")
+    with pytest.raises(ValueError) as caught:
+        jax.jit(library["fail"])(1.0)
+    assert str(caught.value) == "theirs"

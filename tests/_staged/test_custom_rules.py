@@ -157,3 +157,13 @@ def test_python_scalars_among_residuals_stay_python_scalars():
     f = jax.custom_vjp(lambda x: x)
     f.defvjp(lambda x: (x, (True, 3)), lambda saved, ct: (ct * len(range(saved[1])) if saved[0] is True else None,))
     assert jax.grad(jax.jit(f))(1.0) == 3
+
+
+def test_a_backward_rule_runs_even_if_a_later_one_gives_it_nothing():
+    """Flax keeps fp8 statistics so: the rule returns the new state in place of a gradient."""
+    record = jax.custom_vjp(lambda x, state: x)
+    record.defvjp(lambda x, state: (x, x), lambda x, cotangent: (None, x))
+    block = jax.custom_vjp(lambda x: x)
+    block.defvjp(lambda x: (x, None), lambda _, cotangent: (None,))
+    slope = jax.grad(lambda state: block(2 * record(3.0, state)))
+    assert slope(0.0) == jax.jit(slope)(0.0) == 3

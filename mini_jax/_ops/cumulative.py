@@ -11,7 +11,7 @@ from mini_jax._backend import syntax
 from mini_jax._core import dtypes
 from mini_jax._core.array import Array
 from mini_jax._core.primitive import Op
-from mini_jax._core.types import ShapedArray, reaches, replaced
+from mini_jax._core.types import ShapedArray, is_static, reaches, replaced
 from mini_jax._ops import arithmetic, compound
 from mini_jax._ops.families import Elementwise, Linear, past
 from mini_jax._ops.reductions import accumulator, reduce_max, reduce_min, start_and_region
@@ -31,13 +31,14 @@ def counted_loop(emit: Any, count: int, start: Sequence[Any], body: Callable, dt
     return emit.op("stablehlo.while", carried, types, regions=[test, step])[1:]
 
 
-def _columns_collide(x: ShapedArray) -> bool:
-    """Whether a column's elements compete for a few lines of the cache, so that two transpositions cost less."""
-    return reaches(math.prod(x.shape[:-1]), 64) and x.shape[-1] * x.dtype.itemsize % 2048 == 0
-
-
-def _materialized(x: Array) -> Array:
-    return ops.optimization_barrier([x])[0]
+def _rows_at_once(x: ShapedArray) -> int | None:
+    """Returns how many rows to walk along together, if a column of them all would not stay in the cache."""
+    if not is_static(*x.shape):
+        return None
+    rows, length = math.prod(x.shape[:-1]), x.shape[-1]
+    collide = length * x.dtype.itemsize % 1024 == 0  # The elements of a column then compete for a few lines.
+    block = 4 if collide else max(8, 4096 // length)
+    return block if rows > (32 if collide else 2048) else None
 
 
 class Cumulative(Op):
@@ -64,9 +65,8 @@ class Cumulative(Op):
         if out.size == 0 or out.shape[axis] == 1:
             return x
         by_loop = emit.platform == "cpu" and reaches(out.shape[axis], _SHORTEST_LOOP) and dtypes.bits(out.dtype) >= 8
-        if by_loop and axis == out.ndim - 1 and _columns_collide(out):
-            across = emit.apply(lambda x: _materialized(ops.moveaxis(x, axis, 0)), x)
-            return emit.apply(lambda y: ops.moveaxis(_materialized(y), 0, axis), self._loop(emit, across, 0, reverse))
+        if by_loop and axis == out.ndim - 1 and not emit.module.partitioned and (block := _rows_at_once(out)):
+            return self._in_blocks(emit, x, block, reverse)
         return (self._loop if by_loop else self._window)(emit, x, axis, reverse)
 
     def _window(self, emit: Any, x: Any, axis: int, reverse: bool) -> Any:
@@ -104,6 +104,22 @@ class Cumulative(Op):
             return [result, *rest]
 
         return counted_loop(emit, size, [blank, *emit.apply(lambda: self.first_state(layer.shape, dtype))], body)[0]
+
+    def _in_blocks(self, emit: Any, x: Any, block: int, reverse: bool) -> Any:
+        """Along the last axis, a few rows at a time. The last block may overlap the one before it."""
+        flat = x.aval.update((math.prod(x.aval.shape[:-1]), x.aval.shape[-1]))
+        rows, part = emit.op("stablehlo.reshape", [x], flat), flat.update((block, flat.shape[1]))
+
+        def body(count: Any, result: Any) -> list[Any]:
+            corner = [emit.apply(lambda i: ops.mul(i, block), count), emit.constant(0, dtypes.int64)]
+            some = emit.op(
+                "stablehlo.dynamic_slice", [rows, *corner], part, f"slice_sizes = {syntax.array(part.shape)}"
+            )
+            done = self._loop(emit, some, 1, reverse)
+            return [emit.op("stablehlo.dynamic_update_slice", [result, done, *corner], flat)]
+
+        blank = emit.broadcast(emit.constant(np.zeros((), flat.dtype)), flat.shape)
+        return emit.op("stablehlo.reshape", counted_loop(emit, -(-flat.shape[0] // block), [blank], body), x.aval)
 
     def accumulate(self, x: np.ndarray, axis: int) -> np.ndarray:
         return self.ufunc.accumulate(x, axis, self.running_dtype(x.dtype))

@@ -1,4 +1,5 @@
 import functools
+import itertools
 import re
 
 import numpy as np
@@ -125,6 +126,27 @@ def test_many_tiny_factorisations_match_lapack():
     a[0], a[1, :, 0] = 0, 0
     assert "lapack" not in quick_jit(linalg.lu).lower(a).as_text()
     assert_close([x[:255] for x in map(np.asarray, linalg.lu(a))], linalg.lu(a[:255]))
+
+
+@pytest.mark.parametrize("dtype", ["float64", "complex128"])
+def test_a_large_cholesky_reads_only_the_lower_triangle(dtype):
+    a = data(2, 130, 130, dtype=dtype)
+    a = a @ a.conj().mT + np.eye(130)
+    assert_close(linalg.cholesky(np.tril(a), symmetrize_input=False), np.linalg.cholesky(a), 1e-9)
+
+
+def test_many_tiny_triangles_match_lapack():
+    a, b = data(256, 3, 3, dtype="float64"), data(256, 3, 3, dtype="float64", seed=1)
+    a = a @ a.mT + np.eye(3)
+    a[0], a[1, 2, 2] = 0, -1
+    flags = ("left_side", "lower", "transpose_a", "unit_diagonal")
+
+    def results(a, b):
+        choices = [dict(zip(flags, values)) for values in itertools.product([False, True], repeat=4)]
+        return [linalg.cholesky(a), *[linalg.triangular_solve(a, b, **choice)[3:] for choice in choices]]
+
+    assert "lapack" not in quick_jit(results).lower(a, b).as_text()
+    assert_close([np.asarray(x)[:-1] for x in quick_jit(results)(a, b)], quick_jit(results)(a[:-1], b[:-1]))
 
 
 def test_a_matrix_that_is_not_finite_gives_nan_and_spares_its_batch():

@@ -38,7 +38,7 @@ def test_number_of_candidates(shape, k, count):
 
 @pytest.mark.parametrize("reverse", [False, True])
 def test_running_results_along_rows_whose_length_is_a_power_of_two(reverse):
-    x, step = data(2, 32, 512), -1 if reverse else 1
+    x, step = data(3, 23, 512), -1 if reverse else 1
     x[0, :3, 7] = np.nan, np.inf, -0.0
     for fun, ufunc in (lax.cumsum, np.add), (lax.cummax, np.maximum):
         assert_close(fun(x, 2, reverse), ufunc.accumulate(x[..., ::step], 2)[..., ::step], 1e-4)

@@ -6,13 +6,14 @@ from typing import Any
 from mini_jax import _ops as ops
 from mini_jax._core import dtypes
 from mini_jax._core.array import Array
-from mini_jax._core.types import ShapedArray
+from mini_jax._core.types import ShapedArray, reaches
 from mini_jax._core.typing import ArrayLike
 from mini_jax._ops.promotion import as_array, as_arrays
 from mini_jax._staged.fused import fused
 from mini_jax.lax._length import length
+from mini_jax.lax.linalg import _unrolled
 from mini_jax.lax.linalg._family import MatrixOp
-from mini_jax.lax.linalg._kernels import STATUS, Result, like, native, operation
+from mini_jax.lax.linalg._kernels import STATUS, Result, like, native, operation, triangle
 from mini_jax.lax.linalg._matrices import (
     check_matrix,
     diagonal,
@@ -41,7 +42,11 @@ class _Cholesky(MatrixOp):
         return [(a.shape[-2:], a.dtype)]
 
     def cpu(self, a: Array) -> Array:
-        factor, status = native("lapack_?potrf_ffi", [a], [like(a), STATUS], uplo=b"L")
+        if _unrolled.pays_off(a):
+            return _unrolled.cholesky(a)
+        # Our rows are LAPACK's columns, so its upper factor is our lower one. On a large matrix that saves a slow copy.
+        as_is = reaches(a.shape[-1], 128)
+        factor, status = native("lapack_?potrf_ffi", [a], [like(a), STATUS], by_rows=as_is, uplo=triangle(not as_is))
         return tril(nan_unless(status == 0, factor))
 
     def cuda(self, a: Array) -> Array:

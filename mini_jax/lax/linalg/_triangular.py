@@ -10,6 +10,7 @@ from mini_jax._core.types import ShapedArray
 from mini_jax._core.typing import ArrayLike
 from mini_jax._core.zeros import is_linear, is_nonzero
 from mini_jax._ops.promotion import as_arrays
+from mini_jax.lax.linalg import _unrolled
 from mini_jax.lax.linalg._family import Solver
 from mini_jax.lax.linalg._kernels import Result, like, native, operation, triangle
 from mini_jax.lax.linalg._matrices import conj, product, transposed, tril, triu
@@ -34,6 +35,12 @@ class _TriangularSolve(Solver):
     def cpu(self, a: Array, b: Array, *, transpose_a: bool, conjugate_a: bool, **params: bool) -> Array:
         if dtypes.bits(a.dtype) < 32:
             return self.portable(a, b, transpose_a=transpose_a, conjugate_a=conjugate_a, **params)
+        if _unrolled.pays_off(a) and _unrolled.pays_off(b):
+            on_right = not params["left_side"]  # Then transpose the whole equation.
+            flips = transpose_a != on_right
+            a, b = transposed(a) if flips else a, transposed(b) if on_right else b
+            x = _unrolled.substitute(a, b, params["lower"] != flips, params["unit_diagonal"])
+            return transposed(x) if on_right else x
         return native(
             "lapack_?trsm_ffi",
             [conj(a) if conjugate_a and not transpose_a else a, b],

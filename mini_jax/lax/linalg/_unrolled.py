@@ -1,5 +1,6 @@
-"""Gaussian elimination on many tiny matrices, written out element by element so that it vectorises over the batch."""
+"""Factorisations and solves of many tiny matrices, element by element so that they vectorise over the batch."""
 
+import functools
 import math
 
 from mini_jax import _ops as ops
@@ -75,3 +76,28 @@ def solve(a: Array, b: Array) -> Array:
         for row in rows[:k]:
             row[n:] = [x - row[k] * y for x, y in zip(row[n:], rows[k][n:])]
     return assemble([row[n:] for row in rows])
+
+
+def cholesky(a: Array) -> Array:
+    """Reads the lower triangle. Where a matrix is not positive definite, all of that triangle becomes NaN."""
+    rows = elements(a)
+    for i, row in enumerate(rows):
+        for j in range(i + 1):
+            rest = functools.reduce(ops.sub, map(ops.mul, row[:j], rows[j]), row[j])
+            row[j] = ops.sqrt(rest) if i == j else rest / rows[j][j]
+    works = functools.reduce(ops.and_, [row[i] > 0 for i, row in enumerate(rows)])
+    zero = ops.zeros(rows[0][0].aval)
+    return assemble(
+        [[ops.select(works, x, math.nan) if j <= i else zero for j, x in enumerate(row)] for i, row in enumerate(rows)]
+    )
+
+
+def substitute(a: Array, b: Array, lower: bool, unit_diagonal: bool) -> Array:
+    """Solves `a @ x == b` for a triangular `a`."""
+    triangle, rows = elements(a), elements(b)
+    order = list(range(len(rows)))[:: 1 if lower else -1]
+    for done, k in enumerate(order, 1):
+        rows[k] = rows[k] if unit_diagonal else [x / triangle[k][k] for x in rows[k]]
+        for i in order[done:]:
+            rows[i] = [x - triangle[i][k] * y for x, y in zip(rows[i], rows[k])]
+    return assemble(rows)

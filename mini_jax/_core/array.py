@@ -414,7 +414,8 @@ def _shared(array: ArrayImpl, origin: int) -> ArrayImpl:
     """Returns an earlier copy of the same NumPy array if it is still equal, so that a program holds the data once."""
     old = _constants.get(origin)
     if old is not None and old.aval is array.aval and old._placement is array._placement and not old.is_deleted():
-        if np.array_equal(*[x._stored().reshape(-1).view(np.uint8) for x in (old, array)]):
+        before, now = (x._stored().reshape(-1).view(np.uint8) for x in (old, array))
+        if np.array_equal(before, now):
             return old
     _constants[origin] = array
     return array

@@ -8,14 +8,15 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from mini_jax._core import config, context, errors, events, misses, tree
-from mini_jax._core.array import Array, is_array_like, to_array
+from mini_jax._core.array import Array, is_array_like, to_array, typeof
 from mini_jax._core.context import state
 from mini_jax._core.jaxpr import ClosedJaxpr
+from mini_jax._core.primitive import Primitive
 from mini_jax._core.refs import Ref, check_distinct, has_refs, is_ref
 from mini_jax._core.source import function_name
 from mini_jax._core.staging import trace_to_jaxpr
 from mini_jax._core.tracing import Tracer
-from mini_jax._core.types import ShapedArray
+from mini_jax._core.types import ShapedArray, ShapeDtypeStruct
 from mini_jax._core.util import BoundedCache, cache_clearers
 
 # These take arrays only: they return derivatives shaped like their arguments, and refs cannot be returned.
@@ -208,6 +209,24 @@ class Call:
         return found[0]
 
 
+class _Described(Primitive):
+    """A result that is only a `ShapeDtypeStruct`. That suffices for `eval_shape`, but cannot be run."""
+
+    propagates = False
+
+    def infer(self, *, aval: ShapedArray, what: str) -> ShapedArray:
+        return aval
+
+    def lower(self, emit: Any, out: ShapedArray, *, aval: ShapedArray, what: str) -> Any:
+        self.impl(aval=aval, what=what)
+
+    def impl(self, *, aval: ShapedArray, what: str) -> Any:
+        raise TypeError(f"{what} must be an array or a scalar, not a ShapeDtypeStruct of {aval}, which has no values.")
+
+
+_described_p = _Described("described")
+
+
 def flatten_result(result: Any, call: Call) -> tuple[list[Array], Any]:
     """Returns a function's result as arrays and a structure, or says which part is not an array."""
     outputs, out_tree = tree.flatten(result)
@@ -217,7 +236,9 @@ def flatten_result(result: Any, call: Call) -> tuple[list[Array], Any]:
             if is_ref(x):
                 message = f"{call.title}: the result{path} is {x._title()}. Refs cannot be returned; return ref[...]."
                 raise errors.located(ValueError(message))
-            outputs[i] = to_array(x, f"{call.title}: the result{path}")
+            what = f"{call.title}: the result{path}"
+            is_described = isinstance(x, ShapeDtypeStruct)
+            outputs[i] = _described_p.bind(aval=typeof(x), what=what) if is_described else to_array(x, what)
     return outputs, out_tree
 
 

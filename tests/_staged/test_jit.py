@@ -240,3 +240,12 @@ def test_a_numpy_constant_is_held_once_unless_it_changes():
 def test_tangents_of_integers_are_equal():
     tangent = jax.jit(jax.grad(lambda x, i: x[i], 1, allow_int=True))(np.ones(2), 1)
     assert tangent == np.zeros((), jax.float0) and not tangent != tangent
+
+
+def test_only_eval_shape_can_return_a_description():
+    def fun():
+        return {"a": jax.ShapeDtypeStruct((3,), "int32")}
+
+    assert jax.eval_shape(fun) == fun()
+    with pytest.raises(TypeError, match="has no values"):
+        jax.jit(fun)()

@@ -65,11 +65,20 @@ def test_diffrax_differentiates_a_decay(adjoint):
     assert_close(jax.vmap(jax.grad(final))(rates), -np.exp(-np.asarray(rates)), 1e-3)
 
 
+def test_diffrax_solves_a_stiff_equation():
+    term, steps = diffrax.ODETerm(lambda t, y, _: -50 * (y - 1)), diffrax.PIDController(1e-4, 1e-4)
+    assert_close(
+        diffrax.diffeqsolve(term, diffrax.Kvaerno3(), 0, 1, 0.1, 0.0, stepsize_controller=steps).ys[0], 1, 1e-3
+    )
+
+
 def test_numpyro_finds_a_conjugate_posterior():
     observed = 2 + data(15)
 
     def model():
-        numpyro.sample("x", dist.Normal(numpyro.sample("mean", dist.Normal(0, 1)), 1), obs=observed)
+        mean = numpyro.sample("mean", dist.Normal(0, 1))
+        with numpyro.plate("rows", len(observed)):
+            numpyro.sample("x", dist.Normal(mean, 1), obs=observed)
 
     mcmc = MCMC(NUTS(model), num_warmup=200, num_samples=800, progress_bar=False)
     mcmc.run(jax.random.key(0))

@@ -8,9 +8,7 @@ from support import assert_close, data
 import mini_jax as jax
 
 # These programs are long and run once, so optimising them would take most of the tests' time.
-quick_jit = functools.partial(
-    jax.jit, compiler_options={"xla_backend_optimization_level": 0, "xla_cpu_use_fusion_emitters": False}
-)
+quick_jit = functools.partial(jax.jit, compiler_options={"xla_backend_optimization_level": 0})
 
 
 def adjoint(x):

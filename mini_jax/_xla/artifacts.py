@@ -7,7 +7,7 @@ from typing import Any
 
 from jaxlib import _jax
 
-from mini_jax._xla import compiler, kernels
+from mini_jax._xla import JAXLIB_SERIES, compiler, kernels
 
 # In a program with symbolic sizes, these custom calls stand before and after the call of a `shard_map`'s body.
 MANUAL_MARKERS = "mini_jax.enter_manual", "mini_jax.leave_manual"
@@ -69,6 +69,8 @@ def refined_definitions(text: str, prefix: str) -> str:
         return [op for op in _custom_calls(module) if _target(op) == MANUAL_MARKERS[1]]
 
     code, module, is_manual = io.BytesIO(), compiler.parse(text), MANUAL_MARKERS[1] in text
+    if is_manual and JAXLIB_SERIES == (0, 11):  # Its compiler crashes on some such programs.
+        raise NotImplementedError("An export of shard_map with symbolic sizes needs jaxlib 0.10 or 0.12, not 0.11.")
     for leave in leaves(module) if is_manual else ():
         body = _ir().SymbolTable(module.operation)[leave.operands[0].owner.attributes["callee"].value]
         body.attributes["no_inline"] = _ir().UnitAttr.get(module.context)

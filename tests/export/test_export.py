@@ -182,6 +182,7 @@ def test_an_export_for_one_device_runs_on_several():
     assert_close(jax.pmap(jax.grad(lambda x: loaded.call(x).sum()))(x), np.cos(x))
 
 
+@pytest.mark.skipif(jax._xla.JAXLIB_SERIES == (0, 11), reason="It is refused there, as the compiler crashes.")
 def test_shard_map_with_symbolic_sizes():
     mesh = jax.sharding.Mesh(jax.devices()[:2], "x")
     x = jax.device_put(data(6, 2), jax.NamedSharding(mesh, jax.P("x")))

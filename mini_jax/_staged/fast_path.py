@@ -18,18 +18,36 @@ _new = object.__new__
 _targets: dict[int, Placement] = {}  # By the identity of jaxlib's shardings, which are interned for good.
 
 
-class _Result:
-    """Marks an output's place in the dispatcher's tree. Unflattening it makes an `Array` of the buffer there."""
-
-    def __init__(self, *type_and_placement: Any) -> None:
-        self.type_and_placement = type_and_placement
+class _Several:
+    """The root of a result's tree for the dispatcher. Its data is the user's treedef and each output's layout."""
 
 
-def _wrap(type_and_placement: tuple, buffers: Sequence[Any]) -> ArrayImpl:
+class _Single:
+    """The same for a result that is one array, which is quicker. Its data is that array's type and placement."""
+
+
+def _wrap_single(type_and_placement: tuple, buffers: Sequence[Any]) -> ArrayImpl:
     array = _new(ArrayImpl)
     array.aval, array._placement = type_and_placement
     array._buf, array._host = buffers[0], None
     return array
+
+
+def _wrap_several(tree_and_outputs: tuple, buffers: Sequence[Any]) -> Any:
+    """`from_buffer` is written out, since a Python call for each array would double the time."""
+    tree, outputs = tree_and_outputs
+    arrays = []
+    for (aval, placement), buffer in zip(outputs, buffers):
+        array = _new(ArrayImpl)
+        array.aval, array._placement, array._buf = aval, placement, buffer
+        array._host = None
+        arrays.append(array)
+    return tree.unflatten(arrays)
+
+
+def _result_tree(tree: Any, outputs: Sequence[tuple]) -> Any:
+    root = (_Single, outputs[0]) if tree.node_data() is None else (_Several, (tree, outputs))
+    return trees.make_node(root, [trees.make_node(None, [], trees.DISPATCH)] * len(outputs), trees.DISPATCH)
 
 
 def _guards(*directions: str) -> bool:
@@ -51,7 +69,8 @@ def _upload(value: Any) -> tuple[tuple, Any]:
 trees.DISPATCH.register_dataclass_node(ArrayImpl, ["_dispatched"], ["aval"])
 for _kind in (np.ndarray, np.int64, np.uint64):  # The dispatcher would narrow those scalars without a warning.
     trees.DISPATCH.register_node(_kind, _upload, lambda aval, buffers: buffers[0])
-trees.DISPATCH.register_node(_Result, lambda result: ((0,), result.type_and_placement), _wrap)
+trees.DISPATCH.register_node(_Single, lambda root: ((), None), _wrap_single)
+trees.DISPATCH.register_node(_Several, lambda root: ((), None), _wrap_several)
 
 
 def _spread(value: Any, sharding: Any, layout: None) -> Any:
@@ -92,7 +111,7 @@ def offer(executable: Executable, call: Call, arrays: Sequence[Array]) -> dispat
     _targets.update(zip(map(id, inputs), places))
     return dispatch.FastPath(
         xla_executable=executable.xla,
-        out_pytree_def=trees.for_dispatch(call.out_tree, [_Result(*output) for output in outputs]),
+        out_pytree_def=_result_tree(call.out_tree, outputs),
         in_shardings=inputs,
         out_shardings=[place.xla_for(aval) for aval, place in outputs],
         out_avals=[aval.storage for aval, _ in outputs],

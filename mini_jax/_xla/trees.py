@@ -57,22 +57,3 @@ def _reduce_treedef(treedef: Any) -> Any:
 
 restore_treedef.__module__, restore_treedef.__qualname__ = "mini_jax.tree_util", "_restore_treedef"  # For ever.
 copyreg.pickle(PyTreeDef, _reduce_treedef)
-
-DISPATCH.register_node(PyTreeDef, lambda treedef: ((NotImplemented,), treedef), PyTreeDef.unflatten)
-
-
-def for_dispatch(treedef: Any, leaves: Sequence[Any]) -> Any:
-    """Returns `treedef` in the dispatcher's registry with `leaves` grafted on, running no user code."""
-    grafts = iter(leaves)
-
-    def rebuild(node: Any) -> Any:
-        data = node.node_data()
-        if data is None:
-            return DISPATCH.flatten(next(grafts))[1]
-        if hasattr(data[0], "_fields") and make_node(data, node.children()) != node:
-            # jaxlib would rebuild a named tuple that has its own flattening as a plain one.
-            flat = [DISPATCH.flatten(next(grafts))[1] for _ in range(node.num_leaves)]
-            return make_node((PyTreeDef, node), flat, DISPATCH)
-        return make_node(data, [rebuild(child) for child in node.children()], DISPATCH)
-
-    return rebuild(treedef)

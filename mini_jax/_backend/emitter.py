@@ -70,6 +70,7 @@ class Emitter:
         self.module, self.platform = module, module.platform
         self.mesh = mesh  # That of the enclosing `shard_map`.
         self.drops_nan = self.platform == "cpu" and compiler.CPU_DROPS_NAN  # Whether a plain maximum here might.
+        self.float64_forms: dict[str, Callable] = {}  # Stand-ins for primitives of one float64 operand, by name.
         self.token: Any = None  # The value that the next ordered effect must follow.
         self.hidden: dict[int, tuple[Any, Value]] = {}  # Large constants, which become extra arguments.
         self._lines: list[str] = []
@@ -294,7 +295,9 @@ class Emitter:
             if eqn.scope or self.module.with_lines:
                 self._locate(eqn)
             primitive, args = eqn.primitive, read(eqn.invars)
-            if (expand := primitive.expansion([arg.aval for arg in args])) is not None:
+            if primitive.name in self.float64_forms and args[0].aval.dtype == np.float64:
+                out = self.apply(self.float64_forms[primitive.name], *args)
+            elif (expand := primitive.expansion([arg.aval for arg in args])) is not None:
                 out = self.apply(functools.partial(expand, **eqn.params), *args)
             else:
                 avals = [var.aval for var in eqn.outvars] if primitive.multiple_results else eqn.outvars[0].aval

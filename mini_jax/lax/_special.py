@@ -9,7 +9,7 @@ from mini_jax._core.typing import ArrayLike
 from mini_jax._ops.families import unary
 from mini_jax._ops.special import each_element
 from mini_jax.lax._special_primitive import Special
-from mini_jax.lax._special_series import alternating, even_bernoulli, if_any, is_whole, polynomial, where
+from mini_jax.lax._special_series import alternating, even_bernoulli, if_any, is_whole, polynomial, sin_pi, where
 
 __all__ = [
     "digamma", "digamma_p", "erf", "erf_inv", "erf_inv_p", "erf_p", "erfc", "erfc_p", "lgamma", "lgamma_p",
@@ -36,7 +36,8 @@ def _digamma(x: Array) -> Array:
     far = positive + ASYMPTOTIC
     correction = polynomial(far**-2, [0, *(b / (2 * k) for k, b in enumerate(even_bernoulli(8), 1))])
     value = ops.log(far) - 0.5 / far - correction - sum(1 / (positive + k) for k in reversed(range(ASYMPTOTIC)))
-    reflected = where(is_whole(x), math.nan, value - math.pi / ops.tan(math.pi * (x - ops.round_even(x))))
+    offset = x - ops.round_even(x)
+    reflected = where(is_whole(x), math.nan, value - math.pi * sin_pi(0.5 - abs(offset)) / sin_pi(offset))
     return where(x < 0, reflected, where(x == 0, -1 / x, value))
 
 

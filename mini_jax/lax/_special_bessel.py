@@ -1,13 +1,15 @@
 """The modified Bessel functions of orders 0 and 1."""
 
 import functools
+import itertools
 import math
+import operator
 
 from mini_jax import _ops as ops
 from mini_jax._core.array import Array
 from mini_jax._core.typing import ArrayLike
 from mini_jax.lax._special_primitive import Special
-from mini_jax.lax._special_series import nested, where
+from mini_jax.lax._special_series import polynomial, where
 
 __all__ = ["bessel_i0e", "bessel_i0e_p", "bessel_i1e", "bessel_i1e_p"]
 
@@ -16,12 +18,14 @@ HANKEL = 20  # From here on, Hankel's expansion reaches full precision.
 
 def hankel_sum(order: int, inverse: Array) -> Array:
     """The sum of aₖ(order) inverseᵏ, which all the Bessel functions share for large arguments (DLMF 10.17.1)."""
-    return nested(inverse, [(4 * order**2 - (2 * k - 1) ** 2) / (8 * k) for k in range(1, 25)])
+    ratios = [(4 * order**2 - (2 * k - 1) ** 2) / (8 * k) for k in range(1, 25)]
+    return polynomial(inverse, itertools.accumulate(ratios, operator.mul, initial=1.0))
 
 
 def _modified_bessel(order: int, scaled: bool, x: Array) -> Array:
     size = x * ops.sign(x)  # Unlike abs, it has no slope at zero, where the scaled functions have a corner.
-    near = nested(x * x / 4, [1 / (k * (k + order)) for k in range(1, 37)])
+    # In powers of (x / 16)², whose coefficients all fit in float32.
+    near = polynomial(x * x / 256, [64**k / (math.factorial(k) * math.factorial(k + order)) for k in range(37)])
     far = hankel_sum(order, -1 / size) * ops.rsqrt(size) / math.sqrt(math.tau)
     if order:
         near, far = near * x / 2, far * ops.sign(x)

@@ -20,7 +20,8 @@ from mini_jax.lax._special_logs import (
     log_gamma_density,
 )
 from mini_jax.lax._special_primitive import Kernel, Special, partial_derivative, slope_beside
-from mini_jax.lax._special_series import continued_fraction, if_any, nested, polynomial, series, where
+from mini_jax.lax._special_series import continued_fraction, if_any, polynomial, series, where
+from mini_jax.lax._special_vectorised import scaled_erfc
 
 __all__ = [
     "betainc", "igamma", "igamma_grad_a", "igamma_grad_a_p", "igamma_p", "igammac", "igammac_p", "random_gamma_grad",
@@ -41,12 +42,6 @@ _TEMME = [
 _ZETA = [1.6449340668482264, 1.2020569031595942, 1.0823232337111381, 1.03692775514337, 1.0173430619844492,
          1.008349277381923, 1.0040773561979444, 1.0020083928260821, 1.000994575127818, 1.0004941886041194]  # fmt: skip
 EULER = 0.5772156649015329
-
-
-def scaled_erfc(x: Array) -> Array:
-    """exp(x²) erfc(x)."""
-    far = nested(-0.5 / x / x, range(1, 36, 2)) / x / math.sqrt(math.pi)
-    return where(x > 8, far, ops.exp(x * x) * ops.erfc(x))
 
 
 def lgamma_series(t: Array, zero: int) -> Array:

@@ -12,7 +12,7 @@ from mini_jax import lax
 from mini_jax._core import dtypes
 from mini_jax._core.array import Array
 from mini_jax._core.zeros import zero_for
-from mini_jax._ops.families import Elementwise
+from mini_jax._ops.families import Elementwise, unary
 
 where = ops.select
 
@@ -30,10 +30,24 @@ def alternating(n: Array) -> Array:
     return 1 - 2 * abs(ops.rem(ops.stop_gradient(n), 2))
 
 
+def _sine_series(x: Array) -> Array:
+    return x * polynomial(x * x, [(-1) ** (n // 2) * math.pi**n / math.factorial(n) for n in range(1, 23, 2)])
+
+
+# sin(πx) for |x| ≤ 1/2, where a polynomial is many times quicker than XLA's sine.
+_central_sine: Elementwise = unary(
+    "central_sine",
+    dtypes.FLOAT,
+    expand=_sine_series,
+    host=lambda x: np.sin(math.pi * x),
+    slope=lambda x, y: math.pi * ops.cos(math.pi * x),
+)
+
+
 def sin_pi(x: Array) -> Array:
     """sin(πx), which is exactly zero at whole numbers."""
     nearest = ops.round_even(x)
-    return alternating(nearest) * ops.sin(math.pi * (x - nearest))
+    return alternating(nearest) * _central_sine(x - nearest)
 
 
 def cos_pi(x: Array) -> Array:

@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose
 import mini_jax as jax
 from mini_jax import lax
 from mini_jax import numpy as jnp
+from mini_jax.lax._special_vectorised import VECTORISED
 from mini_jax.scipy import special
 
 NAN, INF = math.nan, math.inf
@@ -59,6 +60,50 @@ def test_closed_forms(name, x64):
     if name in ("beta", "betaln"):
         args = [x[(args[0] != -3) | (args[1] != -3)] for x in args]  # A double pole has no sign.
     assert_like_scipy(getattr(special, name)(*args), name, args)
+
+
+@pytest.mark.parametrize("name", [*WITHOUT_LOOPS, "gammainc"])
+def test_large_arrays_agree_with_small_ones(name, x64):
+    ends = [-INF, -1e300, -3, -0.0, 0, 1e-300, 0.5, 1, 2, 1e300, INF]
+    args = grid([[*axis, *ends] for axis in (WITHOUT_LOOPS | WITH_LOOPS)[name]])
+    fun = jax.jit(getattr(special, name))
+    large = np.array(fun(*[np.resize(x, 5000) for x in args]))[..., : args[0].size]
+    assert_allclose(large, np.array(fun(*args)), rtol=1e-11, atol=1e-14)
+
+
+@pytest.mark.parametrize(
+    ("name", "reference", "x", "tolerance"),
+    [
+        ("log", np.log, np.r_[np.geomspace(1e-307, 1e308, 999), np.linspace(0.5, 2, 999)], {"rtol": 3e-16}),
+        ("log1p", np.log1p, np.r_[np.geomspace(1e-307, 1e308, 999), np.linspace(-1, 2, 999)], {"rtol": 5e-16}),
+        ("lgamma", scipy.special.gammaln, np.linspace(-20, 200, 999), {"rtol": 2e-15, "atol": 1e-14}),
+        ("erfc", scipy.special.erfc, np.arange(-6, 26, 1 / 32), {"rtol": 2e-15}),
+    ],
+)
+def test_vectorised_forms(name, reference, x, tolerance, x64):
+    x = np.r_[x, 0, -0.0, 1, -1, -2, INF, NAN]
+    with np.errstate(all="ignore"):
+        assert_allclose(jax.jit(VECTORISED[name])(x), reference(x), **tolerance)
+
+
+def test_a_large_formula_takes_no_temporary_memory():
+    x = np.ones(2**16, np.float32)
+    assert jax.jit(special.betaln).lower(x, x).compile().memory_analysis().temp_size_in_bytes < x.nbytes
+
+
+def test_large_formulas_keep_their_sharding(explicit_mesh):
+    x, spec = np.linspace(0.1, 1, 2**15, dtype=np.float32).reshape(8, -1), jax.P("x", "y")
+    for wrap in (lambda f: f, jax.shard_map(out_specs=spec), jax.sharding.auto_axes(out_sharding=spec)):
+        fun, placed = jax.jit(wrap(lambda x: special.betaln(x, 4.5))), jax.device_put(x, spec)
+        assert "all-gather" not in fun.lower(placed).compile().as_text()
+        assert_allclose(fun(placed), scipy.special.betaln(x.astype(float), 4.5), atol=1e-6)
+
+
+def test_a_large_formula_is_exported_and_differentiated():
+    x = np.linspace(-9, 9, 5000, dtype=np.float32)
+    loaded = jax.export.deserialize(jax.export.export(jax.jit(special.ndtr))(x).serialize(vjp_order=1))
+    slope = jax.grad(lambda x: loaded.call(x).sum())(x)
+    assert_allclose(slope, np.exp(-(x.astype(float) ** 2) / 2) / math.sqrt(math.tau), rtol=1e-6)
 
 
 @pytest.mark.parametrize("name", WITH_LOOPS)

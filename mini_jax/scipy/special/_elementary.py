@@ -6,7 +6,9 @@ from typing import Any
 from mini_jax import _ops as ops
 from mini_jax import nn
 from mini_jax._core.array import Array
+from mini_jax._core.dtypes import INEXACT
 from mini_jax._core.typing import ArrayLike
+from mini_jax._ops.families import unary
 from mini_jax._staged.fused import fused
 from mini_jax.lax._special_logs import deviance, log_ratio, xlog1py_p, xlogy_p
 from mini_jax.lax._special_primitive import Kernel, Special
@@ -38,11 +40,19 @@ def expit(x: ArrayLike) -> Array:
     return where(x > 0, 1 - lesser, lesser)
 
 
-@fused()
+def _logit(x: Array) -> Array:
+    odds = x / (1 - x)
+    # Where the odds are near 1, what rounding took from them is most of their logarithm's error.
+    lost = ((2 * x - 1) / (1 - x) - (odds - 1)) / odds
+    return ops.log(odds) + where(abs(x - 0.5) < 0.25, lost, 0)
+
+
+_logit_p = unary("logit", INEXACT, expand=_logit, slope=lambda x, y: 1 / (x * (1 - x)))
+
+
 def logit(x: ArrayLike) -> Array:
     """Returns `log(x / (1 - x))`, the inverse of `expit`."""
-    (x,) = inexact("logit", x)
-    return where(abs(x - 0.5) < 0.25, ops.log1p((2 * x - 1) / (1 - x)), ops.log(x) - ops.log1p(-x))
+    return _logit_p(*inexact("logit", x))
 
 
 @fused()

@@ -9,9 +9,9 @@ from mini_jax import _ops as ops
 from mini_jax._core import dtypes
 from mini_jax._core.array import Array
 from mini_jax._core.typing import ArrayLike
-from mini_jax.lax._special_incomplete import scaled_erfc
 from mini_jax.lax._special_primitive import Special
 from mini_jax.lax._special_series import cos_pi, nested, polynomial, sin_pi, where
+from mini_jax.lax._special_vectorised import scaled_erfc
 from mini_jax.scipy.special._arguments import inexact, real
 
 __all__ = ["dawsn", "erf", "erfc", "erfcx", "erfinv", "fresnel", "log_ndtr", "ndtr", "ndtri", "owens_t", "wofz"]

@@ -65,6 +65,13 @@ def promote_dtypes(caller: str, *args: Any, at_least: str = dtypes.ANY) -> list[
     ]
 
 
+def no_weaker_than(result: Array, *args: Any) -> Array:
+    """Returns `result`, strongly typed if one of the arguments is, whatever their promotion gave."""
+    if result.weak_type and not all(type(x) in PYTHON_KINDS or to_array(x).weak_type for x in args):
+        return ops.convert(result, result.dtype)
+    return result
+
+
 def check_ranks(caller: str, arrays: Sequence[Any]) -> None:
     """Warns or raises, if the user has asked for that, when arrays of different rank are to be broadcast."""
     mode = config.numpy_rank_promotion.value

@@ -12,7 +12,7 @@ from mini_jax._core.array import Array
 from mini_jax._core.dtypes import ANY, INEXACT, INTEGER, NUMBER
 from mini_jax._core.tracing import Tracer
 from mini_jax._core.typing import ArrayLike
-from mini_jax._ops.promotion import as_array, promote
+from mini_jax._ops.promotion import as_array, no_weaker_than, promote
 from mini_jax._staged.fused import fused
 from mini_jax.numpy._tables import alias, binary, unary, wraps_last
 from mini_jax.numpy._ufunc import as_ufunc
@@ -211,7 +211,7 @@ def fmin(x1: ArrayLike, x2: ArrayLike) -> Array:
 def heaviside(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """Returns 0 where `x1` is negative, 1 where it is positive, and `x2` where it is zero."""
     x, at_zero = promote("heaviside", x1, x2, at_least=INEXACT)
-    return ops.select(ops.eq(x, 0), at_zero, ops.select(ops.lt(x, 0), 0, ops.sign(x)))
+    return no_weaker_than(ops.select(ops.eq(x, 0), at_zero, ops.select(ops.lt(x, 0), 0, ops.sign(x))), x1)
 
 
 def _integer_operands(caller: str, x1: ArrayLike, x2: ArrayLike) -> tuple[Array, Array]:
@@ -223,14 +223,14 @@ def _integer_operands(caller: str, x1: ArrayLike, x2: ArrayLike) -> tuple[Array,
 
 def gcd(x1: ArrayLike, x2: ArrayLike) -> Array:
     """Returns the greatest common divisor of each pair of integers."""
-    return ops.gcd(*_integer_operands("gcd", x1, x2))
+    return no_weaker_than(ops.gcd(*_integer_operands("gcd", x1, x2)), x1, x2)
 
 
 @fused()
 def lcm(x1: ArrayLike, x2: ArrayLike) -> Array:
     """Returns the least common multiple of each pair of integers."""
     x, y = _integer_operands("lcm", x1, x2)
-    return ops.mul(_abs(x), _abs(ops.div(y, _nonzero_divisor(ops.gcd(x, y)))))
+    return no_weaker_than(ops.mul(_abs(x), _abs(ops.div(y, _nonzero_divisor(ops.gcd(x, y))))), x1, x2)
 
 
 abs = alias(absolute, "abs")

@@ -12,7 +12,7 @@ from mini_jax._core.array import Array
 from mini_jax._core.dtypes import ANY, BITS, INEXACT
 from mini_jax._core.tracing import concrete
 from mini_jax._core.typing import ArrayLike
-from mini_jax._ops.promotion import as_array, as_arrays, check_ranks, promote, refuse_out
+from mini_jax._ops.promotion import as_array, as_arrays, check_ranks, no_weaker_than, promote, refuse_out
 from mini_jax._staged.fused import fused
 from mini_jax.numpy._tables import alias, binary, strong, unary
 
@@ -110,7 +110,7 @@ def copysign(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """Returns the magnitude of `x1` with the sign of `x2`, as a float."""
     x, y = promote("copysign", x1, x2, at_least=INEXACT)
     x = _real_float("copysign", x)
-    return ops.select(ops.ne(ops.signbit(x), ops.signbit(y)), ops.neg(x), x)
+    return no_weaker_than(ops.select(ops.ne(ops.signbit(x), ops.signbit(y)), ops.neg(x), x), y)
 
 
 @fused()

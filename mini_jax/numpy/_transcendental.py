@@ -7,7 +7,7 @@ from mini_jax._core import dtypes
 from mini_jax._core.array import Array
 from mini_jax._core.dtypes import INEXACT
 from mini_jax._core.typing import ArrayLike
-from mini_jax._ops.promotion import promote
+from mini_jax._ops.promotion import no_weaker_than, promote
 from mini_jax._staged.fused import fused
 from mini_jax.numpy._tables import alias, binary, strong, unary
 from mini_jax.numpy._ufunc import as_ufunc
@@ -53,7 +53,7 @@ def hypot(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     x, y = promote("hypot", x1, x2, at_least=INEXACT)
     if x.aval.kind == "c":
         raise ValueError("hypot takes real numbers; pass abs(x) for a complex x.")
-    return ops.hypot(x, y)
+    return no_weaker_than(ops.hypot(x, y), x1, x2)
 
 
 @as_ufunc(identity=-math.inf, associative=True)
@@ -65,7 +65,7 @@ def logaddexp(x1: ArrayLike, x2: ArrayLike, /) -> Array:
 @as_ufunc(identity=-math.inf, associative=True)
 def logaddexp2(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """Returns `log2(2**x1 + 2**x2)`, without overflow."""
-    return ops.logaddexp2(*promote("logaddexp2", x1, x2, at_least=INEXACT))
+    return no_weaker_than(ops.logaddexp2(*promote("logaddexp2", x1, x2, at_least=INEXACT)), x1, x2)
 
 
 # sin(y) / y in powers of y², highest first. For |y| < 1 the rest is below float64's rounding; float32 needs four fewer.

@@ -27,7 +27,7 @@ def has_kind(kinds):
 
 # Where docs/differences.md says that the two differ: the functions, and a test of `step` and JAX's result.
 INTENDED = {
-    "i0|digamma|linspace|modf|gelu|mish|silu|softmax|logsumexp|std|trapezoid|sinc|nanquantile": (
+    "i0|digamma|(jvp|pull).*lgamma|linspace|modf|gelu|mish|silu|softmax|logsumexp|std|trapezoid|sinc|nanquantile": (
         lambda step, theirs: not_finite(theirs)
     ),
     r"(jvp|pull).*(arccosh|nanmean|nanvar)|lax\.conv": lambda step, theirs: not_finite(step.result),

@@ -252,6 +252,12 @@ def test_choosing(tier):
         (lambda: 2.0 ** jnp.arange(2), "float32", False),
         (lambda: jnp.floor(jnp.int8(1)), "int8", False),
         (lambda: jnp.int4(1) + 1, "int4", False),
+        (lambda: jnp.copysign(1.0, jnp.ones(2)), "float32", False),
+        (lambda: jnp.hypot(jnp.arange(2), 0.5), "float32", False),
+        (lambda: jnp.hypot(3, 4.0), "float32", True),
+        (lambda: jnp.heaviside(jnp.arange(2), 0.5), "float32", False),
+        (lambda: jnp.logaddexp2(0.5, jnp.arange(2)), "float32", False),
+        (lambda: jnp.lcm(jnp.ones(2, bool), 2), "int32", False),
     ],
 )
 def test_result_types(call, dtype, weak):

@@ -183,11 +183,9 @@ class _ArgExtreme(_OverAxes):
         return out
 
     def _better(self, x: Array, i: Array, y: Array, j: Array) -> tuple[Array, Array]:
-        x_nan, y_nan = ops.ne(x, x), ops.ne(y, y)
-        ahead = ops.or_((ops.gt if self.largest else ops.lt)(x, y), ops.and_(x_nan, ops.not_(y_nan)))
-        level = ops.or_(ops.eq(x, y), ops.and_(x_nan, y_nan))
-        wins = ops.or_(ahead, ops.and_(level, ops.lt(i, j)))
-        return ops.select(wins, x, y), ops.select(wins, i, j)
+        reaches_other = ops.ge if self.largest else ops.le
+        x_holds, y_holds = (ops.or_(reaches_other(a, b), ops.ne(a, a)) for a, b in ((x, y), (y, x)))
+        return ops.select(x_holds, x, y), ops.select(x_holds, ops.select(y_holds, ops.min(i, j), i), j)
 
     def lower(self, emit: Any, out: ShapedArray, x: Any, *, axes: tuple[int], index_dtype: Any) -> Any:
         dtype = x.aval.dtype

@@ -12,10 +12,11 @@ from mini_jax import numpy as jnp
 from mini_jax._core import dtypes
 from mini_jax._core.array import Array
 from mini_jax._core.tracing import concrete
-from mini_jax._core.types import canonicalize_axis, canonicalize_shape, inserted, is_static, without
+from mini_jax._core.types import canonicalize_axis, canonicalize_shape, inserted, is_static, reaches, without
 from mini_jax._core.typing import ArrayLike
 from mini_jax._ops.promotion import as_array, promote_dtypes
 from mini_jax._staged.fused import fused
+from mini_jax._xla.compiler import SMALLEST_LIBRARY_REDUCTION
 from mini_jax.random._continuous import gumbel
 from mini_jax.random._integers import randint
 from mini_jax.random._keys import random_bits
@@ -110,6 +111,14 @@ def choice(
     return jnp.take(items, positions, axis) if items.ndim else positions
 
 
+def _winner(scores: Array, axis: int) -> Array:
+    """`argmax`. A second reader makes XLA store the scores, instead of drawing them in a loop that cannot vectorise."""
+    if reaches(scores.size, SMALLEST_LIBRARY_REDUCTION) and reaches(scores.shape[axis], 8):
+        top = ops.expand_dims(ops.reduce_peak(scores, [axis]), [axis])
+        scores = ops.select(ops.lt(scores, top), -math.inf, scores)
+    return ops.argmax(scores, axis, dtypes.default("i"))
+
+
 def _recentred(logits: Array, axis: int) -> Array:
     """Subtracts the largest logit where it is so far from 0 that noise added to it would be rounded away."""
     top = ops.expand_dims(ops.reduce_max(ops.stop_gradient(logits), [axis]), [axis])
@@ -146,6 +155,6 @@ def categorical(
     scores = _recentred(scores, axis)
     noise = gumbel(key, inserted(size, extra + axis, count)[0 if replace else extra :], scores.dtype, mode)
     if replace:
-        return ops.argmax(ops.add(noise, scores), extra + axis, dtypes.default("i"))
+        return _winner(ops.add(noise, scores), extra + axis)
     best = lax.top_k(ops.moveaxis(noise + scores, axis, -1), draws)[1]
     return ops.reshape(ops.moveaxis(best, -1, 0), size)

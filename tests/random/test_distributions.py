@@ -242,3 +242,11 @@ def test_samples_are_differentiated_as_quantiles(x64):
 def test_bad_parameters_are_explained(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_many_categories_take_the_largest_noisy_logit(axis):
+    logits = data(90, 100)
+    logits[3, 5:], logits[7], logits[20, 40] = -np.inf, -np.inf, np.inf
+    want = np.argmax(np.asarray(random.gumbel(KEY, logits.shape)) + logits, axis)
+    np.testing.assert_array_equal(jax.jit(lambda x: random.categorical(KEY, x, axis))(logits), want)

@@ -18,8 +18,9 @@ test-ecosystem: .venv-ecosystem/ready  ## Runs optax, flax, equinox and others t
 test-tensorflow: .venv-tensorflow/ready  ## Runs jax2tf against the real TensorFlow.
 	.venv-tensorflow/bin/python -m pytest -q tests/experimental/test_jax2tf.py "tests/test_docs.py::test_the_samples_run[docs/export.md]"
 
-test-scale: .venv/has-test  ## Runs the tests of memory, size, interrupts and signatures at their full size.
-	$(BIN)/python -m pytest -q --full-size tests/robustness/test_scale.py tests/robustness/test_threads.py tests/numpy/test_vectorize.py
+test-scale: .venv/has-test  ## Runs the tests of memory, size, interrupts and parsers at their full size.
+	$(BIN)/python -m pytest -q --full-size tests/robustness/test_scale.py tests/robustness/test_threads.py \
+		tests/numpy/test_vectorize.py tests/export/test_fuzzing.py tests/experimental/test_source_mapper.py
 
 test-differential: .venv-differential/ready  ## Compares many random programs across the tiers, and with JAX.
 	.venv-differential/bin/python -m pytest -q -n auto --maxprocesses 8 --full-size tests/differential/*.py

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from mini_jax.api_util import shaped_abstractify
 from mini_jax.extend import core, linear_util
 from mini_jax.interpreters import ad, batching, mlir, partial_eval
 from support import assert_close, data
@@ -123,3 +124,22 @@ def test_dead_code_is_removed_with_the_inputs_that_fed_it():
     wrapped, aval = linear_util.wrap_init(lambda x, y: [jnp.sin(x), jnp.cos(y)]), jax.typeof(1.0)
     jaxpr, used = partial_eval.dce_jaxpr(partial_eval.trace_to_jaxpr_dynamic(wrapped, [aval, aval])[0], [False, True])
     assert used == [False, True] and [eqn.primitive for eqn in jaxpr.eqns] == [lax.cos_p]
+
+
+@pytest.mark.parametrize(
+    ("value", "want"),
+    [
+        (2.5, ((), "float32", True)),
+        (np.ones((2, 3), np.int8), ((2, 3), "int8", False)),
+        (jax.ShapeDtypeStruct((4,), "bfloat16"), ((4,), "bfloat16", False)),
+    ],
+)
+def test_shaped_abstractify(value, want):
+    aval = shaped_abstractify(value)
+    assert (aval.shape, aval.dtype.name, aval.weak_type) == want
+
+
+def test_instantiate_zeros_makes_only_symbolic_zeros_real():
+    x = jnp.ones((2, 3))
+    assert hijax.instantiate_zeros(x) is x
+    assert_close(hijax.instantiate_zeros(ad.Zero(jax.typeof(x))), np.zeros((2, 3), np.float32))

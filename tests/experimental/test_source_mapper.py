@@ -150,6 +150,6 @@ def fuzz(seed):
             assert SourceMap.from_json(found.to_json()) == found
 
 
-def test_random_maps():
-    for seed in range(500):
+def test_random_maps(scale):
+    for seed in range(scale(500, 500_000)):
         fuzz(seed)

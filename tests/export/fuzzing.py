@@ -1,12 +1,9 @@
-"""Random input for the shape parser and the file reader. Run this file, with a number of seconds, for a long search."""
+"""Random input for the shape parser and the file reader. `make test-scale` tries many."""
 
 import contextlib
 import hashlib
 import itertools
 import json
-import random
-import sys
-import time
 
 import numpy as np
 
@@ -95,17 +92,3 @@ def try_a_file(rng, blob):
         args, kwargs = loaded.in_tree.unflatten(loaded.in_avals)
         jax.eval_shape(loaded.call, *args, **kwargs)
         export.deserialize(loaded.serialize())
-
-
-if __name__ == "__main__":
-    stored = sample_file()
-    for name, attempt in {"shapes": try_a_shape, "files": lambda rng: try_a_file(rng, stored)}.items():
-        end, slowest = time.process_time() + float(sys.argv[1]), (0.0, 0)
-        for seed in itertools.takewhile(lambda _, end=end: time.process_time() < end, itertools.count()):
-            start = time.process_time()
-            try:
-                attempt(random.Random(seed))
-            except Exception as error:
-                print(f"{name}, seed {seed}: {error!r:.300}")
-            slowest = max(slowest, (time.process_time() - start, seed))
-        print(f"{name}: {seed + 1} cases; the slowest, seed {slowest[1]}, took {slowest[0]:.2f} s")

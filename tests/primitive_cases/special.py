@@ -4,7 +4,7 @@ import numpy as np
 from support import data, edges
 
 from mini_jax import lax
-from mini_jax.lax._special_series import negligible
+from mini_jax.lax._special_series import negligible, sin_pi
 from mini_jax.scipy import special, stats
 from primitive_cases import case
 
@@ -21,6 +21,8 @@ CASES = [
     case("lgamma-edges", lax.lgamma, edges()),
     case("erf_inv-tails", lax.erf_inv, 1 - np.float32([1e-2, 1e-3, 1e-7])),
     case("xlogy", lambda x, y: [special.xlogy(x, y), special.xlog1py(x, y)], X, X[0] + 1),
+    case("logit", special.logit, uniform(0.1, 0.9, 5, dtype="float64")),
+    case("sin_pi", sin_pi, X),
     case("negligible", negligible, np.float32([1e-12, 1, 0]), np.float32([1, 1, 0])),
     case("two-operands", special.rel_entr, X, uniform(1, 2, 2, 1, dtype="float64")),
     case("complex", special.wofz, data(2, dtype="complex128")),

@@ -88,7 +88,7 @@ def test_many_shapes_reach_bounded_caches(scale):
 def test_many_shapes_on_the_host_reach_bounded_caches(scale):
     def types_alive_after(sizes):
         for size in sizes:
-            jnp.exp(jnp.zeros(size))
+            jnp.exp(jnp.zeros((size, 1)))  # Not a type that another test has left in a cache.
         gc.collect()
         return len(jax._core.types._interned)
 

@@ -153,6 +153,9 @@ _PRECISIONS = """default high highest bfloat16 tensorfloat32 float32 ANY_F8_ANY_
 # fmt: off
 enable_x64 = Option(
     "jax_enable_x64", False, boolean, "Keeps 64-bit types instead of narrowing them to 32 bits.", True)
+explicit_x64_dtypes = Option(
+    "jax_explicit_x64_dtypes", "warn", one_of("warn", "error", "allow"),
+    "What happens when a 64-bit dtype is asked for by name while x64 is off.", True)
 disable_jit = Option(
     "jax_disable_jit", False, boolean, "Runs jitted functions and control flow as plain Python.", True)
 numpy_dtype_promotion = Option(

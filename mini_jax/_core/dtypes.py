@@ -130,6 +130,23 @@ def narrow(dtype: Any) -> Any:
     return dtype if config.enable_x64.value else _NARROWED.get(dtype, dtype)
 
 
+def permitted(dtype: Any) -> Any:
+    """`narrow` for a dtype that was named, or that follows from an array's: it stays if such dtypes are allowed."""
+    return dtype if config.explicit_x64_dtypes.value == "allow" else narrow(dtype)
+
+
+def named(spec: Any, caller: str) -> Any:
+    """Returns the dtype that arrays get when a user names `spec`. Raises if it is too wide and that is an error."""
+    dtype = as_dtype(spec)
+    kind(dtype)
+    if (result := permitted(dtype)) is not dtype and config.explicit_x64_dtypes.value == "error":
+        raise ValueError(
+            f"{caller}: {dtype} was asked for, but 64-bit types are off and jax_explicit_x64_dtypes is 'error'. "
+            f"Ask for {result}, or set jax_enable_x64."
+        )
+    return result
+
+
 def canonicalize_dtype(dtype: Any, allow_extended_dtype: bool = False) -> Any:
     """Returns the dtype that arrays get when `dtype` is asked for: 32 bits wide, unless x64 is enabled."""
     if isinstance(dtype, ExtendedDType) and not allow_extended_dtype:
@@ -143,9 +160,7 @@ def requested(spec: Any, caller: str) -> Any:
         return default(PYTHON_KINDS[spec])
     if hasattr(spec, "aval"):
         raise TypeError(f"{caller}: an array was given as the dtype; pass its .dtype instead.")
-    dtype = as_dtype(spec)
-    kind(dtype)
-    if (narrowed := narrow(dtype)) is not dtype:
+    if (narrowed := named(dtype := as_dtype(spec), caller)) is not dtype:
         errors.warn(
             f"{caller}: {dtype} was asked for, but the result is {narrowed} because 64-bit types are off. "
             "Turn them on with JAX_ENABLE_X64=1 or config.update('jax_enable_x64', True)."
@@ -267,7 +282,7 @@ def _node(dtype: Any, weak: bool) -> str:
 
 
 @functools.lru_cache(4096)
-def _join(types: tuple[tuple[Any, bool], ...], strict: bool, x64: bool) -> tuple[Any, bool]:
+def _join(types: tuple[tuple[Any, bool], ...], strict: bool, x64: bool, explicit: str) -> tuple[Any, bool]:
     all_weak = all(weak for _, weak in types)
     if len({dtype for dtype, _ in types}) == 1:
         return types[0][0], all_weak
@@ -276,12 +291,14 @@ def _join(types: tuple[tuple[Any, bool], ...], strict: bool, x64: bool) -> tuple
     bound = _least_bound({_node(dtype, weak and (strict or not all_weak)) for dtype, weak in types}, strict)
     if bound.endswith("*"):
         return default(bound[0]), True
-    return narrow(as_dtype(bound)), all_weak
+    fit = permitted if any(dtype in _NARROWED for dtype, _ in types) else narrow
+    return fit(as_dtype(bound)), all_weak
 
 
 def join(types: Sequence[tuple[Any, bool]]) -> tuple[Any, bool]:
     """Returns the `(dtype, weak_type)` to which values of the given `(dtype, weak_type)`s are promoted."""
-    return _join(tuple(types), config.numpy_dtype_promotion.value == "strict", config.enable_x64.value)
+    strict = config.numpy_dtype_promotion.value == "strict"
+    return _join(tuple(types), strict, config.enable_x64.value, config.explicit_x64_dtypes.value)
 
 
 def type_of(x: Any) -> tuple[Any, bool]:
@@ -296,9 +313,11 @@ def type_of(x: Any) -> tuple[Any, bool]:
         return type_of(x.__jax_array__())
     if isinstance(x, int | float | complex) and not isinstance(x, np.generic):
         return narrow(np.asarray(x).dtype), False
-    dtype = as_dtype(x if isinstance(x, type) else getattr(x, "dtype", x))
-    kind(dtype)
-    return narrow(dtype), getattr(x, "weak_type", False) is True
+    if isinstance(x, type) or not hasattr(x, "dtype"):
+        return named(x, "result_type"), False
+    kind(dtype := as_dtype(x.dtype))
+    fit = narrow if isinstance(x, np.ndarray | np.generic) else permitted
+    return fit(dtype), getattr(x, "weak_type", False) is True
 
 
 def result_type(*args: Any, return_weak_type_flag: bool = False) -> Any:

@@ -49,7 +49,6 @@ _IGNORED: dict[str, Any] = {
 _FIXED: dict[str, tuple[Any, str]] = {
     "jax_cuda_visible_devices": ("all", "set CUDA_VISIBLE_DEVICES"),
     "jax_enable_custom_prng": (False, "make typed keys with random.key"),
-    "jax_explicit_x64_dtypes": ("warn", "use enable_x64"),
     "jax_rocm_visible_devices": ("all", "set HIP_VISIBLE_DEVICES"),
 }
 

@@ -56,7 +56,7 @@ def _block_type(blocks: Sequence[Any], shape: Sequence[int], sharding: Sharding,
     expected = sharding.shard_shape(shape)
     if not blocks and dtype is None:
         raise ValueError(f"{caller} needs dtype=, as this process holds no part of the array.")
-    dtype = blocks[0].dtype if dtype is None else dtypes.narrow(dtypes.as_dtype(dtype))
+    dtype = blocks[0].dtype if dtype is None else dtypes.permitted(dtypes.as_dtype(dtype))
     for x in blocks:
         if x.shape != expected or x.dtype != dtype:
             wanted = ShapedArray(expected, dtype)

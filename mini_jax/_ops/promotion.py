@@ -54,7 +54,7 @@ def promote_dtypes(caller: str, *args: Any, at_least: str = dtypes.ANY) -> list[
     if (kind := dtypes.kind(dtype)) == "0":
         raise TypeError(f"{caller} does not take float0, the tangent of an integer, which holds no numbers.")
     if kind not in at_least and kind != "x":
-        weak, dtype = weak and kind != "b", dtypes.narrow(_LIFTS[at_least](dtype))
+        weak, dtype = weak and kind != "b", dtypes.permitted(_LIFTS[at_least](dtype))
     return [
         ops.scalar(x, dtype, weak)
         if not isinstance(x, Array)

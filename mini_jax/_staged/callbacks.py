@@ -210,7 +210,7 @@ def _call_back(
             raise TypeError(
                 f"{primitive}: result_shape_dtypes must hold arrays or ShapeDtypeStructs, not {struct!r:.60}."
             )
-        if dtypes.narrow(dtypes.as_dtype(struct.dtype)) != struct.dtype:
+        if dtypes.permitted(dtypes.as_dtype(struct.dtype)) != struct.dtype:
             raise ValueError(f"{primitive}: a result cannot have dtype {struct.dtype} while 64-bit types are off.")
     function = _PythonFunction(
         Call(primitive.name, callback, args, kwargs), None if primitive is debug_callback_p else out_tree

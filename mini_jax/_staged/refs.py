@@ -104,7 +104,7 @@ class _Methods:
 
     def bitcast(self, dtype: Any) -> "TransformedRef":
         """Returns a view of the same bits as another dtype. A change of width scales the second-to-last axis."""
-        dtype = dtypes.narrow(dtypes.as_dtype(dtype))
+        dtype = dtypes.permitted(dtypes.as_dtype(dtype))
         return view(self)._then(ref_paths.Bitcast(ref_paths.bitcast_shape(self.shape, self.dtype, dtype), dtype))
 
 

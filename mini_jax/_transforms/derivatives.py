@@ -287,9 +287,7 @@ def linear_transpose(fun: Callable, *primals: Any, reduce_axes: Sequence[Any] = 
     check_callable(fun, "linear_transpose")
     call = Call("linear_transpose", fun, primals)
     avals = [
-        ShapedArray(x.shape, dtypes.narrow(np.dtype(x.dtype)))
-        if not isinstance(x, Array) and hasattr(x, "shape")
-        else typeof(x)
+        ShapedArray(x.shape, dtypes.type_of(x)[0]) if not isinstance(x, Array) and hasattr(x, "shape") else typeof(x)
         for x in call.leaves
     ]
     program = trace_to_jaxpr(call.flat, avals, call.title, call.leaf_names)

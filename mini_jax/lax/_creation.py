@@ -42,7 +42,7 @@ def type_like(x: Any, caller: str) -> ShapedArray:
     if isinstance(x, Array):
         return x.aval
     if hasattr(x, "shape") and hasattr(x, "dtype"):
-        return ShapedArray(x.shape, dtypes.type_of(x.dtype)[0], getattr(x, "weak_type", False), **mesh_parts(x))
+        return ShapedArray(x.shape, dtypes.type_of(x)[0], getattr(x, "weak_type", False), **mesh_parts(x))
     return as_array(x, caller).aval
 
 

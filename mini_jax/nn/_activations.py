@@ -147,7 +147,8 @@ def celu(x: ArrayLike, alpha: ArrayLike = 1.0) -> Array:
 @fused()
 def selu(x: ArrayLike) -> Array:
     """Returns `elu` with the scale and `alpha` that keep a mean of 0 and a variance of 1 (Klambauer et al., 2017)."""
-    return 1.0507009873554805 * elu(promote("selu", x, 1.0)[0], 1.6732632423543772)
+    x, alpha = promote("selu", x, 1.6732632423543772)
+    return 1.0507009873554805 * elu(x, alpha)
 
 
 def sigmoid(x: ArrayLike) -> Array:

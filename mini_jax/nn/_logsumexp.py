@@ -125,6 +125,6 @@ def logmeanexp(x: ArrayLike, axis: Any = None, where: ArrayLike | None = None, k
     x = masked("logmeanexp", promote("logmeanexp", x, at_least=dtypes.INEXACT)[0], where)
     axes = canonicalize_axes(axis, x.ndim, "logmeanexp")
     chosen = ops.broadcast_to(as_mask("logmeanexp", True if where is None else where), x.shape)
-    counts = kept_sum(ops.convert(chosen, dtypes.default("f")), axes)
+    counts = kept_sum(ops.convert(chosen, ops.accumulator(dtypes.to_real(x.dtype))), axes)
     result = ops.sub(logsumexp(x, axes, keepdims=True), ops.convert(ops.log(counts), x.dtype, x.weak_type))
     return result if keepdims else ops.squeeze(result, axes)

@@ -184,7 +184,7 @@ def _scatter(scatter: Scatter, x: Array, index: Any, values: Any, options: tuple
 def _by_products(name: str, x: Array, index: Any, values: Any, options: tuple, wraps: bool) -> Array:
     """Divides or raises each element by the product of the values that land on it."""
     if name == "divide" and x.aval.kind in dtypes.BITS:
-        x = ops.convert(x, dtypes.narrow(dtypes.to_inexact(x.dtype)), x.weak_type)
+        x = ops.convert(x, dtypes.permitted(dtypes.to_inexact(x.dtype)), x.weak_type)
         values = ops.convert(values, x.dtype) if (values := jnp.asarray(values)).aval.kind in dtypes.BITS else values
     result = getattr(jnp, name)(x, _scatter(ops.scatter_mul, ops.full_like(x, 1), index, values, options, wraps))
     return ops.select(_touched(x, index, options, wraps), result, ops.convert(x, result.dtype, result.weak_type))

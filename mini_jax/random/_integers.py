@@ -119,7 +119,7 @@ def randint(
     is_narrow = type(minval) is int and type(maxval) is int and maxval - minval <= 2**26
     lowest, highest = dtypes.extreme(dtype, False), dtypes.extreme(dtype, True)
     for bound in (minval, maxval) if dtypes.bits(dtype) >= dtypes.bits(dtypes.default("i")) else ():
-        if type(bound) is int and not dtypes.extreme(dtypes.default("i"), False) <= bound <= highest + 1:
+        if type(bound) is int and not min(lowest, dtypes.extreme(dtypes.default("i"), False)) <= bound <= highest + 1:
             raise OverflowError(f"randint: the bound {bound} lies outside the range of {dtype}.")
     to_the_top = type(maxval) is int and maxval > highest
     low, high = (ops.scalar(min(max(x, lowest), highest), dtype) if type(x) is int else x for x in (minval, maxval))

@@ -106,7 +106,7 @@ class Space(enum.Enum):
     """Memory spaces are hints: XLA decides where each block lives."""
 
     def __call__(self, shape: Sequence[int], dtype: Any) -> MemoryRef:
-        return MemoryRef(ShapedArray(canonicalize_shape(shape), dtypes.narrow(dtypes.as_dtype(dtype))), self)
+        return MemoryRef(ShapedArray(canonicalize_shape(shape), dtypes.permitted(dtypes.as_dtype(dtype))), self)
 
     def __str__(self) -> str:
         return self.value
@@ -143,7 +143,7 @@ def ref_type(spec: Any, what: str) -> AbstractRef:
         return spec.get_ref_aval()
     if not hasattr(spec, "shape") or not hasattr(spec, "dtype"):
         raise ValueError(f"{what} must have a shape and a dtype, as a ShapeDtypeStruct does, but is {spec!r:.60}.")
-    return AbstractRef(ShapedArray(spec.shape, dtypes.narrow(dtypes.as_dtype(spec.dtype))))
+    return AbstractRef(ShapedArray(spec.shape, dtypes.named(spec.dtype, "pallas_call")))
 
 
 def refusal(module: str, name: str, hardware_names: str) -> Callable:

@@ -143,6 +143,7 @@ def test_small_draws_start_no_compiler_and_no_scipy():
         jax.nn.softmax(jax.nn.gelu(x)) @ jax.nn.one_hot(jax.random.permutation(key, 8), 8)
         jax.random.categorical(key, x) + jax.random.randint(key, (), 0, 5)
         assert "scipy" not in sys.modules
-        """
+        """,
+        JAX_EAGER_ON_HOST=None,
     )
     assert result.returncode == 0, result.stderr

@@ -10,6 +10,7 @@ Polynomial = tuple[tuple[Any, Any], ...]
 Interval = tuple[Any, Any]
 
 _DEPTH = 4  # How many facts one proof may combine.
+_WIDEST = 200  # A search goes no deeper once it has this many lines to follow, since their number multiplies.
 
 
 class Factor(NamedTuple):
@@ -68,33 +69,45 @@ class Prover:
 
     def __init__(self, facts: Sequence[Polynomial]) -> None:
         self.facts = facts
+        self._answers: dict[Polynomial, Any] = {}
         self._known: dict[tuple, Any] = {}
 
     def bounds(self, p: Polynomial) -> Interval:
         return self._lowest_integer(p), -self._lowest_integer(add((), p, -1))
 
     def _lowest_integer(self, p: Polynomial) -> Any:
-        lowest = self._lowest(p, _DEPTH)
-        return lowest if lowest == -math.inf else math.ceil(lowest)
+        if p not in self._answers:
+            self._answers[p] = -math.inf  # A fact about a factor may lead back to the same question.
+            lowest = self._lowest(p, self._affordable_depth(p))
+            self._answers[p] = lowest if lowest == -math.inf else math.ceil(lowest)
+        return self._answers[p]
+
+    def _affordable_depth(self, p: Polynomial) -> int:
+        reached = {p}
+        for depth in range(1, _DEPTH):
+            reached = {case for q in reached for cases in self._deductions(q) for case in cases}
+            if len(reached) > _WIDEST:
+                return depth
+        return _DEPTH
 
     def _lowest(self, p: Polynomial, depth: int) -> Any:
         if (p, depth) not in self._known:
-            self._known[p, depth] = -math.inf  # A fact about a factor may lead back to the same question.
             plain = sum(_times((c, c), self._range(monomial))[0] for monomial, c in p)
-            self._known[p, depth] = max([plain, *(self._deductions(p, depth - 1) if depth else ())])
+            deduced = [min(self._lowest(q, depth - 1) for q in cases) for cases in self._deductions(p)] if depth else []
+            self._known[p, depth] = max([plain, *deduced])
         return self._known[p, depth]
 
-    def _deductions(self, p: Polynomial, depth: int) -> Iterator[Any]:
-        """Yields lower bounds, each found by eliminating one term."""
+    def _deductions(self, p: Polynomial) -> Iterator[list[Polynomial]]:
+        """Yields, for each way to eliminate one term, polynomials of which the least is at most `p`."""
         for monomial, coefficient in p:
             if not monomial:
                 continue
             for fact in (*self.facts, *self._facts_about(monomial)):
                 if (weight := dict(fact).get(monomial, 0)) * coefficient > 0:
-                    yield self._lowest(add(p, fact, -Fraction(coefficient) / weight), depth)
+                    yield [add(p, fact, -Fraction(coefficient) / weight)]
             if len(monomial) == 1 and monomial[0].name in ("max", "min") and monomial[0].operands:
                 rest = add(p, product_of(*monomial), -coefficient)  # It equals one of its operands.
-                yield min(self._lowest(add(rest, operand, coefficient), depth) for operand in monomial[0].operands)
+                yield [add(rest, operand, coefficient) for operand in monomial[0].operands]
 
     def _facts_about(self, monomial: tuple) -> Iterator[Polynomial]:
         whole = product_of(*monomial)

@@ -284,7 +284,7 @@ class Dimension(SymbolicDim):
         return False if _is_size(other) else NotImplemented
 
     def __hash__(self) -> int:
-        return hash(self.terms)
+        return hash((self.terms, self.scope))
 
     def __int__(self) -> int:
         message = f"The size {self} is symbolic, so it has no value as a Python number until the export is called."

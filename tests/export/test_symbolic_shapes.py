@@ -188,6 +188,25 @@ def test_constraints_decide_comparisons():
         export.export(jax.jit(jnp.sum))(spec("a * b"))
 
 
+def test_a_proof_combines_four_constraints():
+    a, e = export.symbolic_shape("a, e", constraints=["a >= b + 1", "b >= c + 1", "c >= d + 1", "d >= e + 1"])
+    assert a >= e + 4
+
+
+def test_the_search_for_a_proof_is_bounded():
+    text = "floordiv(floordiv(1, b) + b, 3) * (5 + (a - b) * floordiv(b, -2)) * (8 - a)"
+    (size,) = export.symbolic_shape(text, constraints=["a >= 2"])
+    with pytest.raises(InconclusiveDimensionOperation):
+        operator.ge(size, 0)
+    assert len(size.scope._prover._known) < 3000
+
+
+def test_sizes_of_different_scopes_hash_apart():
+    sizes = [export.symbolic_shape("b")[0] for _ in range(100)]
+    assert len({hash(size) for size in sizes}) == 100
+    assert all(hash(size + 1 - 1) == hash(size) for size in sizes)
+
+
 def test_strided_layers_agree_about_their_sizes():
     def block(x):
         wide, narrow = (lax.conv(x, W[None, None, :n, :n], (2, 2), "SAME") for n in (3, 1))

@@ -11,7 +11,7 @@ from mini_jax._core.types import ShapedArray
 from mini_jax._core.util import merge, pick
 from mini_jax._xla.channels import HostCall
 
-_KERNELS = {"cpu": "xla_ffi_python_cpu_callback", **dict.fromkeys(("cuda", "rocm"), "xla_ffi_python_gpu_callback")}
+_KERNELS = {"cpu": "python_cpu_callback", "cuda": "python_gpu_callback", "rocm": "python_gpu_callback"}
 _FIRST_CHANNEL = 2  # Collectives have 1.
 _TO_HOST, _FROM_HOST = 2, 3
 _SIGNAL = np.zeros((), np.float32)
@@ -20,10 +20,25 @@ Function = Callable[[Sequence[np.ndarray]], Sequence[np.ndarray]]
 
 
 def call_python(
-    emit: Emitter, name: str, function: Function, operands: Sequence[Value], out: list[ShapedArray], effect: Any
+    emit: Emitter,
+    name: str,
+    function: Function,
+    operands: Sequence[Value],
+    out: list[ShapedArray],
+    effect: Any,
+    partitioned: bool = False,
 ) -> list[Value]:
-    """Writes a call of a function from stored arrays to stored arrays, which must be of exactly the types `out`."""
+    """Writes a call of a function from stored arrays to stored arrays, which must be of exactly the types `out`.
+
+    If `partitioned`, it has no results and each device calls it with its own shards.
+    """
     ordered = effect is not None and effect.ordered
+    on_shards = partitioned and emit.module.partitioned and not emit.mesh.are_all_axes_manual
+    if on_shards and (ordered or emit.platform == "tpu" or not emit.mesh.empty):
+        raise NotImplementedError(
+            f"{name}: partitioned=True is not supported with ordered=True, on a TPU, or in a shard_map over only some "
+            "axes. Make the call inside a shard_map over all the axes, where each device passes its own block."
+        )
     if emit.platform == "tpu":
         return _by_transfers(emit, function, operands, out, ordered)
     if emit.platform not in _KERNELS:
@@ -37,7 +52,7 @@ def call_python(
     config = f"index = {len(emit.module.callbacks)} : ui64"
     emit.module.callbacks.append(entry)
     args, types = [emit.token] * ordered + list(operands), [TOKEN] * ordered + out
-    target = _KERNELS[emit.platform]
+    target = ("xla_ffi_partitioned_" if on_shards else "xla_ffi_") + _KERNELS[emit.platform]
     results = emit.custom_call(target, args, types, config, has_side_effect=effect is not None, pinned=True)
     if ordered:
         emit.token = results.pop(0)

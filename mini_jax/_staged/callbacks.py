@@ -19,6 +19,7 @@ from mini_jax._core.types import ShapedArray
 from mini_jax._core.util import merge, omit, pick
 from mini_jax._core.zeros import zero_for
 from mini_jax._ops.families import Dims, batch_at
+from mini_jax._ops.slicing import unstack
 from mini_jax._transforms.batching import Axis, batched_type
 from mini_jax._xla import JaxRuntimeError
 
@@ -149,7 +150,8 @@ class _Callback(Primitive):
         ]
 
     def lower(self, emit: Any, out: Any, *operands: Any, callback: Any, effect: Any, **params: Any) -> Any:
-        return call_python(emit, callback.__name__, lambda values: callback(values, out), operands, out, effect)
+        name, partitioned = callback.__name__, params.get("partitioned", False)
+        return call_python(emit, name, lambda values: callback(values, out), operands, out, effect, partitioned)
 
     def jvp(self, primals: Sequence[Any], tangents: Sequence[Any], **params: Any) -> tuple[Any, Any]:
         if any(aval.kind in dtypes.INEXACT for aval in params["results"]):
@@ -170,7 +172,14 @@ class _Callback(Primitive):
         results: tuple,
         effect: Any,
         vmap_method: Any,
+        partitioned: bool = False,
     ) -> tuple[Any, Any]:
+        if partitioned:  # Devices may hold different elements of each argument, so Python cannot make the loop.
+            columns = [[x] * axis.size if dim is None else unstack(x, dim) for x, dim in zip(args, dims)]
+            for i in range(axis.size):
+                element = [column[i] for column in columns]
+                self.bind(*element, callback=callback, results=(), effect=effect, vmap_method=None, partitioned=True)
+            return [], []
         if isinstance(effect, OrderedIOEffect):
             raise ValueError(f"{callback.__name__} is ordered, but the elements of a vmap have no order. Use lax.map.")
         if vmap_method in (None, "sequential", "sequential_unrolled"):
@@ -202,6 +211,7 @@ def _call_back(
     kwargs: dict,
     effect: Any,
     vmap_method: Any = None,
+    **params: Any,
 ) -> Any:
     check_callable(callback, primitive.name)
     structs, out_tree = tree.flatten(shapes)
@@ -218,7 +228,7 @@ def _call_back(
     operands, function.operands = function.operands, []  # The program must not keep them alive.
     results = tuple(ShapedArray(struct.shape, struct.dtype) for struct in structs)
     return out_tree.unflatten(
-        primitive.bind(*operands, callback=function, results=results, effect=effect, vmap_method=vmap_method)
+        primitive.bind(*operands, callback=function, results=results, effect=effect, vmap_method=vmap_method, **params)
     )
 
 
@@ -254,5 +264,7 @@ def io_callback(
     return _call_back(io_callback_p, callback, result_shape_dtypes, args, kwargs, _IO[bool(ordered)])
 
 
-def debug_callback(callback: Callable, args: tuple, kwargs: dict[str, Any], ordered: bool) -> None:
-    _call_back(debug_callback_p, callback, None, args, kwargs, _DEBUG[bool(ordered)])
+def debug_callback(
+    callback: Callable, args: tuple, kwargs: dict[str, Any], ordered: bool, partitioned: bool = False
+) -> None:
+    _call_back(debug_callback_p, callback, None, args, kwargs, _DEBUG[bool(ordered)], partitioned=bool(partitioned))

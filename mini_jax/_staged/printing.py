@@ -20,12 +20,12 @@ def callback(
     """Calls a Python function with the values of the arguments, whenever the program gets here.
 
     Under `vmap` it is called for each element. Calls keep program order only if `ordered`; `effects_barrier` waits
-    for them. It gets whole arrays, or blocks inside `shard_map`; `partitioned` changes nothing. Without a function,
-    it returns one that takes the rest.
+    for them. It gets whole arrays, or blocks inside `shard_map`. If `partitioned`, each device of a jitted function
+    calls it with its own shards. Without a function, it returns one that takes the rest.
     """
     if callback is None:
-        return lambda function, /, *args, **kwargs: debug_callback(function, args, kwargs, ordered)
-    return debug_callback(callback, args, kwargs, ordered)
+        return lambda function, /, *args, **kwargs: debug_callback(function, args, kwargs, ordered, partitioned)
+    return debug_callback(callback, args, kwargs, ordered, partitioned)
 
 
 class _UsesEveryArgument(string.Formatter):
@@ -43,7 +43,13 @@ class _UsesEveryArgument(string.Formatter):
 
 
 def _emit(
-    write: Callable[[str], Any], fmt: Any, args: tuple, kwargs: dict[str, Any], ordered: bool, skip_format_check: bool
+    write: Callable[[str], Any],
+    fmt: Any,
+    args: tuple,
+    kwargs: dict[str, Any],
+    ordered: bool,
+    partitioned: bool,
+    skip_format_check: bool,
 ) -> None:
     if not isinstance(fmt, str):
         raise TypeError(
@@ -57,7 +63,7 @@ def _emit(
         with np.printoptions(**options):
             write(fmt.format(*args, **names))
 
-    debug_callback(debug_print, (args, kwargs), {}, ordered)
+    debug_callback(debug_print, (args, kwargs), {}, ordered, partitioned)
 
 
 def print(
@@ -70,8 +76,8 @@ def print(
 ) -> Any:
     """Prints `fmt.format(*args, **kwargs)` with the arguments' values when the program gets here. See `callback`."""
     if fmt is None:
-        return functools.partial(print, ordered=ordered, skip_format_check=skip_format_check)
-    return _emit(lambda text: sys.stdout.write(text + "\n"), fmt, args, kwargs, ordered, skip_format_check)
+        return functools.partial(print, ordered=ordered, partitioned=partitioned, skip_format_check=skip_format_check)
+    return _emit(lambda text: sys.stdout.write(text + "\n"), fmt, args, kwargs, ordered, partitioned, skip_format_check)
 
 
 def log(
@@ -84,7 +90,7 @@ def log(
 ) -> Any:
     """Like `print`, but writes to the logger "mini_jax.debug" at level INFO, as from the user's line."""
     if fmt is None:
-        return functools.partial(log, ordered=ordered, skip_format_check=skip_format_check)
+        return functools.partial(log, ordered=ordered, partitioned=partitioned, skip_format_check=skip_format_check)
     logger, line = logging.getLogger("mini_jax.debug"), source.current()
     filename, number = source.position(line) if line else ("", 0)
 
@@ -92,4 +98,4 @@ def log(
         if logger.isEnabledFor(logging.INFO):
             logger.handle(logger.makeRecord(logger.name, logging.INFO, filename, number, text, (), None))
 
-    return _emit(write, fmt, args, kwargs, ordered, skip_format_check)
+    return _emit(write, fmt, args, kwargs, ordered, partitioned, skip_format_check)

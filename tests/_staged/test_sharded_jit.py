@@ -92,6 +92,43 @@ def test_callbacks_see_whole_arrays_once_and_in_order(mesh):
     assert_close(seen, [X, X + 1, X + 2])
 
 
+def by_shards(seen, **options):
+    return lambda x: jax.debug.callback(lambda v: seen.append(v.tolist()), x, partitioned=True, **options)
+
+
+@pytest.mark.parametrize(
+    ("wrap", "spec", "expected"),
+    [
+        (lambda f: f, P("x", "y"), [X]),
+        (jax.jit, P("x", "y"), [X[:4, :2], X[:4, 2:], X[4:, :2], X[4:, 2:]]),
+        (jax.jit, P("x"), [X[:4], X[4:]] * 2),
+        (lambda f: jax.jit(jax.vmap(f)), P(None, ("x", "y")), X.reshape(-1, 1)),
+        (lambda f: jax.jit(lambda x: lax.map(f, x)), P(None, ("x", "y")), X.reshape(-1, 1)),
+    ],
+)
+def test_a_partitioned_callback_gets_each_devices_shard(mesh, wrap, spec, expected):
+    seen = []
+    wrap(by_shards(seen))(jax.device_put(X, NamedSharding(mesh, spec)))
+    jax.effects_barrier()
+    assert sorted(seen) == sorted(x.tolist() for x in expected)
+
+
+def test_a_partitioned_callback_on_one_device_or_in_shard_map(mesh):
+    seen, rows = [], P(("x", "y"))
+    jax.jit(by_shards(seen, ordered=True))(X)
+    jax.shard_map(by_shards(seen), mesh=mesh, in_specs=rows, out_specs=None)(X)
+    jax.effects_barrier()
+    assert sorted(seen) == sorted(x.tolist() for x in [X, *np.split(X, 4)])
+
+
+def test_where_a_partitioned_callback_is_refused(mesh):
+    x = jax.device_put(X, NamedSharding(mesh, P("x", "y")))
+    partly = jax.shard_map(by_shards([]), mesh=mesh, in_specs=P("x"), out_specs=None, axis_names={"x"})
+    for fun, platform in [(by_shards([], ordered=True), "cpu"), (partly, "cpu"), (by_shards([]), "tpu")]:
+        with pytest.raises(NotImplementedError, match="partitioned=True"):
+            jax.jit(fun).trace(x).lower(lowering_platforms=(platform,))
+
+
 def lowered_on(sizes):
     mesh = AbstractMesh(sizes, ("x", "y"))
     total = jax.shard_map(lambda x: lax.psum(x, "y"), mesh=mesh, in_specs=P("x", "y"), out_specs=P("x"))

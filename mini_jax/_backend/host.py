@@ -14,6 +14,7 @@ from mini_jax._core.staging import trace_rule
 from mini_jax._core.types import ShapedArray
 
 _asarray = np.asarray
+_WORTH_FREEING = 256  # A value with more elements is let go of after its last use.
 
 
 def kernel_for(primitive: Primitive, avals: Sequence[ShapedArray], out: Any, params: dict[str, Any]) -> Callable | None:
@@ -51,7 +52,7 @@ def program_kernel(program: ClosedJaxpr) -> Callable | None:
             start.append(atom.val if type(atom) is Literal else None)
         return slots[atom]
 
-    steps: list[tuple[Callable, list[int], Any]] = []
+    steps: list[tuple[Callable, list[int], Any, list[int]]] = []
     for eqn in jaxpr.eqns:
         several, outs = eqn.primitive.multiple_results, [var.aval for var in eqn.outvars]
         kernel = kernel_for(eqn.primitive, [atom.aval for atom in eqn.invars], outs if several else outs[0], eqn.params)
@@ -59,13 +60,17 @@ def program_kernel(program: ClosedJaxpr) -> Callable | None:
             return None
         reads, first = list(map(slot, eqn.invars)), len(start)
         writes = list(map(slot, eqn.outvars))
-        steps.append((kernel, reads, slice(first, first + len(writes)) if several else first))
+        spent = [slots[var] for var in jaxpr.last_uses().get(eqn, ()) if var.aval.size > _WORTH_FREEING]
+        steps.append((kernel, reads, slice(first, first + len(writes)) if several else first, spent))
     outputs = list(map(slot, jaxpr.outvars))
 
     def run(*values: np.ndarray) -> list[np.ndarray]:
         env = [*values, *start[len(values) :]]
-        for kernel, reads, target in steps:
+        for kernel, reads, target, spent in steps:
             env[target] = kernel(*[env[i] for i in reads])
+            if spent:
+                for i in spent:
+                    env[i] = None
         return [env[i] for i in outputs]
 
     return run

@@ -1,5 +1,6 @@
 """The program representation, and its evaluation."""
 
+import collections
 import functools
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, TypeVar, cast
@@ -79,11 +80,23 @@ class JaxprEqn:
 class Jaxpr:
     """A first-order program: equations in order, over constants and inputs."""
 
-    __slots__ = ("__weakref__", "constvars", "effects", "eqns", "invars", "outvars")
+    __slots__ = ("__weakref__", "_last_uses", "constvars", "effects", "eqns", "invars", "outvars")
 
     def __init__(self, constvars: list[Var], invars: list[Var], outvars: list[Any], eqns: list[JaxprEqn]) -> None:
         self.constvars, self.invars, self.outvars, self.eqns = constvars, invars, outvars, eqns
         self.effects = NO_EFFECTS.union(*[eqn.effects for eqn in eqns if eqn.effects])
+        self._last_uses: dict[JaxprEqn, list[Var]] | None = None
+
+    def last_uses(self) -> dict[JaxprEqn, list[Var]]:
+        """Returns the variables that are not needed after each equation, for those equations that have any."""
+        if self._last_uses is None:
+            last = {atom: eqn for eqn in self.eqns for atom in (*eqn.invars, *eqn.outvars)}
+            outputs, found = set(self.outvars), collections.defaultdict(list)
+            for atom, eqn in last.items():
+                if type(atom) is Var and atom not in outputs:
+                    found[eqn].append(atom)
+            self._last_uses = dict(found)
+        return self._last_uses
 
     def replace(self, **changes: Any) -> "Jaxpr":
         return Jaxpr(**{name: getattr(self, name) for name in ("constvars", "invars", "outvars", "eqns")} | changes)
@@ -182,6 +195,7 @@ def eval_jaxpr(jaxpr: Jaxpr, consts: Sequence[Any], *args: Any) -> list[Any]:
     process, line, scope = state.trace.process, state.source, state.scope
     if REF_EFFECT in jaxpr.effects:  # Transformations never see a ref; `bind` decides what a use of one means.
         process = _bind
+    last_uses = {} if state.trace.stages else jaxpr.last_uses()  # Staged values take no memory.
     try:
         for eqn in jaxpr.eqns:
             state.source = eqn.source_info or line
@@ -192,6 +206,8 @@ def eval_jaxpr(jaxpr: Jaxpr, consts: Sequence[Any], *args: Any) -> list[Any]:
                 env.update(zip(eqn.outvars, out))
             else:
                 env[eqn.outvars[0]] = out
+            for var in last_uses.get(eqn, ()):
+                del env[var]
     finally:
         state.source, state.scope = line, scope
     return [env[atom] if type(atom) is Var else atom.array() for atom in jaxpr.outvars]

@@ -21,6 +21,10 @@ from mini_jax._core.util import BoundedCache, cache_clearers
 
 # These take arrays only: they return derivatives shaped like their arguments, and refs cannot be returned.
 _DIFFERENTIATE = {"grad", "value_and_grad", "jacfwd", "jacrev", "hessian"}
+# A function may read values that are rebound between calls, so its traces are reused only where JAX reuses them:
+# by the transformation that made them, except that these share those of `jit`, and the next always run it again.
+_LIKE_JIT = {"eval_shape", "make_jaxpr"}
+_RUN_AGAIN = {"shard_map", "platform_dependent", "composite"}
 
 
 def check_callable(fun: Any, caller: str) -> None:
@@ -192,7 +196,9 @@ class Call:
 
     def trace(self, avals: Sequence[ShapedArray], cache: BoundedCache | None = None) -> ClosedJaxpr:
         """Returns the function's program for leaves of these types, and sets `out_tree`."""
-        cache = trace_cache(self.fun) if cache is None else cache
+        if cache is None:
+            kind = "jit" if self.kind in _LIKE_JIT else self.kind
+            cache = BoundedCache(1) if kind in _RUN_AGAIN else trace_cache(self.fun, kind)
         key = (self.in_tree, tuple(avals), self.static_key(), context.cache_key())
         if (found := cache.get(key)) is None or (found[2] and not self._passes(found[2])):
             if config.explain_cache_misses.value or config.no_tracing.value:
@@ -242,12 +248,12 @@ def flatten_result(result: Any, call: Call) -> tuple[list[Array], Any]:
     return outputs, out_tree
 
 
-_trace_caches: dict[int, tuple[weakref.ref, BoundedCache]] = {}
+_trace_caches: dict[tuple[int, str], tuple[weakref.ref, BoundedCache]] = {}
 
 
-def trace_cache(fun: Callable) -> BoundedCache:
-    """Returns the programs traced from this very function. They are dropped when it is."""
-    key = id(fun)
+def trace_cache(fun: Callable, kind: str = "jit") -> BoundedCache:
+    """Returns the programs that one transformation has traced from this very function. They are dropped when it is."""
+    key = id(fun), kind
     if (entry := _trace_caches.get(key)) is not None:
         return entry[1]
     cache, forget = BoundedCache(512), _trace_caches.pop

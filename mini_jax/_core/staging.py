@@ -132,17 +132,26 @@ def trace_to_jaxpr(
         state.scope, state.source = scope, line
 
 
+def _is_traced(x: Any) -> bool:
+    return isinstance(x, Tracer) or is_ref(x)
+
+
 def lift_tracers(program: ClosedJaxpr) -> tuple[ClosedJaxpr, list[Any]]:
     """Returns the program that takes the tracers and refs among its constants as its first inputs, and those."""
+    return lift_constants(program, _is_traced)
+
+
+def lift_constants(program: ClosedJaxpr, test: Callable[[Any], bool]) -> tuple[ClosedJaxpr, list[Any]]:
+    """Returns the program that takes the constants that pass a test as its first inputs, and those."""
     jaxpr = program.jaxpr
-    traced = {var: x for var, x in zip(jaxpr.constvars, program.consts) if isinstance(x, Tracer) or is_ref(x)}
-    if not traced:
+    chosen = {var: x for var, x in zip(jaxpr.constvars, program.consts) if test(x)}
+    if not chosen:
         return program, []
-    if (found := program.memo.get(lift_tracers)) is not None:
-        return found, list(traced.values())
-    kept = {var: x for var, x in zip(jaxpr.constvars, program.consts) if var not in traced}
-    lifted = jaxpr.replace(constvars=list(kept), invars=[*traced, *jaxpr.invars])
-    return program.memo.store(lift_tracers, ClosedJaxpr(lifted, list(kept.values()))), list(traced.values())
+    if (found := program.memo.get(test)) is not None:
+        return found, list(chosen.values())
+    kept = {var: x for var, x in zip(jaxpr.constvars, program.consts) if var not in chosen}
+    lifted = jaxpr.replace(constvars=list(kept), invars=[*chosen, *jaxpr.invars])
+    return program.memo.store(test, ClosedJaxpr(lifted, list(kept.values()))), list(chosen.values())
 
 
 @restoring

@@ -73,7 +73,8 @@ def trace_loop_body(
 ) -> ClosedJaxpr:
     """Traces a body whose argument at `position` must come back as `carry_of(out_tree)`, with the same types.
 
-    Values in `carry` that are weak, or vary over fewer mesh axes, take the types that the body makes of them.
+    Values in `carry` that vary over fewer mesh axes, or are weak and of another dtype, take the types that the body
+    makes of them. One that is weak and of the same dtype stays weak inside the loop, as in JAX.
     """
     carry_tree, name = call.in_tree.children()[0].children()[position], call.argument_name(position)
     advice = "\n  The body must return a carry of the same structure, shapes and dtypes that it receives."
@@ -97,12 +98,20 @@ def trace_loop_body(
 
 def _promoted(x: Array, out: ShapedArray) -> Array:
     x = ops.pvary(x, out.vma) if out.vma else x
-    if not x.aval.weak_type or x.aval is out or out.kind not in dtypes.ANY:
+    if not x.aval.weak_type or x.dtype == out.dtype or out.kind not in dtypes.ANY:
         return x
     try:
-        return ops.convert(x, *dtypes.join([(x.dtype, True), (out.dtype, out.weak_type)]))
+        return ops.convert(x, dtypes.join([(x.dtype, True), (out.dtype, out.weak_type)])[0])
     except errors.TypePromotionError:
         return x
+
+
+def as_weak_as(avals: Sequence[ShapedArray], results: Sequence[Array]) -> list[Array]:
+    """Returns the results of a loop or a choice with the weakness that its body, or its first branch, gives them."""
+    return [
+        x if x.aval.weak_type == aval.weak_type else ops.convert(x, aval.dtype, aval.weak_type)
+        for aval, x in zip(avals, results)
+    ]
 
 
 @derived

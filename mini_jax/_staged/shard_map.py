@@ -5,14 +5,16 @@ from collections.abc import Callable, Collection, Hashable, Sequence
 from typing import Any
 
 from mini_jax._core import errors, tree
-from mini_jax._core.array import Array
+from mini_jax._core.array import Array, ArrayImpl
+from mini_jax._core.context import state
+from mini_jax._core.equivalence import reused
 from mini_jax._core.functions import Call, check_callable
 from mini_jax._core.jaxpr import ClosedJaxpr
 from mini_jax._core.mesh import AbstractMesh, AnyMesh, Mesh, current_mesh, get_abstract_mesh
 from mini_jax._core.partition_spec import UNCONSTRAINED, PartitionSpec, axes_in, restricted, with_entry
 from mini_jax._core.refs import has_refs
 from mini_jax._core.shardings import NamedSharding, check_fits
-from mini_jax._core.staging import lift_tracers
+from mini_jax._core.staging import lift_constants, lift_tracers
 from mini_jax._core.tracebacks import api_boundary
 from mini_jax._core.util import like, pick
 from mini_jax._staged.bodies import made_at
@@ -100,6 +102,11 @@ def _check_writes(
             raise errors.located(ValueError(message))
 
 
+def _can_be_passed(x: Any) -> bool:
+    """Whether a closed-over value can be an operand, so that the next call's is no reason to compile again."""
+    return type(x) is not ArrayImpl or not x.committed or x._placement.mesh is not None
+
+
 def map_call(call: Call, mesh: AnyMesh, region: Region, in_specs: Sequence[Any], out_specs: Any) -> Any:
     """Maps a call over a region, given a spec for each of its leaves."""
     arrays = call.arrays()
@@ -107,13 +114,15 @@ def map_call(call: Call, mesh: AnyMesh, region: Region, in_specs: Sequence[Any],
     for x, spec, name in zip(arrays, in_specs, call.leaf_names()):
         check_fits(NamedSharding(region.outer, spec), x.shape, f"{call.title}: the argument {name}")
     with region.entered():
-        program, tracers = lift_tracers(call.trace([region.block(x.aval, s) for x, s in zip(arrays, in_specs)]))
+        program = call.trace([region.block(x.aval, s) for x, s in zip(arrays, in_specs)])
+        program, tracers = lift_tracers(program) if state.trace.stages else lift_constants(program, _can_be_passed)
         operands, in_specs = [*tracers, *arrays], [*[PartitionSpec()] * len(tracers), *in_specs]
         program, written = discharge(program) if has_refs(operands) else (program, ())
     specs = tree.spread(out_specs, call.out_tree, _is_none, ("out_specs", f"the result of {call.title}"))
     _check_outputs(call, program, specs, region)
     refs, operands = pick(written, operands), values_of(operands)
     _check_writes(call, program, refs, pick(written, in_specs), region)
+    program = reused(call.fun, program, tracers)
     params = {"jaxpr": program, "in_specs": tuple(in_specs), "out_specs": (*pick(written, in_specs), *specs)}
     params |= {"mesh": mesh, "manual_axes": region.axes, "check_vma": region.checked}
     results = shard_map_p.bind(*operands, **shard_map_p.settle([x.aval for x in operands], params))

@@ -6,11 +6,12 @@ from typing import Any
 from mini_jax import _ops as ops
 from mini_jax._core import config, dtypes, tree
 from mini_jax._core.array import Array, is_array_like, to_array
+from mini_jax._core.equivalence import reused
 from mini_jax._core.functions import Call
 from mini_jax._core.jaxpr import ClosedJaxpr
 from mini_jax._core.tracebacks import api_boundary
 from mini_jax._core.tracing import concrete_value
-from mini_jax._staged.bodies import made_at, share_constants
+from mini_jax._staged.bodies import as_weak_as, made_at, share_constants
 from mini_jax._staged.cond import cond_p
 
 __all__ = ["cond", "cond_p", "platform_dependent", "switch"]
@@ -64,9 +65,11 @@ def _choose(
     traced = [call.trace([x.aval for x in arrays]) for call in calls]
     _check_agreement(kind, list(branches), calls, traced)
     programs, consts = share_constants(traced)
+    if kind == "platform_dependent":
+        programs = tuple([reused(call.fun, program, consts) for call, program in zip(calls, programs)])
     inputs = [*consts, *arrays]
     results = cond_p.bind(index, *inputs, branches=programs, **params)
-    return calls[0].out_tree.unflatten(_forwarded(programs, inputs, results))
+    return calls[0].out_tree.unflatten(as_weak_as(traced[0].out_avals, _forwarded(programs, inputs, results)))
 
 
 def _scalar(value: Any, kind: str, role: str, kinds: str) -> Array:
@@ -101,6 +104,8 @@ def switch(index: Any, branches: Sequence[Callable], *operands: Any, operand: An
     named = {f"branch {i}": branch for i, branch in enumerate(branches)}
     if not named:
         raise ValueError("switch needs at least one branch.")
+    if len(named) == 1 and callable(only := named["branch 0"]) and operand is _NO_OPERAND:
+        return only(*operands)
     last = min(len(named) - 1, dtypes.extreme(index.dtype, True))
     return _choose("switch", ops.convert(ops.min(ops.max(index, 0), last), dtypes.int32), named, operands, operand)
 

@@ -10,6 +10,7 @@ from mini_jax import _ops as ops
 from mini_jax._backend import syntax
 from mini_jax._core import errors, tree
 from mini_jax._core.array import Array
+from mini_jax._core.equivalence import reused
 from mini_jax._core.functions import Call, check_callable
 from mini_jax._core.jaxpr import ClosedJaxpr
 from mini_jax._core.staging import lift_tracers
@@ -126,6 +127,7 @@ def composite(decomposition: Callable, name: str, version: int = 0) -> Callable:
         call = Call("composite", functools.partial(decomposition, **kwargs) if kwargs else decomposition, args)
         arrays = call.arrays()
         program, closed_over = lift_tracers(call.trace([x.aval for x in arrays]))
+        program = reused(decomposition, program, closed_over)
         return call.out_tree.unflatten(
             _composite_p.bind(*closed_over, *arrays, jaxpr=program, name=name, attributes=attributes)
         )

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from mini_jax import _ops as ops
 from mini_jax._core import config, dtypes, tree
 from mini_jax._core.array import Array, is_array_like, to_array
+from mini_jax._core.equivalence import reused
 from mini_jax._core.functions import Call, trace_cache
 from mini_jax._core.refs import is_ref
 from mini_jax._core.source import function_name
@@ -14,7 +15,7 @@ from mini_jax._core.tracebacks import api_boundary
 from mini_jax._core.tracing import concrete, concrete_value
 from mini_jax._core.types import canonicalize_axis, canonicalize_dim, is_static, replaced
 from mini_jax._core.util import cut, merge, omit, pick
-from mini_jax._staged.bodies import share_constants, trace_loop_body, unchanged, with_carry_as_constants
+from mini_jax._staged.bodies import as_weak_as, share_constants, trace_loop_body, unchanged, with_carry_as_constants
 from mini_jax._staged.progress import MOST_UPDATES, bar_class
 from mini_jax._staged.scan import scan_p
 from mini_jax._staged.solves import custom_linear_solve, custom_root, linear_solve_p
@@ -87,6 +88,20 @@ def scan(
         progress: Shows a progress bar while the loop runs, and another while its backward pass does.
     """
     _require_functions("scan", f=f)
+    return _scan(f, init, xs, length, reverse, unroll, progress)
+
+
+def _scan(
+    f: Callable,
+    init: Any,
+    xs: Any,
+    length: Any = None,
+    reverse: bool = False,
+    unroll: Any = 1,
+    progress: bool = False,
+    made_from: Callable | None = None,
+) -> tuple[Any, Any]:
+    """`scan`. If `f` is made anew from another function for each call, what was compiled is kept with that one."""
     rows, xs_tree, steps = _sequence("scan", xs, length)
     if isinstance(unroll, bool):
         unroll = 0 if unroll else 1
@@ -105,9 +120,9 @@ def scan(
         )
     call = Call("scan", f, (init, xs_tree.unflatten(rows)))
     carry = call.arrays()[: len(call.leaves) - len(rows)]
-    (body,), consts = share_constants(
-        [trace_loop_body(call, carry, [x.aval.update(x.shape[1:]) for x in rows], _carry_of_pair)]
-    )
+    step = trace_loop_body(call, carry, [x.aval.update(x.shape[1:]) for x in rows], _carry_of_pair)
+    (body,), consts = share_constants([step])
+    body = body if made_from is None else reused(made_from, body, consts)
     fixed = unchanged(body, len(consts), len(carry))
     consts, changing = consts + pick(fixed, carry), omit(fixed, carry)
     body = with_carry_as_constants(body, len(consts) - sum(fixed), fixed, True)
@@ -118,7 +133,7 @@ def scan(
             raise ValueError(f"scan: a progress bar needs a number of steps that is known, not {steps}.")
         how["progress"] = function_name(f)
     last, ys = cut(scan_p.bind(*consts, *changing, *rows, jaxpr=body, **counts, **how), len(changing))
-    results = merge(fixed, last, pick(fixed, carry)) + ys
+    results = as_weak_as(step.out_avals, merge(fixed, last, pick(fixed, carry))) + ys
     return tuple(call.out_tree.unflatten(results))
 
 
@@ -149,7 +164,7 @@ def while_loop(cond_fun: Callable, body_fun: Callable, init_val: Any) -> Any:
     )
     consts += pick(fixed, carry)
     last = while_p.bind(*consts, *omit(fixed, carry), cond_jaxpr=cond, body_jaxpr=body, num_consts=len(consts))
-    return call.out_tree.unflatten(merge(fixed, last, pick(fixed, carry)))
+    return call.out_tree.unflatten(as_weak_as(step.out_avals, merge(fixed, last, pick(fixed, carry))))
 
 
 class _Counted(NamedTuple):
@@ -162,7 +177,7 @@ class _Counted(NamedTuple):
 
 def _adapter(fun: Callable, make: Callable[[Callable[[], Any]], Callable]) -> Callable:
     """Returns `make(lambda: fun)`, the same object each time, so that programs traced from it are found again."""
-    cache = trace_cache(fun)
+    cache = trace_cache(fun, "fori_loop")
     if make not in cache:
         try:
             reference: Callable[[], Any] = weakref.ref(fun)  # The cache must not keep its function alive.
@@ -238,17 +253,21 @@ def fori_loop(
     steps = max(int(known[1]) - int(known[0]), 0)
     if config.disable_jit.value and not steps:
         return init_val
+    if all(abs(int(x)) < 2**31 for x in known):  # As in JAX, the body then counts with a Python integer.
+        first = to_array(int(known[0]))
     step = _adapter(body_fun, _counting_scan_step)
     start = _Counted(first, None, init_val)
     return scan(step, start, length=steps, unroll=1 if unroll is None else unroll, progress=progress)[0].value
 
 
-def _mapping_step(f: Callable[[], Callable]) -> Callable:
-    return lambda _, x: (None, f()(x))
+def _each(f: Callable, xs: Any, made_from: Callable) -> Any:
+    """Maps `f`, which is traced at every call, since it may read values that have been rebound."""
 
+    def step(_: None, x: Any) -> tuple[None, Any]:
+        return None, f(x)
 
-def _mapping_batch_step(f: Callable[[], Callable]) -> Callable:
-    return lambda _, x: (None, vmap(f())(x))
+    step.__name__ = function_name(f)
+    return _scan(step, None, xs, made_from=made_from)[1]
 
 
 @api_boundary
@@ -259,7 +278,7 @@ def map(f: Callable, xs: Any, *, batch_size: int | None = None) -> Any:
     """
     _require_functions("map", f=f)
     if batch_size is None:
-        return scan(_adapter(f, _mapping_step), None, xs)[1]
+        return _each(f, xs, f)
     if (batch_size := canonicalize_dim(batch_size, "map: batch_size")) < 0:
         raise ValueError(f"map: batch_size cannot be {batch_size}.")
     leaves, treedef, size = _sequence("map", xs)
@@ -269,7 +288,7 @@ def map(f: Callable, xs: Any, *, batch_size: int | None = None) -> Any:
     batches = [
         ops.reshape(ops.slice_axis(x, 0, whole), (whole // batch_size, batch_size, *x.shape[1:])) for x in leaves
     ]
-    _, ys = scan(_adapter(f, _mapping_batch_step), None, treedef.unflatten(batches))
+    ys = _each(vmap(f), treedef.unflatten(batches), f)
     ys = tree.map(lambda y: ops.reshape(y, (whole, *y.shape[2:])), ys)
     if whole == size:
         return ys

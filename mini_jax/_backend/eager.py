@@ -10,7 +10,7 @@ from mini_jax._backend.sites import common_placement, site_of
 from mini_jax._core import context
 from mini_jax._core.array import ArrayImpl, from_host, to_array
 from mini_jax._core.config import eager_on_host
-from mini_jax._core.context import state
+from mini_jax._core.context import QUIET, state
 from mini_jax._core.devices import Placement, default_placement
 from mini_jax._core.jaxpr import ClosedJaxpr, Jaxpr, JaxprEqn, Var
 from mini_jax._core.mesh import MESHES
@@ -34,7 +34,7 @@ class Plan:
     def run(self, args: Sequence[Any], placement: Placement) -> Any:
         primitive = self.primitive
         if self.kernel is not None and placement.on_host and eager_on_host.value:
-            result = state.quietly.run(self.kernel, *[arg._stored() for arg in args])
+            result = QUIET.copy().run(self.kernel, *[arg._stored() for arg in args])
             if primitive.multiple_results:
                 return [from_host(aval, value, placement) for aval, value in zip(self.out, result)]
             return from_host(self.out, result, placement)

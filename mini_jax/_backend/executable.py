@@ -19,6 +19,7 @@ from mini_jax._core.devices import Placement, placement_for
 from mini_jax._core.jaxpr import ClosedJaxpr, Jaxpr, JaxprEqn, Var, contains
 from mini_jax._core.mesh import AbstractMesh
 from mini_jax._core.shardings import DEFAULT_MEMORY, keeping_type
+from mini_jax._core.sharing import for_donation
 from mini_jax._core.types import ShapedArray, reaches
 from mini_jax._xla import JaxRuntimeError, buffers, compiler
 
@@ -149,7 +150,9 @@ def _has_large_result(eqn: JaxprEqn) -> bool:
 class Executable:
     """A program compiled for its site."""
 
-    def __init__(self, lowering: Lowering, options: Mapping[str, Any] | None = None) -> None:
+    def __init__(
+        self, lowering: Lowering, options: Mapping[str, Any] | None = None, donated: Sequence[bool] = ()
+    ) -> None:
         site, home = lowering.site, lowering.site.home
         if isinstance(site.mesh, AbstractMesh):
             remedy = "Shard an argument, call set_mesh, or give compile a device_assignment."
@@ -169,6 +172,8 @@ class Executable:
         self.placement, self.kept, self.out_shardings = home, lowering.kept, shardings
         self.has_effects, self.ordered = lowering.has_effects, lowering.ordered
         self.inputs = list(map(placement_for, site.inputs)) or [home] * len(self.kept)
+        self.donated = [i for i, (flag, kept) in enumerate(zip(donated, self.kept)) if flag and kept]
+        self.keepers = lowering.constants  # While they live, the buffers of `constants` cannot be donated.
         self.constants = [
             _lying_at(x, placement_for(argument_sharding(committed_sharding(x), site.mesh)) if site.mesh else home)
             for x in lowering.constants
@@ -184,6 +189,10 @@ class Executable:
         """Runs on concrete arrays, whose types the caller has matched to the program's."""
         if self._host_bytes and self._host_bytes > memory.capacity():
             raise memory.exhausted("This computation", self._host_bytes)
+        if self.donated:
+            args = list(args)
+            for i in self.donated:
+                args[i] = for_donation(args[i])
         operands = [x._buffer for x in self.constants]
         operands += [_lying_at(x, place)._buffer for x, place, kept in zip(args, self.inputs, self.kept) if kept]
         if self.ordered:
@@ -240,5 +249,5 @@ def executable_for(
         if config.explain_cache_misses.value:
             _explain(program, name, key)
         lowering = Lowering(program, name, site.home.platform, donated, keep_unused, site=site)
-        found = program.memo.store(key, Executable(lowering, dict(options)))
+        found = program.memo.store(key, Executable(lowering, dict(options), donated))
     return found

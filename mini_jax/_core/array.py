@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from mini_jax._core import config, dtypes, errors, memory, transfers
-from mini_jax._core.context import state
+from mini_jax._core.context import QUIET, state
 from mini_jax._core.devices import Placement, default_placement
 from mini_jax._core.shardings import Index
 from mini_jax._core.types import AbstractValue, ShapedArray, ShapeDtypeStruct, mesh_parts
@@ -113,6 +113,12 @@ class Array:
         __eq__ = __ne__ = __add__  # type: ignore[assignment]
 
 
+class _DeletedBuffer:
+    @staticmethod
+    def is_deleted() -> bool:
+        return True
+
+
 class ArrayImpl(Array):
     """An array with a value: in a device buffer, on the host, or both.
 
@@ -120,9 +126,10 @@ class ArrayImpl(Array):
     It counts only while the buffer, if there is one, has not been donated or deleted.
     """
 
-    __slots__ = ("_buf", "_host", "_placement")
+    __slots__ = ("_buf", "_host", "_keeper", "_placement")
     _buf: Any
     _host: np.ndarray | None
+    _keeper: Any  # None, or a function that returns its keeper while there is one; see `sharing.py`.
     _placement: Placement
 
     @property
@@ -142,6 +149,21 @@ class ArrayImpl(Array):
         if buffer is None:
             return self._buffer
         return NotImplemented if buffer.is_deleted() else buffer
+
+    @property
+    def _dispatched_to_donate(self) -> Any:
+        """`_dispatched` for a function that donates. A shared buffer comes in a tuple, to make another signature."""
+        buffer = self._buf
+        if buffer is None or self._keeper is not None:
+            return (self._dispatched,) if self._is_shared() else self._dispatched
+        return NotImplemented if buffer.is_deleted() else buffer
+
+    def _is_shared(self) -> bool:
+        keeper = self._keeper and self._keeper()
+        return keeper is not None and keeper._buf is self._buf and (self._buf is not None or keeper is self)
+
+    def _is_keeper(self) -> bool:
+        return self._keeper is not None and self._keeper() is self
 
     def _stored(self) -> np.ndarray:
         """Returns the data as a read-only NumPy array of the storage type."""
@@ -219,10 +241,9 @@ class ArrayImpl(Array):
                 part._copy_single_device_array_to_host_async()
 
     def delete(self) -> None:
-        """Frees the array's memory now. Using it afterwards is an error."""
-        if not self.is_deleted():
-            self._buffer.delete()
-        self._host = None
+        """Frees the array's memory, once no other array or function needs it. Using it afterwards is an error."""
+        if not self._is_keeper():  # jaxlib's own `delete` aborts the process if DLPack has exported the buffer.
+            self._buf, self._host, self._keeper = _DeletedBuffer, None, None
 
     def is_deleted(self) -> bool:
         """Whether the array has been deleted or donated."""
@@ -360,12 +381,14 @@ def from_host(aval: ShapedArray, value: np.ndarray, placement: Placement) -> Arr
     value.setflags(False)  # type: ignore[call-arg]  # By keyword it takes three times as long.
     array = _new(ArrayImpl)
     array.aval, array._host, array._buf, array._placement = aval, value, None, placement
+    array._keeper = None
     return array
 
 
 def from_buffer(aval: ShapedArray, buffer: Any, placement: Placement) -> ArrayImpl:
     array = _new(ArrayImpl)
     array.aval, array._host, array._buf, array._placement = aval, None, buffer, placement
+    array._keeper = None
     return array
 
 
@@ -380,7 +403,7 @@ def from_numpy(value: Any, dtype: Any, weak_type: bool = False, placement: Place
     if aval.kind == "0":
         value, dtype = np.zeros(value.shape, bool), bool
     if value.dtype != dtype:
-        value = state.quietly.run(value.astype, dtype, "C")
+        value = QUIET.copy().run(value.astype, dtype, "C")
     elif aval.small:
         value = value.copy()
     return _holding(aval, value, placement)
@@ -413,11 +436,12 @@ _constants: weakref.WeakValueDictionary[int, ArrayImpl] = weakref.WeakValueDicti
 def _shared(array: ArrayImpl, origin: int) -> ArrayImpl:
     """Returns an earlier copy of the same NumPy array if it is still equal, so that a program holds the data once."""
     old = _constants.get(origin)
-    if old is not None and old.aval is array.aval and old._placement is array._placement and not old.is_deleted():
+    if old is not None and old.aval is array.aval and old._placement is array._placement:
         before, now = (x._stored().reshape(-1).view(np.uint8) for x in (old, array))
         if np.array_equal(before, now):
             return old
     _constants[origin] = array
+    array._keeper = weakref.ref(array)  # Programs then hold this very array.
     return array
 
 
@@ -482,7 +506,7 @@ def to_array(x: Any, what: str = "An operand") -> Array:
     if of_kind := dtypes.PYTHON_KINDS.get(type(x)):
         dtype = dtypes.default(of_kind)
         try:
-            value = state.quietly.run(np.array, x, dtype)
+            value = QUIET.copy().run(np.array, x, dtype)
         except OverflowError:
             wider = "enable x64, or " if dtype == dtypes.int32 else ""
             raise OverflowError(f"{what} is {x}, which does not fit in {dtype}; {wider}give it a dtype.") from None

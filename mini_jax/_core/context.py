@@ -19,6 +19,12 @@ F = TypeVar("F", bound=Callable)
 TRACING = Setting("mini_jax_tracing", False, include_in_jit_key=True)
 
 
+# `QUIET.copy().run(f)` silences NumPy's warnings fifty times more cheaply than `np.errstate`. It takes a copy since a
+# context cannot be entered twice, as it would be by another thread, a signal handler or a finalizer.
+QUIET = contextvars.Context()
+QUIET.run(np.seterr, all="ignore")
+
+
 class _State(threading.local):
     eager: Any  # The trace beneath all others.
     trace: Any  # The trace that receives each primitive.
@@ -26,12 +32,6 @@ class _State(threading.local):
     scope = ""  # The enclosing `named_scope`s, joined by slashes.
     ended: list[Any] | None = None  # While leaks are checked, the traces that the current call has finished.
     source: Any = None  # While a program is replayed, the user's line for the current equation.
-
-    def __init__(self) -> None:
-        # NumPy keeps its warning settings in a context variable; entering a prepared context is
-        # fifty times cheaper than `np.errstate`.
-        self.quietly = contextvars.Context()
-        self.quietly.run(np.seterr, all="ignore")
 
 
 state = _State()

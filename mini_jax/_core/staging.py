@@ -10,6 +10,7 @@ from mini_jax._core.jaxpr import Atom, ClosedJaxpr, Jaxpr, JaxprEqn, Literal, Va
 from mini_jax._core.mesh import MESHES
 from mini_jax._core.primitive import Primitive
 from mini_jax._core.refs import AbstractRef, has_refs, input_ref, is_ref
+from mini_jax._core.sharing import keeper_of
 from mini_jax._core.tracing import Trace, Tracer, escaped
 from mini_jax._core.types import ShapedArray
 from mini_jax._core.util import rarer_collections
@@ -127,7 +128,9 @@ def trace_to_jaxpr(
     state.scope, state.source = "", (None if line else line)  # `NO_LINE` stays in force.
     try:
         with rarer_collections(), StagingTrace(name, input_names) as trace:
-            return trace.finish(fun(*map(trace.new_input, avals)))
+            program = trace.finish(fun(*map(trace.new_input, avals)))
+            program.consts = list(map(keeper_of, program.consts))
+            return program
     finally:
         state.scope, state.source = scope, line
 

@@ -8,7 +8,7 @@ import numpy as np
 from mini_jax import _ops as ops
 from mini_jax._core import dtypes, errors
 from mini_jax._core.array import Array, ArrayImpl
-from mini_jax._core.context import state
+from mini_jax._core.context import QUIET, state
 from mini_jax._core.primitive import Op, is_exotic
 from mini_jax._core.types import ShapedArray
 from mini_jax._core.zeros import Zero, zero_for
@@ -114,7 +114,7 @@ def convert(x: Array, dtype: Any, weak_type: bool = False) -> Array:
         # A constant is converted now, so that programs get a literal rather than an equation.
         out = convert_element_type_p.result_type([x], params)
         if out.kind != "x" and (kernel := convert_element_type_p.host_kernel([aval], out, params)) is not None:
-            return ops.scalar(state.quietly.run(kernel, x._host), out.dtype, weak_type)
+            return ops.scalar(QUIET.copy().run(kernel, x._host), out.dtype, weak_type)
     return state.trace.process(convert_element_type_p, (x,), params)
 
 

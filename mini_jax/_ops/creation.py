@@ -9,7 +9,7 @@ import numpy as np
 from mini_jax import _ops as ops
 from mini_jax._core import dtypes, transfers
 from mini_jax._core.array import Array, from_host, from_numpy
-from mini_jax._core.context import state
+from mini_jax._core.context import QUIET
 from mini_jax._core.devices import default_placement
 from mini_jax._core.primitive import Op
 from mini_jax._core.types import ShapedArray, SymbolicDim, replaced
@@ -40,7 +40,7 @@ def scalar(value: Any, dtype: Any, weak_type: bool = False) -> Array:
     aval = _scalar_type(dtype, weak_type)
     if transfers.guarded:
         transfers.check("host_to_device", aval)
-    return from_host(aval, state.quietly.run(_stored_scalar, value, aval.dtype), default_placement())
+    return from_host(aval, QUIET.copy().run(_stored_scalar, value, aval.dtype), default_placement())
 
 
 def full(shape: Sequence[Any], value: Any, dtype: Any, weak_type: bool = False) -> Array:

@@ -19,7 +19,10 @@ _targets: dict[int, Placement] = {}  # By the identity of jaxlib's shardings, wh
 
 
 class _Several:
-    """The root of a result's tree for the dispatcher. Its data is the user's treedef and each output's layout."""
+    """The root of a result's tree for the dispatcher. Its data is the user's treedef and each output's layout.
+
+    It ends with the keepers of the program's constants, which must live for as long as the dispatcher's entry.
+    """
 
 
 class _Single:
@@ -28,25 +31,25 @@ class _Single:
 
 def _wrap_single(type_and_placement: tuple, buffers: Sequence[Any]) -> ArrayImpl:
     array = _new(ArrayImpl)
-    array.aval, array._placement = type_and_placement
-    array._buf, array._host = buffers[0], None
+    array.aval, array._placement, _ = type_and_placement
+    array._buf, array._host, array._keeper = buffers[0], None, None
     return array
 
 
 def _wrap_several(tree_and_outputs: tuple, buffers: Sequence[Any]) -> Any:
     """`from_buffer` is written out, since a Python call for each array would double the time."""
-    tree, outputs = tree_and_outputs
+    tree, outputs, _ = tree_and_outputs
     arrays = []
     for (aval, placement), buffer in zip(outputs, buffers):
         array = _new(ArrayImpl)
         array.aval, array._placement, array._buf = aval, placement, buffer
-        array._host = None
+        array._host = array._keeper = None
         arrays.append(array)
     return tree.unflatten(arrays)
 
 
-def _result_tree(tree: Any, outputs: Sequence[tuple]) -> Any:
-    root = (_Single, outputs[0]) if tree.node_data() is None else (_Several, (tree, outputs))
+def _result_tree(tree: Any, outputs: Sequence[tuple], keepers: Sequence[Array]) -> Any:
+    root = (_Single, (*outputs[0], keepers)) if tree.node_data() is None else (_Several, (tree, outputs, keepers))
     return trees.make_node(root, [trees.make_node(None, [], trees.DISPATCH)] * len(outputs), trees.DISPATCH)
 
 
@@ -67,8 +70,10 @@ def _upload(value: Any) -> tuple[tuple, Any]:
 
 # The type is the node's static data, or a key would hit the entry for uint32[2].
 trees.DISPATCH.register_dataclass_node(ArrayImpl, ["_dispatched"], ["aval"])
+trees.DISPATCH_TO_DONATE.register_dataclass_node(ArrayImpl, ["_dispatched_to_donate"], ["aval"])
 for _kind in (np.ndarray, np.int64, np.uint64):  # The dispatcher would narrow those scalars without a warning.
-    trees.DISPATCH.register_node(_kind, _upload, lambda aval, buffers: buffers[0])
+    for _registry in (trees.DISPATCH, trees.DISPATCH_TO_DONATE):
+        _registry.register_node(_kind, _upload, lambda aval, buffers: buffers[0])
 trees.DISPATCH.register_node(_Single, lambda root: ((), None), _wrap_single)
 trees.DISPATCH.register_node(_Several, lambda root: ((), None), _wrap_several)
 
@@ -79,10 +84,17 @@ def _spread(value: Any, sharding: Any, layout: None) -> Any:
 
 
 def dispatcher(
-    name: str, miss: Callable, static_argnums: Sequence[int] = (), static_argnames: Sequence[str] = ()
+    name: str, miss: Callable, donates: bool, static_argnums: Sequence[int] = (), static_argnames: Sequence[str] = ()
 ) -> Any:
-    """Returns a function that calls `miss` for `(result, offer(...) or None)` until a signature has an offer."""
-    return dispatch.make_function(name, miss, static_argnums, static_argnames, config.enable_x64, _spread)
+    """Returns a function that calls `miss` for a result and an offer or None, until a signature has an offer."""
+    registry = trees.DISPATCH_TO_DONATE if donates else trees.DISPATCH
+    return dispatch.make_function(name, miss, static_argnums, static_argnames, registry, config.enable_x64, _spread)
+
+
+def run(executable: Executable, call: Call, arrays: Sequence[Any]) -> tuple[Any, dispatch.FastPath | None]:
+    """Runs a call that has missed, and returns what the dispatcher expects of `miss`."""
+    must_copy = any([arrays[i]._is_shared() for i in executable.donated])
+    return call.out_tree.unflatten(executable(arrays)), None if must_copy else offer(executable, call, arrays)
 
 
 def offer(executable: Executable, call: Call, arrays: Sequence[Array]) -> dispatch.FastPath | None:
@@ -111,7 +123,7 @@ def offer(executable: Executable, call: Call, arrays: Sequence[Array]) -> dispat
     _targets.update(zip(map(id, inputs), places))
     return dispatch.FastPath(
         xla_executable=executable.xla,
-        out_pytree_def=_result_tree(call.out_tree, outputs),
+        out_pytree_def=_result_tree(call.out_tree, outputs, executable.keepers),
         in_shardings=inputs,
         out_shardings=[place.xla_for(aval) for aval, place in outputs],
         out_avals=[aval.storage for aval, _ in outputs],

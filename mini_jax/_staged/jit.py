@@ -1,5 +1,6 @@
 """`jit`."""
 
+import dataclasses
 import functools
 import types
 import weakref
@@ -95,23 +96,38 @@ def _constrained(arrays: Sequence[Any], shardings: Sequence[Any]) -> list[Any]:
     ]
 
 
+@dataclasses.dataclass(frozen=True)
+class _Options:
+    """The keyword arguments of `jit`, in its order."""
+
+    in_shardings: Any
+    out_shardings: Any
+    static_argnums: Any
+    static_argnames: Any
+    donate_argnums: Any
+    donate_argnames: Any
+    keep_unused: bool
+    device: Any
+    backend: str | None
+    inline: bool
+    compiler_options: dict[str, Any] | None
+
+
 class _Jitted:
     """The Python side of a jitted function, which the dispatcher falls back on."""
 
-    def __init__(self, fun: Callable, given: dict[str, Any]) -> None:
+    def __init__(self, fun: Callable, given: _Options) -> None:
         self.fun, self.name, self.programs = fun, function_name(fun), trace_cache(fun)
-        self.static = resolve_arguments(fun, given["static_argnums"], given["static_argnames"], "static")
-        self.donate = resolve_arguments(fun, given["donate_argnums"], given["donate_argnames"], "donate")
+        self.static = resolve_arguments(fun, given.static_argnums, given.static_argnames, "static")
+        self.donate = resolve_arguments(fun, given.donate_argnums, given.donate_argnames, "donate")
         if both := {*self.static[0], *self.static[1]} & {*self.donate[0], *self.donate[1]}:
             raise ValueError(f"jit({self.name}): the arguments {both} cannot be both static and donated.")
-        self.placement = _chosen_placement(
-            [given["in_shardings"], given["out_shardings"]], given["device"], given["backend"]
-        )
-        self.in_shardings, self.out_shardings = given["in_shardings"], given["out_shardings"]
+        self.placement = _chosen_placement([given.in_shardings, given.out_shardings], given.device, given.backend)
+        self.in_shardings, self.out_shardings = given.in_shardings, given.out_shardings
         if isinstance(self.in_shardings, list):
             self.in_shardings = tuple(self.in_shardings)
-        self.keep_unused, self.inline = given["keep_unused"], given["inline"]
-        self.options = tuple(sorted((given["compiler_options"] or {}).items()))
+        self.keep_unused, self.inline = given.keep_unused, given.inline
+        self.options = tuple(sorted((given.compiler_options or {}).items()))
 
     def donated(self, call: Call) -> tuple[bool, ...]:
         """Returns whether each leaf is donated."""
@@ -170,9 +186,9 @@ class _Jitted:
                 raise escaped(x)
         site = self.site(call, program, arrays, inputs, outputs)
         executable = executable_for(program, f"jit_{self.name}", site, donated, self.keep_unused, self.options)
-        result = call.out_tree.unflatten(executable(arrays))
+        result, offer = fast_path.run(executable, call, arrays)
         counts_from_end = any(i < 0 for i in self.static[0])  # The dispatcher would take those for arrays.
-        return result, None if counts_from_end else fast_path.offer(executable, call, arrays)
+        return result, None if counts_from_end else offer
 
     @api_boundary
     def trace(self, /, *args: Any, **kwargs: Any) -> Traced:
@@ -271,12 +287,15 @@ def jit(
         inline: Inside another staged function, leaves no `jit` equation.
         compiler_options: XLA's options, by name.
     """
-    given = {name: value for name, value in locals().items() if name != "fun"}
+    given = _Options(
+        in_shardings, out_shardings, static_argnums, static_argnames, donate_argnums, donate_argnames,
+        keep_unused, device, backend, inline, compiler_options,
+    )  # fmt: skip
     if fun is _NOT_GIVEN:
-        return functools.partial(jit, **given)
+        return functools.partial(jit, **vars(given))
     check_callable(fun, "jit")
     jitted = _Jitted(fun, given)
-    dispatcher = fast_path.dispatcher(jitted.name, jitted.miss, *jitted.static)
+    dispatcher = fast_path.dispatcher(jitted.name, jitted.miss, any(jitted.donate), *jitted.static)
     _dispatchers.add(dispatcher)
     wrapper: Any = _PjitFunction(dispatcher, jitted)
     forget = weakref.ref(dispatcher)
@@ -291,7 +310,7 @@ def jit(
         name: value for name, value in getattr(fun, "__dict__", {}).items() if isinstance(fun, types.FunctionType)
     }
     vars(wrapper).update(inherited, **own, __name__=jitted.name, __wrapped__=fun, clear_cache=clear_cache)
-    wrapper.__reduce_ex__ = lambda protocol: (functools.partial(jit, **given), (fun,))
+    wrapper.__reduce_ex__ = lambda protocol: (functools.partial(jit, **vars(given)), (fun,))
     return wrapper
 
 

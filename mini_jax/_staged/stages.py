@@ -58,11 +58,14 @@ class Specialization(NamedTuple):
     def placement(self) -> Placement:
         return self.site.home
 
+    @property
+    def consumed(self) -> Sequence[bool]:
+        """Whether the compiled program takes over the memory of each of its inputs."""
+        return self.refs.written if self.refs else self.donated
+
     def lowering(self, platform: str, with_lines: bool = False) -> Lowering:
-        program, donated, keep_unused = self.program, self.donated, self.keep_unused
-        if self.refs:
-            program, donated, keep_unused = self.refs.pure, self.refs.written, True
-        return Lowering(program, f"jit_{self.name}", platform, donated, keep_unused, with_lines, site=self.site)
+        program, keep_unused = (self.refs.pure, True) if self.refs else (self.program, self.keep_unused)
+        return Lowering(program, f"jit_{self.name}", platform, self.consumed, keep_unused, with_lines, site=self.site)
 
 
 def describe_outputs(program: ClosedJaxpr, out_tree: Any) -> Any:
@@ -177,7 +180,7 @@ class Lowered(_Stage):
                 f"{spec.name} was lowered for {self._lowering.platform}, "
                 f"and cannot be compiled for {spec.placement.device}."
             )
-        return Compiled(spec, Executable(self._lowering, {**spec.options, **(compiler_options or {})}))
+        return Compiled(spec, Executable(self._lowering, {**spec.options, **(compiler_options or {})}, spec.consumed))
 
 
 def _is_hlo(dialect: str | None) -> bool:
@@ -192,7 +195,7 @@ class Compiled(_Stage):
     def __init__(self, spec: Specialization, executable: Executable) -> None:
         super().__init__(spec)
         self.__name__, self._executable = spec.name, executable
-        self._dispatch = fast_path.dispatcher(spec.name, self._miss)
+        self._dispatch = fast_path.dispatcher(spec.name, self._miss, any(spec.donated))
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self._dispatch(*args, **kwargs)
@@ -220,7 +223,7 @@ class Compiled(_Stage):
         call.out_tree = spec.out_tree
         if is_watched:
             return spec.out_tree.unflatten(self._run_watched(arrays)), None
-        return spec.out_tree.unflatten(self._executable(arrays)), fast_path.offer(self._executable, call, arrays)
+        return fast_path.run(self._executable, call, arrays)
 
     def _run_watched(self, arrays: Sequence[Array]) -> list[Array]:
         """Runs the program rather than the machine code, so that the debugging options see it."""

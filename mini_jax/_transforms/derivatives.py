@@ -12,6 +12,7 @@ from mini_jax._core.context import state
 from mini_jax._core.functions import Call, as_argnums, check_callable, flatten_result
 from mini_jax._core.jaxpr import Jaxpr, eval_jaxpr
 from mini_jax._core.refs import has_refs
+from mini_jax._core.sharing import distinct
 from mini_jax._core.source import function_name
 from mini_jax._core.staging import trace_to_jaxpr
 from mini_jax._core.tracebacks import api_boundary
@@ -128,7 +129,8 @@ def _linearized(kind: str, fun: Callable, primals: Sequence[Any], has_aux: bool)
     fun = jvp_with_refs(flat, inputs, (), call.title)
     outputs, nonzero, linear = partial_eval.linearize(fun, values_of(inputs), call.title)
     derivative = _Derivative(call, linear.jaxpr, nonzero, outputs)
-    function = Pullback(derivative.pull, linear.consts) if kind == "vjp" else Partial(derivative.push, linear.consts)
+    saved = list(map(distinct, linear.consts))
+    function = Pullback(derivative.pull, saved) if kind == "vjp" else Partial(derivative.push, saved)
     return call.out_tree.unflatten(outputs), function, *flat.aux
 
 

@@ -27,17 +27,20 @@ class FastPath(NamedTuple):
 
 
 def _pjit(
-    name: str, slow: Callable, miss: Callable, argnums: Sequence[int], argnames: Sequence[str], spread: Callable
+    name: str, miss: Callable, argnums: Sequence[int], argnames: Sequence[str], registry: Any, spread: Callable
 ) -> Any:
+    def slow(*args: Any, **kwargs: Any) -> Any:
+        return miss(*args, **kwargs)[0]
+
     name = name.encode(errors="backslashreplace").decode()  # jaxlib refuses a lone surrogate.
-    return _jax.pjit(name, slow, miss, argnums, argnames, name, DISPATCH, spread, _jax.PjitFunctionCache(_SIGNATURES))
+    return _jax.pjit(name, slow, miss, argnums, argnames, name, registry, spread, _jax.PjitFunctionCache(_SIGNATURES))
 
 
 @functools.cache
 def _claim_settings(x64: Any) -> None:
     """The dispatcher needs three process-wide settings. Those of the real JAX are never replaced."""
     try:
-        _pjit("probe", lambda: None, lambda: (None, None), (), (), lambda: None)()
+        _pjit("probe", lambda: (None, None), (), (), DISPATCH, lambda: None)()
     except ValueError:
         _jax.jax_jit.set_disable_jit_state(Setting("mini_jax_never_disable_jit", False))
         _jax.jax_jit.set_post_hook_state(Setting("mini_jax_no_post_hook", None))
@@ -45,14 +48,20 @@ def _claim_settings(x64: Any) -> None:
 
 
 def make_function(
-    name: str, miss: Callable, argnums: Sequence[int], argnames: Sequence[str], x64: Any, spread: Callable
+    name: str,
+    miss: Callable,
+    argnums: Sequence[int],
+    argnames: Sequence[str],
+    registry: Any,
+    x64: Any,
+    spread: Callable,
 ) -> Any:
     """Returns a callable that asks `miss` for `(result, FastPath or None)` on each new signature.
 
     For a program on several devices, `spread(value, sharding, layout)` lays out a scalar or one device's buffer.
     """
     _claim_settings(x64)
-    return _pjit(name, lambda *args, **kwargs: miss(*args, **kwargs)[0], miss, argnums, argnames, spread)
+    return _pjit(name, miss, argnums, argnames, registry, spread)
 
 
 def widens_scalars(aval: Any, sharding: Any, device: Any) -> bool:

@@ -1,4 +1,4 @@
-"""The two pytree registries: users' view, where an array is a leaf, and the dispatcher's."""
+"""The pytree registries: users' view, where an array is a leaf, and the dispatcher's."""
 
 import copyreg
 from collections.abc import Callable, Sequence
@@ -14,18 +14,19 @@ FlattenedIndexKey = _jax.pytree.FlattenedIndexKey
 
 TREES = _jax.pytree.PyTreeRegistry()
 DISPATCH = _jax.pytree.PyTreeRegistry()
+DISPATCH_TO_DONATE = _jax.pytree.PyTreeRegistry()  # For functions that donate, which must tell shared buffers apart.
 
 # Where jaxlib pickles a treedef, it refers to the registry by this name, so the name may never change.
 TREES.__module__, TREES.__name__ = "mini_jax.tree_util", "default_registry"
 
 
 def register_node(cls: type, flatten: Callable, unflatten: Callable, flatten_with_keys: Callable | None) -> None:
-    for registry in (TREES, DISPATCH):
+    for registry in (TREES, DISPATCH, DISPATCH_TO_DONATE):
         registry.register_node(cls, flatten, unflatten, flatten_with_keys)
 
 
 def register_dataclass(cls: type, data_fields: Sequence[str], meta_fields: Sequence[str]) -> None:
-    for registry in (TREES, DISPATCH):
+    for registry in (TREES, DISPATCH, DISPATCH_TO_DONATE):
         registry.register_dataclass_node(cls, list(data_fields), list(meta_fields))
 
 

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from mini_jax._backend.eager import EagerTrace
 from mini_jax._core import config, context, errors, source, tree
 from mini_jax._core.array import Array, ArrayImpl, local_blocks
-from mini_jax._core.context import state
+from mini_jax._core.context import QUIET, state
 from mini_jax._core.jaxpr import ClosedJaxpr, subprograms
 from mini_jax._core.primitive import Primitive
 from mini_jax._core.prune import without_dead_code
@@ -64,7 +64,7 @@ def _unwatched(line: Any) -> Iterator[None]:
 def _holds(category: Category, x: Any) -> bool:
     if type(x) is not ArrayImpl or not can_be_bad(x.aval) or x.is_deleted():
         return False
-    return any(state.quietly.run(BAD_VALUES[category].host_test, block).any() for block in local_blocks(x))
+    return any(QUIET.copy().run(BAD_VALUES[category].host_test, block).any() for block in local_blocks(x))
 
 
 class _Origin(NamedTuple):

@@ -1,0 +1,52 @@
+"""Arrays that share one buffer, and survive each other's donation.
+
+A shared buffer belongs to a keeper: an array that programs hold as their constant, and that nothing can delete.
+While the keeper lives, any other array on its buffer gives up a copy when it is donated. So sharing costs no memory
+until then, and one copy at most.
+"""
+
+import weakref
+from typing import Any
+
+from mini_jax._core.array import ArrayImpl, from_buffer, moved
+
+
+def _twin(x: ArrayImpl) -> ArrayImpl:
+    twin = from_buffer(x.aval, x._buf, x._placement)
+    twin._host = x._host
+    return twin
+
+
+def keeper_of(x: Any) -> Any:
+    """Returns the one array with the value of `x` that no donation or `delete` reaches. A tracer is returned as is."""
+    if type(x) is not ArrayImpl or x.is_deleted():
+        return x
+    if (keeper := x._keeper and x._keeper()) is None:
+        keeper = _twin(x)
+        x._keeper = keeper._keeper = weakref.ref(keeper)
+    return keeper
+
+
+def distinct(x: Any) -> Any:
+    """Returns another array with the value of `x`, at no cost in memory. Either may be donated without the other."""
+    if type(x) is not ArrayImpl:
+        return x
+    if x.is_deleted():
+        raise x._deleted_error()
+    twin = _twin(x)
+    if x._buf is not None:
+        keeper = keeper_of(x)
+        if keeper._buf is None:  # It was made while `x` lay on the host.
+            keeper._buf = x._buf
+        twin._buf, twin._keeper = keeper._buf, lambda: keeper
+    return twin
+
+
+def for_donation(x: ArrayImpl) -> ArrayImpl:
+    """Returns the array whose buffer a program may consume in place of that of `x`."""
+    if not x._is_shared():
+        return x
+    copy = moved(x, x._placement)
+    if not x._is_keeper():
+        x._buf, x._keeper = copy._buffer, None
+    return copy

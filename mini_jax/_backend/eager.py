@@ -1,7 +1,7 @@
 """Eager evaluation: the trace beneath all transformations."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from mini_jax._backend import host
@@ -14,7 +14,7 @@ from mini_jax._core.context import QUIET, state
 from mini_jax._core.devices import Placement, default_placement
 from mini_jax._core.jaxpr import ClosedJaxpr, Jaxpr, JaxprEqn, Var
 from mini_jax._core.mesh import MESHES
-from mini_jax._core.primitive import Primitive, signature
+from mini_jax._core.primitive import Op, Primitive, signature
 from mini_jax._core.tracing import Trace
 
 
@@ -47,6 +47,18 @@ class Plan:
         return results if primitive.multiple_results else results[0]
 
 
+def _replacing_owner(params: dict[str, Any], plans: Any, stand_in: Callable) -> dict[str, Any]:
+    """Replaces the program that keeps `plans`. If they held it in turn, its constants would wait for the collector."""
+    params = params.copy()
+    for name, value in params.items():
+        if type(value) is ClosedJaxpr:
+            if value.memo is plans:
+                params[name] = stand_in(value)
+        elif type(value) is tuple and value and type(value[0]) is ClosedJaxpr:
+            params[name] = tuple([stand_in(item) if item.memo is plans else item for item in value])
+    return params
+
+
 class EagerTrace(Trace):
     """Computes each primitive at once."""
 
@@ -63,8 +75,12 @@ class EagerTrace(Trace):
                 break
         if (plans := primitive.plans(params)) is None:
             return Plan(primitive, args, params).run(args, placement)
-        key = signature(args, params)
-        return (plans.get(key) or plans.store(key, Plan(primitive, args, params))).run(args, placement)
+        is_op = isinstance(primitive, Op)
+        key = signature(args, params if is_op else _replacing_owner(params, plans, type))
+        if (plan := plans.get(key)) is None:
+            own = params if is_op else _replacing_owner(params, plans, ClosedJaxpr.with_parts)
+            plan = plans.store(key, Plan(primitive, args, own))
+        return plan.run(args, placement)
 
     def _interpret(self, primitive: Primitive, args: Sequence[Any], params: dict[str, Any]) -> Any:
         if any(type(arg) is not ArrayImpl for arg in args):

@@ -21,7 +21,7 @@ from mini_jax._core.mesh import AbstractMesh
 from mini_jax._core.shardings import DEFAULT_MEMORY, keeping_type
 from mini_jax._core.sharing import for_donation
 from mini_jax._core.types import ShapedArray, reaches
-from mini_jax._xla import JaxRuntimeError, buffers, compiler
+from mini_jax._xla import JaxRuntimeError, buffers, compiler, forks
 
 _TOKEN_STORAGE = ShapedArray((0,), bool)
 
@@ -38,6 +38,7 @@ class _PendingEffects(threading.local):
 
 
 _pending = _PendingEffects()
+forks.in_child(lambda: vars(_pending).update(token=None, unfinished={}))  # The parent waits for its own.
 
 
 @atexit.register
@@ -91,6 +92,7 @@ def _load_or_compile(lowering: Lowering, devices: tuple, options: Mapping[str, A
 
 
 def _compile(lowering: Lowering, devices: tuple, options: Mapping[str, Any]) -> Any:
+    forks.require_compiler(devices[0])
     with events.timed("/jax/core/compile/backend_compile_duration", fun_name=lowering.name):
         return _load_or_compile(lowering, devices, options)
 
@@ -187,6 +189,8 @@ class Executable:
 
     def __call__(self, args: Sequence[Any]) -> list[Any]:
         """Runs on concrete arrays, whose types the caller has matched to the program's."""
+        if forks.inherited:
+            forks.require_compiler(self.placement.device)
         if self._host_bytes and self._host_bytes > memory.capacity():
             raise memory.exhausted("This computation", self._host_bytes)
         if self.donated:

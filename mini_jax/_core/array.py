@@ -13,7 +13,7 @@ from mini_jax._core.context import QUIET, state
 from mini_jax._core.devices import Placement, default_placement
 from mini_jax._core.shardings import Index
 from mini_jax._core.types import AbstractValue, ShapedArray, ShapeDtypeStruct, mesh_parts
-from mini_jax._xla import buffers
+from mini_jax._xla import buffers, forks
 
 
 class Array:
@@ -147,7 +147,8 @@ class ArrayImpl(Array):
         """`_buffer` for the C++ dispatcher. What is no buffer sends the call to Python, which says why."""
         buffer = self._buf
         if buffer is None:
-            return self._buffer
+            is_parents = forks.inherited and self._placement.device.client in forks.inherited
+            return NotImplemented if is_parents else self._buffer
         return NotImplemented if buffer.is_deleted() else buffer
 
     @property
@@ -223,7 +224,7 @@ class ArrayImpl(Array):
     def block_until_ready(self) -> "ArrayImpl":
         """Waits until the array has been computed, and returns it."""
         if self._buf is not None:
-            self._buffer.block_until_ready()
+            forks.wait_for(self._buffer)
         return self
 
     def is_ready(self) -> bool:

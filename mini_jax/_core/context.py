@@ -11,12 +11,13 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from mini_jax._core import config
-from mini_jax._xla import Setting
+from mini_jax._xla import Setting, forks
 
 F = TypeVar("F", bound=Callable)
 
 # Part of the C++ dispatcher's key, so that a call under a transformation always reaches Python.
 TRACING = Setting("mini_jax_tracing", False, include_in_jit_key=True)
+forks.in_child(lambda: TRACING.set_global(True))  # The calls that the parent has warmed must reach Python too.
 
 
 # `QUIET.copy().run(f)` silences NumPy's warnings fifty times more cheaply than `np.errstate`. It takes a copy since a

@@ -7,7 +7,7 @@ from mini_jax._core import config
 from mini_jax._core.mesh import Mesh
 from mini_jax._core.partition_spec import PartitionSpec
 from mini_jax._core.shardings import DEFAULT_MEMORY, NamedSharding, Sharding, SingleDeviceSharding, as_sharding
-from mini_jax._xla import Device, buffers, clients
+from mini_jax._xla import Device, buffers, clients, forks
 
 
 class Placement:
@@ -83,6 +83,9 @@ def _default_for(choice: Any) -> Placement:
     if isinstance(choice, Mesh):
         return placement_for(NamedSharding(choice, PartitionSpec()), False)
     return placement_on(choice if isinstance(choice, Device) else _client(choice).local_devices()[0], False)
+
+
+forks.in_child(_default_for.cache_clear)
 
 
 def default_placement() -> Placement:

@@ -149,6 +149,15 @@ class ClosedJaxpr:
         return html_view("program", self)
 
 
+_ITSELF = object()  # Stands for a program in its own memo, where it would make a cycle and keep its constants alive.
+
+
+def _exchanged(result: Any, old: Any, new: Any) -> Any:
+    if isinstance(result, tuple) and id(old) in map(id, result):
+        return tuple.__new__(type(result), [new if item is old else item for item in result])
+    return new if result is old else result
+
+
 def derived(transform: F) -> F:
     """Caches a function of a `ClosedJaxpr` and hashable positional arguments on that program."""
 
@@ -156,8 +165,9 @@ def derived(transform: F) -> F:
     def cached(program: ClosedJaxpr, *args: Hashable) -> Any:
         key = (transform, args, context.cache_key())
         if key in program.memo:
-            return program.memo[key]
-        return program.memo.store(key, transform(program, *args))
+            return _exchanged(program.memo[key], _ITSELF, program)
+        program.memo.store(key, _exchanged(result := transform(program, *args), program, _ITSELF))
+        return result
 
     return cast(F, cached)
 

@@ -13,6 +13,7 @@ from mini_jax._core import dtypes
 from mini_jax._core.mesh import as_names, get_abstract_mesh
 from mini_jax._core.partition_spec import PartitionSpec, axes_by_dim, with_entry
 from mini_jax._core.shardings import NamedSharding, as_sharding, check_fits, explicit_part, unless_meshless
+from mini_jax._xla import forks
 
 Shape = tuple[Any, ...]  # Each dimension is an int, or a symbolic expression that supports arithmetic.
 
@@ -21,6 +22,7 @@ SMALL = 16384
 
 _interned: weakref.WeakValueDictionary[tuple, "ShapedArray"] = weakref.WeakValueDictionary()
 _lock = threading.RLock()
+forks.hold(_lock)
 _NO_AXES: frozenset[Hashable] = frozenset()
 
 

@@ -8,6 +8,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, TypeVar
 
 from mini_jax._core.source import function_name
+from mini_jax._xla import forks
 
 T = TypeVar("T")
 
@@ -105,6 +106,8 @@ class BoundedCache(dict[Hashable, Any]):
             self[key] = value
         return value
 
+
+forks.hold(BoundedCache._lock)
 
 # What `clear_caches` calls.
 cache_clearers: list[Callable[[], None]] = []

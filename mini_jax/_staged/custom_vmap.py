@@ -118,6 +118,7 @@ class custom_vmap(Customizable):
     def _flat_rule(self, call: Call, program: ClosedJaxpr, held: Sequence[Array]) -> Rule:
         if (user_rule := self.vmap_rule) is None:
             raise AttributeError(f"custom_vmap({function_name(self.fun)}) has no rule yet; give it one with .def_vmap.")
+        program = program.with_parts()  # The original's memo will hold the rule, which must not hold it in turn.
 
         def rule(size: Any, batched: Sequence[bool], args: Sequence[Array]) -> tuple[list[Array], Sequence[bool]]:
             if any(batched[: len(held)]):  # The user's rule has no way to hear of these.

@@ -227,22 +227,24 @@ def _with_static_arguments(dispatcher: Callable, jitted: _Jitted, /, *args: Any,
     return jitted.miss(*args, **kwargs)[0]
 
 
+@api_boundary
+def _first_call(owner: weakref.ref, dispatcher: Callable, jitted: _Jitted, /, *args: Any, **kwargs: Any) -> Any:
+    # A tree that contains itself is caught here. In the dispatcher it would do the harm of `_xla/recursion.py`.
+    Call("jit", jitted.fun, args, kwargs, *jitted.static)
+    call = functools.partial(_with_static_arguments, dispatcher, jitted) if any(jitted.static) else dispatcher
+    if (function := owner()) is not None:
+        function.__call__ = call
+    return call(*args, **kwargs)
+
+
 class _PjitFunction:
     """A jitted function. `__call__` is a slot, so that calls after the first reach the dispatcher with no Python."""
 
     __slots__ = ("__call__", "__dict__", "__weakref__", "_dispatcher", "_jitted")
 
     def __init__(self, dispatcher: Any, jitted: _Jitted) -> None:
-        self._dispatcher, self._jitted, self.__call__ = dispatcher, jitted, self._first_call
-
-    @api_boundary
-    def _first_call(self, /, *args: Any, **kwargs: Any) -> Any:
-        dispatcher, jitted = self._dispatcher, self._jitted
-        # A tree that contains itself is caught here. In the dispatcher it would do the harm of `_xla/recursion.py`.
-        Call("jit", jitted.fun, args, kwargs, *jitted.static)
-        has_static = any(jitted.static)
-        self.__call__ = functools.partial(_with_static_arguments, dispatcher, jitted) if has_static else dispatcher
-        return self.__call__(*args, **kwargs)
+        self._dispatcher, self._jitted = dispatcher, jitted
+        self.__call__ = functools.partial(_first_call, weakref.ref(self), dispatcher, jitted)
 
     def _cache_size(self) -> int:
         return self._dispatcher._cache_size()

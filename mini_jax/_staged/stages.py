@@ -1,5 +1,6 @@
 """The stages from a function to machine code: traced, lowered, compiled."""
 
+import copy
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
@@ -195,7 +196,8 @@ class Compiled(_Stage):
     def __init__(self, spec: Specialization, executable: Executable) -> None:
         super().__init__(spec)
         self.__name__, self._executable = spec.name, executable
-        self._dispatch = fast_path.dispatcher(spec.name, self._miss, any(spec.donated))
+        # The dispatcher calls back into a copy, so that no cycle keeps the program's constants alive.
+        self._dispatch = fast_path.dispatcher(spec.name, copy.copy(self)._miss, any(spec.donated))
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self._dispatch(*args, **kwargs)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from jaxlib import _hlo, _jax
 
-from mini_jax._xla import JAXLIB_SERIES
+from mini_jax._xla import JAXLIB_SERIES, forks
 
 _SKIP_CHECKS = (True,) if JAXLIB_SERIES < (0, 11) else ()
 
@@ -39,6 +39,7 @@ def tiles_of(layout: Any, num_devices: int, ndim: int) -> list[tuple[int, ...]]:
 
 def put(aval: Any, value: Any, sharding: Any, device: Any, committed: bool) -> Any:
     """Copies a native-endian NumPy array, or a buffer, of exactly type `aval` to a device."""
+    forks.require_own(device)
     return _jax.batched_device_put(aval, sharding, [value], [device], committed, True, enable_x64=True)
 
 
@@ -54,7 +55,7 @@ def parts(buffer: Any) -> list[Any]:
 
 def read(buffer: Any, dtype: np.dtype) -> np.ndarray:
     """Waits for a buffer and returns its contents, as a read-only view where that is possible."""
-    buffer.block_until_ready()  # Raises if its memory could not be allocated; viewing it would abort the process.
+    forks.wait_for(buffer)  # Raises if its memory could not be allocated; viewing it would abort the process.
     if dtype.isbuiltin == 1:
         try:
             return np.asarray(memoryview(buffer)).view(dtype)

@@ -8,10 +8,19 @@ from typing import Any
 
 from jaxlib import _jax
 
-from mini_jax._xla import cluster, discovery, plugins
+from mini_jax._xla import cluster, discovery, forks, plugins
 
 _lock = threading.RLock()
 _clients: dict[str, Any] = {}
+
+
+def _leave_parents_clients() -> None:
+    forks.abandon(_clients)
+    _clients.clear()
+
+
+forks.hold(_lock)
+forks.in_child(_leave_parents_clients)
 
 
 def any_started() -> bool:
@@ -34,9 +43,12 @@ def get(platform: str, cpu_devices: int | None = None, asynchronous: bool = True
     """Returns a platform's client, starting it on first use."""
     name = _gpu_platform() if platform == "gpu" else platform
     with _lock:
+        if name not in _clients and name in forks.inherited.values() and (name != "cpu" or cluster.current):
+            raise forks.refusal(f"The platform {name!r} was started in the parent process")
         if name == "cpu" and name not in _clients:
             shared = cluster.current.cpu_options() if cluster.current else {}
-            _clients[name] = _jax.get_tfrt_cpu_client(asynchronous=asynchronous, num_devices=cpu_devices, **shared)
+            client = _jax.get_tfrt_cpu_client(asynchronous=asynchronous, num_devices=cpu_devices, **shared)
+            _clients.setdefault(name, client)  # A signal handler may have started one meanwhile.
         elif name not in _clients:
             try:
                 _clients[name] = plugins.start(name)

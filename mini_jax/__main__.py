@@ -1,9 +1,13 @@
 """Runs a program with `import jax` meaning mini_jax."""
 
+import builtins
 import os
+import pkgutil
 import runpy
 import sys
 import types
+from importlib.machinery import BuiltinImporter, SourceFileLoader, SourcelessFileLoader
+from typing import Any
 
 from mini_jax import compat
 
@@ -14,40 +18,58 @@ _USAGE = """usage: python -m mini_jax SCRIPT [ARGS...]
 Runs the program as Python would, with `import jax` meaning mini_jax."""
 
 
-def _run(args: list[str]) -> None:
-    target = args[0]
-    if target == "-m":
-        sys.argv = args[1:]
-        runpy._run_module_as_main(args[1])  # type: ignore[attr-defined]
-    elif target == "-c":
-        sys.argv = ["-c", *args[2:]]
-        exec(compile(args[1], "<string>", "exec"), vars(sys.modules["__main__"]))
+def _run_file(path: str, namespace: dict[str, Any]) -> None:
+    """`runpy.run_path` would take `__main__` away again before exit handlers and other threads have finished."""
+    kind = SourcelessFileLoader if path.endswith(".pyc") else SourceFileLoader
+    loader = kind("__main__", path)
+    namespace.update(__file__=path, __cached__=None, __loader__=loader)
+    if kind is SourceFileLoader:  # Its `get_code` would write a .pyc file.
+        exec(compile(loader.get_data(path), path, "exec"), namespace)
     else:
-        sys.argv = args
-        if not sys.flags.safe_path:
-            sys.path[0] = os.path.dirname(os.path.realpath(target))
-        runpy.run_path(target, run_name="__main__")
+        exec(loader.get_code("__main__"), namespace)  # type: ignore[arg-type]
+
+
+def _run(args: list[str]) -> None:
+    main = sys.modules["__main__"] = types.ModuleType("__main__")  # The program gets a namespace of its own.
+    vars(main).update(__builtins__=builtins, __annotations__={}, __loader__=BuiltinImporter)
+    target, path = args[0], os.path.join(os.getcwd(), args[0])
+    sys.argv = [target, *args[2:]] if target in ("-m", "-c") else args
+    if target == "-m":
+        runpy._run_module_as_main(args[1])  # type: ignore[attr-defined]
+        return
+    is_text = target in ("-c", "-")
+    if not is_text and pkgutil.get_importer(path) is not None:  # A folder or a zip file.
+        sys.path[: not sys.flags.safe_path] = [path]
+        runpy._run_module_as_main("__main__", alter_argv=False)  # type: ignore[attr-defined]
+        return
+    if not sys.flags.safe_path:
+        sys.path[0] = "" if is_text else os.path.dirname(os.path.realpath(target))
+    if is_text:
+        text, name = (args[1], "<string>") if target == "-c" else (sys.stdin.buffer.read(), "<stdin>")
+        exec(compile(text, name, "exec"), vars(main))
+    else:
+        _run_file(path, vars(main))
 
 
 def _main(args: list[str]) -> None:
     if args[:1] in (["-h"], ["--help"]):
         print(_USAGE)
         return
-    if not args or (args[0].startswith("-") and (args[0] not in ("-m", "-c") or len(args) < 2)):
+    if not args or (args[0].startswith("-") and args[0] != "-" and (args[0] not in ("-m", "-c") or len(args) < 2)):
         print(_USAGE, file=sys.stderr)
         sys.exit(2)
     if not args[0].startswith("-") and not os.path.exists(args[0]):
         print(f"python -m mini_jax: there is no file {args[0]!r}", file=sys.stderr)
         sys.exit(2)
     compat.install()
-    sys.modules["__main__"] = types.ModuleType("__main__")  # The program gets a namespace of its own.
     try:
         _run(args)
     except Exception as error:
         entry = error.__traceback__
         while entry is not None and entry.tb_frame.f_code.co_filename in (__file__, "<frozen runpy>", runpy.__file__):
             entry = entry.tb_next
-        sys.excepthook(type(error), error.with_traceback(entry), entry)
+        sys.last_type, sys.last_value, sys.last_traceback = type(error), error.with_traceback(entry), entry
+        sys.excepthook(type(error), error, entry)
         sys.exit(1)
 
 

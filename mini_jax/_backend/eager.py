@@ -1,7 +1,7 @@
 """Eager evaluation: the trace beneath all transformations."""
 
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from mini_jax._backend import host
@@ -103,11 +103,17 @@ class _EagerWherePossible(Trace):
             return primitive.impl(*args, **params)
 
 
-@contextlib.contextmanager
-def ensure_compile_time_eval() -> Iterator[None]:
+class ensure_compile_time_eval(contextlib.ContextDecorator):
     """Within this, operations on known values are computed at once even while a function is being traced."""
-    with _EagerWherePossible("ensure_compile_time_eval"):
-        yield
+
+    def _recreate_cm(self) -> "ensure_compile_time_eval":
+        return ensure_compile_time_eval()
+
+    def __enter__(self) -> None:
+        self._trace = _EagerWherePossible("ensure_compile_time_eval").__enter__()
+
+    def __exit__(self, *exception: object) -> None:
+        self._trace.__exit__(*exception)
 
 
 context.install_eager_trace(EagerTrace())

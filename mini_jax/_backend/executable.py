@@ -109,7 +109,7 @@ def resharded(x: Any, placement: Placement) -> ArrayImpl:
     if source is placement:
         return x
     # A scalar that is still on the host was made for the operation that now takes it, and has not been anywhere yet.
-    if transfers.guarded and source.devices != placement.devices and (x.ndim or x._buf is not None):
+    if source.devices != placement.devices and (x.ndim or x._buf is not None):
         transfers.check("device_to_device", x.aval)
     if x._buf is None or source.devices != placement.devices or source.sharding.memory_kind != target.memory_kind:
         return moved(x, placement)

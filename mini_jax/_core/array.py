@@ -194,7 +194,7 @@ class ArrayImpl(Array):
     def _concrete(self, purpose: str) -> np.ndarray:
         if self.aval.kind == "x":
             raise TypeError(f"{purpose} does not take an array of dtype {self.dtype}; random.key_data gives its bits.")
-        if transfers.guarded:
+        if config.transfer_guard_device_to_host.value:
             self._guard_reading()
         return np.zeros(self.shape, dtypes.float0) if self.aval.kind == "0" else self._stored()
 
@@ -397,7 +397,7 @@ def from_numpy(value: Any, dtype: Any, weak_type: bool = False, placement: Place
     """Copies NumPy data or a Python scalar into an array of exactly `dtype`."""
     value, placement = np.asarray(value), placement or default_placement()
     aval = ShapedArray(value.shape, dtype, weak_type)
-    if transfers.guarded:
+    if config.transfer_guard_host_to_device.value:
         transfers.check("host_to_device", aval)
     if not aval.small and (size := aval.size * aval.dtype.itemsize) > memory.capacity():  # A broadcast or a map.
         raise memory.exhausted(f"An array of type {aval}", size)
@@ -495,6 +495,13 @@ def is_foreign(x: Any) -> bool:
     return type(x).__name__ == "ArrayImpl" and type(x).__module__.startswith("jaxlib")
 
 
+def for_numpy(data: Any) -> Any:
+    """Returns nested lists with each array as NumPy's. It cannot read a 0-d one of bfloat16 or the like from a list."""
+    if isinstance(data, list | tuple):
+        return data if set(map(type, data)) <= dtypes.PYTHON_KINDS.keys() else list(map(for_numpy, data))
+    return np.asarray(data) if isinstance(data, Array) else data
+
+
 def refuse_masked(x: Any, what: str) -> None:
     if hasattr(x, "filled") and isinstance(x, np.ma.MaskedArray):  # The first test spares the import of `np.ma`.
         raise ValueError(f"{what} is a masked array, whose mask would be lost. Pass x.filled(value) instead.")
@@ -511,7 +518,7 @@ def to_array(x: Any, what: str = "An operand") -> Array:
         except OverflowError:
             wider = "enable x64, or " if dtype == dtypes.int32 else ""
             raise OverflowError(f"{what} is {x}, which does not fit in {dtype}; {wider}give it a dtype.") from None
-        if transfers.guarded:
+        if config.transfer_guard_host_to_device.value:
             transfers.check("host_to_device", ShapedArray((), dtype))
         return from_host(ShapedArray((), dtype, True), value, default_placement())
     if hasattr(type(x), "__jax_array__"):

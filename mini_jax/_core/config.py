@@ -1,10 +1,11 @@
 """Options: their `JAX_*` variables, `config.update` and context managers."""
 
 import contextlib
+import copy
 import importlib
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 from mini_jax._xla import Device, Setting, clients
@@ -15,6 +16,23 @@ _options: dict[str, "Option"] = {}
 ambient_mesh = Setting("mini_jax_mesh", None, include_in_jit_key=True)
 _program_options: list[Any] = [ambient_mesh]
 _call_options: list[Any] = [ambient_mesh]  # Those, and the ones that change only how a program is run.
+
+
+class overriding(contextlib.ContextDecorator):
+    """A context manager, or decorator, that gives settings other values in this thread."""
+
+    def __init__(self, values: dict[Any, Any]) -> None:
+        self.values = values
+
+    def _recreate_cm(self) -> "overriding":
+        return copy.copy(self)
+
+    def __enter__(self) -> None:
+        self.previous = [setting.swap_local(value) for setting, value in self.values.items()]
+
+    def __exit__(self, *exception: object) -> None:
+        for setting, value in zip(self.values, self.previous):
+            setting.set_local(value)
 
 
 class Option(Setting):
@@ -62,13 +80,8 @@ class Option(Setting):
         except ValueError as error:
             raise ValueError(f"{subject or self.option_name} cannot be {value!r}: {error}.") from None
 
-    @contextlib.contextmanager
-    def __call__(self, new_val: Any = True) -> Iterator[None]:
-        previous = self.swap_local(self._wake(self.validate(new_val)))
-        try:
-            yield
-        finally:
-            self.set_local(previous)
+    def __call__(self, new_val: Any = True) -> overriding:
+        return overriding({self: self._wake(self.validate(new_val))})
 
 
 class _AllGuards(Option):
@@ -79,13 +92,8 @@ class _AllGuards(Option):
         for option in transfer_guards.values():
             option.update(value)
 
-    @contextlib.contextmanager
-    def __call__(self, new_val: Any) -> Iterator[None]:
-        with contextlib.ExitStack() as stack:
-            stack.enter_context(super().__call__(new_val))
-            for option in transfer_guards.values():
-                stack.enter_context(option(new_val))
-            yield
+    def __call__(self, new_val: Any = True) -> overriding:
+        return overriding(dict.fromkeys([self, *transfer_guards.values()], self.validate(new_val)))
 
 
 def boolean(value: Any) -> bool:

@@ -4,8 +4,7 @@ import contextlib
 import contextvars
 import functools
 import threading
-import traceback
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable
 from typing import Any, TypeVar, cast
 
 import numpy as np
@@ -50,23 +49,32 @@ def cache_key() -> tuple:
 
 def snapshot() -> tuple | None:
     """Returns the ambient state for `restore`; or None within a transformation, since the outermost has taken one."""
-    if state.trace is not state.eager:
-        return None
+    return capture() if state.trace is state.eager else None
+
+
+def capture() -> tuple:
+    """Returns the ambient state, for `resume`."""
     return vars(state).copy(), TRACING.get_local(), config.overrides()
 
 
-def restore(saved: tuple | None, error: BaseException) -> None:
+def resume(saved: tuple) -> None:
+    attributes, was_tracing, overrides = saved
+    vars(state).clear()
+    vars(state).update(attributes)
+    TRACING.set_local(was_tracing)
+    config.restore_overrides(overrides)
+
+
+def leave_transformations() -> None:
+    """Makes this thread compute eagerly, under no named axis or scope."""
+    vars(state).clear()
+    TRACING.set_local(TRACING.get_global())
+
+
+def restore(saved: tuple | None) -> None:
     """Goes back to a snapshot after an error. Ctrl-C can strike as a `with` block ends, which then undoes nothing."""
-    for frame, _ in traceback.walk_tb(error.__traceback__):
-        # Left to the garbage collector, a context manager that was cut short would undo its work at some later time.
-        if frame.f_globals is vars(contextlib) and (generator := getattr(frame.f_locals.get("self"), "gen", None)):
-            generator.close()
     if saved is not None:
-        attributes, was_tracing, overrides = saved
-        vars(state).clear()
-        vars(state).update(attributes)
-        TRACING.set_local(was_tracing)
-        config.restore_overrides(overrides)
+        resume(saved)
 
 
 def restoring(fun: F) -> F:
@@ -77,8 +85,8 @@ def restoring(fun: F) -> F:
         saved = snapshot()
         try:
             return fun(*args, **kwargs)
-        except BaseException as error:
-            restore(saved, error)
+        except BaseException:
+            restore(saved)
             raise
 
     return cast(F, guarded)
@@ -99,16 +107,37 @@ class using:
         state.trace = self.previous
 
 
-@contextlib.contextmanager
-def named_axis(name: Hashable | None, size: Any, on_mesh: bool = False) -> Iterator[None]:
-    """Makes an axis known to collectives. `None` names nothing."""
-    previous = state.axes
-    if name is not None:
-        state.axes = (*previous, (name, size, on_mesh))
-    try:
-        yield
-    finally:
-        state.axes = previous
+class changing(contextlib.ContextDecorator):
+    """A context manager, or decorator, that applies a function to one attribute of `state` for a while.
+
+    No generator may do this: cut short by Ctrl-C, it would undo its work whenever it was collected.
+    """
+
+    def __init__(self, attribute: str, change: Callable[[Any], Any]) -> None:
+        self.attribute, self.change = attribute, change
+
+    def _recreate_cm(self) -> "changing":
+        return changing(self.attribute, self.change)
+
+    def __enter__(self) -> None:
+        self.previous = getattr(state, self.attribute)
+        setattr(state, self.attribute, self.change(self.previous))
+
+    def __exit__(self, *exception: object) -> None:
+        setattr(state, self.attribute, self.previous)
+
+
+def all_of(*managers: Any) -> contextlib.ExitStack:
+    """Enters several context managers at once, and returns the one that leaves them."""
+    with contextlib.ExitStack() as stack:
+        for manager in managers:
+            stack.enter_context(manager)
+        return stack.pop_all()
+
+
+def named_axis(name: Hashable | None, size: Any, on_mesh: bool = False) -> changing:
+    """A context manager that makes an axis known to collectives. `None` names nothing."""
+    return changing("axes", lambda axes: axes if name is None else (*axes, (name, size, on_mesh)))
 
 
 def _innermost(name: Hashable) -> tuple[Hashable, Any, bool]:

@@ -5,12 +5,12 @@ import enum
 import functools
 import math
 import threading
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from mini_jax._core.config import ambient_mesh
+from mini_jax._core.config import ambient_mesh, overriding
 from mini_jax._core.util import html_view
 from mini_jax._xla import Device
 
@@ -238,13 +238,15 @@ def ambient() -> Ambient:
     return ambient_mesh.value or _NOTHING
 
 
-@contextlib.contextmanager
-def ambient_with(**changes: Any) -> Iterator[None]:
-    previous = ambient_mesh.swap_local(ambient()._replace(**changes))
-    try:
-        yield
-    finally:
-        ambient_mesh.set_local(previous)
+class ambient_with(overriding):
+    """A context manager that changes parts of the ambient mesh, as that is when it is entered."""
+
+    def __init__(self, **changes: Any) -> None:
+        self.changes = changes
+
+    def __enter__(self) -> None:
+        self.values = {ambient_mesh: ambient()._replace(**self.changes)}
+        super().__enter__()
 
 
 def current_mesh() -> AnyMesh:

@@ -34,11 +34,15 @@ class PartitionSpec:
     UNCONSTRAINED = UNCONSTRAINED
     unreduced: frozenset[Any] = frozenset()
     reduced: frozenset[Any] = frozenset()
+    _entries: tuple[Any, ...]
 
-    def __init__(self, *partitions: Any, unreduced: Any = frozenset(), reduced: Any = frozenset()) -> None:
+    # Not `__init__`, which JAX's pickles do not call.
+    def __new__(cls, *partitions: Any, unreduced: Any = frozenset(), reduced: Any = frozenset()) -> "PartitionSpec":
         if unreduced or reduced:
             raise NotImplementedError("Unreduced and reduced axes are not supported. Use psum inside shard_map.")
-        self._entries = tuple(map(_entry, partitions))
+        spec = super().__new__(cls)
+        spec._entries = tuple(map(_entry, partitions))
+        return spec
 
     def update(self, **changes: Any) -> "PartitionSpec":
         """Returns this spec with other `partitions`."""

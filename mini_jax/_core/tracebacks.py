@@ -61,7 +61,7 @@ def api_boundary(fun: F) -> F:
         try:
             return leaks.checked_call(fun, args, kwargs) if config.check_tracer_leaks.value else fun(*args, **kwargs)
         except BaseException as error:
-            context.restore(saved, error)
+            context.restore(saved)
             if isinstance(error, Exception):
                 tidy(error)
             raise

@@ -31,6 +31,11 @@ class Trace:
         if state.ended is not None:
             state.ended.append(self)
 
+    @property
+    def main(self) -> "Trace":
+        """JAX's name for what identifies one transformation, which libraries read."""
+        return self
+
     def process(self, primitive: Primitive, args: Sequence[Array], params: dict[str, Any]) -> Any:
         """Applies a primitive. This may be called while `state.trace` is an inner trace."""
         raise NotImplementedError

@@ -11,9 +11,6 @@ from mini_jax._xla import JaxRuntimeError
 
 F = TypeVar("F", bound=Callable)
 
-# Whether a guard has ever been set. Callers test this first, so that until then the guard costs nothing.
-guarded = False
-
 
 class _Request(threading.local):
     explicit = False
@@ -27,8 +24,6 @@ def explicit(fun: F) -> F:
 
     @functools.wraps(fun)
     def asking(*args: Any, **kwargs: Any) -> Any:
-        if not guarded:
-            return fun(*args, **kwargs)
         outer, _request.explicit = _request.explicit, True
         try:
             return fun(*args, **kwargs)
@@ -57,12 +52,3 @@ def check(direction: str, aval: Any) -> None:
     error = JaxRuntimeError(f"{message}\n  At {(line := source.describe(source.current()))}.")
     vars(error)["_user_line"] = line  # jaxlib's error keeps its first text, so `located` could not add it.
     raise error
-
-
-def _start_guarding() -> None:
-    global guarded
-    guarded = True
-
-
-for _option in config.transfer_guards.values():
-    _option.when_first_set(_start_guarding)

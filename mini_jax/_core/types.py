@@ -260,6 +260,12 @@ class ShapeDtypeStruct:
     def update(self, **kwargs: Any) -> "ShapeDtypeStruct":
         return ShapeDtypeStruct(**self._fields() | kwargs)
 
+    def __setstate__(self, state: Any) -> None:
+        """Reads our pickles, and those of JAX, whose fields have changed over time."""
+        fields = {name.lstrip("_"): value for name, value in (state[1] if type(state) is tuple else state).items()}
+        known = {name: value for name, value in fields.items() if name in ShapeDtypeStruct.__slots__}
+        ShapeDtypeStruct.__init__(self, **known)
+
     __len__ = ShapedArray.__len__  # type: ignore[assignment]
 
     def __eq__(self, other: object) -> bool:

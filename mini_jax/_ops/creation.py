@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from mini_jax import _ops as ops
-from mini_jax._core import dtypes, transfers
+from mini_jax._core import config, dtypes, transfers
 from mini_jax._core.array import Array, from_host, from_numpy
 from mini_jax._core.context import QUIET
 from mini_jax._core.devices import default_placement
@@ -38,7 +38,7 @@ def scalar(value: Any, dtype: Any, weak_type: bool = False) -> Array:
     if isinstance(value, SymbolicDim):
         return value.as_array(dtype, weak_type)
     aval = _scalar_type(dtype, weak_type)
-    if transfers.guarded:
+    if config.transfer_guard_host_to_device.value:
         transfers.check("host_to_device", aval)
     return from_host(aval, QUIET.copy().run(_stored_scalar, value, aval.dtype), default_placement())
 

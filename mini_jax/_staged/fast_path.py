@@ -54,12 +54,12 @@ def _result_tree(tree: Any, outputs: Sequence[tuple], keepers: Sequence[Array]) 
 
 
 def _guards(*directions: str) -> bool:
-    return transfers.guarded and any(transfers.level(direction) != "allow" for direction in directions)
+    return any([transfers.level(direction) != "allow" for direction in directions])
 
 
 def _upload(value: Any) -> tuple[tuple, Any]:
     """Copies a NumPy argument. Left as a leaf, it would be read after the call returns, racing with its owner."""
-    if _guards("host_to_device"):
+    if config.transfer_guard_host_to_device.value not in (None, "allow"):
         return (NotImplemented,), None
     try:
         array = to_array(value)

@@ -1,12 +1,12 @@
 """Looking at a function without running it, and naming its parts."""
 
 import contextlib
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 from mini_jax._core import context, dtypes
 from mini_jax._core.array import Array
-from mini_jax._core.context import state
+from mini_jax._core.context import changing
 from mini_jax._core.functions import Call, as_argnums, check_callable
 from mini_jax._core.jaxpr import join_scopes
 from mini_jax._core.refs import AbstractRef, is_ref
@@ -69,16 +69,11 @@ def eval_shape(fun: Callable, *args: Any, **kwargs: Any) -> Any:
     return describe_outputs(call.trace(abstract_leaves(call)), call.out_tree)
 
 
-@contextlib.contextmanager
-def named_scope(name: str) -> Iterator[None]:
+def named_scope(name: str) -> changing:
     """Labels the operations made within it, in compiled programs and profiles. It is a decorator too."""
     if not isinstance(name, str):
         raise TypeError(f"named_scope takes a string, not {name!r}.")
-    outer, state.scope = state.scope, join_scopes(state.scope, name)
-    try:
-        yield
-    finally:
-        state.scope = outer
+    return changing("scope", lambda outer: join_scopes(outer, name))
 
 
 def named_call(fun: Callable, *, name: str | None = None) -> Callable:

@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from mini_jax import _ops as ops
@@ -46,13 +46,9 @@ class Region(NamedTuple):
     def inner(self) -> AbstractMesh:
         return self.outer.update_axis_types(dict.fromkeys(self.axes, AxisType.Manual))
 
-    @contextlib.contextmanager
-    def entered(self) -> Iterator[None]:
-        with contextlib.ExitStack() as stack:
-            stack.enter_context(ambient_with(abstract=self.inner, checked=self.checked))
-            for name in self.inner.manual_axes:
-                stack.enter_context(context.named_axis(name, self.outer.shape[name], on_mesh=True))
-            yield
+    def entered(self) -> contextlib.ExitStack:
+        axes = [context.named_axis(name, self.outer.shape[name], on_mesh=True) for name in self.inner.manual_axes]
+        return context.all_of(ambient_with(abstract=self.inner, checked=self.checked), *axes)
 
     def varying(self, aval: ShapedArray, spec: PartitionSpec) -> ShapedArray:
         return aval.update(vma=aval.vma.union(axes_in(spec))) if self.checked else aval

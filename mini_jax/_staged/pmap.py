@@ -1,7 +1,7 @@
 """`pmap`, as `jit` of `shard_map` over a mesh with one axis."""
 
 import contextlib
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -65,12 +65,10 @@ def _over_mesh(call: Call, mesh: Mesh, dims: Sequence[int | None], out_axes: Any
     return jit(whole, donate_argnums=donated)
 
 
-@contextlib.contextmanager
-def _own_mesh() -> Iterator[None]:
+def _own_mesh() -> contextlib.AbstractContextManager:
     if get_abstract_mesh().manual_axes:
         raise ValueError("pmap cannot run inside pmap or shard_map. Use shard_map over a mesh with several axes.")
-    with ambient_with(concrete=None, abstract=NO_MESH):
-        yield
+    return ambient_with(concrete=None, abstract=NO_MESH)
 
 
 def pmap(

@@ -6,6 +6,7 @@ from typing import Any
 
 from jaxlib import _jax
 
+MODULE = _jax.pytree
 PyTreeDef = _jax.pytree.PyTreeDef
 DictKey = _jax.pytree.DictKey
 SequenceKey = _jax.pytree.SequenceKey

@@ -1,7 +1,9 @@
 """The import hook behind the `jax` alias."""
 
+import functools
 import importlib
 import importlib.util
+import pkgutil
 import sys
 import types
 from importlib.machinery import ModuleSpec
@@ -9,12 +11,45 @@ from typing import Any
 
 import mini_jax
 from mini_jax import version
+from mini_jax._xla import trees
 
 _VIEWED = ("jax", "jax.version")
 _API_LEVEL = {
     "__version__": version._JAX_API_VERSION,
     "__version_info__": tuple(map(int, version._JAX_API_VERSION.split("."))),
 }
+
+# The private modules that JAX's pickles name, each with the module that has its functions and classes here.
+_IN_PICKLES = {
+    f"jax._src.{name}": f"mini_jax{home}"
+    for home, names in {
+        "": "api array device_array",
+        ".sharding": "mesh named_sharding partition_spec sharding_impls",
+        ".random": "prng random random.core random.prng random.rbg random.threefry2x32 random.threefry4x32 "
+        "random.philox2x32 random.philox4x32",
+        ".lax": "lax lax.lax lax.slicing lax.convolution lax.fft lax.other lax.special lax.windowed_reductions",
+        ".nn": "nn nn.functions",
+        ".nn.initializers": "nn.initializers",
+        ".numpy": "numpy numpy.lax_numpy numpy.reductions numpy.ufuncs numpy.array_creation numpy.scalar_types",
+        ".numpy._sets": "numpy.setops",
+        ".numpy.linalg": "numpy.linalg",
+        ".scipy": "scipy",
+        ".scipy.special": "scipy.special",
+        ".scipy.optimize": "scipy.optimize scipy.optimize.minimize",
+        ".scipy.spatial.transform": "scipy.spatial scipy.spatial.transform",
+        ".checkpoint_policies": "ad_checkpoint",
+    }.items()
+    for name in names.split()
+} | {"jax.experimental.sparse.bcoo": "mini_jax.experimental.sparse"}
+
+
+def _pickled_name(module: str, name: str) -> Any:
+    if not name.startswith("__"):
+        home = pkgutil.resolve_name(_IN_PICKLES[module])
+        found = getattr(home, name, None) or importlib.import_module("mini_jax.compat._pickles").find(name)
+        if found is not None:
+            return found
+    raise AttributeError(f"`jax` is mini_jax here, which has no {module}.{name}.")
 
 
 def _view(name: str, module: types.ModuleType) -> types.ModuleType:
@@ -41,17 +76,21 @@ class _Alias:
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
         if name.partition(".")[0] != "jax":
             return None
+        loader: Any = self
+        if name in _IN_PICKLES:
+            return ModuleSpec(name, loader, is_package=True)
         if (ours := _spec_of(f"mini_{name}")) is None:
             raise ModuleNotFoundError(f"No module named {name!r}: `jax` is mini_jax here, which lacks it.", name=name)
-        loader: Any = self
         return ModuleSpec(name, loader, origin=ours.origin, is_package=ours.submodule_search_locations is not None)
 
     def create_module(self, spec: ModuleSpec) -> types.ModuleType | None:
         return _view(spec.name, importlib.import_module(f"mini_{spec.name}")) if spec.name in _VIEWED else None
 
     def exec_module(self, module: types.ModuleType) -> None:
-        # `import` returns whatever is in `sys.modules` afterwards, so both names get one module object.
-        if module.__name__ not in _VIEWED:
+        if module.__name__ in _IN_PICKLES:
+            vars(module)["__getattr__"] = functools.partial(_pickled_name, module.__name__)
+        elif module.__name__ not in _VIEWED:
+            # `import` returns whatever is in `sys.modules` afterwards, so both names get one module object.
             sys.modules[module.__name__] = importlib.import_module(f"mini_{module.__name__}")
 
 
@@ -83,4 +122,5 @@ def install() -> None:
             "the kernel) and call mini_jax.compat.install() first, or write `import mini_jax` to use both."
         )
     sys.meta_path.insert(0, _Alias())
+    sys.modules.setdefault("jaxlib.xla_extension.pytree", trees.MODULE)  # Its name in pickles before JAX 0.6.
     _extend_to_child_processes()

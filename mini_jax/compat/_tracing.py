@@ -11,9 +11,6 @@ from mini_jax._core.tracing import Trace, Tracer, concrete, concrete_value
 from mini_jax._core.types import ShapedArray, without
 from mini_jax._transforms.batching import batched_type
 
-# JAX's name for what identifies one transformation.
-Trace.main = property(lambda trace: trace)  # type: ignore[attr-defined]
-
 
 def find_top_trace(xs: Any = ()) -> Trace:
     """Returns the innermost running transformation."""

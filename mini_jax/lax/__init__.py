@@ -3,7 +3,6 @@
 import importlib as _importlib
 from typing import Any as _Any
 
-from mini_jax._retired import check_attribute as _check_retired
 from mini_jax.lax._branches import *
 from mini_jax.lax._collectives import *
 from mini_jax.lax._compiler import *
@@ -31,5 +30,4 @@ from mini_jax.lax._windows import *
 def __getattr__(name: str) -> _Any:
     if name == "linalg":
         return _importlib.import_module("mini_jax.lax.linalg")
-    _check_retired(__name__, name)
     raise AttributeError(f"mini_jax.lax has no attribute {name!r}")

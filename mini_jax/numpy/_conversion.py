@@ -6,7 +6,16 @@ import numpy as np
 
 from mini_jax import _ops as ops
 from mini_jax._core import dtypes, errors
-from mini_jax._core.array import Array, ArrayImpl, from_numpy, is_foreign, refuse_masked, to_array, warn_if_too_wide
+from mini_jax._core.array import (
+    Array,
+    ArrayImpl,
+    for_numpy,
+    from_numpy,
+    is_foreign,
+    refuse_masked,
+    to_array,
+    warn_if_too_wide,
+)
 from mini_jax._core.devices import committed_to, default_placement
 from mini_jax._core.typing import ArrayLike, DTypeLike
 from mini_jax._ops.conversion import convert_with_warning
@@ -61,7 +70,7 @@ def _from_lists(data: list | tuple, dtype: Any, caller: str) -> Array:
         return ops.stack(items)
     try:
         with np.errstate(all="ignore"):
-            return from_numpy(np.array(data, dtype), dtype)
+            return from_numpy(np.array(data if dtype.isbuiltin == 1 else for_numpy(data), dtype), dtype)
     except ValueError as error:
         if "inhomogeneous" not in str(error):
             raise

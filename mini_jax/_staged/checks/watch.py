@@ -50,15 +50,9 @@ def is_needed(program: ClosedJaxpr) -> bool:
     return config.debug_nans.value or config.debug_infs.value or failures.BOUNDS_EFFECT in program.effects
 
 
-@contextlib.contextmanager
-def _unwatched(line: Any) -> Iterator[None]:
-    outer, state.source = state.source, line
-    try:
-        with config.debug_nans(False), config.debug_infs(False), config.transfer_guard("allow"):
-            with context.using(state.eager):
-                yield
-    finally:
-        state.source = outer
+def _unwatched(line: Any) -> contextlib.ExitStack:
+    options = config.debug_nans(False), config.debug_infs(False), config.transfer_guard("allow")
+    return context.all_of(context.changing("source", lambda _: line), *options, context.using(state.eager))
 
 
 def _holds(category: Category, x: Any) -> bool:

@@ -1,7 +1,7 @@
 """The grid, and how code inside a kernel learns its place in it."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from mini_jax import _ops as ops
@@ -32,17 +32,13 @@ class Grid:
         self.static = tuple([size if type(size) is int else None for size in self.sizes])
         self.index_types = [ShapedArray((), dtypes.int32)] * len(named)
 
-    @contextlib.contextmanager
-    def entered(self, ids: Sequence[Array]) -> Iterator[None]:
+    def entered(self, ids: Sequence[Array]) -> contextlib.ExitStack:
         """Makes the indices known within the program that is being recorded."""
         state.trace.grid = self, ids
         state.trace.positions = {name: index for name, index in zip(self.names, ids) if name is not None}
-        with contextlib.ExitStack() as axes:
-            # As a named axis the grid is part of each cache's key, which a jitted helper's `num_programs` needs.
-            axes.enter_context(context.named_axis("the grid", self.static))
-            for name, size in zip(self.names, self.sizes):
-                axes.enter_context(context.named_axis(name if type(size) is int else None, size))
-            yield
+        axes = [context.named_axis(name if type(n) is int else None, n) for name, n in zip(self.names, self.sizes)]
+        # As a named axis the grid is part of each cache's key, which a jitted helper's `num_programs` needs.
+        return context.all_of(context.named_axis("the grid", self.static), *axes)
 
 
 def _along(axis: int, caller: str) -> tuple[Any, Array]:

@@ -57,6 +57,11 @@ class BCOO:
         self._sparse_shape = shape[self.n_batch :]
         self.indices_sorted, self.unique_indices = indices_sorted, unique_indices
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if shape := vars(self).pop("shape", None):  # JAX's pickles have it.
+            self._sparse_shape = shape[self.n_batch :]
+
     @classmethod
     def fromdense(
         cls, mat: Any, *, nse: int | None = None, index_dtype: Any = np.int32, n_dense: int = 0, n_batch: int = 0

@@ -1,5 +1,6 @@
-"""For flax, which asks whether a class is a pytree node, and for orbax."""
+"""For flax, which asks whether a class is a pytree node, for orbax, and for JAX's pickles."""
 
+from mini_jax._core.tree_nodes import Partial, _Fixed
 from mini_jax._xla.trees import TREES
 from mini_jax.tree_util import flatten_one_level
 
@@ -10,3 +11,4 @@ class _Registry:
 
 
 _registry = _Registry()
+default_registry, _HashableCallableShim = TREES, _Fixed

@@ -5,10 +5,16 @@ While the keeper lives, any other array on its buffer gives up a copy when it is
 until then, and one copy at most.
 """
 
+import functools
 import weakref
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeVar, cast
 
+from mini_jax._core import tree
 from mini_jax._core.array import ArrayImpl, from_buffer, moved
+from mini_jax._core.tracing import Tracer
+
+F = TypeVar("F", bound=Callable)
 
 
 def _twin(x: ArrayImpl) -> ArrayImpl:
@@ -50,3 +56,32 @@ def for_donation(x: ArrayImpl) -> ArrayImpl:
     if not x._is_keeper():
         x._buf, x._keeper = copy._buffer, None
     return copy
+
+
+def apart(results: Iterable[Any], others: Iterable[Any] = ()) -> list[Any]:
+    """Returns the results, with a `distinct` array for each that is one of `others` or an earlier result."""
+    taken, separated = set(map(id, others)), []
+    for x in results:
+        separated.append(distinct(x) if id(x) in taken else x)
+        taken.add(id(x))
+    return separated
+
+
+def new_result(fun: F) -> F:
+    """Decorates a function that may find nothing to do, so that its result survives the donation of its argument."""
+
+    @functools.wraps(fun)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        result = fun(*args, **kwargs)
+        if type(result) is ArrayImpl and args and type(args[0]) is ArrayImpl:
+            return distinct(result) if result is args[0] else result
+        if isinstance(result, Tracer):
+            return result
+        leaves, structure = tree.flatten(result)
+        return structure.unflatten(apart(leaves, _arrays_in([*args, *kwargs.values()])))
+
+    return cast(F, call)
+
+
+def _arrays_in(values: Sequence[Any]) -> list[Any]:
+    return [x for value in values for x in (_arrays_in(value) if isinstance(value, list | tuple) else [value])]

@@ -11,7 +11,7 @@ from mini_jax._core.context import state
 from mini_jax._core.jaxpr import ClosedJaxpr, JaxprEqn
 from mini_jax._core.primitive import Op
 from mini_jax._core.prune import without_dead_code
-from mini_jax._core.sharing import distinct
+from mini_jax._core.sharing import apart
 from mini_jax._core.staging import trace_to_jaxpr
 from mini_jax._core.util import BoundedCache, cache_clearers
 from mini_jax._staged.call import fused_call
@@ -90,7 +90,8 @@ def fused(*static: str) -> Callable[[F], F]:
             arrays = [values[i] for i in positions]
             eqns = program.jaxpr.eqns
             if len(eqns) <= _LONGEST_INLINE if state.trace.stages else len(eqns) < 2 and _first_order(eqns):
-                return out_tree.unflatten(program(*arrays) if eqns else map(distinct, program(*arrays)))
+                results = program(*arrays)
+                return out_tree.unflatten(results if state.trace.stages else apart(results, arrays))
             return out_tree.unflatten(fused_call(program, arrays, fun.__name__))
 
         return cast(F, call)

@@ -12,13 +12,13 @@ from mini_jax._core.context import state
 from mini_jax._core.functions import Call, as_argnums, check_callable, flatten_result
 from mini_jax._core.jaxpr import Jaxpr, eval_jaxpr
 from mini_jax._core.refs import has_refs
-from mini_jax._core.sharing import distinct
+from mini_jax._core.sharing import apart, distinct
 from mini_jax._core.source import function_name
 from mini_jax._core.staging import trace_to_jaxpr
 from mini_jax._core.tracebacks import api_boundary
 from mini_jax._core.tree_nodes import Partial
 from mini_jax._core.types import ShapedArray
-from mini_jax._core.util import like, merge, omit, pick
+from mini_jax._core.util import cut, like, merge, omit, pick
 from mini_jax._core.zeros import UndefinedPrimal, Zero
 from mini_jax._transforms import jvp as forward
 from mini_jax._transforms import partial_eval
@@ -92,7 +92,8 @@ def jvp(fun: Callable, primals: Sequence[Any], tangents: Sequence[Any], has_aux:
         inputs, tangents = values_of(inputs), treedef.unflatten(values_of(leaves))
     directions = matching_tangents(tangents, call.in_tree.children()[0], _tangent_types(inputs), call.title, "tangent")
     outputs, out_tangents = forward.jvp(fun, inputs, directions, call.title)
-    return call.out_tree.unflatten(outputs), call.out_tree.unflatten(map(for_user, out_tangents)), *flat.aux
+    outputs, out_tangents = cut(apart([*outputs, *map(for_user, out_tangents)], [*inputs, *directions]), len(outputs))
+    return call.out_tree.unflatten(outputs), call.out_tree.unflatten(out_tangents), *flat.aux
 
 
 class _Derivative:
@@ -119,7 +120,7 @@ class _Derivative:
             )
         leaves = matching_tangents(cotangent[0], self.out_tree, self.out_avals, self.title, "cotangent", ValueError)
         shares, _ = backward_pass(self.jaxpr, list(map(to_array, residuals)), pick(self.nonzero, leaves))
-        return self.in_tree.unflatten(map(for_user, shares))
+        return self.in_tree.unflatten(apart(map(for_user, shares), residuals))
 
 
 def _linearized(kind: str, fun: Callable, primals: Sequence[Any], has_aux: bool) -> tuple:
@@ -228,7 +229,7 @@ def _value_and_grad(
             )
         call.check_reverse_output(value.aval, holomorphic)
         shares, _ = backward_pass(linear.jaxpr, linear.consts, pick(nonzero, [ops.full_like(value, 1)]))
-        return value, flat.aux, call.arrange(list(map(for_user, shares)))
+        return value, flat.aux, call.arrange(apart(map(for_user, shares)))
 
     return compute
 

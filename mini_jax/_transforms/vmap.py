@@ -14,6 +14,7 @@ from mini_jax._core.functions import Call, check_callable
 from mini_jax._core.mesh import MESHES
 from mini_jax._core.partition_spec import axes_in
 from mini_jax._core.refs import check_distinct, has_refs
+from mini_jax._core.sharing import apart
 from mini_jax._core.tracebacks import api_boundary
 from mini_jax._core.types import canonicalize_dim, replaced
 from mini_jax._core.util import like
@@ -172,6 +173,7 @@ def vmap(
         split = _mapped_sharding(call.leaves, dims) if MESHES else None
         axis = Axis(axis_name, size, spmd_axis_name or (split and split.spec[0]))
         outputs, out_dims = run(flat, axis, call.leaves, dims, call.title)
-        return call.out_tree.unflatten(_place_outputs(call, outputs, out_dims, out_axes, size, sum_match, split))
+        outputs = _place_outputs(call, outputs, out_dims, out_axes, size, sum_match, split)
+        return call.out_tree.unflatten(apart(outputs, call.leaves))
 
     return mapped

@@ -104,17 +104,22 @@ class _CallExported(Primitive):
 call_exported_p = _CallExported("call_exported")
 
 
-def caller_of(exported: Any) -> Callable:
-    """Returns the Python function that calls an export, whose derivative calls the export's `vjp()`."""
-
+def _flat_caller(exported: Any) -> Callable:
     @custom_vjp
     def flat(*arrays: Any) -> list[Any]:
         return call_exported_p.bind(*arrays, exported=exported)
 
     flat.defvjp(
-        lambda *arrays: (flat(*arrays), arrays),
+        lambda *arrays: (_flat_caller(exported)(*arrays), arrays),  # Naming `flat` here would make a cycle.
         lambda arrays, cotangents: tuple(exported.vjp().call(*arrays, *cotangents)),
     )
+
+    return flat
+
+
+def caller_of(exported: Any) -> Callable:
+    """Returns the Python function that calls an export, whose derivative calls the export's `vjp()`."""
+    flat = _flat_caller(exported)
 
     def call(*args: Any, **kwargs: Any) -> Any:
         leaves, structure = tree.flatten((args, kwargs))

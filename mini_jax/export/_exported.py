@@ -1,5 +1,6 @@
 """An exported function, and its description in a file."""
 
+import copy
 import dataclasses
 import functools
 import operator
@@ -83,7 +84,7 @@ class Exported:
     @functools.cached_property
     def call(self) -> Callable:
         """The function, jitted. It works under `jit` and `vmap`, and under `grad` if the export has a VJP."""
-        return jit(caller_of(self))
+        return jit(caller_of(copy.copy(self)))  # This one holds the function, so its programs must not hold this.
 
     @functools.cached_property
     def _plans(self) -> BoundedCache:

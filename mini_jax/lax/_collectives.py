@@ -15,6 +15,7 @@ from mini_jax._core import context, dtypes, tree
 from mini_jax._core.array import Array, to_array
 from mini_jax._core.context import state
 from mini_jax._core.mesh import ambient
+from mini_jax._core.sharing import new_result
 from mini_jax._core.types import canonicalize_axis
 from mini_jax._ops import mesh_collectives as between
 from mini_jax._ops.mesh_collectives import Peers
@@ -103,11 +104,13 @@ def psum(x: Any, axis_name: Any, *, axis_index_groups: Any = None) -> Any:
     return _reduce("sum", x, axis_name, axis_index_groups)
 
 
+@new_result
 def pmax(x: Any, axis_name: Any, *, axis_index_groups: Any = None) -> Any:
     """Returns the maximum of a pytree of arrays over one or more named axes."""
     return _reduce("max", x, axis_name, axis_index_groups)
 
 
+@new_result
 def pmin(x: Any, axis_name: Any, *, axis_index_groups: Any = None) -> Any:
     """Returns the minimum of a pytree of arrays over one or more named axes."""
     return _reduce("min", x, axis_name, axis_index_groups)

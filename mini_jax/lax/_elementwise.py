@@ -9,6 +9,7 @@ import numpy as np
 from mini_jax import _ops as ops
 from mini_jax._core import dtypes, errors, tree
 from mini_jax._core.array import Array, from_numpy, to_array
+from mini_jax._core.sharing import new_result
 from mini_jax._core.tracing import concrete
 from mini_jax._core.typing import ArrayLike, DTypeLike
 from mini_jax._ops.arithmetic import RoundingMethod, round_p
@@ -160,6 +161,7 @@ def pow(x: ArrayLike, y: ArrayLike) -> Array:
     return ops.pow_by_integers(x, y) if by_integers else ops.pow(x, y)
 
 
+@new_result
 def integer_pow(x: ArrayLike, y: int) -> Array:
     """Returns `x` to a fixed whole power, by repeated multiplication."""
     known = concrete(y, "integer_pow needs one for the exponent; lax.pow does not.")

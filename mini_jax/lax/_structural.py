@@ -7,6 +7,7 @@ from typing import Any
 from mini_jax import _ops as ops
 from mini_jax._core import types
 from mini_jax._core.array import Array
+from mini_jax._core.sharing import new_result
 from mini_jax._core.types import canonicalize_axes, canonicalize_axis, canonicalize_dim, canonicalize_shape
 from mini_jax._core.typing import ArrayLike
 from mini_jax._ops.promotion import as_array, as_arrays
@@ -33,6 +34,7 @@ def broadcast(operand: ArrayLike, sizes: Sequence[int], *, out_sharding: Any = N
     return filled(canonicalize_shape(sizes, "broadcast") + x.shape, x, out_sharding, "broadcast")
 
 
+@new_result
 def broadcast_in_dim(
     operand: ArrayLike, shape: Sequence[Any], broadcast_dimensions: Sequence[int], *, out_sharding: Any = None
 ) -> Array:
@@ -85,6 +87,7 @@ def squeeze(array: ArrayLike, dimensions: Sequence[int]) -> Array:
     return squeeze_p.bind(x, dimensions=axes) if axes else x
 
 
+@new_result
 def expand_dims(array: ArrayLike, dimensions: Sequence[int]) -> Array:
     """Returns `array` with axes of size 1 at the given positions of the result."""
     x, dimensions = as_array(array, "expand_dims"), tuple(dimensions)
@@ -96,16 +99,19 @@ def transpose(operand: ArrayLike, permutation: Sequence[int]) -> Array:
     return ops.transpose(as_array(operand, "transpose"), integers(permutation, "transpose: each axis"))
 
 
+@new_result
 def rev(operand: ArrayLike, dimensions: Sequence[int]) -> Array:
     """Returns `operand` with its elements in reverse order along the given non-negative axes."""
     return ops.rev(as_array(operand, "rev"), integers(dimensions, "rev: each axis"))
 
 
+@new_result
 def tile(operand: ArrayLike, reps: Sequence[int]) -> Array:
     """Returns `reps[i]` copies of `operand` side by side along each axis `i`."""
     return ops.tile(as_array(operand, "tile"), integers(reps, "tile: each count"))
 
 
+@new_result
 def slice(
     operand: ArrayLike, start_indices: Sequence[int], limit_indices: Sequence[int], strides: Sequence[int] | None = None
 ) -> Array:
@@ -115,6 +121,7 @@ def slice(
     return ops.slice(as_array(operand, "slice"), starts, limits, strides)
 
 
+@new_result
 def slice_in_dim(
     operand: ArrayLike, start_index: int | None, limit_index: int | None, stride: int = 1, axis: int = 0
 ) -> Array:
@@ -126,6 +133,7 @@ def slice_in_dim(
     return ops.slice_axis(x, start + size * (start < 0), limit + size * (limit < 0), axis, stride)
 
 
+@new_result
 def index_in_dim(operand: ArrayLike, index: int, axis: int = 0, keepdims: bool = True) -> Array:
     """Returns the elements at one position along an axis."""
     x, index = as_array(operand, "index_in_dim"), canonicalize_dim(index, "index_in_dim: the index")
@@ -136,6 +144,7 @@ def index_in_dim(operand: ArrayLike, index: int, axis: int = 0, keepdims: bool =
     return ops.slice_axis(x, index, index + 1, axis) if keepdims else ops.index_axis(x, index, axis)
 
 
+@new_result
 def pad(operand: ArrayLike, padding_value: ArrayLike, padding_config: Sequence[tuple[int, int, int]]) -> Array:
     """Returns `operand` with `(before, after, between)` copies of a scalar along each axis. Negative edges cut."""
     config = [integers(amounts, "pad: each amount") for amounts in padding_config]

@@ -8,6 +8,7 @@ from mini_jax import _ops as ops
 from mini_jax import lax
 from mini_jax._core import dtypes
 from mini_jax._core.array import Array
+from mini_jax._core.sharing import new_result
 from mini_jax._core.types import canonicalize_axis
 from mini_jax._core.typing import ArrayLike
 from mini_jax._ops.promotion import as_array, promote
@@ -108,6 +109,7 @@ _tanh_gelu = _gated("gelu", _tanh_gelu_gate)
 _exact_gelu = _gated("gelu", lambda x: ops.mul(0.5, lax.erfc(ops.mul(x, -math.sqrt(0.5)))))
 
 
+@new_result
 def identity(x: ArrayLike) -> Array:
     """Returns `x` as an array."""
     return as_array(x, "identity")

@@ -10,6 +10,7 @@ from mini_jax import _ops as ops
 from mini_jax._core import dtypes
 from mini_jax._core.array import Array
 from mini_jax._core.dtypes import ANY, INEXACT, INTEGER, NUMBER
+from mini_jax._core.sharing import distinct
 from mini_jax._core.tracing import Tracer
 from mini_jax._core.typing import ArrayLike
 from mini_jax._ops.promotion import as_array, no_weaker_than, promote
@@ -71,7 +72,7 @@ def _abs(x: Array) -> Array:
 def real(val: ArrayLike, /) -> Array:
     """Returns the real part of each element."""
     x = as_array(val, "real")
-    return ops.real(x) if x.aval.kind == "c" else x
+    return ops.real(x) if x.aval.kind == "c" else distinct(x)
 
 
 def imag(val: ArrayLike, /) -> Array:
@@ -184,7 +185,8 @@ def power(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     A fixed integer exponent is multiplied out, and keeps the dtype of `x1`. Integers wrap around on overflow.
     """
     if (exponent := _fixed_exponent(x2)) is not None:
-        return ops.integer_pow(promote("power", x1, at_least=NUMBER)[0], exponent)
+        result = ops.integer_pow(promote("power", x1, at_least=NUMBER)[0], exponent)
+        return distinct(result) if result is x1 else result
     x, y = promote("power", x1, x2, at_least=NUMBER)
     if x.aval.kind in INTEGER:
         return ops.wrapping_pow(x, y)

@@ -6,6 +6,7 @@ from typing import Any
 from mini_jax import _ops as ops
 from mini_jax._core import config, dtypes
 from mini_jax._core.array import Array
+from mini_jax._core.sharing import new_result
 from mini_jax._core.tracing import concrete
 from mini_jax._core.types import canonicalize_shape, replaced
 from mini_jax._core.typing import ArrayLike, DTypeLike
@@ -19,6 +20,7 @@ from mini_jax.numpy._shapes import moveaxis
 __all__ = ["c_", "fromfunction", "meshgrid", "mgrid", "ogrid", "r_"]
 
 
+@new_result
 def meshgrid(*xi: ArrayLike, copy: bool = True, sparse: bool = False, indexing: str = "xy") -> list[Array]:
     """Returns each vector spread over the grid that they span. "xy" swaps the first two axes, and "ij" does not.
 

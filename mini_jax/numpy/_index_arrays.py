@@ -10,6 +10,7 @@ from mini_jax import _ops as ops
 from mini_jax import numpy as jnp
 from mini_jax._core import dtypes
 from mini_jax._core.array import Array, from_numpy
+from mini_jax._core.sharing import new_result
 from mini_jax._core.tracing import concrete
 from mini_jax._core.types import (
     broadcast_shapes,
@@ -39,6 +40,7 @@ def _shape_of(arr: Any, caller: str) -> tuple:
     return arr.shape if hasattr(arr, "shape") else as_array(arr, caller).shape
 
 
+@new_result
 def ix_(*args: ArrayLike) -> tuple[Array, ...]:
     """Returns 1-d arrays, each along an axis of its own, so that together they index all their combinations."""
     mesh = []

@@ -9,6 +9,7 @@ import numpy as np
 from mini_jax import _ops as ops
 from mini_jax._core import dtypes
 from mini_jax._core.array import Array, is_array_like
+from mini_jax._core.sharing import new_result
 from mini_jax._core.tracing import concrete
 from mini_jax._core.types import canonicalize_axis, is_static, max_dim, min_dim
 from mini_jax._core.typing import ArrayLike, DTypeLike
@@ -81,6 +82,7 @@ def concat(arrays: Sequence[ArrayLike], /, *, axis: int | None = 0) -> Array:
     return _concatenate(arrays, axis, None, "concat")
 
 
+@new_result
 def stack(arrays: Parts, axis: int = 0, out: None = None, dtype: DTypeLike | None = None) -> Array:
     """Returns arrays of one shape joined along a new axis."""
     refuse_out("stack", out)
@@ -96,11 +98,13 @@ def unstack(x: ArrayLike, /, *, axis: int = 0) -> tuple[Array, ...]:
     return _structural.unstack(x, axis)
 
 
+@new_result
 def vstack(tup: Parts, dtype: DTypeLike | None = None) -> Array:
     """Returns the arrays joined along their first axis, a vector counting as one row."""
     return _concatenate(tup, 0, dtype, "vstack", atleast_2d)
 
 
+@new_result
 def hstack(tup: Parts, dtype: DTypeLike | None = None) -> Array:
     """Returns the arrays joined along their second axis, or end to end if they are vectors."""
     if _is_one_array(tup):
@@ -110,6 +114,7 @@ def hstack(tup: Parts, dtype: DTypeLike | None = None) -> Array:
     return _concatenate(tup, int(rank > 1), dtype, "hstack", atleast_1d)
 
 
+@new_result
 def dstack(tup: Parts, dtype: DTypeLike | None = None) -> Array:
     """Returns the arrays joined along their third axis, after `atleast_3d`."""
     return _concatenate(tup, 2, dtype, "dstack", atleast_3d)
@@ -141,6 +146,7 @@ def _block(arrays: Any) -> tuple[Array, int]:
     return _concatenate(parts, -depth, None, "block", lambda x: _structural.broadcast_to_rank(x, rank)), depth
 
 
+@new_result
 def block(arrays: Any) -> Array:
     """Returns the array laid out by nested lists: the innermost are joined along the last axis, and so on outwards."""
     return _block(arrays)[0]

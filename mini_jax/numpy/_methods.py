@@ -10,6 +10,7 @@ from mini_jax import numpy as jnp
 from mini_jax._core import dtypes
 from mini_jax._core.array import Array, ArrayImpl, from_numpy, is_array_like
 from mini_jax._core.shards import Shard, shards_of
+from mini_jax._core.sharing import distinct
 from mini_jax._core.typing import ArrayLike, DTypeLike
 from mini_jax.numpy import (
     _arithmetic,
@@ -191,7 +192,7 @@ class _Methods:
         """Returns the array with the bytes of each element, or of each part of a complex one, reversed."""
         width = dtypes.to_real(self.dtype).itemsize
         if width == 1:
-            return self
+            return distinct(self)
         octets = ops.reshape(self.ravel().view(np.uint8), (self.nbytes // width, width))
         return ops.reshape(ops.rev(octets, [1]).ravel().view(self.dtype), self.shape)
 

@@ -8,6 +8,7 @@ from mini_jax._core.array import Array, is_array_like
 from mini_jax._core.config import numpy_rank_promotion
 from mini_jax._core.context import state
 from mini_jax._core.dtypes import ANY, BITS, BOOL, INEXACT, INTEGER, NUMBER, REAL
+from mini_jax._core.sharing import distinct
 from mini_jax.numpy._arithmetic import (
     absolute,
     add,
@@ -95,7 +96,7 @@ OPERATORS: dict[str, Callable] = {
     **{f"__{name}__": _binary(*row) for name, row in (_ARITHMETIC | _COMPARISONS).items()},
     **{f"__r{name}__": _binary(*row, reflected=True) for name, row in _ARITHMETIC.items()},  # type: ignore[misc]
     "__neg__": lambda self: state.trace.process(ops.neg, (self,), {}),
-    "__pos__": lambda self: self,
+    "__pos__": lambda self: distinct(self),
     "__abs__": absolute,
     "__invert__": invert,
 }

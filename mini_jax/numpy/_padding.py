@@ -9,6 +9,7 @@ from mini_jax import _ops as ops
 from mini_jax import numpy as jnp
 from mini_jax._core import dtypes, tree
 from mini_jax._core.array import Array
+from mini_jax._core.sharing import new_result
 from mini_jax._core.tracing import concrete
 from mini_jax._core.types import canonicalize_axis, is_static, max_dim, min_dim, replaced
 from mini_jax._core.typing import ArrayLike
@@ -125,6 +126,7 @@ def _pad_with(x: Array, widths: Pairs, value: Any) -> Array:
     return ops.pad(x, fill_array(value, x.dtype, x.weak_type, "pad"), [(*pair, 0) for pair in widths])
 
 
+@new_result
 def pad(array: ArrayLike, pad_width: Any, mode: str | Callable = "constant", **kwargs: Any) -> Array:
     """Returns `array` with `(before, after)` more elements along each axis, chosen as in `numpy.pad`.
 

@@ -11,6 +11,7 @@ from mini_jax import lax
 from mini_jax import numpy as jnp
 from mini_jax._core import dtypes, tree
 from mini_jax._core.array import Array
+from mini_jax._core.sharing import new_result
 from mini_jax._core.tracing import Tracer, concrete
 from mini_jax._core.types import (
     canonicalize_axes,
@@ -36,6 +37,7 @@ def _counts(value: Any, what: str) -> tuple[int, ...]:
     return counts
 
 
+@new_result
 def tile(A: ArrayLike, reps: int | Sequence[int]) -> Array:
     """Returns copies of the whole of `A` side by side. The counts belong to the last axes, and may add axes."""
     counts = _counts(reps, "tile: each count")
@@ -43,6 +45,7 @@ def tile(A: ArrayLike, reps: int | Sequence[int]) -> Array:
     return ops.tile(x, (1,) * (x.ndim - len(counts)) + counts)
 
 
+@new_result
 def resize(a: ArrayLike, new_shape: Any) -> Array:
     """Returns an array of any shape, filled by going through the elements of `a` as often as it takes."""
     x, shape = ravel(as_array(a, "resize")), _counts(new_shape, "resize: each size")
@@ -107,6 +110,7 @@ def _flip(m: ArrayLike, axis: Any, caller: str) -> Array:
     return ops.rev(x, canonicalize_axes(axis, x.aval.ndim, caller))
 
 
+@new_result
 def flip(m: ArrayLike, axis: int | Sequence[int] | None = None) -> Array:
     """Returns `m` with its elements in reverse order along some axes, or by default all."""
     return _flip(m, axis, "flip")
@@ -122,6 +126,7 @@ def flipud(m: ArrayLike) -> Array:
     return _flip(m, 0, "flipud")
 
 
+@new_result
 def rot90(m: ArrayLike, k: int = 1, axes: tuple[int, int] = (0, 1)) -> Array:
     """Returns `m` after `k` quarter turns, each from the first of `axes` towards the second."""
     x = as_array(m, "rot90")
@@ -146,6 +151,7 @@ def _roll_traced(x: Array, shift: Array, axis: int) -> Array:
     return lax.dynamic_slice_in_dim(ops.concatenate([x, x], axis), size - shift % size, size, axis)
 
 
+@new_result
 def roll(a: ArrayLike, shift: Any, axis: int | Sequence[int] | None = None) -> Array:
     """Returns `a` shifted along some axes, with what leaves one end entering at the other. Shifts may be traced."""
     x = as_array(a, "roll")

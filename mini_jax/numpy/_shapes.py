@@ -9,6 +9,7 @@ import numpy as np
 from mini_jax import _ops as ops
 from mini_jax._core import errors, types
 from mini_jax._core.array import Array, is_array_like
+from mini_jax._core.sharing import distinct, new_result
 from mini_jax._core.types import canonicalize_axes, canonicalize_axis, canonicalize_shape, without
 from mini_jax._core.typing import ArrayLike
 from mini_jax._ops.promotion import as_array, as_arrays
@@ -77,13 +78,15 @@ def _reshape(x: Array, shape: tuple, order: str, caller: str) -> Array:
 
 
 def reshape(a: ArrayLike, shape: Any, order: str = "C", *, copy: bool | None = None, out_sharding: Any = None) -> Array:
-    """Returns the elements in a new shape, one size of which may be -1. Arrays never change, so `copy` is moot."""
+    """Returns the elements in a new shape, one size of which may be -1. `copy` matters only for donation."""
     x, shape = as_array(a, "reshape"), one_or_more(shape, "reshape: each size")
     if any([size < 0 for size in shape if type(size) is int]):
         shape = _resolved(x, shape)
-    return ops.place(_reshape(x, shape, order, "reshape"), out_sharding, "reshape")
+    result = ops.place(_reshape(x, shape, order, "reshape"), out_sharding, "reshape")
+    return distinct(x) if copy and result is x else result
 
 
+@new_result
 def ravel(a: ArrayLike, order: str = "C", *, out_sharding: Any = None) -> Array:
     """Returns the elements as a vector."""
     x = as_array(a, "ravel")
@@ -114,6 +117,7 @@ def matrix_transpose(x: ArrayLike, /) -> Array:
     return ops.transpose(x, (*range(rank - 2), rank - 1, rank - 2))
 
 
+@new_result
 def swapaxes(a: ArrayLike, axis1: int, axis2: int) -> Array:
     """Returns `a` with two axes exchanged."""
     x = as_array(a, "swapaxes")
@@ -123,6 +127,7 @@ def swapaxes(a: ArrayLike, axis1: int, axis2: int) -> Array:
     return ops.transpose(x, order)
 
 
+@new_result
 def moveaxis(a: ArrayLike, source: int | Sequence[int], destination: int | Sequence[int]) -> Array:
     """Returns `a` with some axes at new positions, and the others in their old order."""
     x = as_array(a, "moveaxis")
@@ -135,6 +140,7 @@ def moveaxis(a: ArrayLike, source: int | Sequence[int], destination: int | Seque
     return ops.transpose(x, order)
 
 
+@new_result
 def rollaxis(a: ArrayLike, axis: int, start: int = 0) -> Array:
     """Returns `a` with one axis moved to just before the axis `start`. `moveaxis` is easier to reason about."""
     x = as_array(a, "rollaxis")
@@ -143,12 +149,14 @@ def rollaxis(a: ArrayLike, axis: int, start: int = 0) -> Array:
     return ops.moveaxis(x, axis, start - (start > axis))
 
 
+@new_result
 def squeeze(a: ArrayLike, axis: int | Sequence[int] | None = None) -> Array:
     """Returns `a` without the given axes of size 1, or by default without all such axes."""
     x = as_array(a, "squeeze")
     return _structural.squeeze(x, [i for i, n in enumerate(x.shape) if n == 1] if axis is None else axis)  # type: ignore[arg-type]
 
 
+@new_result
 def expand_dims(a: ArrayLike, axis: int | Sequence[int]) -> Array:
     """Returns `a` with axes of size 1 at the given positions of the result."""
     return _structural.expand_dims(a, one_or_more(axis, "expand_dims: each axis"))
@@ -165,6 +173,7 @@ def broadcast_shapes(*shapes: Any) -> tuple[int, ...]:
     return _structural.broadcast_shapes(*shapes)
 
 
+@new_result
 def broadcast_arrays(*args: ArrayLike) -> list[Array]:
     """Returns the arrays broadcast to one shape. Each keeps its dtype."""
     arrays = as_arrays("broadcast_arrays", *args)
@@ -177,16 +186,19 @@ def _each_reshaped(arrays: Sequence[ArrayLike], widen: Callable[[tuple], tuple],
     return results[0] if len(results) == 1 else results
 
 
+@new_result
 def atleast_1d(*arys: ArrayLike) -> Any:
     """Returns the argument with a scalar made a vector; or, for several arguments, a list."""
     return _each_reshaped(arys, lambda dims: dims or (1,), "atleast_1d")
 
 
+@new_result
 def atleast_2d(*arys: ArrayLike) -> Any:
     """Returns the argument with a scalar or vector made one row; or, for several arguments, a list."""
     return _each_reshaped(arys, lambda dims: (1,) * (2 - len(dims)) + dims, "atleast_2d")
 
 
+@new_result
 def atleast_3d(*arys: ArrayLike) -> Any:
     """Returns the argument with (n,) made (1, n, 1) and (m, n) made (m, n, 1); or, for several arguments, a list."""
     return _each_reshaped(arys, lambda dims: (1,) * (2 - len(dims)) + dims + (1,) * (len(dims) < 3), "atleast_3d")

@@ -8,6 +8,7 @@ from typing import Any, TypeVar, cast
 from mini_jax import _ops as ops
 from mini_jax._core import dtypes, tree
 from mini_jax._core.array import Array
+from mini_jax._core.sharing import distinct
 from mini_jax._core.typing import ArrayLike
 from mini_jax._ops.promotion import as_array, promote
 
@@ -68,7 +69,7 @@ def wraps_last(function: F) -> F:
 def unary(name: str, op: Callable[..., Any], at_least: str, returns: str) -> Callable[[ArrayLike], Array]:
     def function(x: ArrayLike, /) -> Array:
         if isinstance(x, Array) and x.aval.kind in at_least:
-            return op(x)
+            return distinct(x) if (result := op(x)) is x else result
         return op(*promote(name, x, at_least=at_least))
 
     return named(function, name, f"Returns {returns}.")

@@ -6,6 +6,7 @@ from typing import Any
 from mini_jax import _ops as ops
 from mini_jax import numpy as jnp
 from mini_jax._core.array import Array
+from mini_jax._core.sharing import new_result
 from mini_jax._core.typing import ArrayLike
 from mini_jax._ops.promotion import as_array, promote_dtypes
 from mini_jax.numpy._arithmetic import maximum, minimum
@@ -36,6 +37,7 @@ def where(
     return ops.select(truth(as_array(condition, "where", 0)), *promote_dtypes("where", x, y))
 
 
+@new_result
 def clip(arr: ArrayLike | None = None, /, min: ArrayLike | None = None, max: ArrayLike | None = None) -> Array:
     """Returns `arr` limited to the given bounds, either of which may be None. If they cross, `max` wins."""
     if arr is None:

@@ -12,6 +12,7 @@ from mini_jax import _ops as ops
 from mini_jax import lax
 from mini_jax._core import dtypes
 from mini_jax._core.array import Array
+from mini_jax._core.sharing import new_result
 from mini_jax._core.types import canonicalize_axis, canonicalize_dim, without
 from mini_jax._core.typing import ArrayLike, DTypeLike
 from mini_jax._ops.fft import FftType
@@ -163,11 +164,13 @@ def _shifted(x: Array, axes: Any, direction: int, caller: str) -> Array:
     return x
 
 
+@new_result
 def fftshift(x: ArrayLike, axes: int | Sizes = None) -> Array:
     """Returns a spectrum with zero frequency moved to the middle of some axes, or by default all."""
     return _shifted(as_array(x, "fftshift"), axes, 1, "fftshift")
 
 
+@new_result
 def ifftshift(x: ArrayLike, axes: int | Sizes = None) -> Array:
     """Returns the inverse of `fftshift`, which differs from it for odd lengths."""
     return _shifted(as_array(x, "ifftshift"), axes, -1, "ifftshift")

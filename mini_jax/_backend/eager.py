@@ -1,6 +1,8 @@
 """Eager evaluation: the trace beneath all transformations."""
 
 import contextlib
+import functools
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,16 +14,18 @@ from mini_jax._core.array import ArrayImpl, from_host, to_array
 from mini_jax._core.config import eager_on_host
 from mini_jax._core.context import QUIET, state
 from mini_jax._core.devices import Placement, default_placement
-from mini_jax._core.jaxpr import ClosedJaxpr, Jaxpr, JaxprEqn, Var
+from mini_jax._core.jaxpr import ClosedJaxpr, Jaxpr, JaxprEqn, Var, subprograms
 from mini_jax._core.mesh import MESHES
 from mini_jax._core.primitive import Op, Primitive, signature
 from mini_jax._core.tracing import Trace
+from mini_jax._core.util import BoundedCache
 
 
 class Plan:
     """How one primitive runs on operands of given types: on the host if it can, and otherwise compiled."""
 
-    __slots__ = ("avals", "kernel", "out", "params", "primitive", "program")
+    __slots__ = ("avals", "kernel", "out", "params", "primitive", "program", "watched")
+    watched: list[weakref.ref]
 
     def __init__(self, primitive: Primitive, args: Sequence[Any], params: dict[str, Any]) -> None:
         if MESHES and primitive.settle is not None:
@@ -47,16 +51,29 @@ class Plan:
         return results if primitive.multiple_results else results[0]
 
 
-def _replacing_owner(params: dict[str, Any], plans: Any, stand_in: Callable) -> dict[str, Any]:
-    """Replaces the program that keeps `plans`. If they held it in turn, its constants would wait for the collector."""
+def _with_programs(params: dict[str, Any], stand_in: Callable) -> dict[str, Any]:
     params = params.copy()
     for name, value in params.items():
         if type(value) is ClosedJaxpr:
-            if value.memo is plans:
-                params[name] = stand_in(value)
+            params[name] = stand_in(value)
         elif type(value) is tuple and value and type(value[0]) is ClosedJaxpr:
-            params[name] = tuple([stand_in(item) if item.memo is plans else item for item in value])
+            params[name] = tuple(map(stand_in, value))
     return params
+
+
+def _staged_plan(plans: BoundedCache, primitive: Primitive, args: Sequence[Any], params: dict[str, Any]) -> Plan:
+    """Returns a plan that holds only copies of its programs, and so is dropped as soon as any of them is."""
+    key = signature(args, _with_programs(params, weakref.ref))
+    if (plan := plans.get(key)) is None:
+        plan = plans.store(key, Plan(primitive, args, _with_programs(params, ClosedJaxpr.with_parts)))
+        forget = functools.partial(_forget, weakref.ref(plans), key)
+        plan.watched = [weakref.ref(program, forget) for program in subprograms(params)]
+    return plan
+
+
+def _forget(owner: weakref.ref, key: tuple, dead: weakref.ref) -> None:
+    if (plans := owner()) is not None:
+        plans.pop(key, None)
 
 
 class EagerTrace(Trace):
@@ -75,12 +92,10 @@ class EagerTrace(Trace):
                 break
         if (plans := primitive.plans(params)) is None:
             return Plan(primitive, args, params).run(args, placement)
-        is_op = isinstance(primitive, Op)
-        key = signature(args, params if is_op else _replacing_owner(params, plans, type))
-        if (plan := plans.get(key)) is None:
-            own = params if is_op else _replacing_owner(params, plans, ClosedJaxpr.with_parts)
-            plan = plans.store(key, Plan(primitive, args, own))
-        return plan.run(args, placement)
+        if not isinstance(primitive, Op):
+            return _staged_plan(plans, primitive, args, params).run(args, placement)
+        key = signature(args, params)
+        return (plans.get(key) or plans.store(key, Plan(primitive, args, params))).run(args, placement)
 
     def _interpret(self, primitive: Primitive, args: Sequence[Any], params: dict[str, Any]) -> Any:
         if any(type(arg) is not ArrayImpl for arg in args):

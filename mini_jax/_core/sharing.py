@@ -7,7 +7,7 @@ until then, and one copy at most.
 
 import functools
 import weakref
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from typing import Any, TypeVar, cast
 
 from mini_jax._core import tree
@@ -78,10 +78,6 @@ def new_result(fun: F) -> F:
         if isinstance(result, Tracer):
             return result
         leaves, structure = tree.flatten(result)
-        return structure.unflatten(apart(leaves, _arrays_in([*args, *kwargs.values()])))
+        return structure.unflatten(apart(leaves, tree.leaves((args, kwargs))))
 
     return cast(F, call)
-
-
-def _arrays_in(values: Sequence[Any]) -> list[Any]:
-    return [x for value in values for x in (_arrays_in(value) if isinstance(value, list | tuple) else [value])]

@@ -10,6 +10,7 @@ from mini_jax._core.array import Array, to_array
 from mini_jax._core.mesh import AxisType, Mesh, ambient, ambient_with, as_names, current_mesh
 from mini_jax._core.partition_spec import PartitionSpec
 from mini_jax._core.shardings import NamedSharding, as_sharding, check_fits, explicit_part, in_full, keeping_type
+from mini_jax._core.sharing import new_result
 from mini_jax._core.tracebacks import api_boundary
 from mini_jax._core.util import like
 
@@ -35,6 +36,7 @@ def _laid_out(primitive: Any, xs: Any, shardings: Any, caller: str) -> Any:
 
 
 @api_boundary
+@new_result
 def with_sharding_constraint(x: Any, shardings: Any) -> Any:
     """Returns a pytree of arrays that the compiler must lay out as `shardings` says, as it must their cotangents."""
     return _laid_out(ops.sharding_constraint_p, x, shardings, "with_sharding_constraint")

@@ -69,6 +69,7 @@ def _known_loop(body: ClosedJaxpr, cond: ClosedJaxpr, unknown: Flags, num_consts
 @derived
 def _per_lane(body: ClosedJaxpr, cond: ClosedJaxpr, num_consts: int) -> ClosedJaxpr:
     """Returns the loop rewritten so that, under `vmap`, it runs until every lane has ended and ended lanes rest."""
+    body = body.with_parts()  # The original keeps the result, which must not hold it in turn.
     resting = ClosedJaxpr(body.jaxpr.replace(constvars=[], eqns=[], outvars=body.jaxpr.invars[num_consts:]), ())
 
     def loop(*args: Array) -> list[Array]:

@@ -30,8 +30,8 @@ _IN_PICKLES = {
         ".lax": "lax lax.lax lax.slicing lax.convolution lax.fft lax.other lax.special lax.windowed_reductions",
         ".nn": "nn nn.functions",
         ".nn.initializers": "nn.initializers",
-        ".numpy": "numpy numpy.lax_numpy numpy.reductions numpy.ufuncs numpy.array_creation numpy.scalar_types",
-        ".numpy._sets": "numpy.setops",
+        ".numpy": "numpy numpy.lax_numpy numpy.reductions numpy.ufuncs numpy.array_creation numpy.scalar_types "
+        "numpy.setops",
         ".numpy.linalg": "numpy.linalg",
         ".scipy": "scipy",
         ".scipy.special": "scipy.special",

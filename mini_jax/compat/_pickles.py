@@ -9,6 +9,8 @@ from mini_jax._core import dtypes
 from mini_jax._core.array import ArrayImpl, narrowed
 from mini_jax._core.partition_spec import UNCONSTRAINED, PartitionSpec
 from mini_jax._core.shardings import NamedSharding
+from mini_jax.numpy import _sets
+from mini_jax.numpy.linalg import _factorizations, _systems
 from mini_jax.random._generators import GENERATORS, Generator
 from mini_jax.random._keys import KeyType, key_dtype
 
@@ -80,6 +82,9 @@ _NAMES: dict[str, Any] = {
     "UnconstrainedSingleton": _Unconstrained,
     "_UnconstrainedPartitionSingleton": _Unconstrained,
     "_unpickle_named_sharding": lambda mesh, spec, kind, *_: NamedSharding(mesh, spec, memory_kind=kind),
+    **{name: getattr(_factorizations, name) for name in ("EigResult", "EighResult", "QRResult", "SVDResult")},
+    **{f"_Unique{name}Result": getattr(_sets, f"Unique{name}Result") for name in ("All", "Counts", "Inverse")},
+    "SlogdetResult": _systems.SlogdetResult,
 }
 
 

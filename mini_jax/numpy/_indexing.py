@@ -12,6 +12,7 @@ from mini_jax._core import config, dtypes, errors
 from mini_jax._core.array import Array, ArrayImpl, from_host
 from mini_jax._core.context import state
 from mini_jax._core.devices import default_placement
+from mini_jax._core.sharing import distinct
 from mini_jax._core.tracing import concrete_value
 from mini_jax._core.types import Shape, ShapedArray
 from mini_jax._core.typing import ArrayLike
@@ -81,7 +82,8 @@ def getitem(x: Array, index: Any) -> Array:
         return _from_view(x, view)
     if not (parsed := parse_index(x.aval.shape, index)).layout.known:
         check_index(x.aval.shape, parsed, _READS)
-    return _get(x, parsed)
+    result = _get(x, parsed)
+    return distinct(x) if result is x else result
 
 
 def _fitted(values: Array, shape: Shape) -> Array | None:

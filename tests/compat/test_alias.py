@@ -72,3 +72,27 @@ def test_child_processes_keep_the_alias(folder, method):
     )
     done = run_python("-m", "mini_jax", "pool.py", cwd=folder, PYTHONPATH=str(folder / "site"))
     assert done.stdout == "9.0\n", done.stderr
+
+
+AT_EXIT = """
+import atexit, pickle, sys, threading
+class State: pass
+def report():
+    main = sys.modules["__main__"]
+    print(type(pickle.loads(pickle.dumps(State()))) is State, sys.argv, sys.path[0], type(main.__builtins__))
+print(sorted(globals()), globals().get("__file__"), __spec__ and __spec__.name)
+atexit.register(report)
+threading.Thread(target=lambda: (threading.main_thread().join(), report())).start()
+unclosed = open(sys.argv[1], "w")
+unclosed.write("flushed")
+sys.exit(3)
+"""
+
+
+@pytest.mark.parametrize("command", [["app/__main__.py"], ["app"], ["-m", "app"], ["-c", AT_EXIT]], ids=range(4))
+def test_the_program_ends_as_under_plain_python(tmp_path, command):
+    (tmp_path / "app").mkdir()
+    (tmp_path / "app/__main__.py").write_text(AT_EXIT)
+    plain, ours = (run_python(*launcher, *command, "log", cwd=tmp_path) for launcher in ([], ["-m", "mini_jax"]))
+    assert (ours.stdout, ours.stderr, ours.returncode) == (plain.stdout, "", 3)
+    assert ours.stdout.count("True") == 2 and (tmp_path / "log").read_text() == "flushed"

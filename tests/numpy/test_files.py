@@ -1,22 +1,35 @@
+import ml_dtypes
 import numpy as np
 import pytest
 from support import assert_close
 
 import mini_jax as jax
 import mini_jax.numpy as jnp
+from mini_jax._core import dtypes
+
+NARROW = [name for name in dtypes.ML_DTYPE_NAMES if hasattr(ml_dtypes, name)]
 
 
-@pytest.mark.parametrize("dtype", ["bool", "int8", "float32", "bfloat16", "complex64"])
+@pytest.mark.parametrize("dtype", ["bool", "int8", "float32", "complex64", *NARROW])
 def test_round_trips(dtype, tmp_path):
-    x = jnp.arange(6).reshape(2, 3).astype(dtype)
+    x = jnp.asarray(np.array([[1, 2, 1], [4, 1, 2]]).astype(dtype))
     jnp.save(tmp_path / "x", x)
-    jnp.savez(tmp_path / "both", x, named=x.T)
+    jnp.savez(tmp_path / "both", x, named=np.asarray(x).T)
     with jnp.load(tmp_path / "both.npz") as archive:
         assert sorted(archive) == ["arr_0", "named"]
         loaded = [jnp.load(tmp_path / "x.npy"), archive["arr_0"], archive["named"].T]
     assert isinstance(loaded[0], jax.Array)
     assert [y.dtype for y in loaded] == [x.dtype] * 3
-    assert_close(loaded, [x] * 3)
+    assert [y.tolist() for y in loaded] == [x.tolist()] * 3
+
+
+def test_float8_e5m2_as_numpy_writes_it(tmp_path):
+    x = np.arange(4).astype("float8_e5m2")
+    np.save(tmp_path / "x.npy", x)
+    np.savez(tmp_path / "x.npz", x=x)
+    with open(tmp_path / "x.npy", "rb") as file, jnp.load(tmp_path / "x.npz") as archive:
+        for y in (jnp.load(tmp_path / "x.npy"), jnp.load(file), archive["x"]):
+            assert (y.dtype, y.tolist()) == (x.dtype, [0, 1, 2, 3])
 
 
 def test_other_layouts_and_contents(tmp_path):

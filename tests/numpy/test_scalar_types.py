@@ -82,3 +82,19 @@ def test_kinds():
         jnp.isdtype(jnp.int8, "integer")
     with pytest.raises(jax.dtypes.TypePromotionError, match="astype"):
         jnp.promote_types("int4", "int8")
+
+
+def test_narrow_dtypes_have_names_before_ml_dtypes_is_imported():
+    code = """
+        import sys, numpy as np, mini_jax.numpy as jnp
+        print("ml_dtypes" in sys.modules, np.zeros(1, "float8_e5m2").dtype, jnp.dtype("bfloat16"))
+    """
+    assert run_python(code=code).stdout == "False float8_e5m2 bfloat16\n"
+
+
+@pytest.mark.parametrize("name", ["bfloat16", "float8_e4m3fn", "int4"])
+def test_lists_of_narrow_scalars(name):
+    one = getattr(jnp, name)(1)
+    nested = jnp.array([[one, 2], jnp.stack([one, one])])
+    assert (nested.dtype, nested.tolist()) == (name, [[1, 2], [1, 1]])
+    assert jnp.fromiter([one, one], name).tolist() == jnp.asarray((one, one), float).tolist() == [1, 1]

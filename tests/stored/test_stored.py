@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from stored.make import VALUES
-from support import assert_close, data
+from support import assert_close, data, run_python
 
 import mini_jax as jax
 
@@ -66,3 +66,10 @@ def test_a_named_tuple_with_its_own_flattening_keeps_it():
     Pair = collections.namedtuple("Pair", "value label")
     jax.tree_util.register_pytree_node(Pair, lambda p: ([p.value], p.label), lambda label, xs: Pair(xs[0], label))
     assert copy.deepcopy(jax.tree.structure([Pair(1, "a")])).unflatten([2]) == [Pair(2, "a")]
+
+
+@pytest.mark.parametrize("path", sorted(Path(__file__).parent.glob("jax-*/values.pickle")), ids=lambda p: p.parent.name)
+def test_what_jax_pickled_opens_under_the_alias(path):
+    code = f"import jax_values; jax_values.check({str(path)!r})"
+    done = run_python("-m", "mini_jax", code=code, cwd=Path(__file__).parent)
+    assert done.returncode == 0, done.stderr

@@ -1,0 +1,85 @@
+import gc
+import os
+import signal
+
+import pytest
+from support import run_python
+
+import mini_jax as jax
+import mini_jax.numpy as jnp
+from mini_jax._core.context import QUIET
+
+pytestmark = pytest.mark.skipif(not hasattr(os, "fork"), reason="It needs POSIX.")
+PLACES = {
+    "host kernel": lambda interrupt: QUIET.copy().run(interrupt),
+    "jit": lambda interrupt: jax.jit(lambda x: (interrupt(), x + 1)[1])(1.0),
+    "scan under grad": lambda interrupt: jax.grad(
+        lambda x: jax.lax.scan(lambda c, _: (c * 2, interrupt()), x, length=2)[0]
+    )(1.0),
+}
+
+
+@pytest.mark.parametrize("place", PLACES)
+def test_a_signal_handler_computes(place):
+    x, seen = jnp.arange(3.0), []
+
+    def handler(*_):
+        seen.append((float(x.mean()), float(jax.jit(jnp.sum)(x))))
+
+    previous = signal.signal(signal.SIGUSR1, handler)
+    try:
+        PLACES[place](lambda: signal.raise_signal(signal.SIGUSR1))
+        assert signal.getsignal(signal.SIGUSR1) is handler
+    finally:
+        signal.signal(signal.SIGUSR1, previous)
+    assert set(seen) == {(1, 3)}
+
+
+@pytest.mark.parametrize("place", PLACES)
+def test_a_finalizer_computes(place):
+    x, seen, callbacks = jnp.arange(3.0), [], list(gc.callbacks)
+
+    class Cycle:
+        def __init__(self):
+            self.itself = self
+
+        def __del__(self):
+            seen.append(float(x.mean()))
+
+    def collect():
+        Cycle()
+        gc.collect(0)
+
+    PLACES[place](collect)
+    assert set(seen) == {1} and gc.callbacks == callbacks
+
+
+FORK = """
+import os, signal, sys, numpy as np, mini_jax as jax, mini_jax.numpy as jnp
+small, large, device = jnp.ones(3) + 1, jnp.asarray(np.ones((300, 300), np.float32)), jax.devices()[0]
+square = jax.jit(lambda x: (x @ x).sum())
+{}
+if not os.fork():
+    signal.alarm(60)
+    for work in (
+        lambda: (small + 1).sum(),
+        lambda: np.asarray(jnp.asarray(np.asarray(large))).sum(),
+        lambda: square(small),
+        lambda: square(large),
+        lambda: square(jax.device_put(small, device)),
+    ):
+        try:
+            print(int(work()))
+        except RuntimeError as error:
+            print("spawn" in str(error) and "fork" in str(error) and "refused")
+    sys.exit()
+print(os.wait()[1], int(square(small)))
+"""
+
+
+@pytest.mark.parametrize(
+    ("before", "compiled"), [("", "12 27000000"), ("for x in [small, large] * 2: square(x)", "refused refused")]
+)
+def test_a_forked_child_works_or_says_why_not(before, compiled):
+    done = run_python(code=FORK.format(before))
+    assert " ".join(done.stdout.split()) == f"9 90000 {compiled} refused 0 12", done.stderr

@@ -174,6 +174,6 @@ def vmap(
         axis = Axis(axis_name, size, spmd_axis_name or (split and split.spec[0]))
         outputs, out_dims = run(flat, axis, call.leaves, dims, call.title)
         outputs = _place_outputs(call, outputs, out_dims, out_axes, size, sum_match, split)
-        return call.out_tree.unflatten(apart(outputs, call.leaves))
+        return call.out_tree.unflatten(apart(outputs, [x for x, d in zip(call.leaves, dims) if d is not None]))
 
     return mapped

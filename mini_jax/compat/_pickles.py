@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from mini_jax._core import dtypes
-from mini_jax._core.array import ArrayImpl, narrowed
+from mini_jax._core.array import ArrayImpl, narrowed, restore
 from mini_jax._core.partition_spec import UNCONSTRAINED, PartitionSpec
 from mini_jax._core.shardings import NamedSharding
 from mini_jax.numpy import _sets
@@ -55,7 +55,7 @@ class _Keys(ArrayImpl):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         dtype, words = key_dtype(state.get("_impl") or state["impl"]), np.asarray(state["_base_array"])
-        keys = ArrayImpl._restore(words, dtype, False)
+        keys = restore(words, dtype, False)
         for name in ("aval", *ArrayImpl.__slots__):
             setattr(self, name, getattr(keys, name))
         self.__class__ = ArrayImpl  # type: ignore[assignment]

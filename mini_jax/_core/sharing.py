@@ -48,6 +48,11 @@ def distinct(x: Any) -> Any:
     return twin
 
 
+def unless_kept(x: Any) -> Any:
+    """Returns a value as a user may have it: in place of a program's constant, an array that can be donated."""
+    return distinct(x) if type(x) is ArrayImpl and x._is_keeper() else x
+
+
 def for_donation(x: ArrayImpl) -> ArrayImpl:
     """Returns the array whose buffer a program may consume in place of that of `x`."""
     if not x._is_shared():

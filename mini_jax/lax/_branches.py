@@ -9,6 +9,7 @@ from mini_jax._core.array import Array, is_array_like, to_array
 from mini_jax._core.equivalence import reused
 from mini_jax._core.functions import Call
 from mini_jax._core.jaxpr import ClosedJaxpr
+from mini_jax._core.sharing import unless_kept
 from mini_jax._core.tracebacks import api_boundary
 from mini_jax._core.tracing import concrete_value
 from mini_jax._staged.bodies import as_weak_as, made_at, share_constants
@@ -41,7 +42,7 @@ def _forwarded(programs: Sequence[ClosedJaxpr], inputs: Sequence[Array], results
         given = dict(zip(map(id, program.jaxpr.invars), inputs))
         sources.append([given.get(id(atom)) for atom in program.jaxpr.outvars])
     return [
-        first if first is not None and all(other is first for other in rest) else result
+        unless_kept(first) if first is not None and all(other is first for other in rest) else result
         for result, first, *rest in zip(results, *sources)
     ]
 

@@ -44,6 +44,12 @@ def test_gradients_are_separate_arrays():
     assert second.tolist() == [1, 1, 1]
 
 
+def test_a_constant_that_a_branch_returns_can_be_donated():
+    w = jnp.ones(100)
+    increment(result := lax.cond(True, lambda: w, lambda: w))
+    assert result.is_deleted() and w.sum() == 100
+
+
 def weighing(w):
     return lambda s: (s * w).sum()
 

@@ -232,4 +232,4 @@ def test_what_every_branch_hands_on_stays_unbatched():
 
     table = jnp.ones(5)
     scaled, same = jax.vmap(step, (0, None), (0, None))(jnp.arange(3), table)
-    assert scaled.tolist() == [0, 3, 6] and same is table
+    assert scaled.tolist() == [0, 3, 6] and same.tolist() == table.tolist()

@@ -83,20 +83,6 @@ def ml_dtypes() -> Any:
     return importlib.import_module("ml_dtypes")
 
 
-class _NotYetImported(type):
-    """Stands in NumPy's table of names for a type of ml_dtypes, until that is imported and takes its place."""
-
-    @property
-    def dtype(cls) -> np.dtype:
-        return np.dtype(getattr(ml_dtypes(), cls.__name__))
-
-
-# With these, `np.dtype("bfloat16")` does not depend on what has been imported. The others need a newer ml_dtypes.
-_STAND_INS = [_NotYetImported(name, (), {}) for name in ML_DTYPE_NAMES if not name.endswith("int1")]
-for _stand_in in _STAND_INS:
-    np.sctypeDict.setdefault(_stand_in.__name__, _stand_in)  # type: ignore[arg-type]
-
-
 @functools.cache
 def _traits(dtype: Any) -> tuple[str, int]:
     if isinstance(dtype, ExtendedDType):

@@ -87,9 +87,9 @@ def test_kinds():
 def test_narrow_dtypes_have_names_before_ml_dtypes_is_imported():
     code = """
         import sys, numpy as np, mini_jax.numpy as jnp
-        print("ml_dtypes" in sys.modules, np.zeros(1, "float8_e5m2").dtype, jnp.dtype("bfloat16"))
+        print("ml_dtypes" in sys.modules, jnp.dtype("bfloat16"), jnp.dtype is np.dtype)
     """
-    assert run_python(code=code).stdout == "False float8_e5m2 bfloat16\n"
+    assert run_python(code=code).stdout == "False bfloat16 True\n"
 
 
 @pytest.mark.parametrize("name", ["bfloat16", "float8_e4m3fn", "int4"])

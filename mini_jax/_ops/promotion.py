@@ -1,6 +1,6 @@
 """Turning users' arguments into arrays of one dtype, by NumPy's conventions and JAX's lattice."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from mini_jax import _ops as ops
@@ -70,6 +70,18 @@ def no_weaker_than(result: Array, *args: Any) -> Array:
     if result.weak_type and not all(type(x) in PYTHON_KINDS or to_array(x).weak_type for x in args):
         return ops.convert(result, result.dtype)
     return result
+
+
+def widened(x: Array) -> Array:
+    """Returns a float of fewer than 32 bits as float32, in which steps towards a result that fits do not overflow."""
+    return ops.convert(x, dtypes.float32) if ops.accumulator(x.dtype) != x.dtype else x
+
+
+def in_32_bits(function: Callable[..., Array], *arrays: Array) -> Array:
+    """Applies a function to `widened` arrays of one dtype, and rounds its result to that dtype again."""
+    result = function(*map(widened, arrays))
+    is_narrow = ops.accumulator(dtype := arrays[0].dtype) != dtype
+    return ops.convert(result, dtype, all(x.weak_type for x in arrays)) if is_narrow else result
 
 
 def check_ranks(caller: str, arrays: Sequence[Any]) -> None:

@@ -13,8 +13,9 @@ from mini_jax._core.dtypes import ANY, INEXACT, INTEGER, NUMBER
 from mini_jax._core.sharing import distinct
 from mini_jax._core.tracing import Tracer
 from mini_jax._core.typing import ArrayLike
-from mini_jax._ops.promotion import as_array, no_weaker_than, promote
+from mini_jax._ops.promotion import as_array, as_arrays, in_32_bits, no_weaker_than, promote
 from mini_jax._staged.fused import fused
+from mini_jax.numpy._mixed_integers import magnitudes, promote_in_order
 from mini_jax.numpy._tables import alias, binary, unary, wraps_last
 from mini_jax.numpy._ufunc import as_ufunc
 
@@ -52,17 +53,15 @@ def negative(x: ArrayLike, /) -> Array:
 
 
 @as_ufunc(reduce="max", at="max", associative=True)
-@wraps_last
 def maximum(x: ArrayLike, y: ArrayLike, /) -> Array:
     """Returns the larger of each pair, or NaN if either is. In a tie each gets half of the derivative."""
-    return ops.max(*promote("maximum", x, y))
+    return ops.max(*promote_in_order("maximum", x, y))
 
 
 @as_ufunc(reduce="min", at="min", associative=True)
-@wraps_last
 def minimum(x: ArrayLike, y: ArrayLike, /) -> Array:
     """Returns the smaller of each pair, or NaN if either is. In a tie each gets half of the derivative."""
-    return ops.min(*promote("minimum", x, y))
+    return ops.min(*promote_in_order("minimum", x, y))
 
 
 def _abs(x: Array) -> Array:
@@ -106,7 +105,6 @@ reciprocal = unary("reciprocal", ops.reciprocal, INEXACT, "`1 / x`, in floating 
 conjugate = unary("conjugate", lambda x: ops.conj(x) if x.aval.kind == "c" else x, ANY, "the complex conjugate")
 true_divide = binary("true_divide", ops.div, INEXACT, "`x1 / x2`, in floating point")
 float_power = binary("float_power", ops.pow, INEXACT, "`x1 ** x2` in floating point, of the operands' own width")
-fmod = wraps_last(binary("fmod", _fmod, NUMBER, "the remainder of `x1 / x2` that has the sign of `x1`"))
 # fmt: on
 
 
@@ -131,10 +129,35 @@ def _overshoots(rest: Array, y: Array) -> Array:
     return ops.and_(ops.ne(rest, 0), ops.ne(ops.lt(rest, 0), ops.lt(y, 0)))
 
 
+def _mixed_division(caller: str, x1: ArrayLike, x2: ArrayLike) -> tuple[Array, Array] | None:
+    """Returns the quotient and remainder of a signed and an unsigned integer, if promotion would wrap the latter."""
+    if (sizes := magnitudes(caller, x1, x2)) is None:
+        return None
+    quotient, rest = ops.div(*sizes), _fmod(*sizes)
+    x_negative, y_negative = (ops.lt(z, 0) for z in as_arrays(caller, x1, x2))
+    is_negative = ops.or_(x_negative, y_negative)
+    if caller != "fmod":
+        overshoots = ops.and_(is_negative, ops.ne(rest, 0))
+        quotient = ops.select(overshoots, ops.add(quotient, 1), quotient)
+        rest = ops.select(overshoots, ops.sub(sizes[1], rest), rest)
+    quotient, rest = (ops.convert(z, dtypes.integer(dtypes.bits(z.dtype), True)) for z in (quotient, rest))
+    rest_negative = x_negative if caller == "fmod" else y_negative
+    return ops.select(is_negative, ops.neg(quotient), quotient), ops.select(rest_negative, ops.neg(rest), rest)
+
+
+@wraps_last
+def fmod(x1: ArrayLike, x2: ArrayLike, /) -> Array:
+    """Returns the remainder of `x1 / x2` that has the sign of `x1`."""
+    mixed = _mixed_division("fmod", x1, x2)
+    return mixed[1] if mixed else _fmod(*promote("fmod", x1, x2, at_least=NUMBER))
+
+
 @wraps_last
 @fused()
 def remainder(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """Returns `x1 % x2`, which has the sign of `x2`. An integer modulo 0 is 0."""
+    if mixed := _mixed_division("remainder", x1, x2):
+        return mixed[1]
     x, y = _real_operands("remainder", x1, x2)
     rest = _fmod(x, y)
     if x.aval.kind == "u":
@@ -150,7 +173,11 @@ def remainder(x1: ArrayLike, x2: ArrayLike, /) -> Array:
 @fused()
 def floor_divide(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """Returns `x1 // x2`. Dividing an integer by 0 raises nothing, and gives a value of no meaning."""
-    x, y = _real_operands("floor_divide", x1, x2)
+    mixed = _mixed_division("floor_divide", x1, x2)
+    return mixed[0] if mixed else in_32_bits(_floored_quotient, *_real_operands("floor_divide", x1, x2))
+
+
+def _floored_quotient(x: Array, y: Array) -> Array:
     if x.aval.kind == "u":
         return ops.div(x, y)
     rest = ops.rem(x, y)
@@ -167,8 +194,8 @@ def floor_divide(x1: ArrayLike, x2: ArrayLike, /) -> Array:
 @fused()
 def divmod(x1: ArrayLike, x2: ArrayLike, /) -> tuple[Array, Array]:
     """Returns `(x1 // x2, x1 % x2)`."""
-    x, y = _real_operands("divmod", x1, x2)
-    return floor_divide(x, y), remainder(x, y)
+    _real_operands("divmod", x1, x2)  # For errors in this function's name.
+    return floor_divide(x1, x2), remainder(x1, x2)
 
 
 def _fixed_exponent(x: Any) -> int | None:
@@ -198,14 +225,14 @@ def power(x1: ArrayLike, x2: ArrayLike, /) -> Array:
 @fused()
 def fmax(x1: ArrayLike, x2: ArrayLike) -> Array:
     """Like `maximum`, but a NaN loses to any number."""
-    x, y = promote("fmax", x1, x2)
+    x, y = promote_in_order("fmax", x1, x2)
     return ops.select(ops.or_(ops.ordered(ops.gt, x, y), ops.ne(y, y)), x, y)
 
 
 @fused()
 def fmin(x1: ArrayLike, x2: ArrayLike) -> Array:
     """Like `minimum`, but a NaN loses to any number."""
-    x, y = promote("fmin", x1, x2)
+    x, y = promote_in_order("fmin", x1, x2)
     return ops.select(ops.or_(ops.ordered(ops.lt, x, y), ops.ne(y, y)), x, y)
 
 
@@ -225,7 +252,9 @@ def _integer_operands(caller: str, x1: ArrayLike, x2: ArrayLike) -> tuple[Array,
 
 def gcd(x1: ArrayLike, x2: ArrayLike) -> Array:
     """Returns the greatest common divisor of each pair of integers."""
-    return no_weaker_than(ops.gcd(*_integer_operands("gcd", x1, x2)), x1, x2)
+    x, y = _integer_operands("gcd", x1, x2)
+    sizes = magnitudes("gcd", x1, x2)
+    return ops.convert(ops.gcd(*sizes), x.dtype) if sizes else no_weaker_than(ops.gcd(x, y), x1, x2)
 
 
 @fused()

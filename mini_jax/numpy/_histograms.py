@@ -4,16 +4,18 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from mini_jax import _ops as ops
 from mini_jax import lax
 from mini_jax import numpy as jnp
-from mini_jax._core import dtypes
+from mini_jax._core import dtypes, tree
 from mini_jax._core.array import Array
 from mini_jax._core.dtypes import INEXACT
-from mini_jax._core.tracing import concrete
-from mini_jax._core.types import canonicalize_dim, replaced
+from mini_jax._core.tracing import concrete, concrete_value
+from mini_jax._core.types import canonicalize_dim, reaches, replaced
 from mini_jax._core.typing import ArrayLike
-from mini_jax._ops.promotion import as_array, promote_dtypes
+from mini_jax._ops.promotion import as_array, as_arrays, promote_dtypes
 from mini_jax._staged.fused import fused
 
 __all__ = ["bincount", "histogram", "histogram2d", "histogram_bin_edges", "histogramdd"]
@@ -59,14 +61,14 @@ def bincount(
 def _even_edges(x: Array, limits: Array | None, count: int) -> Array:
     if limits is None:
         limits = jnp.stack([jnp.min(x), jnp.max(x)]) if x.size else jnp.arange(2)
-    low, high = ops.convert(limits, ops.accumulator(x.dtype))
+    low, high = ops.convert(limits, x.dtype)
     margin = ops.select(low == high, ops.scalar(0.5, low.dtype), 0)
     low, high = low - margin, high + margin
     # Data often lies on round edges, which must then be exact; XLA would multiply by a constant's rounded reciprocal.
     width = (high - low) / lax.optimization_barrier(ops.scalar(count, low.dtype))
     steps = ops.iota(low.dtype, (count,))
     edges = ops.select(ops.is_finite(width), low + width * steps, low * (1 - steps / count) + high * (steps / count))
-    return ops.convert(ops.concatenate([edges, high[None]]), x.dtype)
+    return ops.concatenate([edges, high[None]])
 
 
 def _has_entries(bins: Any) -> bool:
@@ -91,11 +93,31 @@ def _edges(caller: str, x: Array, bins: Any, limits: Any) -> Array:
     return _even_edges(x, limits, count)
 
 
+def _exact_up_to(dtype: Any) -> int:
+    return 2 ** (dtypes.finfo(dtype).nmant + 1)
+
+
+def _shown(edges: Array, dtype: Any, *given: Any) -> Array:
+    """Returns edges in the data's dtype, unless they are too many for it, or those `given` are too large."""
+    known = [np.max(np.abs(value), initial=0) for value in map(concrete_value, tree.leaves(given)) if value is not None]
+    fits = not reaches(edges.size, _exact_up_to(dtype) + 2) and max(known, default=0) <= float(dtypes.finfo(dtype).max)
+    return ops.convert(edges, dtype) if fits else edges
+
+
+def _as_totals(counts: Array, dtype: Any, samples: int, density: Any) -> Array:
+    """Returns counts in the data's dtype if that can count all the samples, and otherwise in one that can."""
+    for each in (dtype, ops.accumulator(dtype)):
+        if density or not reaches(samples, _exact_up_to(each) + 1):
+            return ops.convert(counts, each)
+    return counts
+
+
 def histogram_bin_edges(
     a: ArrayLike, bins: ArrayLike = 10, range: Any = None, weights: ArrayLike | None = None
 ) -> Array:
     """Returns the edges that `histogram` would use. They never depend on `weights`."""
-    return _edges("histogram_bin_edges", promote_dtypes("histogram_bin_edges", a, at_least=INEXACT)[0], bins, range)
+    x, _, dtype = _weighed("histogram_bin_edges", a, None)
+    return _shown(_edges("histogram_bin_edges", x, bins, range), dtype, bins, range)
 
 
 @fused("density")
@@ -110,37 +132,42 @@ def _count_in_cells(weights: Array | None, density: bool, *columns_and_edges: Ar
     counts = ops.reshape(_tally(ops.select(inside, cell, cells), weights, cells), shape)
     if not density:
         return counts
-    dtype = all_edges[0].dtype
-    counts = ops.convert(counts, ops.accumulator(dtype))
+    counts = ops.convert(counts, all_edges[0].dtype)
     counts = counts / jnp.sum(counts)
     for axis, edges in enumerate(all_edges):
         counts /= ops.reshape(
             jnp.diff(ops.convert(edges, counts.dtype)), replaced((1,) * len(shape), axis, shape[axis])
         )
-    return ops.convert(counts, dtype)
+    return counts
 
 
-def _weighed(caller: str, sample: ArrayLike, weights: ArrayLike | None) -> tuple[Array, Array | None]:
-    x, *given = promote_dtypes(caller, sample, *([] if weights is None else [weights]), at_least=INEXACT)
-    return x, given[0] if given else None
+def _weighed(caller: str, sample: ArrayLike, weights: ArrayLike | None) -> tuple[Array, Array | None, Any]:
+    """Returns the sample and its weights in at least 32 bits, and their own common floating-point dtype."""
+    given = as_arrays(caller, sample, *([] if weights is None else [weights]))
+    dtype = promote_dtypes(caller, *given, at_least=INEXACT)[0].dtype
+    x, *rest = (ops.convert(each, ops.accumulator(dtype)) for each in given)
+    return x, rest[0] if rest else None, dtype
 
 
 def histogram(
     a: ArrayLike, bins: ArrayLike = 10, range: Any = None, weights: ArrayLike | None = None, density: bool | None = None
 ) -> tuple[Array, Array]:
-    """Returns the count in each bin, in floating point, and the bins' edges. `bins` is their number or their edges."""
-    x, weights = _weighed("histogram", a, weights)
+    """Returns the count in each bin, and the bins' edges. `bins` is their number or their edges.
+
+    Counts have the data's floating-point dtype. With more samples than that can count they are float32, or integers.
+    """
+    x, weights, dtype = _weighed("histogram", a, weights)
     if weights is not None and weights.shape != x.shape:
         raise ValueError(f"histogram: {x.aval} needs one weight for each element, not {weights.aval}.")
     edges = _edges("histogram", x, bins, range)
     counts = _count_in_cells(None if weights is None else jnp.ravel(weights), bool(density), jnp.ravel(x), edges)
-    return ops.convert(counts, x.dtype), edges
+    return _as_totals(counts, dtype, x.size, density), _shown(edges, dtype, bins, range)
 
 
 def _grid(
     caller: str, sample: ArrayLike, bins: Any, limits: Any, weights: Any, density: Any
 ) -> tuple[Array, list[Array]]:
-    x, weights = _weighed(caller, sample, weights)
+    x, weights, dtype = _weighed(caller, sample, weights)
     x = ops.expand_dims(x, [1]) if x.ndim == 1 else x
     if x.ndim != 2 or x.shape[1] == 0 or (weights is not None and weights.shape != x.shape[:1]):
         raise ValueError(f"{caller} takes a matrix with one point in each row, and one weight for each; got {x.aval}.")
@@ -151,7 +178,9 @@ def _grid(
         raise ValueError(f"{caller}: bins and range need one entry for each of the {rank} coordinates.")
     columns = [x[:, i] for i in range(rank)]
     edges = [_edges(caller, *each) for each in zip(columns, bins, limits)]
-    return _count_in_cells(weights, bool(density), *[item for pair in zip(columns, edges) for item in pair]), edges
+    counts = _count_in_cells(weights, bool(density), *[item for pair in zip(columns, edges) for item in pair])
+    counts = counts if counts.aval.kind in dtypes.INTEGER else _as_totals(counts, dtype, len(x), density)
+    return counts, [_shown(each, dtype, *given) for each, *given in zip(edges, bins, limits)]
 
 
 def histogramdd(
@@ -170,7 +199,7 @@ def histogram2d(
     density: bool | None = None,
 ) -> tuple[Array, Array, Array]:
     """Returns how many points fall in each cell of a grid, with `x` along the first axis; and the two sets of edges."""
-    x, y = promote_dtypes("histogram2d", x, y)
+    x, y = promote_dtypes("histogram2d", x, y, at_least=INEXACT)
     if x.ndim != 1 or x.shape != y.shape:
         raise ValueError(f"histogram2d takes two vectors of one length, not {x.aval} and {y.aval}.")
     if _has_entries(bins) and len(bins) > 2:

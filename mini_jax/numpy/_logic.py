@@ -12,9 +12,10 @@ from mini_jax._core.array import Array
 from mini_jax._core.dtypes import ANY, INEXACT, INTEGER, NUMBER
 from mini_jax._core.types import broadcast_shapes
 from mini_jax._core.typing import ArrayLike
-from mini_jax._ops.promotion import as_array, as_arrays, check_ranks, promote, refuse_out
+from mini_jax._ops.promotion import as_array, as_arrays, check_ranks, promote, refuse_out, widened
 from mini_jax._staged.fused import fused
 from mini_jax.numpy._conversion import asarray
+from mini_jax.numpy._mixed_integers import comparable, difference, would_wrap
 from mini_jax.numpy._tables import alias, binary, is_beyond, named, unary
 from mini_jax.numpy._ufunc import as_ufunc
 
@@ -35,7 +36,7 @@ def _comparison(name: str, op: Any, symbol: str) -> Callable[[ArrayLike, ArrayLi
             return ops.full(y.shape, op.host(1 if x > 0 else -1, 0), dtypes.bool_)
         if op in (ops.eq, ops.ne) and all(getattr(z, "dtype", None) is dtypes.float0 for z in (x, y)):
             return ops.full(np.broadcast_shapes(x.shape, y.shape), op is ops.eq, dtypes.bool_)  # It has one value.
-        x, y = promote(name, x, y)
+        x, y = promote(name, *comparable(name, x, y))
         return op(x, y) if op in (ops.eq, ops.ne) else ops.ordered(op, x, y)
 
     order = "" if op in (ops.eq, ops.ne) else " Complex numbers are ordered by real part, then imaginary part."
@@ -94,8 +95,11 @@ def bitwise_xor(x: ArrayLike, y: ArrayLike, /) -> Array:
     return ops.xor(*promote("bitwise_xor", x, y))
 
 
-def _shift_right(x: Array, y: Array) -> Array:
-    return (ops.shift_right_logical if x.aval.kind == "u" else ops.shift_right_arithmetic)(x, y)
+def right_shift(x1: ArrayLike, x2: ArrayLike, /) -> Array:
+    """Returns `x1 >> x2`, which keeps the sign of a signed integer."""
+    x, y = promote("right_shift", x1, x2, at_least=NUMBER)
+    is_unsigned = x.aval.kind == "u" or (would_wrap(x1, x2) and as_array(x1, "right_shift").aval.kind == "u")
+    return (ops.shift_right_logical if is_unsigned else ops.shift_right_arithmetic)(x, y)
 
 
 def _count_bits(x: Array) -> Array:
@@ -118,8 +122,6 @@ logical_not = unary("logical_not", lambda x: ops.not_(truth(x)), ANY, "whether e
 invert = unary("invert", ops.not_, ANY, "`~x`, for integers or booleans")
 left_shift = binary(
     "left_shift", ops.shift_left, NUMBER, "`x1 << x2`. A shift by the width or more, or a negative one, gives 0")
-right_shift = binary(
-    "right_shift", _shift_right, NUMBER, "`x1 >> x2`, which keeps the sign of a signed integer")
 bitwise_count = unary("bitwise_count", _count_bits, NUMBER, "the number of 1 bits in each magnitude, as uint8")
 
 isnan = unary("isnan", lambda x: ops.ne(x, x), ANY, "whether each element, or either part of a complex one, is NaN")
@@ -172,14 +174,17 @@ def isclose(
     a: ArrayLike, b: ArrayLike, rtol: ArrayLike = 1e-05, atol: ArrayLike = 1e-08, equal_nan: bool = False
 ) -> Array:
     """Returns whether `abs(a - b) <= atol + rtol * abs(b)`. An infinity is close only to itself."""
-    a, b = promote("isclose", a, b)
+    is_mixed = would_wrap(a, b)
+    a, b = promote("isclose", *comparable("isclose", a, b))
     if a.aval.kind == "x":
         return ops.eq(a, b)
-    if a.aval.kind in INTEGER:  # Subtracting first keeps large neighbours apart.
-        gap = ops.convert(ops.sub(ops.max(a, b), ops.min(a, b)), dtypes.integer(dtypes.bits(a.dtype), False))
-        distance, size = (ops.abs(ops.convert(x, dtypes.to_inexact(a.dtype))) for x in (gap, b))
+    if is_mixed:
+        distance, size = (ops.abs(ops.add(ops.real(z), ops.imag(z))) for z in (ops.sub(a, b), b))
+    elif a.aval.kind in INTEGER:
+        real = dtypes.to_inexact(a.dtype)
+        distance, size = ops.abs(difference(a, b, real)), ops.abs(ops.convert(b, real))
     else:
-        a, b = promote("isclose", a, b, at_least=INEXACT)
+        a, b = map(widened, promote("isclose", a, b, at_least=INEXACT))
         distance, size = ops.abs(ops.sub(a, b)), ops.abs(b)
     rtol, atol = (ops.convert(x, size.dtype) for x in as_arrays("isclose", a, b, rtol, atol)[2:])
     within = ops.le(distance, ops.add(atol, ops.mul(rtol, size)))

@@ -14,6 +14,7 @@ from mini_jax._core.typing import ArrayLike, DTypeLike
 from mini_jax._ops.conversion import convert_with_warning
 from mini_jax._ops.promotion import as_array, refuse_out
 from mini_jax._staged.fused import fused
+from mini_jax.numpy._mixed_integers import saturated
 
 __all__ = [
     "all", "amax", "amin", "any", "argmax", "argmin", "count_nonzero", "max", "min", "nanargmax", "nanargmin", "nanmax",
@@ -108,6 +109,8 @@ def reduce(
     if initial is not None:
         if (start := as_array(initial, caller)).ndim:
             raise ValueError(f"{caller}: initial= takes one number, not {start.aval}.")
+        if op in (ops.reduce_max, ops.reduce_min) and start.aval.kind in dtypes.INTEGER:
+            start = saturated(start, working)
         result = op.combine(convert_with_warning(start, working), result)
     elif needs_element and mask is not None:
         result = ops.select(fold(ops.reduce_or, mask, axes, None, keepdims), result, math.nan)

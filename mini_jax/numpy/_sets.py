@@ -13,6 +13,7 @@ from mini_jax._core.types import canonicalize_dim, reaches
 from mini_jax._core.typing import ArrayLike
 from mini_jax._ops.promotion import as_array, promote_dtypes
 from mini_jax._staged.fused import fused
+from mini_jax.numpy._mixed_integers import comparable
 from mini_jax.numpy._reductions import along
 
 __all__ = [
@@ -158,7 +159,7 @@ def isin(
 
     `method` changes only the speed: "compare_all", "binary_search", "sort", or "auto" to choose by size.
     """
-    x, members = promote_dtypes("isin", element, test_elements)
+    x, members = promote_dtypes("isin", *comparable("isin", element, test_elements))
     if method not in ("auto", "compare_all", *_SEARCH_FOR):
         raise ValueError(f"isin: method is 'auto', 'compare_all', 'binary_search' or 'sort', not {method!r}.")
     members = jnp.ravel(members)
@@ -195,11 +196,11 @@ def intersect1d(
 
     `size` and `fill_value` work as in `unique`. Positions are padded with the arrays' sizes, which are out of bounds.
     """
-    x, y = _flat("intersect1d", ar1, ar2)
+    common, (x, y) = _flat("intersect1d", ar1, ar2)[0], _flat("intersect1d", *comparable("intersect1d", ar1, ar2))
     order, starts = _runs(x)
     keep = starts & isin(x[order], y)
     compress = functools.partial(_compressed, "intersect1d", keep=keep, size=_result_size("intersect1d", keep, size))
-    values = compress(x[order], fill_value=fill_value)
+    values = compress(common[order], fill_value=fill_value)
     if not return_indices:
         return values
     other_order = jnp.argsort(y)

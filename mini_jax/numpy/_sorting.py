@@ -9,6 +9,7 @@ from mini_jax._core.types import canonicalize_axis, canonicalize_dim, reaches
 from mini_jax._core.typing import ArrayLike, DTypeLike
 from mini_jax._ops.promotion import as_array, as_arrays, promote_dtypes
 from mini_jax._staged.fused import fused
+from mini_jax.numpy._mixed_integers import comparable
 from mini_jax.numpy._reductions import along
 
 __all__ = ["argpartition", "argsort", "digitize", "lexsort", "partition", "searchsorted", "sort", "sort_complex"]
@@ -140,7 +141,7 @@ def searchsorted(
     `method` changes only the speed: "scan" is a binary search, which suits a CPU; "scan_unrolled" is the same without a
     loop; "sort" suits many queries on an accelerator, and "compare_all" a short `a`.
     """
-    a, v = promote_dtypes("searchsorted", a, v)
+    a, v = promote_dtypes("searchsorted", *comparable("searchsorted", a, v))
     if side not in ("left", "right") or method not in _SEARCHES:
         raise ValueError(
             f"searchsorted: side is 'left' or 'right', method one of {list(_SEARCHES)}; got {side!r} and {method!r}."
@@ -157,7 +158,7 @@ def searchsorted(
 @fused("right", "method")
 def digitize(x: ArrayLike, bins: ArrayLike, right: bool = False, *, method: str | None = None) -> Array:
     """Returns the bin of each element, among edges that rise or fall. `method` is that of `searchsorted`."""
-    x, bins = promote_dtypes("digitize", x, bins)
+    x, bins = promote_dtypes("digitize", *comparable("digitize", x, bins))
     if bins.ndim != 1:
         raise ValueError(f"digitize: the edges must be a vector, not {bins.aval}.")
     rising = ops.not_(ops.precedes([bins[-1]], [bins[0]])) if bins.size else True

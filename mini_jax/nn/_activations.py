@@ -11,7 +11,7 @@ from mini_jax._core.array import Array
 from mini_jax._core.sharing import new_result
 from mini_jax._core.types import canonicalize_axis
 from mini_jax._core.typing import ArrayLike
-from mini_jax._ops.promotion import as_array, promote
+from mini_jax._ops.promotion import as_array, in_32_bits, promote
 from mini_jax._staged.custom_jvp import custom_jvp
 from mini_jax._staged.fused import fused
 from mini_jax._transforms.derivatives import jvp
@@ -51,11 +51,7 @@ def _with_slope(name: str, value: Activation, slope: Activation) -> Activation:
 
 def _widened(fun: Activation) -> Activation:
     """Computes floats of fewer than 32 bits in float32, so that they are rounded once."""
-    return lambda x: (
-        fun(x)
-        if dtypes.bits(x.dtype) >= 32
-        else ops.convert(fun(ops.convert(x, dtypes.float32)), x.dtype, x.aval.weak_type)
-    )
+    return lambda x: in_32_bits(fun, x)
 
 
 def _gated(name: str, gate: Activation) -> Activation:
@@ -188,7 +184,10 @@ def soft_sign(x: ArrayLike) -> Array:
 @fused()
 def squareplus(x: ArrayLike, b: ArrayLike = 4) -> Array:
     """Returns `(x + sqrt(x**2 + b)) / 2`."""
-    x, b = promote("squareplus", x, b, at_least=dtypes.INEXACT)
+    return in_32_bits(_squareplus, *promote("squareplus", x, b, at_least=dtypes.INEXACT))
+
+
+def _squareplus(x: Array, b: Array) -> Array:
     size = ops.select(x >= 0, x, -x)
     size = ops.select(size == math.inf, float(dtypes.finfo(x.dtype).max), size)
     scale = ops.stop_gradient(ops.max(size, 1))  # Keeps the square from overflowing.

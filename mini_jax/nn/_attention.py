@@ -115,13 +115,16 @@ def dot_product_attention(
     if seen:  # A finite score, so that a query that sees nothing gives no NaN.
         scores = ops.select(functools.reduce(ops.and_, seen), scores, -0.7 * float(dtypes.finfo(wide).max))
 
-    v = ops.convert(v, dtypes.to_inexact(v.dtype))
+    # The weights of many keys underflow, and their gradients overflow, in a dtype with less range than float32.
+    dtype = dtypes.to_inexact(v.dtype)
+    v = ops.convert(v, dtype if dtypes.finfo(dtype).maxexp >= dtypes.finfo(dtypes.float32).maxexp else wide)
     weights = ops.reshape(ops.convert(softmax(scores), v.dtype), (batch, groups, heads // groups, targets, sources))
     out = ops.reshape(jnp.einsum("bkgts,bskh->btkgh", weights, v), (batch, targets, heads, v.shape[-1]))
+    out = ops.convert(out, dtype)
     if query_seq_lengths is not None:
         out = ops.select(ops.moveaxis(seen[-1], 2, 1), out, 0)
     absent = range(4 - operands[0].ndim)
     if not return_residual:
         return ops.squeeze(out, absent)
-    residual = ops.convert(ops.moveaxis(logsumexp(ops.stop_gradient(scores), 3), 2, 1), v.dtype)
+    residual = ops.convert(ops.moveaxis(logsumexp(ops.stop_gradient(scores), 3), 2, 1), dtype)
     return ops.squeeze(out, absent), ops.squeeze(residual, absent)

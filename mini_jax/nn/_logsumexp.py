@@ -9,7 +9,7 @@ from mini_jax._core import dtypes
 from mini_jax._core.array import Array
 from mini_jax._core.types import broadcast_shapes, canonicalize_axes
 from mini_jax._core.typing import ArrayLike
-from mini_jax._ops.promotion import as_array, promote
+from mini_jax._ops.promotion import as_array, in_32_bits, promote, widened
 from mini_jax._staged.custom_jvp import custom_jvp
 from mini_jax._staged.fused import fused
 
@@ -101,7 +101,7 @@ def logsumexp(
     the result is -inf and its derivative in `a` is 0.
     """
     x, *weights = promote("logsumexp", *([a] if b is None else [a, b]), at_least=dtypes.INEXACT)
-    x = masked("logsumexp", x, where)
+    dtype, x, weights = x.dtype, masked("logsumexp", widened(x), where), list(map(widened, weights))
     x = ops.broadcast_to(x, broadcast_shapes([array.shape for array in (x, *weights)], "logsumexp"))
     axes = canonicalize_axes(axis, x.ndim, "logsumexp")
     if not weights and x.aval.kind == "f":
@@ -114,6 +114,8 @@ def logsumexp(
         if return_sign:
             total, top = ops.abs(total), ops.convert(top, dtypes.to_real(top.dtype), top.weak_type)
         result = ops.select(is_zero, -math.inf, ops.add(ops.log(ops.select(is_zero, 1, total)), top))
+    if dtype != x.dtype:
+        result, sign = ops.convert(result, dtype), ops.convert(sign, dtype)
     if not keepdims:
         result, sign = ops.squeeze(result, axes), ops.squeeze(sign, axes)
     return (result, sign) if return_sign else result
@@ -126,5 +128,5 @@ def logmeanexp(x: ArrayLike, axis: Any = None, where: ArrayLike | None = None, k
     axes = canonicalize_axes(axis, x.ndim, "logmeanexp")
     chosen = ops.broadcast_to(as_mask("logmeanexp", True if where is None else where), x.shape)
     counts = kept_sum(ops.convert(chosen, ops.accumulator(dtypes.to_real(x.dtype))), axes)
-    result = ops.sub(logsumexp(x, axes, keepdims=True), ops.convert(ops.log(counts), x.dtype, x.weak_type))
+    result = in_32_bits(lambda x: ops.sub(logsumexp(x, axes, keepdims=True), ops.convert(ops.log(counts), x.dtype)), x)
     return result if keepdims else ops.squeeze(result, axes)

@@ -13,10 +13,11 @@ from mini_jax._core.array import Array
 from mini_jax._core.tracing import concrete
 from mini_jax._core.types import canonicalize_axes, canonicalize_axis, canonicalize_dim, inserted
 from mini_jax._core.typing import ArrayLike, DTypeLike
-from mini_jax._ops.promotion import as_array, promote
+from mini_jax._ops.promotion import as_array, in_32_bits, promote, widened
 from mini_jax._staged.custom_jvp import custom_jvp
 from mini_jax._staged.fused import fused
 from mini_jax.nn._logsumexp import Axes, kept_sum, masked, shifted
+from mini_jax.numpy._moments import centred
 
 __all__ = ["log_softmax", "one_hot", "softmax", "standardize"]
 
@@ -61,14 +62,16 @@ def softmax(x: ArrayLike, axis: Any = -1, where: ArrayLike | None = None) -> Arr
 
     Scores of +inf share all of the weight. A slice whose scores are all -inf gives NaN.
     """
-    result = _softmax(*_scores("softmax", x, axis, where))
+    x, axes = _scores("softmax", x, axis, where)
+    result = in_32_bits(lambda x: _softmax(x, axes), x)
     return result if where is None else ops.select(where, result, 0)
 
 
 @fused("axis")
 def log_softmax(x: ArrayLike, axis: Any = -1, where: ArrayLike | None = None) -> Array:
     """Returns the logarithm of `softmax`, which stays finite where that would round to 0."""
-    result = _log_softmax(*_scores("log_softmax", x, axis, where))
+    x, axes = _scores("log_softmax", x, axis, where)
+    result = in_32_bits(lambda x: _log_softmax(x, axes), x)
     return result if where is None else ops.select(where, result, -math.inf)
 
 
@@ -90,15 +93,24 @@ def standardize(
     """
     if algorithm not in ("fast", "stable"):
         raise ValueError(f"standardize: algorithm must be 'fast' or 'stable', not {algorithm!r}.")
-    (x,) = promote("standardize", x, at_least=dtypes.INEXACT)
+    data, (x,) = as_array(x, "standardize"), promote("standardize", x, at_least=dtypes.INEXACT)
+    mean, variance = (None if given is None else as_array(given, "standardize") for given in (mean, variance))
+    dtype = dtypes.result_type(x, *[given for given in (mean, variance, epsilon) if given is not None])
     average = functools.partial(jnp.mean, axis=axis, keepdims=True, where=where)
-    centred = jnp.subtract(x, average(x) if mean is None else mean)
+    if mean is None:
+        deviations = centred(data, average)
+    else:
+        rounding = 4 * float(dtypes.finfo(widened(x).dtype).eps) + float(dtypes.finfo(x.dtype).eps)
+        deviations = jnp.subtract(widened(x), mean := widened(mean))
+    spread = average(jnp.square(deviations)) if variance is None else widened(variance)
     if variance is None and mean is not None and algorithm == "fast":
-        variance = jnp.maximum(average(jnp.square(x)) - jnp.square(mean), 0)
-    elif variance is None:
-        variance = average(jnp.square(centred))
-    (spread,) = promote("standardize", jnp.add(variance, epsilon), at_least=dtypes.INEXACT)
-    return centred * ops.rsqrt(spread)
+        # This term makes it `mean(x**2) - mean**2`. What is only the rounding of the data's own mean must not count.
+        bias = average(deviations)
+        bias = jnp.where(jnp.abs(bias) <= rounding * jnp.abs(mean), bias - ops.stop_gradient(bias), bias)
+        spread = jnp.maximum(spread + 2 * mean * bias, 0)
+    (spread,) = promote("standardize", spread + widened(as_array(epsilon, "standardize")), at_least=dtypes.INEXACT)
+    result = deviations * ops.rsqrt(spread)
+    return result if result.dtype == dtype else ops.convert(result, dtype)
 
 
 @fused("num_classes", "dtype", "axis")

@@ -12,8 +12,9 @@ from mini_jax._core.dtypes import INEXACT
 from mini_jax._core.tracing import concrete
 from mini_jax._core.types import canonicalize_dim, replaced
 from mini_jax._core.typing import ArrayLike
-from mini_jax._ops.promotion import as_array, promote_dtypes
+from mini_jax._ops.promotion import as_array, as_arrays, promote_dtypes
 from mini_jax._staged.fused import fused
+from mini_jax.numpy._mixed_integers import difference
 from mini_jax.numpy._reductions import along, axes_of
 
 __all__ = ["diff", "ediff1d", "gradient", "interp", "trapezoid", "unwrap"]
@@ -27,8 +28,8 @@ def _steps(x: Array, axis: int) -> Array:
     return (ops.ne if x.aval.kind == "b" else ops.sub)(_part(x, axis, 1, None), _part(x, axis, None, -1))
 
 
-def _widened(x: Array) -> Array:
-    return ops.convert(x, ops.accumulator(x.dtype))
+def _rises(x: Array, axis: int, dtype: Any, apart: int = 1) -> Array:
+    return difference(_part(x, axis, apart, None), _part(x, axis, None, -apart), dtype)
 
 
 @fused("n", "axis")
@@ -57,7 +58,7 @@ def ediff1d(ary: ArrayLike, to_end: ArrayLike | None = None, to_begin: ArrayLike
     return ops.concatenate([jnp.ravel(ops.convert(part, x.dtype, x.weak_type)) for part in parts])
 
 
-def _derivative(f: Array, spacing: Array, axis: int, edge_order: int) -> Array:
+def _derivative(f: Array, spacing: Array, axis: int, edge_order: int, dtype: Any) -> Array:
     """The slope of the parabola through each point and its neighbours, as a blend of the two chords' slopes."""
     size = f.shape[axis]
     if size <= edge_order:
@@ -65,13 +66,13 @@ def _derivative(f: Array, spacing: Array, axis: int, edge_order: int) -> Array:
     if spacing.shape not in ((), (size,)):
         raise ValueError(f"gradient: axis {axis} takes one spacing or {size} coordinates, not {spacing.aval}.")
     if spacing.ndim:
-        widths = ops.reshape(_steps(spacing, 0), replaced((1,) * f.ndim, axis, size - 1))
+        widths = ops.reshape(_rises(spacing, 0, dtype), replaced((1,) * f.ndim, axis, size - 1))
         before, after = _part(widths, axis, None, -1), _part(widths, axis, 1, None)
-        slopes, share = _steps(f, axis) / widths, before / (before + after)
+        slopes, share = _rises(f, axis, dtype) / widths, before / (before + after)
         inner = _part(slopes, axis, None, -1) * (after / (before + after)) + _part(slopes, axis, 1, None) * share
     else:
-        slopes = _steps(f, axis) / spacing
-        inner = (_part(f, axis, 2, None) - _part(f, axis, None, -2)) / (2 * spacing)
+        spacing = ops.convert(spacing, dtype)
+        slopes, inner = _rises(f, axis, dtype) / spacing, _rises(f, axis, dtype, 2) / (2 * spacing)
     first, last = _part(slopes, axis, None, 1), _part(slopes, axis, -1, None)
     if edge_order == 2:  # A parabola's slope is linear, and equals a chord's at the chord's middle.
         first, last = 2 * first - _part(inner, axis, None, 1), 2 * last - _part(inner, axis, -1, None)
@@ -86,16 +87,18 @@ def gradient(
 
     `varargs` is one spacing for all axes, or a spacing or the coordinates for each.
     """
-    f, *spacings = promote_dtypes("gradient", f, *varargs, at_least=INEXACT)
+    like = promote_dtypes("gradient", f, *varargs, at_least=INEXACT)[0]
+    f, *spacings = as_arrays("gradient", f, *varargs)
     axes = axes_of("gradient", f, axis)
     if edge_order not in (None, 1, 2):
         raise ValueError(f"gradient: edge_order is 1 or 2, not {edge_order}.")
     if len(spacings) <= 1:
-        spacings = (spacings or [ops.full_like(f, 1, ())]) * len(axes)
+        spacings = (spacings or [ops.full_like(like, 1, ())]) * len(axes)
     if len(spacings) != len(axes):
         raise TypeError(f"gradient: {len(spacings)} spacings were given for {len(axes)} axes.")
+    wide = ops.accumulator(like.dtype)
     results = [
-        ops.convert(_derivative(_widened(f), _widened(spacing), dim, edge_order or 1), f.dtype, f.weak_type)
+        ops.convert(_derivative(f, spacing, dim, edge_order or 1, wide), like.dtype, like.weak_type)
         for spacing, dim in zip(spacings, axes)
     ]
     return results[0] if len(results) == 1 else results
@@ -105,12 +108,15 @@ def gradient(
 def trapezoid(y: ArrayLike, x: ArrayLike | None = None, dx: ArrayLike = 1.0, axis: int = -1) -> Array:
     """Returns the integral along `axis` of samples at the points `x`, or `dx` apart, joined by straight lines."""
     (y,) = promote_dtypes("trapezoid", y, at_least=INEXACT) if x is None else (as_array(y, "trapezoid"),)
-    y, widths = promote_dtypes("trapezoid", y, dx if x is None else x, at_least=INEXACT)
-    dtype, (y, dim), widths = y.dtype, along("trapezoid", _widened(y), axis), _widened(widths)
-    if x is not None and widths.ndim == 1:
-        widths = ops.reshape(_steps(widths, 0), replaced((1,) * y.ndim, dim, max(widths.size - 1, 0)))
-    elif x is not None:
-        widths = diff(widths, axis=axis)
+    spacing = as_array(dx if x is None else x, "trapezoid", 1)
+    dtype = promote_dtypes("trapezoid", y, spacing, at_least=INEXACT)[0].dtype
+    y, dim = along("trapezoid", ops.convert(y, ops.accumulator(dtype)), axis)
+    if x is None:
+        widths = ops.convert(spacing, y.dtype)
+    elif spacing.ndim == 1:
+        widths = ops.reshape(_rises(spacing, 0, y.dtype), replaced((1,) * y.ndim, dim, max(spacing.size - 1, 0)))
+    else:
+        widths = _rises(*along("trapezoid", spacing, axis), y.dtype)
     areas = ops.mul(widths, ops.add(_part(y, dim, 1, None), _part(y, dim, None, -1)))
     return ops.convert(0.5 * jnp.sum(areas, dim - y.ndim), dtype)
 
@@ -147,12 +153,15 @@ def blend(low: Array, high: Array, share: Array) -> Array:
 def _interpolate(
     x: Any, xp: Any, fp: Any, left: Any, right: Any, period: Any, extends_left: bool, extends_right: bool
 ) -> Array:
-    x, xp = promote_dtypes("interp", x, xp, at_least=INEXACT)
+    given = as_arrays("interp", x, xp)
+    x, xp = promote_dtypes("interp", *given, at_least=INEXACT)
     (fp,) = promote_dtypes("interp", fp, at_least=INEXACT)
     if x.aval.kind == "c" or xp.ndim != 1 or xp.shape != fp.shape or xp.size == 0:
         raise ValueError(f"interp takes a vector of real points and one of their values, not {xp.aval} and {fp.aval}.")
     dtype, is_weak = dtypes.join([dtypes.type_of(x), dtypes.type_of(fp)])
-    x, xp, fp = _widened(x), _widened(xp), ops.convert(fp, ops.accumulator(dtype))
+    real, fp = ops.accumulator(x.dtype), ops.convert(fp, ops.accumulator(dtype))
+    are_whole = period is None and given[0].aval.kind in dtypes.INTEGER and given[0].dtype == given[1].dtype
+    x, xp = given if are_whole else [ops.convert(z, real) for z in given]
     if period is not None:
         if (period := as_array(period, "interp")).ndim:
             raise ValueError(f"interp: period is one number, not {period.aval}.")
@@ -161,9 +170,9 @@ def _interpolate(
         xp, fp = jnp.concatenate([xp[-1:] - period, xp, xp[:1] + period]), jnp.concatenate([fp[-1:], fp, fp[:1]])
     above = jnp.minimum(jnp.maximum(jnp.searchsorted(xp, x, "right"), 1), xp.size - 1)
     below = jnp.maximum(above - 1, 0)
-    offset, width = x - xp[below], xp[above] - xp[below]
-    is_jump = ops.abs(width) < float(dtypes.finfo(x.dtype).tiny)
-    after_jump = ops.select(ops.eq(x, x), ops.convert(offset >= 0, x.dtype), math.nan)
+    offset, width = difference(x, xp[below], real), difference(xp[above], xp[below], real)
+    is_jump = ops.abs(width) < float(dtypes.finfo(real).tiny)
+    after_jump = ops.select(ops.eq(x, x), ops.convert(offset >= 0, real), math.nan)
     share = ops.select(is_jump, after_jump, offset / ops.select(is_jump, 1, width))
     result = blend(fp[below], fp[above], ops.convert(share, fp.dtype))
     for outside, value, end, extends in ((x < xp[0], left, 0, extends_left), (x > xp[-1], right, -1, extends_right)):

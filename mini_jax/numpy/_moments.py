@@ -1,7 +1,7 @@
 """Means, variances and covariances."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from mini_jax import _ops as ops
@@ -12,9 +12,10 @@ from mini_jax._core.tracing import concrete_value
 from mini_jax._core.types import is_static
 from mini_jax._core.typing import ArrayLike, DTypeLike
 from mini_jax._ops.conversion import convert_with_warning
-from mini_jax._ops.promotion import as_array, promote_dtypes
+from mini_jax._ops.promotion import as_array, promote_dtypes, widened
 from mini_jax._staged.fused import fused
 from mini_jax.lax._length import length, yardstick
+from mini_jax.numpy._mixed_integers import difference
 from mini_jax.numpy._reductions import Axis, axes_of, fold, masked, operand, reduction
 
 __all__ = ["average", "corrcoef", "cov", "mean", "nanmean", "nanstd", "nanvar", "std", "var"]
@@ -72,6 +73,21 @@ def nanmean(
     return _mean("nanmean", operand("nanmean", a, out), axis, dtype, keepdims, where)
 
 
+def _near_zero(x: Array, average: Callable[[Array], Array]) -> Array:
+    """Returns floats that differ from `x` by a constant. Integers are moved first, while they have all their digits."""
+    rough = widened(ops.convert(x, dtypes.to_inexact(x.dtype), x.weak_type))
+    if x.aval.kind not in dtypes.INTEGER or dtypes.bits(x.dtype) < 32:
+        return rough
+    return difference(x, ops.convert(average(rough), x.dtype), rough.dtype)
+
+
+def centred(x: Array, average: Callable[[Array], Array]) -> Array:
+    """Returns `x` less its average, in at least 32 bits. A second pass removes what the first left by rounding."""
+    x = _near_zero(x, average)
+    x = ops.sub(x, average(x))
+    return ops.sub(x, average(x))
+
+
 def _squared_magnitude(x: Array) -> Array:
     return ops.add(ops.square(ops.real(x)), ops.square(ops.imag(x))) if x.aval.kind == "c" else ops.square(x)
 
@@ -90,6 +106,8 @@ def _spread(
         raise ValueError(f"{caller}: {x.aval} cannot be worked on in dtype={result_dtype}; convert the result instead.")
     working = dtypes.float64 if dtypes.float64 in map(dtypes.to_real, (own, result_dtype)) else dtypes.float32
     x, mask = masked(caller, x, where, caller.startswith("nan"))
+    if centre is None and x.aval.kind in dtypes.INTEGER and working == own:
+        x = _near_zero(x, lambda y: _mean_of(y, axes, mask, True))
     x = ops.convert(x, dtypes.to_complex(working) if x.aval.kind == "c" else working)
     centre = (
         _mean_of(x, axes, mask, True) if centre is None else convert_with_warning(as_array(centre, caller), x.dtype)
@@ -223,7 +241,9 @@ def _covariance(
     dtype = parts[0].dtype if dtype is None else dtypes.requested(dtype, caller)
     if dtypes.kind(dtype) not in INEXACT:
         raise ValueError(f"{caller}: dtype= must be a floating-point or complex type, not {dtype}.")
-    x = ops.concatenate([_variables(caller, part, rowvar) for part in parts])
+    given = [as_array(part, caller) for part in (m, y) if part is not None]
+    rows = [_near_zero(_variables(caller, part, rowvar), lambda x: _mean_of(x, [1], None, True)) for part in given]
+    x = ops.concatenate([ops.convert(row, widened(parts[0]).dtype) for row in rows])
     x = convert_with_warning(x, ops.accumulator(dtype))
     repeats, trust = (
         ops.full(x.shape[1:], 1, x.dtype) if weights is None else _observation_weights(name, weights, x)
@@ -231,7 +251,7 @@ def _covariance(
     )
     weights = ops.mul(repeats, trust)
     total = ops.reduce_sum(weights, [0])
-    x = ops.sub(x, ops.div(fold(ops.reduce_sum, ops.mul(x, weights), [1], None, True), total))
+    x = centred(x, lambda x: ops.div(fold(ops.reduce_sum, ops.mul(x, weights), [1], None, True), total))
     if caller == "corrcoef":  # Its result has no unit, so choose one in which the products are in range.
         x = ops.div(x, ops.convert(ops.expand_dims(yardstick(length(ops.stop_gradient(x), [1])), [1]), x.dtype))
     lost = ops.mul(

@@ -1,5 +1,6 @@
 """Polynomials, as vectors of coefficients with the highest power first."""
 
+import functools
 import math
 from typing import Any
 
@@ -14,8 +15,10 @@ from mini_jax._core.dtypes import INEXACT
 from mini_jax._core.tracing import concrete
 from mini_jax._core.types import broadcast_shapes, canonicalize_dim
 from mini_jax._core.typing import ArrayLike
-from mini_jax._ops.promotion import as_array, promote_dtypes
+from mini_jax._ops.promotion import as_array, as_arrays, in_32_bits, promote_dtypes
 from mini_jax._staged.fused import fused
+from mini_jax.lax._length import yardstick
+from mini_jax.numpy._mixed_integers import difference
 
 __all__ = ["poly", "polyadd", "polyder", "polydiv", "polyfit", "polyint", "polymul", "polysub", "polyval", "roots"]
 
@@ -123,8 +126,12 @@ def polyval(p: ArrayLike, x: ArrayLike, *, unroll: int = 16) -> Array:
     if p.ndim == 0:
         raise ValueError("polyval takes a vector of coefficients, not one number.")
     p, x = ops.convert(p if len(p) else _padded(p, 1), p.dtype), ops.convert(x, x.dtype)
-    start = ops.broadcast_to(p[0], broadcast_shapes([p.shape[1:], x.shape], "polyval"))
-    return _recur(lambda value, coefficient: ops.add(ops.mul(value, x), coefficient), start, p[1:], unroll)
+
+    def horner(p: Array, x: Array) -> Array:
+        start = ops.broadcast_to(p[0], broadcast_shapes([p.shape[1:], x.shape], "polyval"))
+        return _recur(lambda value, coefficient: ops.add(ops.mul(value, x), coefficient), start, p[1:], unroll)
+
+    return in_32_bits(horner, p, x)
 
 
 def _powers(p: Array, highest: int) -> Array:
@@ -191,6 +198,33 @@ def roots(p: ArrayLike, *, strip_zeros: bool = True) -> Array:
     return _roots(ops.convert(p, ops.accumulator(p.dtype))) if p.size > 1 else jnp.zeros(0, dtypes.to_complex(p.dtype))
 
 
+def _fit(x: Array, y: Array, weights: Array, terms: int, rcond: float) -> list[Array]:
+    """Returns the coefficients for each column of `y`, their unscaled covariance, the residuals, rank and spectrum."""
+    design = jnp.vander(x, terms) * weights[:, None]
+    scales = ops.convert(jnp.linalg.norm(design, axis=0), x.dtype)
+    scales = ops.select(scales == 0, 1, scales)
+    design = design / scales[None]
+    solution, *diagnostics = jnp.linalg.lstsq(design, y * weights[:, None], rcond)
+    inverse = jnp.linalg.inv(jnp.matmul(design.T, design, precision="highest")) / jnp.outer(scales, scales)
+    return [solution / scales[:, None], inverse, *diagnostics]
+
+
+def _fit_about_the_middle(x: Array, y: Array, weights: Array, terms: int) -> list[Array]:
+    """`_fit` in powers of the distance from the mean of `x`, which stay distinct when `x` is far from zero."""
+    shares = ops.convert(ops.stop_gradient(jnp.abs(weights)), y.dtype)
+    origin, level = (ops.stop_gradient(jnp.average(ops.convert(z, y.dtype), 0, shares)) for z in (x, y))
+    middle = ops.convert(origin, x.dtype if x.aval.kind in dtypes.INTEGER else y.dtype)
+    x, origin = difference(x, middle, y.dtype), ops.convert(middle, y.dtype)
+    unit = ops.convert(yardstick(jnp.max(jnp.abs(x))), x.dtype)
+    rcond = min(x.size, 64) * float(dtypes.finfo(x.dtype).eps)
+    p, inverse, *diagnostics = _fit(x / unit, y - level[None], weights, terms, rcond)
+    powers = [_padded(ops.full((1,), 1, x.dtype), terms - 1)]  # Each power of that distance, as a polynomial in x.
+    for _ in range(terms - 1):
+        powers.append((_padded(powers[-1], -1, 1) - origin * powers[-1]) / unit)
+    basis, product = ops.stack(powers[::-1], 1), functools.partial(jnp.matmul, precision="highest")
+    return [product(basis, p).at[-1].add(level), product(product(basis, inverse), basis.T), *diagnostics]
+
+
 @fused("deg", "rcond", "full", "cov")
 def polyfit(
     x: ArrayLike,
@@ -206,34 +240,30 @@ def polyfit(
     `full` adds the residuals, rank, singular values and `rcond`; otherwise `cov` adds the coefficients' covariance.
     A badly conditioned fit gives no warning.
     """
-    x, y = promote_dtypes("polyfit", x, y, at_least=INEXACT)
+    dtype = promote_dtypes("polyfit", x, y, at_least=INEXACT)[0].dtype
+    points = as_array(x, "polyfit")
+    x, y = (ops.convert(z, ops.accumulator(dtype)) for z in as_arrays("polyfit", x, y))
     terms = _order("polyfit", deg) + 1
     weights = ops.full_like(x, 1) if w is None else ops.convert(as_array(w, "polyfit"), x.dtype)
     if x.ndim != 1 or x.size == 0 or y.ndim > 2 or not y.shape[:1] == weights.shape == x.shape:
         raise TypeError(
             f"polyfit: each point of the vector x needs a row of y and a weight; got {x.aval} and {y.aval}."
         )
-    rcond = (
-        x.size * float(dtypes.finfo(x.dtype).eps) if rcond is None else float(concrete(rcond, "polyfit needs rcond."))
-    )
-
-    def per_row(factors: Array) -> Array:
-        return factors if y.ndim == 1 else factors[:, None]
-
-    design = jnp.vander(x, terms) * weights[:, None]
-    scales = ops.convert(jnp.linalg.norm(design, axis=0), x.dtype)
-    scales = ops.select(scales == 0, 1, scales)
-    design = design / scales[None]
-    solution, residuals, rank, singular_values = jnp.linalg.lstsq(design, y * per_row(weights), rcond)
-    p = solution / per_row(scales)
+    given = None if rcond is None else float(concrete(rcond, "polyfit needs rcond."))
+    rcond = x.size * float(dtypes.finfo(x.dtype).eps) if given is None else given
+    columns = y[:, None] if y.ndim == 1 else y
+    *found, singular_values = _fit(x, columns, weights, terms, rcond)
+    if given is None:  # Where many polynomials fit equally well, NumPy's choice among them stands.
+        *better, _ = _fit_about_the_middle(points, columns, weights, terms)
+        found = [ops.select(better[-1] == terms, *pair) for pair in zip(better, found)]
+    p, inverse, residuals, rank = found
+    p = ops.convert(p[:, 0] if y.ndim == 1 else p, dtype)
     if full:
         return p, residuals, rank, singular_values, jnp.asarray(rcond)
     if not cov:
         return p
-    inverse = jnp.linalg.inv(jnp.matmul(design.T, design, precision="highest")) / jnp.outer(scales, scales)
-    if cov == "unscaled":
-        return p, inverse if y.ndim == 1 else inverse[..., None]
-    if x.size <= terms:
+    if cov != "unscaled" and x.size <= terms:
         raise ValueError(f"polyfit: {x.size} points leave no residual to scale the covariance of {terms} coefficients.")
-    covariance = ops.mul(inverse[..., None], ops.convert(residuals, x.dtype) / (x.size - terms))
+    noise = 1 if cov == "unscaled" else ops.convert(residuals, x.dtype) / (x.size - terms)
+    covariance = ops.convert(ops.mul(inverse[..., None], noise), dtype)
     return p, covariance[..., 0] if y.ndim == 1 else covariance

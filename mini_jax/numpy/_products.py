@@ -13,7 +13,7 @@ from mini_jax._core.types import Shape, broadcast_shapes, canonicalize_axes, can
 from mini_jax._core.typing import ArrayLike, DTypeLike
 from mini_jax._ops.contraction import DimensionNumbers
 from mini_jax._ops.precision import canonical_precision
-from mini_jax._ops.promotion import as_arrays, promote_dtypes, refuse_out
+from mini_jax._ops.promotion import as_arrays, in_32_bits, promote_dtypes, refuse_out
 from mini_jax._staged.fused import fused
 from mini_jax.lax._products import PrecisionLike
 
@@ -238,8 +238,9 @@ def cross(
     def minor(i: int, j: int) -> Array:
         if j >= len(v) or i >= len(u):
             return ops.neg(ops.mul(u[j], v[i]))
-        first = ops.mul(u[i], v[j])
-        return ops.sub(first, ops.mul(u[j], v[i])) if j < len(u) and i < len(v) else first
+        if j >= len(u) or i >= len(v):
+            return ops.mul(u[i], v[j])
+        return in_32_bits(lambda p, q, r, s: ops.sub(ops.mul(p, q), ops.mul(r, s)), u[i], v[j], u[j], v[i])
 
     if len(u) == len(v) == 2:
         return minor(0, 1)

@@ -51,7 +51,7 @@ def arange(
 ) -> Array:
     """Returns `start, start + step, ...` short of `stop`; or, given one bound, the numbers from 0 short of it.
 
-    The arguments must be known while tracing. With a fractional step, `linspace` is the more accurate.
+    The arguments must be known while tracing. Floats are worked out in 64 bits, and then rounded.
     """
     given = [x for x in (start, stop, step) if x is not None]
     start, stop = (0, _known_real(start)) if stop is None else (_known_real(start), _known_real(stop))
@@ -65,24 +65,27 @@ def arange(
     if not is_static(start, stop, step):
         if any(type(x) is float for x in (start, stop, step)):
             raise ValueError(f"arange takes only integers beside a symbolic size, not {start}, {stop} and {step}.")
-        counter = ops.iota(dtype, canonicalize_shape(max_dim(-((start - stop) // step), 0), "arange"))
-        result = ops.add(ops.mul(counter, step), start)
+        shape = canonicalize_shape(max_dim(-((start - stop) // step), 0), "arange")
+        result = ops.convert(ops.add(ops.mul(ops.iota(ops.accumulator(dtype), shape), step), start), dtype)
     elif start == 0 and step == 1:
         result = ops.iota(dtype, (max(0, math.ceil(stop)),))
     elif dtypes.kind(dtype) in dtypes.INTEGER and type(start) is type(stop) is type(step) is int:
-        result = _progression(range(start, stop, step), dtype)
+        result = _progression(start, step, len(range(start, stop, step)), dtype)
+    elif dtypes.kind(dtype) in dtypes.INEXACT:
+        # NumPy would take the step from the first two values, once they are rounded, and so drift.
+        result = from_numpy(start + step * np.arange(max(0, math.ceil((stop - start) / step)), dtype=float), dtype)
     else:
         result = from_numpy(np.arange(start, stop, step, dtype=dtype), dtype)
     return ops.place(result, destination(device, out_sharding, "arange"), "arange")
 
 
-def _progression(values: range, dtype: Any) -> Array:
-    counter = ops.iota(dtype, (len(values),))
-    if not values:
+def _progression(start: int, step: int, count: int, dtype: Any) -> Array:
+    counter = ops.iota(dtype, (count,))
+    if not count:
         return counter
     # Each factor may wrap around in the dtype, and the sum is right all the same.
-    start, step = (ops.scalar(np.array(n % 2**64, np.uint64).astype(dtype), dtype) for n in (values.start, values.step))
-    return ops.add(counter if values.step == 1 else ops.mul(counter, step), start)
+    first, stride = (ops.scalar(np.array(n % 2**64, np.uint64).astype(dtype), dtype) for n in (start, step))
+    return ops.add(counter if step == 1 else ops.mul(counter, stride), first)
 
 
 def _count(num: Any, caller: str) -> int:
@@ -97,7 +100,7 @@ def _in_working_dtype(caller: str, dtype: Any, *values: Any) -> tuple[Any, list[
     """Returns the result's dtype, and the values in the inexact one in which it is computed."""
     arrays = as_arrays(caller, *values)
     dtype = dtypes.to_inexact(dtypes.result_type(*arrays[:2])) if dtype is None else dtype
-    return dtype, [ops.convert(x, dtypes.to_inexact(dtype)) for x in arrays]
+    return dtype, [ops.convert(x, ops.accumulator(dtypes.to_inexact(dtype))) for x in arrays]
 
 
 def _optional_dtype(dtype: Any, caller: str) -> Any:
@@ -121,10 +124,7 @@ def _linspace(start: Any, stop: Any, num: int, endpoint: bool, retstep: bool, dt
     axis = canonicalize_axis(axis, len(shape) + 1, "linspace")
     first, last = (ops.expand_dims(ops.broadcast_to(x, shape), [axis]) for x in (start, stop))
     if has_steps := not is_static(steps) or steps > 0:
-        # Sixteen bits cannot count far, so the work is done in at least 32.
-        real = dtypes.float64 if dtypes.to_real(start.dtype) == dtypes.float64 else dtypes.float32
-        first, last = (x if x.aval.kind == "c" else ops.convert(x, real) for x in (first, last))
-        counter = ops.iota(real, replaced((1,) * first.ndim, axis, steps), axis)
+        counter = ops.iota(dtypes.to_real(start.dtype), replaced((1,) * first.ndim, axis, steps), axis)
         values = _between(first, last, counter, steps)
         if dtypes.kind(dtype) in dtypes.INTEGER:
             # A whole number must not be floored to the one below for a rounding error, so cross-multiply to check.
@@ -139,7 +139,19 @@ def _linspace(start: Any, stop: Any, num: int, endpoint: bool, retstep: bool, dt
     values = ops.convert(ops.floor(values) if dtypes.kind(dtype) in dtypes.INTEGER else values, dtype)
     if not retstep:
         return values
-    return values, ops.div(ops.sub(stop, start), steps) if has_steps else ops.scalar(np.nan, start.dtype)
+    step = ops.div(ops.sub(stop, start), steps) if has_steps else ops.scalar(np.nan, start.dtype)
+    return values, ops.convert(step, dtypes.to_inexact(dtype))
+
+
+def _is_whole(x: Any) -> bool:
+    return isinstance(x, int | np.integer) or (isinstance(x, float) and x.is_integer())
+
+
+def _whole_steps(start: int, stop: int, num: int, steps: int, dtype: Any) -> Array:
+    """Returns evenly spaced values rounded down, in integers, as floats may be too far apart to hold them."""
+    stride, rest = divmod(stop - start, steps)
+    carried = np.arange(num, dtype=np.int64) * rest // steps
+    return ops.add(_progression(start, stride, num, dtype), from_numpy(carried.astype(dtype), dtype))
 
 
 def linspace(
@@ -154,12 +166,13 @@ def linspace(
     device: Any = None,
 ) -> Any:
     """Returns `num` evenly spaced values from `start` to `stop` along a new axis, and with `retstep` their spacing."""
-    result = _linspace(
-        start, stop, _count(num, "linspace"), endpoint, retstep, _optional_dtype(dtype, "linspace"), axis
-    )
-    if retstep:
-        return ops.place(result[0], device, "linspace"), result[1]
-    return ops.place(result, device, "linspace")
+    num, dtype = _count(num, "linspace"), _optional_dtype(dtype, "linspace")
+    result = _linspace(start, stop, num, endpoint, retstep, dtype, axis)
+    values = result[0] if retstep else result
+    if values.aval.kind in dtypes.INTEGER and is_static(num) and num > 1 and all(map(_is_whole, (start, stop))):
+        values = _whole_steps(int(start), int(stop), num, num - bool(endpoint), dtype)  # type: ignore[arg-type]
+    values = ops.place(values, device, "linspace")
+    return (values, result[1]) if retstep else values
 
 
 @fused("num", "endpoint", "dtype", "axis")

@@ -7,7 +7,7 @@ from mini_jax._core import dtypes
 from mini_jax._core.array import Array
 from mini_jax._core.dtypes import INEXACT
 from mini_jax._core.typing import ArrayLike
-from mini_jax._ops.promotion import no_weaker_than, promote
+from mini_jax._ops.promotion import in_32_bits, no_weaker_than, promote
 from mini_jax._staged.fused import fused
 from mini_jax.numpy._tables import alias, binary, strong, unary
 from mini_jax.numpy._ufunc import as_ufunc
@@ -53,7 +53,7 @@ def hypot(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     x, y = promote("hypot", x1, x2, at_least=INEXACT)
     if x.aval.kind == "c":
         raise ValueError("hypot takes real numbers; pass abs(x) for a complex x.")
-    return no_weaker_than(ops.hypot(x, y), x1, x2)
+    return no_weaker_than(in_32_bits(ops.hypot, x, y), x1, x2)
 
 
 @as_ufunc(identity=-math.inf, associative=True)
@@ -75,7 +75,10 @@ _SINC_SERIES = [(-1) ** n / math.factorial(2 * n + 1) for n in range(10, -1, -1)
 @fused()
 def sinc(x: ArrayLike, /) -> Array:
     """Returns `sin(πx) / (πx)`, which is 1 at 0. Its derivatives are accurate at and near 0 too."""
-    (x,) = promote("sinc", x, at_least=INEXACT)
+    return in_32_bits(_sinc, *promote("sinc", x, at_least=INEXACT))
+
+
+def _sinc(x: Array) -> Array:
     y = ops.mul(math.pi, x)
     is_near = ops.lt(ops.abs(y), 1)
     near, far = ops.square(ops.select(is_near, y, 0)), ops.select(is_near, 1, y)

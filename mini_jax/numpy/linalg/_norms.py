@@ -10,7 +10,7 @@ from mini_jax._core.array import Array
 from mini_jax._core.tracing import concrete
 from mini_jax._core.types import canonicalize_axes, without
 from mini_jax._core.typing import ArrayLike
-from mini_jax._ops.promotion import promote_dtypes
+from mini_jax._ops.promotion import in_32_bits, promote_dtypes
 from mini_jax._staged.fused import fused
 from mini_jax.lax import linalg as lax_linalg
 from mini_jax.lax._length import length, yardstick
@@ -64,9 +64,9 @@ def _norm(x: ArrayLike, ord: Any, axis: Axes, keepdims: bool, of_vectors: bool) 
     (x,) = promote_dtypes("norm", x, at_least=dtypes.INEXACT)
     x, axes = ops.convert(x, x.dtype), canonicalize_axes(axis, x.ndim, "norm")
     if of_vectors or len(axes) == 1 or (axis is None and ord is None):
-        result = _of_vectors(x, ord, axes)
+        result = in_32_bits(lambda x: _of_vectors(x, ord, axes), x)
     elif len(axes) == 2:
-        result = _of_matrices(x, ord, axes)
+        result = in_32_bits(lambda x: _of_matrices(x, ord, axes), x)
     else:
         raise ValueError(f"norm takes one axis for vectors or two for matrices, but got {axes} of {x.aval}.")
     return ops.expand_dims(result, axes) if keepdims else result

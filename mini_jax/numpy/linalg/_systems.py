@@ -8,7 +8,7 @@ from mini_jax import _ops as ops
 from mini_jax._core.array import Array
 from mini_jax._core.types import canonicalize_axes, canonicalize_dim, without
 from mini_jax._core.typing import ArrayLike
-from mini_jax._ops.promotion import as_array, as_arrays
+from mini_jax._ops.promotion import as_array, as_arrays, in_32_bits
 from mini_jax._staged.custom_jvp import custom_jvp
 from mini_jax._staged.fused import fused
 from mini_jax.lax.linalg import _lu
@@ -66,7 +66,7 @@ def inv(a: ArrayLike) -> Array:
 
 def det(a: ArrayLike) -> Array:
     """Returns the determinant of a square matrix. Its derivatives hold at singular matrices too."""
-    return determinant(*inexact_matrices("det", a, square=True))
+    return in_32_bits(determinant, *inexact_matrices("det", a, square=True))
 
 
 @fused("method")

@@ -16,10 +16,11 @@ from mini_jax._core.tracing import concrete
 from mini_jax._core.types import broadcast_shapes, canonicalize_axes, canonicalize_axis
 from mini_jax._core.typing import ArrayLike
 from mini_jax._ops.fft import has_mirror_image
-from mini_jax._ops.promotion import promote_dtypes
+from mini_jax._ops.promotion import as_array, promote_dtypes
 from mini_jax._staged.fused import fused
 from mini_jax.lax._fft import resized
 from mini_jax.numpy import fft
+from mini_jax.numpy._moments import centred
 
 __all__ = ["csd", "detrend", "istft", "stft", "welch"]
 
@@ -34,29 +35,34 @@ _BOUNDARIES: dict[str, dict[str, Any]] = {
 }
 
 
+def _without_mean(x: Array, axis: int) -> Array:
+    return centred(x, lambda y: jnp.mean(y, axis, keepdims=True))
+
+
 def _without_line(x: Array, axis: int) -> Array:
     size = x.shape[axis]
-    centred = x - jnp.mean(x, axis, keepdims=True)
+    x = _without_mean(x, axis)
     if size < 2:
-        return centred
+        return x
     # Time, shifted and scaled to a unit vector that is orthogonal to the constant.
     time = (ops.iota(dtypes.to_real(x.dtype), x.shape, axis) - (size - 1) / 2) / math.sqrt((size**3 - size) / 12)
     time = ops.convert(time, x.dtype)
-    return centred - time * jnp.sum(time * centred, axis, keepdims=True)
+    return x - time * jnp.sum(time * x, axis, keepdims=True)
 
 
 @fused("axis", "type", "breaks")
 def _detrend(data: ArrayLike, axis: int, type: str, breaks: tuple[int, ...]) -> Array:
-    (x,) = promote_dtypes("detrend", data, at_least=dtypes.INEXACT)
+    dtype = dtypes.to_inexact((x := as_array(data, "detrend")).dtype)
     size = x.shape[axis := canonicalize_axis(axis, x.ndim, "detrend")]
     if type in ("constant", "c"):
-        return x - jnp.mean(x, axis, keepdims=True)
+        return ops.convert(_without_mean(x, axis), dtype)
     if type not in ("linear", "l"):
         raise ValueError(f"detrend: the type is 'linear' or 'constant', not {type!r}.")
     if not all(0 <= point <= size for point in breaks):
         raise ValueError(f"detrend: the break points {breaks} must lie between 0 and the length, {size}.")
     lengths = [stop - start for start, stop in itertools.pairwise(sorted({0, *breaks, size}))] or [0]
-    return ops.concatenate([_without_line(piece, axis) for piece in ops.split(x, lengths, axis)], axis)
+    pieces = [_without_line(piece, axis) for piece in ops.split(x, lengths, axis)]
+    return ops.convert(ops.concatenate(pieces, axis), dtype)
 
 
 def detrend(data: ArrayLike, axis: int = -1, type: str = "linear", bp: Any = 0, overwrite_data: Any = None) -> Array:

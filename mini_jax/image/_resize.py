@@ -10,11 +10,13 @@ import numpy as np
 from mini_jax import _ops as ops
 from mini_jax import numpy as jnp
 from mini_jax._core import config, dtypes
-from mini_jax._core.array import Array
+from mini_jax._core.array import Array, from_numpy
 from mini_jax._core.types import canonicalize_axes, canonicalize_shape, is_static
 from mini_jax._core.typing import ArrayLike
-from mini_jax._ops.promotion import as_array, promote_dtypes
+from mini_jax._ops.precision import canonical_precision
+from mini_jax._ops.promotion import as_array, promote_dtypes, widened
 from mini_jax._staged.fused import fused
+from mini_jax.image._weighing import weigh
 from mini_jax.lax import Precision
 
 __all__ = ["ResizeMethod", "resize", "scale_and_translate"]
@@ -69,23 +71,37 @@ _KERNELS: dict[ResizeMethod, Callable[[Array], Array]] = {
 }
 
 
-def _weights(old: int, new: int, scale: Array, shift: Array, method: ResizeMethod, antialias: bool) -> Array:
+def _centres(old: int, new: int, scale: Array, shift: Array | None) -> tuple[Array, Array]:
+    """Returns where the new pixels lie among the old, as whole numbers and what is to be added to them."""
+    if shift is None and is_static(old, new):  # One float would lose the fraction towards the end of a long axis.
+        whole, rest = np.divmod((2 * np.arange(new, dtype=np.int64)[None] + 1) * old, max(2 * new, 1))
+        return from_numpy(whole, scale.dtype), from_numpy(rest / max(2 * new, 1), scale.dtype)
+    centres = (ops.iota(scale.dtype, (1, new), 1) + 0.5 - (0 if shift is None else shift)) * (1 / scale)
+    return ops.full_like(centres, 0), centres
+
+
+def _weights(old: int, new: int, scale: Array, shift: Array | None, method: ResizeMethod, antialias: bool) -> Array:
     """Returns the matrix of how much each of the old pixels gives to each of the new."""
-    pitch = 1 / scale  # Of the new pixels, measured in old ones.
-    centres = (ops.iota(scale.dtype, (1, new), 1) + 0.5 - shift) * pitch
-    sources = ops.iota(scale.dtype, (old, 1)) + 0.5
-    inside = (centres >= 0) & (centres <= old)
+    pitch = abs(1 / scale)  # Of the new pixels, measured in old ones.
+    whole, rest = _centres(old, new, scale, shift)
+    inside = (whole + rest >= 0) & (whole + rest <= old)
+
+    def ahead(margin: int = 0) -> Array:
+        return (whole - (ops.iota(scale.dtype, (old + 2 * margin, 1)) - margin)) + (rest - 0.5)
+
     if method == ResizeMethod.AREA:
-        radius = abs(pitch) / 2
-        overlap = jnp.minimum(centres + radius, sources + 0.5) - jnp.maximum(centres - radius, sources - 0.5)
-        weights = jnp.maximum(overlap, 0) / abs(pitch)
+        overlap = jnp.minimum(ahead() + pitch / 2, 0.5) - jnp.maximum(ahead() - pitch / 2, -0.5)
+        weights = jnp.maximum(overlap, 0) / pitch
     elif method == ResizeMethod.CUBIC_PYTORCH and not antialias:
         # Each edge pixel is repeated twice more, and the image counts as going on for as far as those reach.
-        wide = _keys(-0.75, abs(centres - (ops.iota(scale.dtype, (old + 4, 1)) - 1.5)))
+        wide = _keys(-0.75, abs(ahead(2)))
         weights = wide[2:-2].at[0].add(wide[0] + wide[1]).at[-1].add(wide[-1] + wide[-2])
         inside = jnp.ones_like(inside)
     else:
-        weights = _KERNELS[method](abs(centres - sources) / (jnp.maximum(abs(pitch), 1) if antialias else 1))
+        weights = _KERNELS[method](abs(ahead()) / (jnp.maximum(pitch, 1) if antialias else 1))
+    # A weight that is zero but for rounding would let a NaN through. It keeps its derivative.
+    is_noise = abs(weights) < 2 * float(dtypes.finfo(scale.dtype).eps)
+    weights = jnp.where(is_noise, weights - ops.stop_gradient(weights), weights)
     total = jnp.sum(weights, 0, keepdims=True)
     usable = (abs(total) > 1e-4) & inside
     return jnp.where(usable, weights / jnp.where(usable, total, 1), 0)
@@ -97,23 +113,23 @@ def _resample(
     shape: tuple[int, ...],
     axes: tuple[int, ...],
     scale: Array,
-    translation: Array,
+    translation: Array | None,
     method: ResizeMethod,
     antialias: bool,
     precision: Any,
 ) -> Array:
-    (x,) = promote_dtypes("resize", image, at_least=dtypes.INEXACT)
-    real = dtypes.to_real(dtypes.to_complex(x.dtype))
-    scale, translation = ops.convert(scale, real), ops.convert(translation, real)
+    (image,) = promote_dtypes("resize", image, at_least=dtypes.INEXACT)
+    x, real = widened(image), dtypes.to_real(dtypes.to_complex(image.dtype))
     # The axes that shrink most go first, which leaves the least work for the others.
     growth = [new / max(old, 1) if is_static(old, new) else 1 for old, new in zip(image.shape, shape)]
     for i, axis in sorted(enumerate(axes), key=lambda pair: growth[pair[1]]):
         if x.shape[axis] == 0:
             x = jnp.pad(x, {axis: (0, shape[axis])})
             continue
-        weights = _weights(x.shape[axis], shape[axis], scale[i], translation[i], method, antialias)
-        x = ops.moveaxis(jnp.tensordot(x, ops.convert(weights, x.dtype), (axis, 0), precision=precision), -1, axis)
-    return x
+        shift = None if translation is None else ops.convert(translation[i], real)
+        weights = _weights(x.shape[axis], shape[axis], ops.convert(scale[i], real), shift, method, antialias)
+        x = ops.moveaxis(weigh(x, ops.convert(weights, x.dtype), axis, canonical_precision(precision)), -1, axis)
+    return x if x.dtype == image.dtype else ops.convert(x, image.dtype)
 
 
 @fused("shape")
@@ -145,7 +161,7 @@ def resize(
 ) -> Array:
     """Returns `image` resampled to `shape`, which lists every axis. Only "nearest" keeps an integer dtype.
 
-    With `antialias`, the filter widens along an axis that shrinks.
+    With `antialias`, the filter widens along an axis that shrinks. A NaN reaches only as far as the filter does.
     """
     x, shape, method = _checked(image, shape, method, "resize")
     axes = tuple([axis for axis in range(x.ndim) if x.shape[axis] != shape[axis]])
@@ -154,7 +170,7 @@ def resize(
     if method == ResizeMethod.NEAREST:
         return _nearest(x, shape)
     scale = jnp.array([shape[axis] / x.shape[axis] for axis in axes])
-    return _resample(x, shape, axes, scale, jnp.zeros_like(scale), method, antialias, precision)
+    return _resample(x, shape, axes, scale, None, method, antialias, precision)
 
 
 def scale_and_translate(

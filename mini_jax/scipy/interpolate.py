@@ -12,7 +12,7 @@ from mini_jax._core.dtypes import INEXACT
 from mini_jax._core.tracing import concrete
 from mini_jax._core.tree_nodes import register_pytree_node_class
 from mini_jax._core.typing import ArrayLike
-from mini_jax._ops.promotion import as_array, as_arrays, promote_dtypes
+from mini_jax._ops.promotion import as_array, as_arrays, promote_dtypes, widened
 from mini_jax._staged.fused import fused
 from mini_jax.numpy._calculus import blend
 
@@ -40,6 +40,7 @@ def _evaluate(method: str, values: Array, fill: Array | None, xi: Array, *grid: 
     xi, *axes = promote_dtypes(
         "RegularGridInterpolator", xi, *[ops.convert(p, dtypes.to_inexact(p.dtype)) for p in grid]
     )
+    dtype, values, xi, axes = values.dtype, widened(values), widened(xi), list(map(widened, axes))
     cells = [_locate(xi[:, axis], points) for axis, points in enumerate(axes)]
 
     def per_value(x: Array) -> Array:
@@ -54,7 +55,7 @@ def _evaluate(method: str, values: Array, fill: Array | None, xi: Array, *grid: 
         low, high = between((*corner, below)), between((*corner, above))
         return blend(low, high, per_value(ops.convert(share, values.dtype)))
 
-    result = jnp.where(per_value(jnp.isnan(xi).any(1)), math.nan, between(()))
+    result = jnp.where(per_value(jnp.isnan(xi).any(1)), math.nan, ops.convert(between(()), dtype))
     lowest, highest = (jnp.stack([end(p) for p in axes])[None] for end in (jnp.min, jnp.max))
     outside = ((xi < lowest) | (xi > highest)).any(1)
     return result if fill is None else ops.select(per_value(outside), ops.convert(fill, result.dtype), result), outside

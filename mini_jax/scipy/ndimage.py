@@ -9,9 +9,10 @@ from mini_jax import _ops as ops
 from mini_jax._core import dtypes
 from mini_jax._core.array import Array
 from mini_jax._core.typing import ArrayLike
-from mini_jax._ops.promotion import as_array
+from mini_jax._ops.promotion import as_array, widened
 from mini_jax._staged.fused import fused
 from mini_jax.numpy._conversion import asarray
+from mini_jax.numpy._logic import isfinite
 
 __all__ = ["map_coordinates"]
 
@@ -38,9 +39,14 @@ def _neighbours(coordinate: Array, order: int) -> list[tuple[Array, Array | None
         return [(ops.convert(coordinate, index), None)]
     if order == 0:
         return [(ops.convert(ops.round_away(coordinate), index), None)]
-    below = ops.floor(coordinate)
+    below = ops.floor(coordinate := widened(coordinate))
     first, fraction = ops.convert(below, index), coordinate - below
     return [(first, 1 - fraction), (ops.min(first, dtypes.extreme(index, True) - 1) + 1, fraction)]
+
+
+def _weighted(term: Array, weight: Array) -> Array:
+    """A weight of zero leaves out NaN and infinity. A finite term stays, for the derivative in the weight."""
+    return ops.mul(ops.select(ops.or_(ops.ne(weight, 0), isfinite(term)), term, 0), weight)
 
 
 @fused("order", "mode")
@@ -55,7 +61,7 @@ def _sample(x: Array, cval: Array, order: int, mode: str, *coordinates: Array) -
             valid = functools.reduce(ops.and_, [ops.eq(index, kept) for (index, _), kept in zip(corner, inside)])
             term = ops.select(valid, term, ops.convert(cval, x.dtype))
         for _, weight in corner:
-            term = term if weight is None else ops.mul(ops.convert(term, wide), ops.convert(weight, wide))
+            term = term if weight is None else _weighted(ops.convert(term, wide), ops.convert(weight, wide))
         terms.append(term)
     total = functools.reduce(ops.add, terms)
     for coordinate in coordinates if order == 0 and x.aval.kind in dtypes.INEXACT else ():

@@ -82,3 +82,42 @@ def test_pytorch_cubic_repeats_the_edge_pixels():
     # Halfway between pixels, the kernel with a = -0.75 has these four weights.
     want = np.convolve(np.pad(X[0], 2, "edge"), np.array([-3, 19, 19, -3]) / 32, "valid")
     assert_close(image.scale_and_translate(X[0], (7,), [0], [1.0], [0.5], "bicubic-pytorch", antialias=False), want)
+
+
+@pytest.mark.parametrize("method", FILTERS)
+@pytest.mark.parametrize("new", [10, 90])
+def test_what_is_not_finite_stays_within_the_filter(method, new, tier):
+    def resize(x):
+        return image.resize(x, (3, new), method)
+
+    x = data(3, 30)
+    x[0, 4], x[1, 20], x[1, 21] = np.nan, np.inf, -np.inf
+    weights = np.asarray(image.resize(np.eye(30), (30, new), method))
+    assert np.abs(weights[weights != 0]).min() > 1e-6
+    with np.errstate(invalid="ignore"):
+        want = np.where(weights != 0, x[..., None] * weights, 0).sum(1)
+    assert np.isfinite(want).mean() > 0.3
+    assert_close(resize(x), want)
+
+
+@pytest.mark.parametrize("method", FILTERS)
+def test_a_whole_shift_moves_a_nan(method):
+    x = np.float32([0, 1, 2, np.nan, 4, 5, 6, 7, 8])
+    shifted = jax.vmap(lambda t: image.scale_and_translate(x, (9,), [0], np.ones(1), t, method))(
+        np.float32([[0], [-1]])
+    )
+    assert_close(shifted[:, :8], np.stack([x[:8], x[1:]]))
+
+
+def test_a_nan_cotangent_stays_local():
+    cotangent = np.ones(16, np.float32)
+    cotangent[0] = np.nan
+    (back,) = jax.jit(jax.linear_transpose(lambda x: image.resize(x, (16,), "linear"), data(8)))(cotangent)
+    assert_close(back[1:], np.full(7, 2))
+
+
+def test_positions_do_not_drift_along_a_long_axis():
+    x = data(3001)
+    assert_close(
+        image.resize(x, (700,), "linear", antialias=False), np.interp(centres(3001, 700), centres(3001, 3001), x)
+    )

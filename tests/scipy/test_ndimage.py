@@ -33,3 +33,9 @@ def test_errors():
         map_coordinates(data(2, 2), POINTS, 1)
     with pytest.raises(NotImplementedError, match="0 or 1"):
         map_coordinates(data(2, 2, 2), POINTS, 3)
+
+
+@pytest.mark.parametrize("spoiler", [np.nan, np.inf])
+def test_a_weight_of_zero_leaves_out_what_is_not_finite(spoiler):
+    x = np.float32([[1, spoiler, 3], [4, 5, 6]])
+    check(lambda x, at: map_coordinates(x, at, 1, cval=spoiler), lambda x, at: x, x, np.indices(x.shape, "f"))

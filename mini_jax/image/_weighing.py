@@ -1,0 +1,94 @@
+"""Weighted sums along an axis, in which a weight of zero leaves its element out even if that is NaN or infinite."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from mini_jax import _ops as ops
+from mini_jax import lax
+from mini_jax import numpy as jnp
+from mini_jax._core import dtypes
+from mini_jax._core.array import Array
+from mini_jax._core.propagation import Correspondence, Types, surviving
+from mini_jax._core.types import ShapedArray, without
+from mini_jax._core.zeros import is_linear
+from mini_jax._ops.contraction import Bilinear
+from mini_jax._ops.families import Dims, all_to_front
+
+
+def _product(x: Array, weights: Array, axis: int, precision: Any) -> Array:
+    stack = tuple(range(weights.ndim - 2))
+    return ops.dot_general(x, weights, (((axis,), (len(stack),)), (stack, stack)), precision, x.dtype)
+
+
+def _term_by_term(x: Array, weights: Array, axis: int) -> Array:
+    """Walks down the band of weights that are not zero, for all the sums at once."""
+    stack, size = weights.ndim - 2, x.shape[axis]
+    rows, counts = ops.iota(dtypes.int32, weights.shape, stack), weights != 0
+    first, last = jnp.where(counts, rows, size).min(stack), jnp.where(counts, rows, -1).max(stack)
+    x, between = ops.moveaxis(x, axis, -1), range(stack, x.ndim - 1)
+
+    def add_term(step: Array, total: Array) -> Array:
+        row = ops.min(first + step, size - 1)
+        weight = ops.squeeze(ops.take_along(weights, ops.expand_dims(row, [stack]), stack), [stack])
+        weight = ops.expand_dims(ops.select(first + step <= last, weight, 0), between)
+        term = jnp.take_along_axis(x, ops.expand_dims(row, between), -1, mode="clip")
+        return total + ops.select(weight != 0, term * weight, 0)
+
+    start = ops.full((*x.shape[:-1], weights.shape[-1]), 0, x.dtype)
+    return lax.fori_loop(0, jnp.max(last - first) + 1, add_term, start)
+
+
+def _guarded_product(x: Array, weights: Array, axis: int, precision: Any) -> Array:
+    result = _product(x, weights, axis, precision)
+    if not (x.size and weights.size):
+        return result
+    # An element that is not finite spoils every sum along its axis, so it is enough to look at the first of each.
+    is_clean = jnp.isfinite(result[..., 0]).all()
+    return lax.cond(is_clean, lambda: result, lambda: _term_by_term(x, weights, axis))
+
+
+class _Weigh(Bilinear):
+    """The weights are a matrix, or a stack of them whose leading axes are those of the array too."""
+
+    def infer(self, x: ShapedArray, weights: ShapedArray, *, axis: int, precision: Any) -> ShapedArray:
+        self.require(dtypes.INEXACT, x, weights)
+        return ShapedArray((*without(x.shape, [axis]), weights.shape[-1]), x.dtype)
+
+    def becomes(self, position: int, avals: Types, out: ShapedArray, /, **params: Any) -> Correspondence:
+        if position == 0:
+            return surviving(out.ndim, [params["axis"]])
+        return [*range(avals[1].ndim - 2), None, out.ndim - 1]
+
+    def lower(self, emit: Any, out: ShapedArray, x: Any, weights: Any, *, axis: int, precision: Any) -> Any:
+        return emit.apply(lambda x, weights: _guarded_product(x, weights, axis, precision), x, weights)
+
+    def host(self, x: np.ndarray, weights: np.ndarray, *, axis: int, precision: Any) -> np.ndarray:
+        rows = np.moveaxis(x, axis, -1)[..., None, :]
+        weights = np.expand_dims(weights, tuple(range(weights.ndim - 2, x.ndim - 1)))
+        if np.isfinite(x).all():
+            return (rows @ weights)[..., 0, :]
+        return np.where(weights != 0, rows.swapaxes(-1, -2) * weights, 0).sum(-2)
+
+    def transpose(self, cotangent: Any, x: Any, weights: Any, *, axis: int, precision: Any) -> list[Any]:
+        stack, last = tuple(range(weights.aval.ndim - 2)), cotangent.ndim - 1
+        if is_linear(x):
+            return [ops.moveaxis(weigh(cotangent, weights.mT, last, precision), last, axis), None]
+        others = tuple(range(len(stack), last))
+        numbers = (others, others), (stack, stack)
+        return [None, ops.dot_general(ops.moveaxis(x, axis, last), cotangent, numbers, precision, x.dtype)]
+
+    def batch(self, args: Sequence[Any], dims: Dims, *, axis: int, precision: Any) -> tuple[Any, int]:
+        if dims[1] is not None:
+            return self.bind(*all_to_front(args, dims), axis=axis + 1, precision=precision), 0
+        stack = args[1].ndim - 2
+        return weigh(ops.moveaxis(args[0], dims[0], stack), args[1], axis + 1, precision), stack
+
+
+_weigh_p = _Weigh("weighted_sums")
+
+
+def weigh(x: Array, weights: Array, axis: int, precision: Any = None) -> Array:
+    """Returns the product of one axis of `x` with a matrix of its dtype. The new axis comes last."""
+    return _weigh_p.bind(x, weights, axis=axis, precision=precision)

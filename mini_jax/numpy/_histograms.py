@@ -17,6 +17,7 @@ from mini_jax._core.types import canonicalize_dim, reaches, replaced
 from mini_jax._core.typing import ArrayLike
 from mini_jax._ops.promotion import as_array, as_arrays, promote_dtypes
 from mini_jax._staged.fused import fused
+from mini_jax.numpy._mixed_integers import would_wrap
 
 __all__ = ["bincount", "histogram", "histogram2d", "histogram_bin_edges", "histogramdd"]
 
@@ -199,7 +200,7 @@ def histogram2d(
     density: bool | None = None,
 ) -> tuple[Array, Array, Array]:
     """Returns how many points fall in each cell of a grid, with `x` along the first axis; and the two sets of edges."""
-    x, y = promote_dtypes("histogram2d", x, y, at_least=INEXACT)
+    x, y = promote_dtypes("histogram2d", x, y, at_least=INEXACT if would_wrap(x, y) else dtypes.ANY)
     if x.ndim != 1 or x.shape != y.shape:
         raise ValueError(f"histogram2d takes two vectors of one length, not {x.aval} and {y.aval}.")
     if _has_entries(bins) and len(bins) > 2:

@@ -22,31 +22,27 @@ def _product(x: Array, weights: Array, axis: int, precision: Any) -> Array:
     return ops.dot_general(x, weights, (((axis,), (len(stack),)), (stack, stack)), precision, x.dtype)
 
 
-def _term_by_term(x: Array, weights: Array, axis: int) -> Array:
-    """Walks down the band of weights that are not zero, for all the sums at once."""
+def _guarded_product(x: Array, weights: Array, axis: int, precision: Any) -> Array:
+    """Returns the matrix product; or, if that is spoiled, the sums that a walk down the band of weights gives."""
+    product = _product(x, weights, axis, precision)
+    if not (x.size and weights.size):
+        return product
     stack, size = weights.ndim - 2, x.shape[axis]
     rows, counts = ops.iota(dtypes.int32, weights.shape, stack), weights != 0
     first, last = jnp.where(counts, rows, size).min(stack), jnp.where(counts, rows, -1).max(stack)
-    x, between = ops.moveaxis(x, axis, -1), range(stack, x.ndim - 1)
+    between = range(stack, x.ndim - 1)
 
     def add_term(step: Array, total: Array) -> Array:
         row = ops.min(first + step, size - 1)
         weight = ops.squeeze(ops.take_along(weights, ops.expand_dims(row, [stack]), stack), [stack])
         weight = ops.expand_dims(ops.select(first + step <= last, weight, 0), between)
-        term = jnp.take_along_axis(x, ops.expand_dims(row, between), -1, mode="clip")
-        return total + ops.select(weight != 0, term * weight, 0)
+        term = jnp.take_along_axis(x, ops.moveaxis(ops.expand_dims(row, between), -1, axis), axis, mode="clip")
+        return ops.select(step > 0, total, 0) + ops.select(weight != 0, ops.moveaxis(term, axis, -1) * weight, 0)
 
-    start = ops.full((*x.shape[:-1], weights.shape[-1]), 0, x.dtype)
-    return lax.fori_loop(0, jnp.max(last - first) + 1, add_term, start)
-
-
-def _guarded_product(x: Array, weights: Array, axis: int, precision: Any) -> Array:
-    result = _product(x, weights, axis, precision)
-    if not (x.size and weights.size):
-        return result
     # An element that is not finite spoils every sum along its axis, so it is enough to look at the first of each.
-    is_clean = jnp.isfinite(result[..., 0]).all()
-    return lax.cond(is_clean, lambda: result, lambda: _term_by_term(x, weights, axis))
+    is_clean = jnp.isfinite(product[..., 0]).all()
+    # A loop of no steps leaves the product where it is, and a branch would copy it.
+    return lax.fori_loop(0, ops.select(is_clean, 0, jnp.max(last - first, initial=0) + 1), add_term, product)
 
 
 class _Weigh(Bilinear):

@@ -140,8 +140,10 @@ class _Extreme(Reduction):
         out = self(x, axes)
         if x.size == 0:
             return out, zero_for(out)
-        winners = ops.convert(ops.eq(x, _spread(out, x.shape, axes)), t.dtype, t.weak_type)
-        return out, ops.div(reduce_sum(ops.mul(t, winners), axes), reduce_sum(winners, axes))
+        wide = ops.convert(t, accumulator(t.dtype), t.weak_type)  # There may be more ties than 16 bits can count.
+        winners = ops.convert(ops.eq(x, _spread(out, x.shape, axes)), wide.dtype, t.weak_type)
+        mean = ops.div(reduce_sum(ops.mul(wide, winners), axes), reduce_sum(winners, axes))
+        return out, ops.convert(mean, t.dtype, t.weak_type)
 
 
 def _bound(largest: bool) -> Callable[[Any], Any]:

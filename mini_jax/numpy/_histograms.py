@@ -18,15 +18,25 @@ from mini_jax._core.typing import ArrayLike
 from mini_jax._ops.promotion import as_array, as_arrays, promote_dtypes
 from mini_jax._staged.fused import fused
 from mini_jax.numpy._mixed_integers import would_wrap
+from mini_jax.numpy._reductions import widened_integer
 
 __all__ = ["bincount", "histogram", "histogram2d", "histogram_bin_edges", "histogramdd"]
+
+
+def _exact_up_to(dtype: Any) -> int:
+    """Returns how far a dtype can count."""
+    if dtypes.kind(dtype) in dtypes.INTEGER:
+        return dtypes.extreme(dtype, True)
+    return 2 ** (dtypes.finfo(dtype).nmant + 1)
 
 
 @fused("length")
 def _tally(bins: Array, weights: Array | None, length: int) -> Array:
     """Returns the count or the weight in each of `length` bins. Bins past those are dropped."""
     shares = ops.scalar(1, dtypes.default("i")) if weights is None else weights
-    dtype = dtypes.default("i") if shares.aval.kind == "b" else shares.dtype
+    dtype = shares.dtype
+    if shares.aval.kind == "b" or reaches(bins.size, _exact_up_to(dtype) + 1):
+        dtype = ops.accumulator(widened_integer(dtype))
     shares = ops.convert(shares, ops.accumulator(dtype))
     return ops.convert(ops.full((length,), 0, shares.dtype).at[ops.max(bins, 0)].add(shares, mode="drop"), dtype)
 
@@ -41,7 +51,8 @@ def bincount(
 ) -> Array:
     """Returns how often each of 0, 1, 2, ... occurs in `x`, or the sum of its weights. Negative values count as 0.
 
-    Under `jit`, give the result's `length`; values that reach it are dropped.
+    Under `jit`, give the result's `length`; values that reach it are dropped. Narrow weights are summed in 32 bits
+    if there are more of them than their dtype can count.
     """
     (x,) = promote_dtypes("bincount", x, at_least=dtypes.NUMBER)
     weights = None if weights is None else as_array(weights, "bincount", 1)
@@ -92,10 +103,6 @@ def _edges(caller: str, x: Array, bins: Any, limits: Any) -> Array:
     if limits is not None and (limits := jnp.asarray(limits, x.dtype)).shape != (2,):
         raise ValueError(f"{caller}: a range is a pair of numbers, not {limits.aval}.")
     return _even_edges(x, limits, count)
-
-
-def _exact_up_to(dtype: Any) -> int:
-    return 2 ** (dtypes.finfo(dtype).nmant + 1)
 
 
 def _shown(edges: Array, dtype: Any, *given: Any) -> Array:

@@ -6,7 +6,7 @@ from typing import Any
 from mini_jax import _ops as ops
 from mini_jax._core import dtypes
 from mini_jax._core.array import Array, is_array_like
-from mini_jax._ops.promotion import as_array, as_arrays, check_ranks, promote
+from mini_jax._ops.promotion import as_array, as_arrays, check_ranks, promote, widened
 from mini_jax._staged.fused import fused
 from mini_jax.numpy._tables import is_beyond
 
@@ -22,9 +22,13 @@ def _common(*arrays: Array) -> tuple[Any, bool]:
     return dtypes.join([dtypes.type_of(x) for x in arrays])
 
 
+def _array_types(*args: Any) -> list[tuple[Any, bool]]:
+    return [dtypes.type_of(x) for x in args if type(x) not in dtypes.PYTHON_KINDS and is_array_like(x)]
+
+
 def would_wrap(x: Any, y: Any) -> bool:
     """Whether two arguments are integer arrays, one of which promotion could change."""
-    types = [dtypes.type_of(z) for z in (x, y) if type(z) not in dtypes.PYTHON_KINDS and is_array_like(z)]
+    types = _array_types(x, y)
     if len(types) < 2 or types[0][0] == types[1][0] or any(dtypes.kind(t) not in dtypes.INTEGER for t, _ in types):
         return False
     try:
@@ -43,9 +47,16 @@ def _key(x: Array, width: int) -> Array:
 
 
 def comparable(caller: str, x: Any, y: Any) -> list[Any]:
-    """Returns two arguments; or, if they `would_wrap`, complex arrays that compare and sort as the integers do."""
-    if not would_wrap(x, y):
+    """Returns two arguments in forms whose order survives promotion.
+
+    Integers that `would_wrap` become complex keys, and a narrow float beside an integer array is widened.
+    """
+    types = _array_types(x, y)
+    if len(types) < 2 or types[0][0] == types[1][0]:
         return [x, y]
+    if not would_wrap(x, y):
+        has_integers = any(dtypes.kind(dtype) in dtypes.INTEGER and not weak for dtype, weak in types)
+        return list(map(widened, as_arrays(caller, x, y))) if has_integers else [x, y]
     arrays = as_arrays(caller, x, y)
     return [_key(z, max(32, *[dtypes.bits(each.dtype) for each in arrays])) for z in arrays]
 

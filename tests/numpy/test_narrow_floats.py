@@ -33,6 +33,7 @@ CASES = {
     "polyfit": (lambda x: jnp.polyfit(x, x[::-1] / 4, 1), lambda x: np.polyfit(x, x[::-1] / 4, 1), LARGE),
     "polyval": (lambda p: jnp.polyval(p, 0.5), lambda p: np.polyval(p, 0.5), np.float16([6e4, 6e4, -3e4])),
     "cross": (lambda x: jnp.cross(x, x + 8), lambda x: np.cross(x, x + 8), np.float16([300, 400, 500])),
+    "max": (jnp.max, np.max, np.ones_like(LONG)),
     "sinc": (jnp.sinc, np.sinc, np.float16([0.5, 100.5, 3e4])),
     "det": (jnp.linalg.det, np.linalg.det, np.float16([[300, 310], [320, 330]])),
     "resize": (lambda x: jax.image.resize(x, (1,), "area"), lambda x: x.mean()[None], LONG),
@@ -70,6 +71,18 @@ def test_histograms_count_exactly(dtype, size, counted_in):
         counts, edges = jnp.histogram(x, 2, (0, 4), weights)
         assert (counts.tolist(), counts.dtype.name, edges.dtype.name) == ([size, 0], counted_in, dtype)
         assert jnp.histogram2d(x, x, 1, weights=weights)[0].tolist() == [[size]]
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int16", "float16", "bfloat16"])
+def test_bincount_of_many_narrow_weights(dtype):
+    assert jnp.bincount(jnp.zeros(70_001, "uint8"), jnp.ones(70_001, dtype)).tolist() == [70_001]
+    assert jnp.bincount(jnp.zeros(100, "uint8"), jnp.ones(100, dtype)).dtype.name == dtype
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_positions_are_not_rounded_to_the_float_beside_them(dtype):
+    positions, x = jnp.arange(9000), jnp.array(8192, dtype)
+    assert [jnp.searchsorted(positions, x), (positions < x).sum(), jnp.digitize(x, positions) - 1] == [8192] * 3
 
 
 def test_histogram_of_more_samples_than_float32_counts():

@@ -48,7 +48,11 @@ from mini_jax.numpy._windows import *
 from mini_jax.numpy import _methods  # Attaches the functions above to `Array`.
 
 if _typing.TYPE_CHECKING:
+    from numpy import can_cast, dtype
+
     from mini_jax.numpy import fft, linalg
+
+_TAKE_DTYPE_NAMES = "can_cast", "dtype"  # NumPy's own, which know "bfloat16" only once ml_dtypes has been imported.
 
 
 def __getattr__(name: str) -> _typing.Any:
@@ -56,4 +60,13 @@ def __getattr__(name: str) -> _typing.Any:
         return _importlib.import_module(f"mini_jax.numpy.{name}")
     if name in _dtypes.ML_DTYPE_NAMES:
         return _importlib.import_module("mini_jax.numpy._scalar_types").lazy_scalar_type(name)
+    if name in _TAKE_DTYPE_NAMES:
+        _dtypes.ml_dtypes()
+        return globals().setdefault(name, getattr(_importlib.import_module("numpy"), name))
+    if name == "__all__":
+        return [each for each in __dir__() if not each.startswith("_")]
     raise AttributeError(f"mini_jax.numpy has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_TAKE_DTYPE_NAMES, "bfloat16", "fft", "linalg"})

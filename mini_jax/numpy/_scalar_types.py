@@ -8,10 +8,8 @@ import numpy as np
 from numpy import (
     array_repr,
     array_str,
-    can_cast,
     character,
     complexfloating,
-    dtype,
     e,
     euler_gamma,
     flexible,
@@ -41,8 +39,8 @@ from mini_jax._core.typing import DTypeLike
 from mini_jax.numpy._conversion import asarray
 
 __all__ = [
-    "ComplexWarning", "array_repr", "array_str", "bool", "bool_", "can_cast", "cdouble", "character", "complex64",
-    "complex128", "complex_", "complexfloating", "csingle", "double", "dtype", "e", "euler_gamma", "finfo", "flexible",
+    "ComplexWarning", "array_repr", "array_str", "bool", "bool_", "cdouble", "character", "complex64",
+    "complex128", "complex_", "complexfloating", "csingle", "double", "e", "euler_gamma", "finfo", "flexible",
     "float16", "float32", "float64", "float_", "floating", "generic", "get_printoptions", "iinfo", "inexact", "inf",
     "int8", "int16", "int32", "int64", "int_", "integer", "iscomplexobj", "isdtype", "isrealobj", "isscalar",
     "issubdtype", "iterable", "nan", "ndarray", "newaxis", "number", "object_", "pi", "printoptions", "promote_types",

@@ -9,20 +9,23 @@ import numpy as np
 from mini_jax import _ops as ops
 from mini_jax import lax
 from mini_jax import numpy as jnp
-from mini_jax._core import dtypes
+from mini_jax._core import config, dtypes
 from mini_jax._core.array import Array
 from mini_jax._core.tracing import concrete
-from mini_jax._core.types import canonicalize_axis, canonicalize_shape, inserted, is_static, reaches, without
+from mini_jax._core.types import Shape, canonicalize_axis, canonicalize_shape, inserted, is_static, reaches, without
 from mini_jax._core.typing import ArrayLike
 from mini_jax._ops.promotion import as_array, promote_dtypes
 from mini_jax._staged.fused import fused
 from mini_jax._xla.compiler import SMALLEST_LIBRARY_REDUCTION
-from mini_jax.random._continuous import gumbel
+from mini_jax.random._continuous import gumbel_mode, unrounded_gumbel
 from mini_jax.random._integers import randint
 from mini_jax.random._keys import random_bits
-from mini_jax.random._sampler import real_parameter, sample_shape, sampler, subkeys, unit
+from mini_jax.random._sampler import real_parameter, sample_shape, sampler, subkeys, unit, widened
 
 __all__ = ["categorical", "choice", "permutation"]
+
+# A float32 uniform has 2**23 values. Among this many items, it would give each a share that is percents off.
+_MANY = 2**19
 
 
 @fused("axis")
@@ -66,13 +69,34 @@ def permutation(key: Any, x: ArrayLike, axis: int = 0, independent: bool = False
     return jnp.take(items, _random_order(key, items.shape[axis]), axis, unique_indices=True)
 
 
+def _refined_unit(key: Array, shape: Shape, dtype: Any) -> Array:
+    """`unit` with twice the digits, in float64."""
+    coarse, fine = unit(key, shape, dtype), unit(subkeys(key)[1], shape, dtypes.float32)
+    step = float(dtypes.finfo(coarse.dtype).eps)
+    return ops.add(ops.convert(coarse, dtypes.float64), ops.mul(ops.convert(fine, dtypes.float64), step))
+
+
+def _needs_refining(count: int, dtype: Any) -> bool:
+    return is_static(count) and count >= _MANY and dtype != dtypes.float64
+
+
+def _noise(key: Array, shape: Shape, dtype: Any, mode: str | None, count: int) -> Array:
+    """Returns Gumbel noise that is fine enough to find the largest of `count` scores without ties."""
+    mode = gumbel_mode(mode)
+    if mode == "low" and _needs_refining(count, dtype):
+        return ops.convert(-ops.log(-ops.log(_refined_unit(key, shape, dtype))), dtypes.float32)
+    return unrounded_gumbel(key, shape, dtype, mode)
+
+
 @fused("shape", "replace", "mode")
 def _weighted_positions(key: Array, p: Array, shape: tuple, replace: bool, mode: str | None) -> Array:
     if replace:
-        totals = lax.cumsum(p)
-        positions = jnp.searchsorted(totals, totals[-1] * (1 - unit(key, shape, p.dtype)))
+        u = (_refined_unit if _needs_refining(p.size, p.dtype) else unit)(key, shape, p.dtype)
+        with config.enable_x64(True):
+            totals = lax.cumsum(ops.convert(p, u.dtype))
+            positions = jnp.searchsorted(totals, totals[-1] * (1 - u))
     else:  # The largest of the log weights plus Gumbel noise are a sample without replacement.
-        positions = lax.top_k(gumbel(key, p.shape, p.dtype, mode) + ops.log(p), math.prod(shape))[1]
+        positions = lax.top_k(_noise(key, p.shape, p.dtype, mode, p.size) + ops.log(widened(p)), math.prod(shape))[1]
     return ops.reshape(ops.convert(positions, dtypes.default("i")), shape)
 
 
@@ -140,7 +164,7 @@ def categorical(
     """Returns positions along `axis`, drawn with the probabilities `softmax(logits, axis)`.
 
     `shape` must end with the other axes of `logits`; with `replace=False`, the draws along its leading axes are
-    distinct. The noise has the precision of `logits`, so prefer float32 to a 16-bit type. For `mode`, see `gumbel`.
+    distinct. For `mode`, see `gumbel`.
     """
     (scores,) = promote_dtypes("categorical", real_parameter("categorical", "logits", logits), at_least=dtypes.INEXACT)
     axis = canonicalize_axis(axis, scores.ndim, "categorical")
@@ -152,8 +176,8 @@ def categorical(
         raise ValueError(
             f"categorical cannot draw {draws} of {count} categories{'' if replace else ' with replace=False'}."
         )
-    scores = _recentred(scores, axis)
-    noise = gumbel(key, inserted(size, extra + axis, count)[0 if replace else extra :], scores.dtype, mode)
+    noise = _noise(key, inserted(size, extra + axis, count)[0 if replace else extra :], scores.dtype, mode, count)
+    scores = _recentred(widened(scores), axis)
     if replace:
         return _winner(ops.add(noise, scores), extra + axis)
     best = lax.top_k(ops.moveaxis(noise + scores, axis, -1), draws)[1]

@@ -14,7 +14,18 @@ from mini_jax._core.types import Shape
 from mini_jax._core.typing import ArrayLike, DTypeLike
 from mini_jax.random._integers import rademacher
 from mini_jax.random._keys import random_bits
-from mini_jax.random._sampler import between, open_unit, prepare, sample_dtype, sampler, subkeys, unit
+from mini_jax.random._sampler import (
+    between,
+    coarse_unit,
+    off_zero,
+    open_unit,
+    prepare,
+    sample_dtype,
+    sample_shape,
+    sampler,
+    subkeys,
+    unit,
+)
 
 __all__ = [
     "cauchy", "double_sided_maxwell", "exponential", "gumbel", "laplace", "logistic", "lognormal", "maxwell", "normal",
@@ -34,7 +45,7 @@ def uniform(
 ) -> Array:
     """Returns floats spread evenly over `[minval, maxval)`."""
     size, dtype, low, high = prepare("uniform", shape, dtype, minval=minval, maxval=maxval)
-    u = unit(key, size, dtype)
+    u, low, high = coarse_unit(key, size, dtype), ops.convert(low, dtype), ops.convert(high, dtype)
     if type(minval) is type(maxval) is float and (minval, maxval) == (0, 1):
         return u
     if dtypes.bits(dtype) < 16:
@@ -46,17 +57,27 @@ def uniform(
 
 def _symmetric_unit(key: Array, shape: Shape, dtype: Any) -> Array:
     """Returns uniform floats strictly between -1 and 1."""
-    return between(unit(key, shape, dtype), float(dtypes.finfo(dtype).epsneg) - 1, 1.0)
+    return between(unit(key, shape, dtype), float(dtypes.finfo(ops.accumulator(dtype)).epsneg) - 1, 1.0)
+
+
+def unrounded_normal(key: Array, shape: Shape, dtype: Any) -> Array:
+    """Returns the samples of `normal`, in at least 32 bits."""
+    if dtypes.kind(dtype) == "c":
+        parts = (unrounded_normal(part, shape, dtypes.to_real(dtype)) for part in subkeys(key))
+        return ops.complex(*[ops.div(part, math.sqrt(2)) for part in parts])
+    return ops.mul(math.sqrt(2), lax.erf_inv(_symmetric_unit(key, shape, dtype)))
+
+
+def unrounded_exponential(key: Array, shape: Shape, dtype: Any) -> Array:
+    """Returns the samples of `exponential`, in at least 32 bits."""
+    return -ops.log1p(-unit(key, shape, dtype))
 
 
 @sampler()
 def normal(key: Any, shape: Sequence[int] = (), dtype: DTypeLike | None = None, *, out_sharding: Any = None) -> Array:
     """Returns samples of the standard normal distribution. In complex ones, each part has variance 1/2."""
     dtype = sample_dtype("normal", dtype, dtypes.INEXACT)
-    size, real = prepare("normal", shape, dtypes.to_real(dtype))
-    if real != dtype:
-        return ops.complex(*[ops.div(normal(part, size, real), math.sqrt(2)) for part in subkeys(key)])
-    return ops.mul(math.sqrt(2), lax.erf_inv(_symmetric_unit(key, size, real)))
+    return ops.convert(unrounded_normal(key, sample_shape("normal", shape), dtype), dtype)
 
 
 @sampler()
@@ -70,8 +91,9 @@ def lognormal(
 ) -> Array:
     """Returns samples whose logarithm is normal, with mean 0 and standard deviation `sigma`."""
     dtype = sample_dtype("lognormal", dtype, dtypes.INEXACT)
-    shape, _, spread = prepare("lognormal", shape, dtypes.to_real(dtype), sigma=sigma)
-    return ops.exp(normal(key, shape, dtype) * ops.convert(spread, dtype))
+    size, _, spread = prepare("lognormal", shape, dtypes.to_real(dtype), sigma=sigma)
+    x = unrounded_normal(key, size, dtype)
+    return ops.convert(ops.exp(x * ops.convert(spread, x.dtype)), dtype)
 
 
 @sampler()
@@ -79,28 +101,33 @@ def exponential(
     key: Any, shape: Sequence[int] = (), dtype: DTypeLike | None = None, *, out_sharding: Any = None
 ) -> Array:
     """Returns samples of the exponential distribution with mean 1."""
-    return -ops.log1p(-unit(key, *prepare("exponential", shape, dtype)))
+    size, dtype = prepare("exponential", shape, dtype)
+    return ops.convert(unrounded_exponential(key, size, dtype), dtype)
 
 
 @sampler()
 def cauchy(key: Any, shape: Sequence[int] = (), dtype: DTypeLike | None = None, *, out_sharding: Any = None) -> Array:
     """Returns samples of the standard Cauchy distribution."""
-    u = unit(key, *prepare("cauchy", shape, dtype))
-    return ops.tan(math.pi * (between(u, float(dtypes.finfo(u.dtype).eps), 1.0) - 0.5))
+    size, dtype = prepare("cauchy", shape, dtype)
+    u, largest = unit(key, size, dtype), float(dtypes.finfo(dtype).max)
+    x = ops.tan(math.pi * (between(u, float(dtypes.finfo(u.dtype).eps), 1.0) - 0.5))
+    return x if x.dtype == dtype else ops.convert(ops.clamp(-largest, x, largest), dtype)
 
 
 @sampler()
 def laplace(key: Any, shape: Sequence[int] = (), dtype: DTypeLike | None = None, *, out_sharding: Any = None) -> Array:
     """Returns samples with the density `exp(-|x|) / 2`."""
-    u = _symmetric_unit(key, *prepare("laplace", shape, dtype))
-    return ops.sign(u) * ops.log1p(-ops.abs(u))
+    size, dtype = prepare("laplace", shape, dtype)
+    u = _symmetric_unit(key, size, dtype)
+    return ops.convert(ops.sign(u) * ops.log1p(-ops.abs(u)), dtype)
 
 
 @sampler()
 def logistic(key: Any, shape: Sequence[int] = (), dtype: DTypeLike | None = None, *, out_sharding: Any = None) -> Array:
     """Returns samples of the standard logistic distribution."""
-    u = open_unit(key, *prepare("logistic", shape, dtype))
-    return ops.log(u) - ops.log1p(-u)
+    size, dtype = prepare("logistic", shape, dtype)
+    u = open_unit(key, size, dtype)
+    return ops.convert(ops.log(u) - ops.log1p(-u), dtype)
 
 
 def _exponential_from_64_bits(key: Array, shape: Shape) -> Array:
@@ -127,14 +154,24 @@ def gumbel(
     to lengthen that tail, and "highest" refines the other too. The default follows `jax_high_dynamic_range_gumbel`.
     """
     size, dtype = prepare("gumbel", shape, dtype)
+    return ops.convert(unrounded_gumbel(key, size, dtype, gumbel_mode(mode)), dtype)
+
+
+def gumbel_mode(mode: str | None) -> str:
     if mode is None:
         mode = "high" if config.high_dynamic_range_gumbel.value else "low"
     if mode not in ("low", "high", "highest"):
         raise ValueError(f"gumbel: mode must be 'low', 'high' or 'highest', not {mode!r}.")
-    eps, tiny = float(dtypes.finfo(dtype).eps), float(dtypes.finfo(dtype).tiny)
+    return mode
+
+
+def unrounded_gumbel(key: Array, size: Shape, dtype: Any, mode: str) -> Array:
+    """Returns the samples of `gumbel`, in at least 32 bits."""
+    info = dtypes.finfo(ops.accumulator(dtype))
+    eps, tiny = float(info.eps), float(info.tiny)
     if mode == "low":
         return -ops.log(-ops.log(ops.max(unit(key, size, dtype), tiny)))
-    if mode == "highest" and dtype == dtypes.float32:
+    if mode == "highest" and info.bits == 32:
         return -ops.log(_exponential_from_64_bits(key, size))
     coarse, fine = unit(key, (2, *size), dtype)
     return -ops.log(-ops.log1p(-ops.select(coarse < 0.5, coarse + eps * fine + tiny, coarse)))
@@ -150,8 +187,8 @@ def pareto(
     out_sharding: Any = None,
 ) -> Array:
     """Returns samples with the density `b / x**(b + 1)` for `x >= 1`."""
-    shape, dtype, index = prepare("pareto", shape, dtype, b=b)
-    return ops.exp(exponential(key, shape, dtype) / index)
+    size, dtype, index = prepare("pareto", shape, dtype, b=b)
+    return ops.convert(ops.exp(unrounded_exponential(key, size, dtype) / index), dtype)
 
 
 @sampler()
@@ -163,7 +200,8 @@ def weibull_min(
     One value is drawn for each element of `shape`, and the parameters are then broadcast against those.
     """
     _, dtype, size, power = prepare("weibull_min", None, dtype, scale=scale, concentration=concentration)
-    return ops.mul(ops.pow(exponential(key, shape, dtype), 1 / power), size)
+    x = unrounded_exponential(key, sample_shape("weibull_min", shape), dtype)
+    return ops.convert(ops.mul(ops.pow(x, 1 / off_zero(power)), size), dtype)
 
 
 @sampler()
@@ -177,14 +215,18 @@ def rayleigh(
 ) -> Array:
     """Returns the lengths of vectors of two normal samples with standard deviation `scale`."""
     size, dtype, spread = prepare("rayleigh", shape, dtype, scale=scale)
-    return spread * ops.sqrt(-2 * ops.log(open_unit(key, size, dtype)))
+    return ops.convert(spread * ops.sqrt(-2 * ops.log(open_unit(key, size, dtype))), dtype)
+
+
+def _unrounded_maxwell(key: Array, shape: Shape, dtype: Any) -> Array:
+    return ops.sqrt(ops.reduce_sum(ops.square(unrounded_normal(key, (*shape, 3), dtype)), [len(shape)]))
 
 
 @sampler()
 def maxwell(key: Any, shape: Sequence[int] = (), dtype: DTypeLike | None = None, *, out_sharding: Any = None) -> Array:
     """Returns the lengths of vectors of three standard normal samples."""
     size, dtype = prepare("maxwell", shape, dtype)
-    return ops.sqrt(ops.reduce_sum(ops.square(normal(key, (*size, 3), dtype)), [len(size)]))
+    return ops.convert(_unrounded_maxwell(key, size, dtype), dtype)
 
 
 @sampler()
@@ -198,8 +240,8 @@ def double_sided_maxwell(
     own, dtype, centre, spread = prepare("double_sided_maxwell", None, dtype, loc=loc, scale=scale)
     whole = (prepare("double_sided_maxwell", shape, dtype)[0] or own) + own
     for_length, for_sign = subkeys(key)
-    x = rademacher(for_sign, whole, dtype) * maxwell(for_length, whole, dtype)
-    return ops.add(ops.mul(x, spread), centre)
+    x = rademacher(for_sign, whole, spread.dtype) * _unrounded_maxwell(for_length, whole, dtype)
+    return ops.convert(ops.add(ops.mul(x, spread), centre), dtype)
 
 
 @sampler()
@@ -215,9 +257,10 @@ def wald(
     size, dtype, centre = prepare("wald", shape, dtype, mean=mean)
     for_roots, for_choice = subkeys(key)
     # Michael, Schucany and Haas (1976) choose between two roots, which are the mean times and over this ratio.
-    half = ops.sqrt(centre) * ops.abs(normal(for_roots, size, dtype)) / 2
+    half = ops.sqrt(centre) * ops.abs(unrounded_normal(for_roots, size, dtype)) / 2
     ratio = ops.square(half + ops.sqrt(1 + ops.square(half)))
-    return ops.select(unit(for_choice, size, dtype) <= 1 / (1 + 1 / ratio), centre / ratio, centre * ratio)
+    is_lesser = unit(for_choice, size, dtype) <= 1 / (1 + 1 / ratio)
+    return ops.convert(ops.select(is_lesser, centre / ratio, centre * ratio), dtype)
 
 
 @sampler()
@@ -237,4 +280,4 @@ def triangular(
     rising = u * width < peak - low
     share = ops.select(rising, u, 1 - u)
     reach = ops.sqrt(share) * ops.sqrt(width) * ops.sqrt(ops.select(rising, peak - low, high - peak))
-    return ops.select(rising, low + reach, high - reach)
+    return ops.convert(ops.select(rising, low + reach, high - reach), dtype)

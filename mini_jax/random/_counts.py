@@ -15,7 +15,7 @@ from mini_jax._core.types import Shape
 from mini_jax._core.typing import ArrayLike, DTypeLike
 from mini_jax._ops.promotion import promote_dtypes
 from mini_jax.random._keys import split
-from mini_jax.random._sampler import real_parameter, sample_dtype, sample_shape, sampler, subkeys, unit
+from mini_jax.random._sampler import real_parameter, sample_dtype, sample_shape, sampler, subkeys, unit, widened
 
 __all__ = ["binomial", "geometric", "multinomial", "poisson"]
 
@@ -210,6 +210,7 @@ def multinomial(
     The categories lie along the last axis of `p`, and of `shape`. `unroll` is passed to the `scan` over them.
     """
     dtype = sample_dtype("multinomial", dtype, "fiu")
+    n, p = widened(real_parameter("multinomial", "n", n)), widened(real_parameter("multinomial", "p", p))
     n, p = promote_dtypes("multinomial", n, p, at_least=dtypes.INEXACT)
     n, p = _as_float("multinomial", "n", n), _as_float("multinomial", "p", p)
     if not p.ndim:

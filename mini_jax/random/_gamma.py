@@ -1,6 +1,7 @@
 """The gamma distribution, and those that are built from it. Their samples can be differentiated in the parameters."""
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,10 +14,10 @@ from mini_jax._core.typing import ArrayLike, DTypeLike
 from mini_jax._ops.promotion import as_array
 from mini_jax._staged.custom_jvp import custom_jvp
 from mini_jax._transforms.vmap import vmap
-from mini_jax.random._continuous import exponential, normal
+from mini_jax.random._continuous import unrounded_exponential, unrounded_normal
 from mini_jax.random._integers import rademacher
 from mini_jax.random._keys import key_impl, split
-from mini_jax.random._sampler import prepare, sample_shape, sampler, subkeys, unit
+from mini_jax.random._sampler import is_minute, off_zero, prepare, sample_shape, sampler, subkeys, unit
 
 __all__ = ["ball", "beta", "chisquare", "dirichlet", "f", "gamma", "generalized_normal", "loggamma", "t"]
 
@@ -29,7 +30,7 @@ def _cubed_normal(key: Array, d: Array) -> Array:
 
     def propose(state: tuple) -> tuple:
         key, for_x = subkeys(state[0])
-        return key, normal(for_x, (), dtype), ops.scalar(True, bool)
+        return key, unrounded_normal(for_x, (), dtype), ops.scalar(True, bool)
 
     def attempt(state: tuple) -> tuple:
         key, for_x, for_u = subkeys(state[0], 3)
@@ -71,16 +72,25 @@ def _samples_jvp(in_logs: bool, primals: tuple, tangents: tuple) -> tuple[Array,
     key, a = primals
     sample = _samples(in_logs, key, a)
     if not in_logs:
-        return sample, tangents[1] * lax.random_gamma_grad(a, sample)
+        return sample, tangents[1] * ops.select(sample == 0, 0, lax.random_gamma_grad(a, sample))
     # Near 0 the distribution function is x**a / gamma(a + 1), which serves where x itself would underflow.
-    is_tiny = sample < (-40 if a.dtype == dtypes.float64 else -9 if a.dtype.name == "float16" else -20)
+    is_tiny = sample < (-40 if a.dtype == dtypes.float64 else -20)
     x = ops.exp(ops.select(is_tiny, 0, sample))
-    slope = ops.select(is_tiny, (lax.digamma(a + 1) - sample) / a, lax.random_gamma_grad(a, x) / x)
-    return sample, tangents[1] * slope
+    rise = ops.select(is_tiny, lax.digamma(a + 1) - sample, lax.random_gamma_grad(a, x))
+    # The slope itself may overflow, so its two factors are applied in turn: a tangent of 0 then stays 0.
+    rise, run = ops.select(sample == -math.inf, 0, rise), ops.select(is_tiny, a, x)
+    return sample, tangents[1] * rise / ops.select(run == 0, 1, run)
 
 
 def _log_samples(key: Array, a: Array, shape: Shape) -> Array:
-    return _samples(True, key, ops.broadcast_to(a, shape))
+    """Returns logarithms that will be exponentiated, where an overflowing slope would meet a result that is flat."""
+    return _samples(True, key, ops.broadcast_to(ops.select(is_minute(a), ops.stop_gradient(a), a), shape))
+
+
+def _exp(x: Array) -> Array:
+    """`exp`, with no slope where it overflows. Infinite ones would cancel to NaN."""
+    overflows = x > math.log(float(dtypes.finfo(x.dtype).max))
+    return ops.select(overflows, math.inf, ops.exp(ops.select(overflows, 0, x)))
 
 
 @sampler()
@@ -96,8 +106,8 @@ def gamma(
 
     For small `a` many of them round to 0; `loggamma` keeps those apart.
     """
-    size, _, order = prepare("gamma", shape, dtype, a=a)
-    return _samples(False, key, ops.broadcast_to(order, size))
+    size, dtype, order = prepare("gamma", shape, dtype, a=a)
+    return ops.convert(_samples(False, key, ops.broadcast_to(order, size)), dtype)
 
 
 @sampler()
@@ -110,8 +120,8 @@ def loggamma(
     out_sharding: Any = None,
 ) -> Array:
     """Returns the logarithms of the samples that `gamma` gives, computed without underflow."""
-    size, _, order = prepare("loggamma", shape, dtype, a=a)
-    return _log_samples(key, order, size)
+    size, dtype, order = prepare("loggamma", shape, dtype, a=a)
+    return ops.convert(_samples(True, key, ops.broadcast_to(order, size)), dtype)
 
 
 @sampler()
@@ -125,7 +135,7 @@ def chisquare(
 ) -> Array:
     """Returns samples of the chi-squared distribution with `df` degrees of freedom."""
     shape, dtype, degrees = prepare("chisquare", shape, dtype, df=df)
-    return 2 * gamma(key, degrees / 2, shape, dtype)
+    return ops.convert(2 * gamma(key, degrees / 2, shape, degrees.dtype), dtype)
 
 
 @sampler()
@@ -139,9 +149,9 @@ def beta(
     out_sharding: Any = None,
 ) -> Array:
     """Returns samples from [0, 1] with a density in proportion to `x**(a - 1) * (1 - x)**(b - 1)`."""
-    size, _, *orders = prepare("beta", shape, dtype, a=a, b=b)
+    size, dtype, *orders = prepare("beta", shape, dtype, a=a, b=b)
     first, second = (_log_samples(part, order, size) for part, order in zip(subkeys(key), orders))
-    return ops.logistic(first - second)
+    return ops.convert(ops.logistic(first - second), dtype)
 
 
 @sampler()
@@ -154,13 +164,13 @@ def dirichlet(
     out_sharding: Any = None,
 ) -> Array:
     """Returns vectors that sum to 1, given concentrations along the last axis of `alpha`, which `shape` omits."""
-    own, _, orders = prepare("dirichlet", None, dtype, alpha=alpha)
+    own, dtype, orders = prepare("dirichlet", None, dtype, alpha=alpha)
     if not own:
         raise ValueError("dirichlet: alpha needs a last axis, with a concentration for each category.")
     size = sample_shape("dirichlet", shape, own[:-1])
     logs, last = _log_samples(key, orders, (*size, own[-1])), [len(size)]
     weights = ops.exp(logs - ops.expand_dims(ops.reduce_max(ops.stop_gradient(logs), last), last))
-    return weights / ops.expand_dims(ops.reduce_sum(weights, last), last)
+    return ops.convert(weights / ops.expand_dims(ops.reduce_sum(weights, last), last), dtype)
 
 
 def _log_mean_square(key: Array, df: Array, shape: Shape) -> Array:
@@ -182,7 +192,8 @@ def t(
     """Returns samples of Student's t distribution with `df` degrees of freedom."""
     size, dtype, degrees = prepare("t", shape, dtype, df=df)
     for_normal, for_scale = subkeys(key)
-    return normal(for_normal, size, dtype) * ops.exp(-0.5 * _log_mean_square(for_scale, degrees, size))
+    scale = _exp(-0.5 * _log_mean_square(for_scale, degrees, size))
+    return ops.convert(unrounded_normal(for_normal, size, dtype) * scale, dtype)
 
 
 @sampler()
@@ -196,9 +207,10 @@ def f(
     out_sharding: Any = None,
 ) -> Array:
     """Returns samples of the F distribution, given the degrees of freedom of its numerator and denominator."""
-    size, _, above, below = prepare("f", shape, dtype, dfnum=dfnum, dfden=dfden)
+    size, dtype, above, below = prepare("f", shape, dtype, dfnum=dfnum, dfden=dfden)
     for_below, for_above = subkeys(key)
-    return ops.exp(_log_mean_square(for_above, above, size) - _log_mean_square(for_below, below, size))
+    logs = _log_mean_square(for_above, above, size) - _log_mean_square(for_below, below, size)
+    return ops.convert(_exp(logs), dtype)
 
 
 def _sign_and_log_power(key: Array, p: Array, shape: Shape) -> tuple[Array, Array]:
@@ -212,9 +224,10 @@ def generalized_normal(
     key: Any, p: ArrayLike, shape: Sequence[int] = (), dtype: DTypeLike | None = None, *, out_sharding: Any = None
 ) -> Array:
     """Returns samples with a density in proportion to `exp(-|x|**p)`."""
-    size, _, power = prepare("generalized_normal", shape, dtype, p=p)
+    size, dtype, power = prepare("generalized_normal", shape, dtype, p=p)
+    power = off_zero(power)
     sign, logs = _sign_and_log_power(key, power, size)
-    return sign * ops.exp(logs / power)
+    return ops.convert(sign * _exp(logs / power), dtype)
 
 
 @sampler("d")
@@ -234,6 +247,7 @@ def ball(
     whole, last = sample_shape("ball", (*size, canonicalize_dim(d, "ball: d"))), [len(size)]
     # Barthe, Guédon, Mendelson and Naor (2005): normalise generalized normal samples, with an exponential one as slack.
     for_point, for_slack = subkeys(key)
+    power = off_zero(power)
     sign, logs = _sign_and_log_power(for_point, power, whole)
-    total = ops.reduce_sum(ops.exp(logs), last) + exponential(for_slack, size, dtype)
-    return sign * ops.exp((logs - ops.expand_dims(ops.log(total), last)) / power)
+    total = ops.reduce_sum(ops.exp(logs), last) + unrounded_exponential(for_slack, size, dtype)
+    return ops.convert(sign * ops.exp((logs - ops.expand_dims(ops.log(total), last)) / power), dtype)

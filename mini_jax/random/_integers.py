@@ -10,7 +10,7 @@ from mini_jax._core.typing import ArrayLike, DTypeLike
 from mini_jax._ops.promotion import as_array
 from mini_jax._staged.fused import fused
 from mini_jax.random._keys import random_bits
-from mini_jax.random._sampler import real_parameter, sample_dtype, sample_shape, sampler, subkeys, unit
+from mini_jax.random._sampler import real_parameter, sample_dtype, sample_shape, sampler, subkeys, unit, widened
 
 __all__ = ["bernoulli", "bits", "rademacher", "randint"]
 
@@ -28,8 +28,7 @@ def bernoulli(
 ) -> Array:
     """Returns booleans that are true with probability `p`.
 
-    `p` is resolved to the precision that its dtype has near 1: 1e-7 for float32. `mode="high"` squares that, at twice
-    the cost.
+    `p` is resolved to 1e-7, or to 2e-16 if it is float64. `mode="high"` squares that, at twice the cost.
     """
     if mode not in ("low", "high"):
         raise ValueError(f"bernoulli: mode must be 'low' or 'high', not {mode!r}.")
@@ -38,9 +37,9 @@ def bernoulli(
         raise TypeError(f"bernoulli: p must be a floating-point probability, not {p.aval}.")
     size = sample_shape("bernoulli", shape, p.shape)
     if mode == "low":
-        return ops.lt(unit(key, size, p.dtype), p)
+        return ops.lt(unit(key, size, p.dtype), widened(p))
     coarse, fine = unit(key, (2, *size), p.dtype)
-    return ops.lt(ops.mul(fine, float(dtypes.finfo(p.dtype).eps)), ops.sub(p, coarse))
+    return ops.lt(ops.mul(fine, float(dtypes.finfo(fine.dtype).eps)), ops.sub(widened(p), coarse))
 
 
 @sampler()

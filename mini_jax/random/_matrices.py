@@ -10,15 +10,10 @@ from mini_jax._core.array import Array
 from mini_jax._core.types import canonicalize_shape
 from mini_jax._core.typing import ArrayLike, DTypeLike
 from mini_jax._ops.promotion import promote_dtypes
-from mini_jax.random._continuous import normal
-from mini_jax.random._sampler import sample_dtype, sample_shape, sampler
+from mini_jax.random._continuous import unrounded_normal
+from mini_jax.random._sampler import sample_dtype, sample_shape, sampler, widened
 
 __all__ = ["multivariate_normal", "orthogonal"]
-
-
-def _factorisable(x: Array) -> Array:
-    """Widens 16-bit floats, which the factorisations do not take."""
-    return ops.convert(x, dtypes.float32) if dtypes.bits(x.dtype) < 32 else x
 
 
 def _square_root(cov: Array, method: str) -> Array:
@@ -60,8 +55,8 @@ def multivariate_normal(
             f"but got {mean.shape} and {cov.shape}."
         )
     size = sample_shape("multivariate_normal", shape, mean.shape[:-1], cov.shape[:-2])
-    root = _square_root(_factorisable(cov), method)
-    noise = ops.convert(normal(key, (*size, mean.shape[-1]), dtype), root.dtype)
+    root = _square_root(widened(cov), method)
+    noise = ops.convert(unrounded_normal(key, (*size, mean.shape[-1]), dtype), root.dtype)
     root = ops.expand_dims(root, range(noise.ndim + 1 - root.ndim))
     x = ops.add(ops.convert(mean, root.dtype), jnp.einsum("...ij,...j->...i", root, noise))
     return ops.convert(x, root.dtype if root.aval.kind == "c" else dtype)
@@ -83,7 +78,7 @@ def orthogonal(
     """
     dtype = sample_dtype("orthogonal", dtype, dtypes.INEXACT)
     n, m = canonicalize_shape((n, n if m is None else m), "orthogonal")
-    q, r = jnp.linalg.qr(_factorisable(normal(key, (*sample_shape("orthogonal", shape), max(n, m), min(n, m)), dtype)))
+    q, r = jnp.linalg.qr(unrounded_normal(key, (*sample_shape("orthogonal", shape), max(n, m), min(n, m)), dtype))
     # QR fixes the signs by a convention, which would bias the result (Mezzadri, 2007).
     diagonal = jnp.diagonal(r, axis1=-2, axis2=-1)[..., None, :]
     q = ops.convert(q * ops.select(diagonal == 0, 1, ops.sign(diagonal)), dtype)

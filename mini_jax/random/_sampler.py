@@ -1,4 +1,8 @@
-"""What samplers share: checking their arguments, and uniform floats."""
+"""What samplers share: checking their arguments, and uniform floats.
+
+Samples of fewer than 32 bits are drawn and computed in float32, and rounded once at the end. A bfloat16 uniform has
+only 128 values, so anything that is built from it has no tails and many ties.
+"""
 
 import functools
 from collections.abc import Callable
@@ -7,15 +11,18 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from mini_jax import _ops as ops
-from mini_jax._core import dtypes, errors
+from mini_jax._core import config, dtypes, errors
 from mini_jax._core.array import Array
 from mini_jax._core.shardings import NamedSharding, as_sharding, unless_meshless
 from mini_jax._core.types import Shape, broadcast_shapes, canonicalize_shape
 from mini_jax._ops.promotion import as_array
 from mini_jax._staged.fused import fused
-from mini_jax.random._keys import as_key, random_bits, split
+from mini_jax.random._keys import as_key, key_impl, random_bits, split
 
-__all__ = ["between", "open_unit", "prepare", "sample_dtype", "sample_shape", "sampler", "subkeys", "unit"]
+__all__ = [
+    "between", "coarse_unit", "is_minute", "off_zero", "open_unit", "prepare", "sample_dtype", "sample_shape",
+    "sampler", "subkeys", "unit", "widened",
+]  # fmt: skip
 
 F = TypeVar("F", bound=Callable)
 
@@ -83,12 +90,31 @@ def aligned(x: Array, ndim: int) -> Array:
     return ops.expand_dims(x, range(ndim - x.ndim)) if x.ndim else x
 
 
+def widened(x: Array) -> Array:
+    """Returns floats of fewer than 32 bits as float32, and anything else as it is."""
+    return ops.convert(x, ops.accumulator(x.dtype), x.weak_type)
+
+
+def is_minute(x: Array) -> Array:
+    """Whether a positive parameter is so small that a sample to the power `1 / x` is 0 or infinite, with no slope."""
+    return (x > 0) & (x < _minute(x))
+
+
+def off_zero(x: Array) -> Array:
+    """Raises a minute parameter to a constant that gives the same samples, and whose reciprocal has a finite slope."""
+    return ops.select(is_minute(x), _minute(x), x)
+
+
+def _minute(x: Array) -> float:
+    return float(dtypes.finfo(x.dtype).tiny) ** (1 / 3)
+
+
 def prepare(caller: str, shape: Any, dtype: Any, **parameters: Any) -> tuple[Any, ...]:
-    """Returns the shape and float dtype of a sample, and then its parameters, aligned and in that dtype."""
+    """Returns the shape and float dtype of a sample, and then its parameters, aligned and in at least 32 bits."""
     dtype = sample_dtype(caller, dtype)
     values = [real_parameter(caller, name, value) for name, value in parameters.items()]
     shape = sample_shape(caller, shape, *[value.shape for value in values])
-    return shape, dtype, *[aligned(ops.convert(value, dtype), len(shape)) for value in values]
+    return shape, dtype, *[aligned(ops.convert(value, ops.accumulator(dtype)), len(shape)) for value in values]
 
 
 def subkeys(key: Array, count: int = 2) -> list[Array]:
@@ -96,20 +122,42 @@ def subkeys(key: Array, count: int = 2) -> list[Array]:
     return [ops.index_axis(keys, i) for i in range(count)]
 
 
-def unit(key: Array, shape: Shape, dtype: Any) -> Array:
-    """Returns uniform floats from [0, 1): random bits as the fraction of a number from [1, 2), less 1."""
-    width, digits = dtypes.bits(dtype), dtypes.finfo(dtype).nmant
-    if width < 8:
+def _bits_drawn(dtype: Any) -> int:
+    if dtypes.bits(dtype) < 8:
         raise TypeError(f"Random floats need a dtype of at least 8 bits, not {dtype}.")
-    drawn, unsigned = 8 if digits < 8 else width, dtypes.integer(width, signed=False)
-    fraction = ops.shift_right_logical(ops.convert(random_bits(key, drawn, shape), unsigned), drawn - digits)
+    return 8 if dtypes.finfo(dtype).nmant < 8 else dtypes.bits(dtype)
+
+
+def _as_fraction(words: Array, dtype: Any) -> Array:
+    """Takes the leading bits of words as the fraction of a number from [1, 2), and subtracts 1."""
+    unsigned, drawn = dtypes.integer(dtypes.bits(dtype), signed=False), dtypes.bits(words.dtype)
+    fraction = ops.shift_right_logical(ops.convert(words, unsigned), drawn - dtypes.finfo(dtype).nmant)
     one = ops.scalar(np.ones((), dtype).view(unsigned), unsigned)
     return ops.sub(ops.bitcast(ops.or_(fraction, one), dtype), 1)
 
 
+def coarse_unit(key: Array, shape: Shape, dtype: Any) -> Array:
+    """Returns uniform floats from [0, 1) in `dtype`, which are multiples of its epsilon."""
+    return _as_fraction(random_bits(key, _bits_drawn(dtype), shape), dtype)
+
+
+def unit(key: Array, shape: Shape, dtype: Any) -> Array:
+    """Returns uniform floats from [0, 1), in at least 32 bits, whose leading digits are those of `coarse_unit`."""
+    drawn, impl = _bits_drawn(dtype), key_impl(key)
+    if drawn >= 32:
+        return coarse_unit(key, shape, dtype)
+    if impl in ("rbg", "unsafe_rbg") or (impl == "threefry2x32" and not config.threefry_partitionable.value):
+        leading = ops.convert(random_bits(key, drawn, shape), dtypes.uint32)
+        rest = random_bits(subkeys(key)[1], 32, shape)
+    else:  # The narrow draw of any other generator is the low end of its wide one.
+        leading = rest = random_bits(key, 32, shape)
+    words = ops.or_(ops.shift_left(leading, 32 - drawn), ops.shift_right_logical(rest, drawn))
+    return _as_fraction(words, dtypes.float32)
+
+
 def open_unit(key: Array, shape: Shape, dtype: Any) -> Array:
     """`unit`, with 0 moved to the middle of the interval that it stands for, so that its logarithm is typical."""
-    return ops.max(unit(key, shape, dtype), float(dtypes.finfo(dtype).eps) / 2)
+    return ops.max(unit(key, shape, dtype), float(dtypes.finfo(ops.accumulator(dtype)).eps) / 2)
 
 
 def between(u: Array, low: Any, high: Any) -> Array:

@@ -55,12 +55,11 @@ def _tail_quantile(u: Array, start: Array, end: Array) -> Array:
 def _with_tails(central: Array, u: Array, lower: Array, upper: Array) -> Array:
     """Replaces the quantiles of the intervals that lie wholly in a tail."""
     mirrored, in_tail = upper < -_TAIL, (upper < -_TAIL) | (lower > _TAIL)
-    wide = dtypes.float64 if u.dtype == dtypes.float64 else dtypes.float32
-    u, lower, upper = (ops.convert(x, wide) for x in (ops.max(u, float(dtypes.finfo(u.dtype).eps) / 2), lower, upper))
+    u = ops.max(u, float(dtypes.finfo(u.dtype).eps) / 2)
     start = ops.select(in_tail, ops.select(mirrored, -upper, lower), _TAIL)
     end = ops.select(in_tail, ops.select(mirrored, -lower, upper), _TAIL + 1)
     x = _tail_quantile(ops.select(mirrored, 1 - u, u), start, end)
-    return ops.select(in_tail, ops.convert(ops.select(mirrored, -x, x), central.dtype), central)
+    return ops.select(in_tail, ops.select(mirrored, -x, x), central)
 
 
 @fused("shape", "dtype", "is_central")
@@ -70,7 +69,11 @@ def _truncated_normal(key: Array, lower: Any, upper: Any, shape: Any, dtype: Any
     x = _central_quantile(u, lower, upper)
     if not is_central:
         x = _with_tails(x, u, lower, upper)
-    return ops.min(ops.max(x, ops.nextafter(lower, math.inf)), ops.nextafter(upper, -math.inf))
+    least, most = (
+        ops.nextafter(ops.convert(lower, dtype), math.inf),
+        ops.nextafter(ops.convert(upper, dtype), -math.inf),
+    )
+    return ops.min(ops.max(ops.convert(x, dtype), least), most)
 
 
 @sampler(fuse=False)

@@ -6,7 +6,6 @@ from scipy import special, stats
 from support import assert_close, data
 
 import mini_jax as jax
-from mini_jax import numpy as jnp
 from mini_jax import random
 
 KEY, COUNT, INF = random.key(11), 16000, np.inf
@@ -111,11 +110,13 @@ def test_uniform_stays_in_its_half_open_interval(low, high):
     assert_follows(samples, stats.uniform(low, high - low).cdf)
 
 
-@pytest.mark.parametrize("name", ["logistic", "normal", "laplace", "gumbel"])
-def test_a_uniform_sample_of_zero_gives_no_outlier(name):
-    assert abs(getattr(random, name)(KEY, (2000,), jnp.bfloat16)).max() < 7
-    assert random.rayleigh(KEY, 1, (2000,), jnp.bfloat16).max() < 4
-    assert random.truncated_normal(KEY, -INF, 0, (2000,), jnp.bfloat16).min() > -4
+def test_a_uniform_sample_of_zero_gives_no_outlier():
+    key = random.key(780233)
+    assert random.uniform(key) == 0
+    for name in ("logistic", "normal", "laplace", "gumbel"):
+        assert abs(getattr(random, name)(key)) < 17
+    assert random.rayleigh(key, 1) < 6
+    assert random.truncated_normal(key, -INF, 0) > -6
 
 
 @pytest.mark.parametrize(

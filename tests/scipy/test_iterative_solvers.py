@@ -68,3 +68,31 @@ def test_pytrees_and_early_exact_solutions(name):
 def test_bad_input(call, error, words):
     with pytest.raises(error, match=words):
         call()
+
+
+@pytest.mark.parametrize("name", ["cg", "bicgstab", "gmres"])
+def test_info_tells_success_from_failure(name):
+    hard, b = np.diag(np.geomspace(1, 1e4, 30, dtype=np.float32)), np.ones(30, np.float32)
+    matrices = np.stack([2 * np.eye(30, dtype=np.float32), hard, hard * np.nan])
+
+    def loss(a):
+        x, info = getattr(linalg, name)(a, b, maxiter=3, **({"restart": 2} if name == "gmres" else {}))
+        return x.sum(), info
+
+    assert jax.jit(jax.vmap(jax.grad(loss, has_aux=True)))(matrices)[1].tolist() == [0, 3, -1]
+
+
+@pytest.mark.parametrize(
+    "solve",
+    [linalg.cg, linalg.bicgstab, SOLVERS["gmres"]],
+    ids=SOLVERS,
+)
+def test_stagnation_and_systems_without_a_solution_are_reported(solve):
+    shift, singular = np.roll(np.eye(30, dtype=np.float32), 1, 0), np.diag(np.arange(30, dtype=np.float32))
+    infos = jax.vmap(lambda a: solve(a, jnp.eye(30)[0], maxiter=5)[1])(np.stack([shift, singular]))
+    assert 0 not in infos.tolist()
+
+
+def test_long_float16_vectors():
+    x, info = linalg.cg(lambda x: 4 * x, jnp.ones(70_000, jnp.float16))
+    assert x.dtype == jnp.float16 and (x == 0.25).all() and info == 0

@@ -1,7 +1,7 @@
 """Krylov iterations on flat vectors.
 
 Each takes the operator, a preconditioner, the right-hand side, a guess, its residual, the norm of a residual that is
-small enough, and a limit on the number of steps.
+small enough, and a limit on the number of steps. It returns the solution and its own idea of the last residual's norm.
 """
 
 import functools
@@ -25,7 +25,7 @@ def _ratio(x: Array, y: Array) -> Array:
     return jnp.where(y == 0, 0, x / y.astype(x.dtype))
 
 
-def conjugate_gradient(A: Callable, M: Callable, b: Array, x: Array, r: Array, enough: Array, limit: Any) -> Array:
+def conjugate_gradient(A: Callable, M: Callable, b: Array, x: Array, r: Array, enough: Array, limit: Any) -> tuple:
     def step(state: tuple) -> tuple:
         count, x, r, direction, previous = state
         z = M(r)
@@ -36,12 +36,13 @@ def conjugate_gradient(A: Callable, M: Callable, b: Array, x: Array, r: Array, e
         return count + 1, x + alpha * direction, r - alpha * image, direction, rho
 
     start = 0, x, r, jnp.zeros_like(b), jnp.zeros((), b.dtype)
-    return lax.while_loop(lambda state: (state[0] < limit) & (norm(state[2]) > enough), step, start)[1]
+    _, x, r, *_ = lax.while_loop(lambda state: (state[0] < limit) & (norm(state[2]) > enough), step, start)
+    return x, norm(r)
 
 
 def stabilised_biconjugate_gradient(
     A: Callable, M: Callable, b: Array, x: Array, r: Array, enough: Array, limit: Any
-) -> Array:
+) -> tuple:
     def step(state: tuple) -> tuple:
         count, x, r, shadow, carried, weight = state
         # The recurrence breaks down when an inner product vanishes. It then starts afresh from the current residual.
@@ -62,7 +63,8 @@ def stabilised_biconjugate_gradient(
         return count + 1, x, r, shadow, direction - omega * first_image, _ratio(alpha, rho * omega)
 
     start = 0, x, r, r, jnp.zeros_like(b), jnp.zeros((), b.dtype)
-    return lax.while_loop(lambda state: (state[0] < limit) & (norm(state[2]) > enough), step, start)[1]
+    _, x, r, *_ = lax.while_loop(lambda state: (state[0] < limit) & (norm(state[2]) > enough), step, start)
+    return x, norm(r)
 
 
 def _least_residual(A: Callable, r: Array, size: int, reduction: Any) -> Array:
@@ -104,7 +106,7 @@ def _least_residual(A: Callable, r: Array, size: int, reduction: Any) -> Array:
 
 def minimal_residual(
     A: Callable, M: Callable, b: Array, x: Array, r: Array, enough: Array, limit: Any, restart: int, stops_early: bool
-) -> Array:
+) -> tuple:
     def improve(state: tuple) -> tuple:
         count, x, left, z, _ = state
         x = x + _least_residual(lambda v: M(A(v)), z, min(restart, b.size), enough / left if stops_early else 0)
@@ -114,4 +116,4 @@ def minimal_residual(
         return count + 1, x, norm(r), after, norm(after) < norm(z)
 
     start = 0, x, norm(r), M(r), True
-    return lax.while_loop(lambda state: (state[0] < limit) & (state[2] > enough) & state[4], improve, start)[1]
+    return lax.while_loop(lambda state: (state[0] < limit) & (state[2] > enough) & state[4], improve, start)[1:3]

@@ -13,6 +13,7 @@ from mini_jax._core.tracing import concrete
 from mini_jax._ops.promotion import as_arrays
 from mini_jax._staged.inspection import eval_shape
 from mini_jax.flatten_util import ravel_pytree
+from mini_jax.lax._length import length
 from mini_jax.scipy.sparse import _krylov
 
 __all__ = ["bicgstab", "cg", "gmres"]
@@ -20,6 +21,7 @@ __all__ = ["bicgstab", "cg", "gmres"]
 # A guess is dropped if its residual is this many times that of zero. The solves behind derivatives share the guess,
 # and their solutions can be so much smaller that its rounding errors would swamp them.
 _WORST_GUESS = 100
+_MOST_STEPS = 2**30  # That `info` reports.
 
 
 def _as_function(operator: Any, caller: str) -> Callable:
@@ -44,8 +46,20 @@ def _leaves_like(b: Any, value: Any, what: str) -> list[Any]:
     return leaves
 
 
+def _info(residual: Array, target: Array, claimed: Array, tol: Any, atol: Any, limit: Any) -> Array:
+    """Returns SciPy's `info`, given the true residual and whether the iteration `claimed` to have converged."""
+    left, size = (length(ops.convert(v, ops.accumulator(v.dtype)), [0]) for v in (residual, target))
+    # An updated residual drifts from the true one. That is forgiven as long as it looks like rounding.
+    relative, absolute = (jnp.asarray(t, size.dtype) for t in (tol, atol))
+    slack = float(jnp.finfo(target.dtype).eps) ** 0.5 * size
+    converged = claimed & (left <= jnp.maximum(relative * size, absolute) + slack)
+    spent = jnp.clip(limit, 1, _MOST_STEPS).astype(int) if isinstance(limit, Array) else min(max(limit, 1), _MOST_STEPS)
+    info = jnp.where(jnp.isfinite(left), jnp.where(converged, 0, jnp.asarray(spent, int)), -1)
+    return ops.convert(info, info.dtype, weak_type=True)
+
+
 def _solve(caller: str, method: Callable, A: Any, b: Any, x0: Any, tol: Any, atol: Any, maxiter: Any, M: Any) -> Any:
-    """Runs `method` on the system as one flat vector, and returns the solution in the structure of `b`."""
+    """Runs `method` on the system as one flat vector, and returns the solution in the structure of `b`, and `info`."""
     apply, (leaves, structure) = _as_function(A, caller), tree.flatten(b)
     arrays = as_arrays(caller, *leaves)
     arrays = [ops.convert(x, dtypes.to_inexact(x.dtype), x.weak_type) for x in arrays]
@@ -66,7 +80,12 @@ def _solve(caller: str, method: Callable, A: Any, b: Any, x0: Any, tol: Any, ato
     precondition = (lambda v: v) if M is None else on_vectors(_as_function(M, caller), "M(x)")
     limit = 10 * target.size if maxiter is None else maxiter
 
-    def solve(matvec: Callable, rhs: Array) -> Array:
+    def widely(fun: Callable) -> Callable:
+        """In 16 bits, inner products overflow and small updates are lost, so only the operators work in those."""
+        return lambda v: ops.convert(fun(ops.convert(v, target.dtype)), v.dtype)
+
+    def solve(matvec: Callable, rhs: Array) -> tuple[Array, Array]:
+        matvec, rhs = widely(matvec), ops.convert(rhs, ops.accumulator(rhs.dtype))
         # Scaling by a power of two changes no digit, and keeps the squares in the inner products within range.
         largest = jnp.max(jnp.abs(rhs), initial=0)
         scale = jnp.ldexp(jnp.ones_like(largest), jnp.frexp(largest)[1] - 1)
@@ -74,36 +93,42 @@ def _solve(caller: str, method: Callable, A: Any, b: Any, x0: Any, tol: Any, ato
         rhs = ops.div(rhs, unit)
         size, x, residual = _krylov.norm(rhs), jnp.zeros_like(rhs), rhs
         if guess is not None:
-            left = rhs - matvec(guess / unit)
+            start = ops.convert(guess, rhs.dtype) / unit
+            left = rhs - matvec(start)
             helps = _krylov.norm(left) <= _WORST_GUESS * size
-            x, residual = jnp.where(helps, guess / unit, x), jnp.where(helps, left, rhs)
+            x, residual = jnp.where(helps, start, x), jnp.where(helps, left, rhs)
         relative, absolute = (jnp.asarray(t, size.dtype) for t in (tol, atol))
-        x = method(matvec, precondition, rhs, x, residual, jnp.maximum(relative * size, absolute / scale), limit)
-        return jnp.where(jnp.isfinite(size), x * unit, jnp.nan)
+        enough = jnp.maximum(relative * size, absolute / scale)
+        x, remaining = method(matvec, widely(precondition), rhs, x, residual, enough, limit)
+        return ops.convert(jnp.where(jnp.isfinite(size), x * unit, jnp.nan), target.dtype), remaining <= enough
 
     symmetric = method is _krylov.conjugate_gradient and target.aval.kind != "c"
-    solution = lax.custom_linear_solve(on_vectors(apply, "A(x)"), target, solve, solve, symmetric)
+    product = on_vectors(apply, "A(x)")
+    solution, claimed = lax.custom_linear_solve(product, target, solve, solve, symmetric, has_aux=True)
+    residual = ops.select(jnp.isfinite(solution), target - product(ops.stop_gradient(solution)), jnp.nan)
+    info = _info(ops.stop_gradient(residual), ops.stop_gradient(target), claimed, tol, atol, limit)
     parts = zip(tree.leaves(unflatten(solution)), arrays)
-    return structure.unflatten([ops.convert(x, x.dtype, like.weak_type) for x, like in parts])
+    return structure.unflatten([ops.convert(x, x.dtype, like.weak_type) for x, like in parts]), info
 
 
 def cg(
     A: Any, b: Any, x0: Any = None, *, tol: float = 1e-5, atol: float = 0.0, maxiter: int | None = None, M: Any = None
-) -> tuple[Any, None]:
-    """Solves `A x = b` by conjugate gradients, for a Hermitian positive definite `A`. Returns `(x, None)`.
+) -> tuple[Any, Array]:
+    """Solves `A x = b` by conjugate gradients, for a Hermitian positive definite `A`. Returns `(x, info)`.
 
     `A` and the preconditioner `M`, which approximates its inverse, are matrices or linear functions of a pytree like
     `b`. Iteration stops once `|b - A x| <= max(tol * |b|, atol)`, or after `maxiter` steps (ten for each unknown by
-    default), converged or not. Derivatives are accurate only if their own solves converge too.
+    default). `info` is 0 if it converged, `maxiter` if it did not, and -1 if it broke down or met a NaN or an infinity.
+    Derivatives are accurate only if their own solves converge too.
     """
-    return _solve("cg", _krylov.conjugate_gradient, A, b, x0, tol, atol, maxiter, M), None
+    return _solve("cg", _krylov.conjugate_gradient, A, b, x0, tol, atol, maxiter, M)
 
 
 def bicgstab(
     A: Any, b: Any, x0: Any = None, *, tol: float = 1e-5, atol: float = 0.0, maxiter: int | None = None, M: Any = None
-) -> tuple[Any, None]:
+) -> tuple[Any, Array]:
     """Solves `A x = b` by stabilised biconjugate gradients, for any invertible `A`. The rest is as in `cg`."""
-    return _solve("bicgstab", _krylov.stabilised_biconjugate_gradient, A, b, x0, tol, atol, maxiter, M), None
+    return _solve("bicgstab", _krylov.stabilised_biconjugate_gradient, A, b, x0, tol, atol, maxiter, M)
 
 
 def gmres(
@@ -118,7 +143,7 @@ def gmres(
     M: Any = None,
     solve_method: str = "batched",
 ) -> tuple[Any, Array]:
-    """Solves `A x = b` by restarted GMRES, for any invertible `A`. Returns `x`, and 0, or -1 if `x` has a NaN.
+    """Solves `A x = b` by restarted GMRES, for any invertible `A`. Returns `(x, info)`.
 
     Each of at most `maxiter` rounds minimises the residual over `restart` directions. With `solve_method="incremental"`
     a round ends as soon as the tolerance is met; with "batched" it uses them all. The rest is as in `cg`.
@@ -130,6 +155,4 @@ def gmres(
     method = functools.partial(
         _krylov.minimal_residual, restart=int(restart), stops_early=solve_method == "incremental"
     )
-    x = _solve("gmres", method, A, b, x0, tol, atol, maxiter, M)
-    failed = functools.reduce(jnp.logical_or, [jnp.isnan(leaf).any() for leaf in tree.leaves(x)])
-    return x, jnp.where(failed, -1, 0)
+    return _solve("gmres", method, A, b, x0, tol, atol, maxiter, M)

@@ -12,7 +12,7 @@ from mini_jax._core.typing import ArrayLike
 from mini_jax._ops.promotion import as_array
 from mini_jax._staged.custom_jvp import custom_jvp
 from mini_jax._staged.fused import fused
-from mini_jax.lax._length import length
+from mini_jax.lax._length import length, yardstick
 from mini_jax.lax.linalg import _lu
 from mini_jax.lax.linalg._matrices import (
     adjoint,
@@ -29,6 +29,7 @@ from mini_jax.lax.linalg._matrices import (
     triu,
 )
 from mini_jax.lax.linalg._schur import by_columns, complex_schur, solve_shifted, times_column
+from mini_jax.numpy import frexp, ldexp
 from mini_jax.numpy.linalg import eig, matrix_norm
 
 __all__ = ["funm", "solve_sylvester", "sqrtm"]
@@ -38,9 +39,11 @@ def _positions(t: Array) -> Array:
     return ops.iota(dtypes.int32, t.shape[:1])
 
 
-def _noise(t: Array) -> Array:
-    """Returns the size of the rounding errors in a Schur form."""
-    return length(ops.stop_gradient(t), [0, 1]) * (4 * epsilon(t))
+def _noise(a: Array, z: Array) -> Array:
+    """Returns the rounding error of each entry of `zᴴ a z`. A block of `a` disturbs only what it is mixed with."""
+    errors = ops.abs(ops.stop_gradient(a)) * (4 * epsilon(a))
+    mixed = cast(z != 0, errors)
+    return ops.min(product(transposed(mixed), errors, mixed), length(errors, [0, 1]))
 
 
 def _in_schur_bases(first: Any, second: Any, c: Array) -> Array:
@@ -89,10 +92,10 @@ def solve_sylvester(A: ArrayLike, B: ArrayLike, C: ArrayLike, *, method: str = "
     return over_batch("solve_sylvester", one, [a, b, c], (2, 2, 2))
 
 
-def _triangular_root(t: Array) -> Array:
-    values, noise, positions = diagonal(t), _noise(t), _positions(t)
+def _triangular_root(t: Array, noise: Array) -> Array:
+    values, positions = diagonal(t), _positions(t)
     # Rounding errors among vanishing eigenvalues would look like a nilpotent block, which has no root.
-    faint = ops.abs(values) <= noise
+    faint = ops.abs(values) <= diagonal(noise)
     t = ops.select(faint[:, None] & faint[None] & (ops.abs(t) <= noise), 0, t)
     # The root of a negative number lies on the positive imaginary axis, whatever the sign of its zero.
     roots = ops.sqrt(ops.select(ops.imag(values) == 0, cast(ops.real(values), t), values))
@@ -100,7 +103,7 @@ def _triangular_root(t: Array) -> Array:
     def column(j: Array, u: Array) -> Array:
         sums = roots + roots[j]
         x = solve_shifted(u, ops.select(sums == 0, 1, sums), t[:, j], positions < j)
-        return ops.select((sums == 0) & (ops.abs(x) > noise), math.nan, x).at[j].set(roots[j])
+        return ops.select((sums == 0) & (ops.abs(x) > noise[:, j]), math.nan, x).at[j].set(roots[j])
 
     return by_columns(t, column)
 
@@ -123,23 +126,27 @@ def sqrtm(A: ArrayLike, blocksize: int = 1) -> Array:
 
     def one(a: Array) -> Array:
         t, z = complex_schur(ops.stop_gradient(a))
-        u = _triangular_root(t)
+        u = _triangular_root(t, _noise(a, z))
         return _as_root(a, product(z, u, adjoint(z)), u, z)
 
     return over_batch("sqrtm", one, inexact_matrices("sqrtm", A, square=True), [2])
 
 
 @fused()
-def _parlett(t: Array, z: Array, values: Array) -> tuple[Array, Array]:
+def _parlett(a: Array, t: Array, z: Array, values: Array) -> tuple[Array, Array]:
     """Returns `z f(t) zᴴ` and SciPy's estimate of its error, given `f` at the eigenvalues. `f(t)` commutes with `t`."""
-    eigenvalues, positions, noise = diagonal(t), _positions(t), _noise(t)
+    # The recurrence is the same for any multiple of `t`, and its products stay in range for one of size 1.
+    size = yardstick(length(t, [0, 1]))
+    unit = ldexp(ops.full_like(size, 1), frexp(size)[1] - 1)
+    t, noise = t / cast(unit, t), _noise(a, z) / unit
+    eigenvalues, positions = diagonal(t), _positions(t)
 
     def column(j: Array, f: Array) -> Array:
         gaps = eigenvalues - eigenvalues[j]
         right = times_column(f, t, j) - t[:, j] * values[j]
         x = solve_shifted(t, ops.select(gaps == 0, 1, gaps), right, positions < j)
         # Where equal eigenvalues are coupled, the values of f do not settle the result.
-        return ops.select((gaps == 0) & (ops.abs(t[:, j]) > noise), math.nan, x).at[j].set(values[j])
+        return ops.select((gaps == 0) & (ops.abs(t[:, j]) > noise[:, j]), math.nan, x).at[j].set(values[j])
 
     gaps = ops.select(on_diagonal(t), math.inf, ops.abs(eigenvalues[:, None] - eigenvalues[None]))
     least = ops.reduce_min(ops.pad(ops.reshape(gaps, (t.size,)), math.inf, [(0, 1, 0)]), [0])
@@ -161,7 +168,7 @@ def funm(A: ArrayLike, func: Callable[[Array], Array], disp: bool = True) -> Any
 
     def one(a: Array) -> Any:
         t, z = _complex_schur(a)
-        result = _parlett(t, z, ops.broadcast_to(cast(as_array(func(diagonal(t)), "funm"), t), t.shape[:1]))
+        result = _parlett(a, t, z, ops.broadcast_to(cast(as_array(func(diagonal(t)), "funm"), t), t.shape[:1]))
         return result[0] if disp else result
 
     return over_batch("funm", one, inexact_matrices("funm", A, square=True), [2])

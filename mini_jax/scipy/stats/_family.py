@@ -13,7 +13,7 @@ from mini_jax import _ops as ops
 from mini_jax._core.array import Array
 from mini_jax._staged.fused import fused
 from mini_jax.lax._special_series import where
-from mini_jax.scipy.special._arguments import real
+from mini_jax.scipy.special._arguments import real, rounded_once
 
 Function = Callable[..., Array]
 
@@ -72,7 +72,7 @@ class Family:
             return where(valid, body(x, shapes, loc, scale), math.nan)
 
         compute.__name__ = f"{self.name}_{name}"
-        run = fused()(compute)
+        run = fused()(rounded_once(compute))
 
         def function(*args: Any, **kwargs: Any) -> Array:
             if kwargs or not count <= len(args) <= count + len(defaults):

@@ -13,6 +13,7 @@ from mini_jax._core.typing import ArrayLike
 from mini_jax._ops.promotion import as_array, promote_dtypes
 from mini_jax._staged.fused import fused
 from mini_jax.lax._special_logs import LOG_TAU
+from mini_jax.random._sampler import widened
 from mini_jax.scipy import special
 
 _FIELDS = ("neff", "dataset", "weights", "covariance", "inv_cov")
@@ -57,7 +58,8 @@ class gaussian_kde:
                 f"gaussian_kde needs several samples, as (dimensions, samples), not the shape {data.shape}."
             )
         given = jnp.ones_like(data[0]) if weights is None else weights
-        self.dataset, shares = promote_dtypes("gaussian_kde", data, given, at_least=INEXACT)
+        data, shares = promote_dtypes("gaussian_kde", data, given, at_least=INEXACT)
+        self.dataset, shares = widened(data), widened(shares)  # 16 bits could not count the samples.
         if shares.shape != (self.n,):
             raise ValueError(f"gaussian_kde: {self.n} samples need a vector of as many weights, not {shares.shape}.")
         self.weights = shares / shares.sum()

@@ -11,7 +11,7 @@ from mini_jax._core.array import Array
 from mini_jax._core.typing import ArrayLike
 from mini_jax._ops.promotion import as_array
 from mini_jax._staged.fused import fused
-from mini_jax.scipy.special._arguments import inexact
+from mini_jax.scipy.special._arguments import inexact, rounded_once
 
 _RANK_METHODS = ("average", "min", "max", "dense", "ordinal")
 
@@ -79,6 +79,7 @@ def rankdata(a: ArrayLike, method: str = "average", *, axis: int | None = None, 
 
 
 @fused("axis", "ddof", "nan_policy", "keepdims")
+@rounded_once
 def sem(
     a: ArrayLike, axis: int | None = 0, ddof: int = 1, nan_policy: str = "propagate", *, keepdims: bool = False
 ) -> Array:

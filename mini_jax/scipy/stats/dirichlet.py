@@ -11,11 +11,13 @@ from mini_jax._ops.promotion import promote_dtypes
 from mini_jax._staged.fused import fused
 from mini_jax.lax._special_logs import log_gamma_density
 from mini_jax.lax._special_series import where
+from mini_jax.scipy.special._arguments import rounded_once
 
 __all__ = ["logpdf", "pdf"]
 
 
 @fused()
+@rounded_once
 def logpdf(x: ArrayLike, alpha: ArrayLike) -> Array:
     """Returns the logarithm of the density. Coordinates run along the first axis of `x`; the last is optional."""
     x, alpha = promote_dtypes("dirichlet.logpdf", x, alpha, at_least=INEXACT)
@@ -36,6 +38,8 @@ def logpdf(x: ArrayLike, alpha: ArrayLike) -> Array:
     return where((alpha > 0).all() & (x == x).all(0), where(outside, -math.inf, value), math.nan)
 
 
+@fused()
+@rounded_once
 def pdf(x: ArrayLike, alpha: ArrayLike) -> Array:
     """Returns the density; see `logpdf`."""
     return ops.exp(logpdf(x, alpha))

@@ -10,12 +10,13 @@ from mini_jax._ops.promotion import as_arrays
 from mini_jax._staged.fused import fused
 from mini_jax.lax._special_logs import log_gamma_density
 from mini_jax.lax._special_series import where
-from mini_jax.scipy.special._arguments import real
+from mini_jax.scipy.special._arguments import real, rounded_once
 
 __all__ = ["logpmf", "pmf"]
 
 
 @fused()
+@rounded_once
 def logpmf(x: ArrayLike, n: ArrayLike, p: ArrayLike) -> Array:
     """Returns the logarithm of the mass. The outcomes run along the last axis of the counts `x` and of `p`."""
     (x, n), (p,) = as_arrays("multinomial.logpmf", x, n), real("multinomial.logpmf", p)
@@ -31,6 +32,8 @@ def logpmf(x: ArrayLike, n: ArrayLike, p: ArrayLike) -> Array:
     return where((p >= 0).all(-1), where(outside, -math.inf, value), math.nan)
 
 
+@fused()
+@rounded_once
 def pmf(x: ArrayLike, n: ArrayLike, p: ArrayLike) -> Array:
     """Returns the probability mass; see `logpmf`."""
     return ops.exp(logpmf(x, n, p))

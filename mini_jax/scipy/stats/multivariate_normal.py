@@ -11,11 +11,13 @@ from mini_jax._core.typing import ArrayLike
 from mini_jax._ops.promotion import promote_dtypes
 from mini_jax._staged.fused import fused
 from mini_jax.lax._special_logs import LOG_TAU
+from mini_jax.scipy.special._arguments import rounded_once
 
 __all__ = ["logpdf", "pdf"]
 
 
 @fused("allow_singular")
+@rounded_once
 def logpdf(x: ArrayLike, mean: ArrayLike, cov: ArrayLike, allow_singular: None = None) -> Array:
     """Returns the logarithm of the density of vectors along the last axis. The axes before it broadcast.
 
@@ -48,6 +50,8 @@ def logpdf(x: ArrayLike, mean: ArrayLike, cov: ArrayLike, allow_singular: None =
     return ops.sub(jnp.moveaxis((white * white).sum(-2), -1, 0).reshape(batch) / -2, log_norm)
 
 
+@fused()
+@rounded_once
 def pdf(x: ArrayLike, mean: ArrayLike, cov: ArrayLike) -> Array:
     """Returns the density; see `logpdf`."""
     return ops.exp(logpdf(x, mean, cov))

@@ -41,6 +41,8 @@ _QUARTIC = [
     -12715105075 / 11282082432, 0, 87487479700 / 32700410799, -10690763975 / 1880347072, 701980252875 / 199316789632,
     -1453857185 / 822651844, 69997945 / 29380423,
 ]  # fmt: skip
+# Steps in a row that may each be wrong by this part of the solution's size. A jump in the dynamics spoils one or two.
+_MOST_SPOILT, _SPOILT = 3, 1e-3
 
 
 class _Limits(NamedTuple):
@@ -78,8 +80,8 @@ def _first_width(f: Callable, y: Array, slope: Array, t: Array, span: Array, lim
     return jnp.where(width > 0, width, 1e-6)
 
 
-def _attempt(f: Callable, last: _Step, end: Array, limits: _Limits) -> tuple[_Step, Array]:
-    """Returns the step from `last.end` to `end`, and its error as a part of what is allowed."""
+def _attempt(f: Callable, last: _Step, end: Array) -> tuple[_Step, Array]:
+    """Returns the step from `last.end` to `end`, and an estimate of its error."""
     width = end - last.end
     h, stages, times = width.astype(last.y.dtype), np.array(_STAGES, last.y.dtype), np.array(_TIMES, end.dtype)
 
@@ -93,8 +95,7 @@ def _attempt(f: Callable, last: _Step, end: Array, limits: _Limits) -> tuple[_St
     rise = y - last.y
     lead = h * last.slope - rise
     curve = jnp.stack([last.y, rise, lead, rise - h * slopes[6] - lead, h * _weighted(_QUARTIC, slopes)])
-    error = _size(h * _weighted(_ERROR, slopes), jnp.maximum(jnp.abs(y), jnp.abs(last.y)), limits)
-    return _Step(last.end, end, y, slopes[6], curve), error.astype(end.dtype)
+    return _Step(last.end, end, y, slopes[6], curve), h * _weighted(_ERROR, slopes)
 
 
 def _interpolate(step: _Step, t: Array) -> Array:
@@ -109,37 +110,49 @@ def _forwards(f: Callable, y0: Array, times: Array, limits: _Limits) -> Array:
     info = jnp.finfo(times.dtype)
 
     def advance(state: tuple) -> tuple:
-        count, last, width = state
+        count, last, width, peak, spoilt = state
         least = jnp.maximum(2 * float(info.eps) * jnp.abs(last.end), float(info.tiny))
         end = jnp.minimum(last.end + jnp.maximum(jnp.minimum(width, limits.hmax), least), times[-1])
-        step, error = _attempt(f, last, end, limits)
+        step, deviation = _attempt(f, last, end)
+        error = _size(deviation, jnp.maximum(jnp.abs(step.y), jnp.abs(last.y)), limits).astype(end.dtype)
         # The least step that the clock can show is taken in any case, which gets past a jump in the dynamics.
         is_least, is_finite = width <= least, jnp.isfinite(error)
         accepted = (error <= 1) | (is_least & is_finite)
         factor = jnp.where(is_finite, jnp.clip(0.9 * error**-0.2, 0.2, 10), 0.2)
-        width = jnp.where(is_least & ~is_finite, jnp.nan, (end - last.end) * factor)
-        return count + 1, tree.map(functools.partial(jnp.where, accepted), step, last), width
+        peak = jnp.maximum(peak, jnp.max(jnp.abs(last.y), initial=0))
+        spoilt = jnp.where(is_least & (error > 1) & jnp.any(jnp.abs(deviation) > _SPOILT * peak), spoilt + 1, 0)
+        # Across a jump the rise fits the slope at one end. Across a pole it fits neither.
+        fitting = 4 * (end - last.end).astype(peak.dtype) * jnp.maximum(jnp.abs(last.slope), jnp.abs(step.slope))
+        is_pole = (spoilt > 0) & jnp.any(jnp.abs(step.y - last.y) > fitting + _SPOILT * peak)
+        lost = (is_least & ~is_finite) | is_pole | (spoilt > _MOST_SPOILT)
+        width = jnp.where(lost, jnp.nan, (end - last.end) * factor)
+        return count + 1, tree.map(functools.partial(jnp.where, accepted & ~lost), step, last), width, peak, spoilt
 
     def reach(carry: tuple, t: Array) -> tuple[tuple, Array]:
         def unfinished(state: tuple) -> Array:
-            count, last, width = state
+            count, last, width, *_ = state
             return (last.end < jnp.minimum(t, times[-1])) & (count < limits.mxstep) & ~jnp.isnan(width)
 
-        _, last, width = lax.while_loop(unfinished, advance, (0, *carry))
-        return (last, width), _interpolate(last, t)
+        carry = lax.while_loop(unfinished, advance, (0, *carry))[1:]
+        return carry, _interpolate(carry[0], t)
 
     t0 = times[0]
     first = _Step(t0, t0, y0, f(y0, t0), jnp.zeros((5, y0.size), y0.dtype))
-    return lax.scan(reach, (first, _first_width(f, y0, first.slope, t0, times[-1] - t0, limits)), times)[1]
+    width = _first_width(f, y0, first.slope, t0, times[-1] - t0, limits)
+    return lax.scan(reach, (first, width, jnp.max(jnp.abs(y0), initial=0), 0), times)[1]
 
 
 @functools.partial(custom_vjp, nondiff_argnums=(0, 1))
 def _solve(dynamics: ClosedJaxpr, limits: _Limits, y0: Array, times: Array, parameters: Sequence[Array]) -> Array:
     """Integrates `dynamics(*parameters, y, t)` for a flat `y`, forwards or backwards in time."""
     sign = jnp.where(times[-1] < times[0], -1, 1).astype(times.dtype)
-    return _forwards(
-        lambda y, s: sign.astype(y.dtype) * dynamics(*parameters, y, sign * s)[0], y0, sign * times, limits
-    )
+    # Far from 0 the clock is too coarse for short steps, so it then counts from the start.
+    origin = jnp.where(jnp.abs(times[0]) > 16 * jnp.abs(times[-1] - times[0]), times[0], 0)
+
+    def slope(y: Array, s: Array) -> Array:
+        return sign.astype(y.dtype) * dynamics(*parameters, y, origin + sign * s)[0]
+
+    return _forwards(slope, y0, sign * (times - origin), limits)
 
 
 def _solve_and_save(dynamics: ClosedJaxpr, limits: _Limits, y0: Array, times: Array, parameters: Any) -> tuple:
@@ -219,8 +232,9 @@ def odeint(
     """Solves `dy/dt = func(y, t, *args)` from `y0` at `t[0]`. Returns `y` at each of the times `t`, along a new axis.
 
     `y0` and `args` are pytrees of arrays, and `t` increases or decreases. Steps adapt to the tolerances, and are at
-    most `hmax` long. A time that is out of order, or is not reached in `mxstep` steps, gives NaN. The method suits
-    problems that are not stiff. It is differentiable in reverse mode, to any order.
+    most `hmax` long. A time gives NaN if it is out of order, or is not reached in `mxstep` steps or in steps that the
+    dtype of `t` can resolve. The method suits problems that are not stiff. It is
+    differentiable in reverse mode, to any order.
     """
     check_callable(func, "odeint")
     times = as_array(t, "odeint", 2)

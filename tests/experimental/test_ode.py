@@ -61,3 +61,11 @@ def test_what_is_not_reached_is_nan():
 def test_bad_input(call, error, words):
     with pytest.raises(error, match=words):
         call()
+
+
+def test_a_coarse_clock_gives_the_solution_or_nan():
+    def at_the_end(start, span):
+        return odeint(lambda y, t: 10 * jnp.array([y[1], -y[0]]), jnp.array([1.0, 0]), start + jnp.array([0, span]))[1]
+
+    np.testing.assert_allclose(at_the_end(1e7, 4), [np.cos(40), -np.sin(40)], atol=1e-4)
+    assert np.isnan(at_the_end(1e6, 1e5)).all()

@@ -15,10 +15,22 @@ from mini_jax._core.util import cut, omit, pick
 
 def share_constants(programs: Sequence[ClosedJaxpr]) -> tuple[tuple[ClosedJaxpr, ...], list[Any]]:
     """Returns programs that each take the constants of them all as first inputs, and those constants."""
-    constants = list({id(const): const for program in programs for const in program.consts}.values())
-    position = {id(const): i for i, const in enumerate(constants)}
-    avals = tuple([const.aval for const in constants])
-    return tuple([_taking(p, avals, tuple([position[id(c)] for c in p.consts])) for p in programs]), constants
+    keys = [_occurrences(program.consts) for program in programs]
+    constants = {key: const for own, program in zip(keys, programs) for key, const in zip(own, program.consts)}
+    position = {key: i for i, key in enumerate(constants)}
+    avals = tuple([const.aval for const in constants.values()])
+    shared = [_taking(program, avals, tuple([position[key] for key in own])) for own, program in zip(keys, programs)]
+    return tuple(shared), list(constants.values())
+
+
+def _occurrences(consts: Sequence[Any]) -> list[tuple[int, int]]:
+    """Returns a distinct key for each constant. One that a program holds twice needs two inputs."""
+    seen: dict[int, int] = {}
+    keys = []
+    for identity in map(id, consts):
+        seen[identity] = seen.get(identity, 0) + 1
+        keys.append((identity, seen[identity]))
+    return keys
 
 
 @derived

@@ -96,3 +96,9 @@ def test_stagnation_and_systems_without_a_solution_are_reported(solve):
 def test_long_float16_vectors():
     x, info = linalg.cg(lambda x: 4 * x, jnp.ones(70_000, jnp.float16))
     assert x.dtype == jnp.float16 and (x == 0.25).all() and info == 0
+
+
+def test_an_array_that_is_used_both_inside_and_outside_a_loop():
+    x, info = linalg.gmres(jnp.eye(30) * 2, jnp.ones(30), restart=5)
+    assert_close(x, np.full(30, 0.5, np.float32))
+    assert info == 0

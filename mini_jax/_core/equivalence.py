@@ -34,10 +34,14 @@ def _fingerprint(program: ClosedJaxpr, only_run: bool) -> Hashable:
     def atoms(items: list[Any]) -> tuple:
         return tuple([(x.aval, x.val.tobytes()) if type(x) is Literal else numbers[x] for x in items])
 
-    def params(given: dict[str, Any]) -> tuple:  # A custom rule matters only to transformations.
-        return tuple([(k, _of_value(v, only_run)) for k, v in given.items() if not (only_run and k == "rule")])
+    def param(name: str, value: Any) -> Hashable:
+        if name == "rule":  # It matters only to transformations, and may say what it is the same as.
+            value = None if only_run else getattr(value, "identity", None) or value
+        return name, _of_value(value, only_run)
 
-    eqns = tuple([(eqn.primitive, atoms(eqn.invars), params(eqn.params)) for eqn in jaxpr.eqns])
+    eqns = tuple(
+        [(eqn.primitive, atoms(eqn.invars), *map(param, eqn.params, eqn.params.values())) for eqn in jaxpr.eqns]
+    )
     return tuple([var.aval for var in defined]), _of_value(tuple(program.consts), only_run), eqns, atoms(jaxpr.outvars)
 
 

@@ -70,6 +70,10 @@ class StagingTrace(Trace):
     def has_adopted(self, tracer: Tracer) -> bool:
         return id(tracer) in self.outside or super().has_adopted(tracer)
 
+    def is_out_of_reach(self, x: Tracer) -> bool:
+        """Whether a tracer belongs to a transformation that has ended, or that lies inside this one."""
+        return (x._trace.dead or x._trace.parent is self) and not self.has_adopted(x)
+
     def atom(self, x: Any) -> Atom:
         if type(x) is ArrayImpl:
             if not x.aval.ndim and x.aval.kind != "x":
@@ -77,7 +81,7 @@ class StagingTrace(Trace):
         elif x._trace is self:
             return x._var
         if (var := self.outside.get(id(x))) is None:
-            if isinstance(x, Tracer) and x._trace.dead and not self.has_adopted(x):
+            if isinstance(x, Tracer) and self.is_out_of_reach(x):
                 raise escaped(x)
             var = self.outside[id(x)] = Var(x.aval)
             self.consts[var] = x

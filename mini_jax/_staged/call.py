@@ -35,6 +35,8 @@ class Staged(Primitive):
     """A primitive with programs among its parameters. Its rules turn programs into programs."""
 
     multiple_results = True
+    # `confined(confiner, active, *args, **params)` applies it with its programs confined; see `confinement.py`.
+    confined: Any = None
 
     def bind(self, *args: Any, **params: Any) -> Any:
         if Ref._in_use and involves_refs(args, params):
@@ -99,6 +101,9 @@ class CallPrimitive(Staged):
         )
         staged = trace.stage(self, [*residuals, *args], {"jaxpr": halves.staged, **params})
         return trace.join(halves.unknown_outputs, known, staged)
+
+    def confined(self, confiner: Any, active: Any, *args: Any, jaxpr: ClosedJaxpr, **params: Any) -> list[Any]:
+        return self.bind(active, *args, jaxpr=confiner.program(jaxpr, active), **params)
 
     def prune(self, eqn: JaxprEqn, used_outputs: tuple[bool, ...]) -> JaxprEqn:
         program, used = prune(eqn.params["jaxpr"], used_outputs)

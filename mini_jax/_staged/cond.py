@@ -10,17 +10,20 @@ from mini_jax._backend.emitter import is_ordered
 from mini_jax._backend.host import program_kernel
 from mini_jax._backend.narrow_floats import carried, carrier, recast
 from mini_jax._backend.syntax import TOKEN
+from mini_jax._core import dtypes
 from mini_jax._core.array import Array
+from mini_jax._core.context import state
 from mini_jax._core.jaxpr import ClosedJaxpr, JaxprEqn, Var, contains, derived
 from mini_jax._core.prune import prune
+from mini_jax._core.refs import has_refs
 from mini_jax._core.staging import trace_to_jaxpr
+from mini_jax._core.tracing import Tracer
 from mini_jax._core.types import ShapedArray
 from mini_jax._core.util import cut, either, merge, omit, pick
 from mini_jax._core.zeros import is_linear, is_nonzero
 from mini_jax._ops.families import Dims
-from mini_jax._staged import retyping
+from mini_jax._staged import confinement, retyping
 from mini_jax._staged.call import Staged, spread
-from mini_jax._staged.callbacks import is_callback
 from mini_jax._staged.lanes import borrow
 from mini_jax._staged.scan import scan_flat
 from mini_jax._transforms.batching import Axis, batch, batch_jaxpr, is_batched, leading
@@ -34,19 +37,70 @@ Branches = tuple[ClosedJaxpr, ...]
 CONFINED_EFFECTS: dict[type, Callable] = {}
 
 
-def _confined(branch: Callable, active: Array) -> Callable:
-    for effect in getattr(branch, "effects", ()):
+def _run_for(branch: Callable, active: Array, args: Sequence[Array]) -> list[Array]:
+    """Runs a branch whose results count only where `active` is true."""
+    program = branch if isinstance(branch, ClosedJaxpr) else trace_to_jaxpr(branch, [x.aval for x in args])
+    operands = [active, *(args if confinement.exchanged_over(program) else borrow(active, args))]
+    program = confinement.Confiner().program(program, active)
+    for effect in program.effects:
         if run := CONFINED_EFFECTS.get(type(effect)):
-            return functools.partial(run, branch, active)
-    return branch
+            return run(program, active, *operands)
+    return program(*operands)
+
+
+def _select(index: Array, results: Sequence[Sequence[Array]]) -> list[Array]:
+    which = ops.ne(index, 0) if len(results) == 2 else index
+    return [ops.select_n(which, *cases) for cases in zip(*results)]
 
 
 def select_branch(index: Array, branches: Sequence[Callable], args: Sequence[Array]) -> list[Array]:
     """Runs every branch and keeps the chosen one's results, which suits lanes that choose differently."""
-    chosen = [ops.eq(index, i) for i in range(len(branches))]
-    results = [_confined(branch, active)(*borrow(active, args)) for branch, active in zip(branches, chosen)]
-    which = ops.ne(index, 0) if len(branches) == 2 else index
-    return [ops.select_n(which, *cases) for cases in zip(*results)]
+    return _select(index, [_run_for(branch, ops.eq(index, i), args) for i, branch in enumerate(branches)])
+
+
+def only_if(flag: Array, program: ClosedJaxpr, args: Sequence[Array]) -> list[Array]:
+    """Returns a program's results if `flag` is true, and otherwise zeros."""
+    skip = trace_to_jaxpr(lambda *_: list(map(ops.zeros, program.out_avals)), program.in_avals)
+    return cond_p.bind(ops.convert(flag, dtypes.int32), *args, branches=(skip, program))
+
+
+def batch_axes_of(programs: Sequence[ClosedJaxpr], operands: Sequence[Any]) -> tuple:
+    """Returns the names of the `vmap`s whose lanes exchange values in these programs, unless those use refs."""
+    if not state.axes or has_refs(operands):
+        return ()
+    names = frozenset().union(*map(confinement.exchanged_over, programs))
+    on_mesh = {name: is_mesh_axis for name, _, is_mesh_axis in state.axes}
+    return tuple([name for name in on_mesh if name in names and not on_mesh[name]])
+
+
+def anywhere_along(flag: Array, names: Sequence[Any]) -> Array:
+    """Returns whether a flag is true in any lane of the named `vmap`s."""
+    count = ops.convert(flag, dtypes.int32)
+    for name in names:
+        count = ops.pmax_p.bind(count, axis_name=name)
+    return ops.ne(count, 0)
+
+
+@derived
+def _in_step(first: ClosedJaxpr, others: Branches, names: tuple, index_type: ShapedArray) -> ClosedJaxpr:
+    def run(branch: ClosedJaxpr, active: Array, args: Sequence[Array]) -> list[Array]:
+        program = trace_to_jaxpr(lambda flag, *xs: _run_for(branch, flag, xs), [active.aval, *branch.in_avals])
+        return only_if(anywhere_along(active, names), program, [active, *args])
+
+    def choice(index: Array, *args: Array) -> list[Array]:
+        return _select(index, [run(branch, ops.eq(index, i), args) for i, branch in enumerate((first, *others))])
+
+    return trace_to_jaxpr(choice, [index_type, *first.in_avals])
+
+
+def choose(index: Array, branches: Branches, args: Sequence[Array], **params: Any) -> list[Array]:
+    """Runs one of a user's branches. Lanes that exchange values in them all run each branch that any of them takes.
+
+    That is spelled out here, before any transformation, since a lane that sits out still has a part in the derivative.
+    """
+    if isinstance(index, Tracer) and not params and (names := batch_axes_of(branches, args)):
+        return _in_step(branches[0], branches[1:], names, index.aval)(index, *args)
+    return cond_p.bind(index, *args, branches=branches, **params)
 
 
 def _agreeing(
@@ -179,7 +233,8 @@ class _Cond(Staged):
                 lambda b, force: batch_jaxpr(b, axis, dims[1:], force), branches, lambda f: is_batched(f[1])
             )
             return self.bind(*args, branches=tuple(program for program, _ in found), **params), found[0][1]
-        if not any(contains(branch, is_callback) for branch in branches):
+        together = self.uses_axis(axis.name, {"branches": branches}) or any(map(confinement.exchanged_over, branches))
+        if together or not any(contains(branch, confinement.goes_lane_by_lane) for branch in branches):
             return batch(lambda index, *operands: select_branch(index, branches, operands), axis, args, dims)
         # A callback must run only for the elements that take its branch, so they go one at a time.
         mapped = is_batched(dims)
@@ -188,6 +243,11 @@ class _Cond(Staged):
             lambda *rows: self.bind(*merge(mapped, omit(mapped, args), rows), branches=branches), [], xs, axis.size
         )
         return results, leading([True] * len(results))
+
+    def confined(self, confiner: Any, active: Any, index: Any, *args: Any, branches: Branches, **params: Any) -> Any:
+        return self.bind(
+            index, active, *args, branches=tuple([confiner.program(b, active) for b in branches]), **params
+        )
 
     def prune(self, eqn: JaxprEqn, used_outputs: tuple[bool, ...]) -> JaxprEqn:
         branches = eqn.params["branches"]

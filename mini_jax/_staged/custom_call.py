@@ -4,8 +4,6 @@ Both start as Python functions over flat lists, so that eager differentiation se
 the function into a program; the rule is traced only when it is needed, once for each pattern of zero tangents.
 """
 
-import functools
-import types
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
@@ -14,17 +12,17 @@ from mini_jax._backend.host import program_kernel
 from mini_jax._core import context, dtypes
 from mini_jax._core.array import Array
 from mini_jax._core.context import state
-from mini_jax._core.jaxpr import ClosedJaxpr
+from mini_jax._core.jaxpr import ClosedJaxpr, JaxprEqn
 from mini_jax._core.prune import without_dead_code
 from mini_jax._core.refs import has_refs
 from mini_jax._core.staging import lift_tracers, trace_to_jaxpr
-from mini_jax._core.tracing import Tracer
 from mini_jax._core.types import ShapedArray
 from mini_jax._core.util import cut, either, pick
 from mini_jax._core.zeros import Zero, is_nonzero
 from mini_jax._ops.families import Dims, batch_at
 from mini_jax._staged import retyping
 from mini_jax._staged.call import Staged, fused_call
+from mini_jax._staged.lanes import active_for
 from mini_jax._staged.ref_rules import refuse_late_rule
 from mini_jax._transforms.batching import Axis, batch, batched_type
 from mini_jax._transforms.jvp import jvp, with_zeros
@@ -32,34 +30,6 @@ from mini_jax._transforms.partial_eval import PartialTrace
 
 # (primals, tangents) -> (outputs, their tangents). Any tangent may be `Zero`.
 Rule = Callable[[Sequence[Any], Sequence[Any]], tuple[list[Any], list[Any]]]
-
-
-def _contents(cell: types.CellType) -> Any:
-    try:
-        return cell.cell_contents
-    except ValueError:  # The variable has not been assigned yet.
-        return None
-
-
-def closed_over_tracers(*values: Any, depth: int = 3) -> list[Tracer]:
-    """Returns the tracers that these functions visibly hold, in closures, `partial`s and containers.
-
-    Tracing finds the rest of what the function itself uses; this is how a rule's own tracers are found in time.
-    """
-    found: dict[int, Tracer] = {}
-    for value in values:
-        held: Sequence[Any] = ()
-        if isinstance(value, Tracer):
-            found[id(value)] = value
-        elif isinstance(value, types.FunctionType):
-            held = [_contents(cell) for cell in value.__closure__ or ()]
-        elif isinstance(value, functools.partial):
-            held = [value.func, *value.args, *value.keywords.values()]
-        elif isinstance(value, tuple | list | dict):
-            held = list(value.values()) if isinstance(value, dict) else value
-        if held and depth:
-            found.update((id(x), x) for x in closed_over_tracers(*held, depth=depth - 1))
-    return [x for x in found.values() if not x._trace.dead or state.trace.has_adopted(x)]
 
 
 def trace_adopting(fun: Callable, held: Sequence[Array], avals: Sequence[ShapedArray], name: str) -> ClosedJaxpr:
@@ -78,6 +48,7 @@ class _ClosedRule:
 
     def __init__(self, rule: Rule, program: ClosedJaxpr, held: Sequence[Array]) -> None:
         self.rule, self.program, self.held = rule, program, held
+        self.identity = getattr(rule, "identity", None)  # Set for a rule of the library's own, which never changes.
         self.traced: dict[Hashable, tuple[ClosedJaxpr, list[bool]]] = {}
         self.__name__ = "<rule>"
 
@@ -212,6 +183,17 @@ class CustomCall(Staged):
     ) -> tuple[Any, Any]:
         batched = _BatchedCall(axis, dims, call_jaxpr, rule)
         return self.bind(*args, call_jaxpr=batched.fun, rule=batched.rule, name=name), batched.out_dims
+
+    def may_loop(self, eqn: JaxprEqn) -> bool:
+        return getattr(eqn.params["rule"], "identity", None) is None
+
+    def confined(self, confiner: Any, active: Any, *args: Any, call_jaxpr: ClosedJaxpr, rule: Rule, name: str) -> Any:
+        def confined_rule(primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[list[Any], list[Any]]:
+            results = confiner.call(lambda: [x for half in rule(primals[1:], tangents[1:]) for x in half], primals[0])
+            return results[: len(results) // 2], results[len(results) // 2 :]
+
+        active = active_for(active, args)
+        return self.bind(active, *args, call_jaxpr=confiner.program(call_jaxpr, active), rule=confined_rule, name=name)
 
     def split(
         self, trace: PartialTrace, args: Sequence[Any], *, call_jaxpr: Callable, **params: Any

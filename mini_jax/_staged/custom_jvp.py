@@ -1,11 +1,12 @@
 """`custom_jvp`, and what it shares with `custom_vjp`."""
 
+import copy
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from mini_jax import _ops as ops
-from mini_jax._core import dtypes, tree
+from mini_jax._core import dtypes, errors, tree
 from mini_jax._core.array import Array, to_array, typeof
 from mini_jax._core.context import state
 from mini_jax._core.functions import Call, as_argnames, as_argnums, flatten_result, positional_names, signature_of
@@ -15,9 +16,12 @@ from mini_jax._core.tracebacks import api_boundary
 from mini_jax._core.tracing import Tracer
 from mini_jax._core.types import ShapedArray
 from mini_jax._core.zeros import Zero, zero_for
-from mini_jax._staged.custom_call import CustomCall, Rule, closed_over_tracers, custom_jvp_call_p
+from mini_jax._staged.closures import is_searching, must_search_first, tracers_read_by
+from mini_jax._staged.custom_call import CustomCall, Rule, custom_jvp_call_p
 from mini_jax._transforms.derivatives import for_user
 from mini_jax._transforms.discharge import run_on_refs, values_of
+
+D = TypeVar("D", bound="CustomDerivative")
 
 
 class SymbolicZero:
@@ -66,7 +70,8 @@ def taken(value: Any, primal: ShapedArray, what: Callable[[], str], error: type 
 class CustomDerivativeCall(Call):
     """A call in which the function and its rule must agree on the result, whichever of them runs."""
 
-    __slots__ = ("out_avals", "refs")
+    __slots__ = ("held_by_backward", "out_avals", "refs")
+    held_by_backward: list[Tracer]  # The tracers that a backward rule is known to close over.
     out_avals: list[ShapedArray]
     refs: list[Any]  # If any leaf was a ref: each that was, and None for the others.
 
@@ -124,6 +129,7 @@ class CustomDerivative(Customizable):
     """A function with a rule for its derivative."""
 
     _primitive: CustomCall
+    _self_contained = False
 
     def __init__(
         self, fun: Callable, nondiff_argnums: Sequence[int] = (), nondiff_argnames: Sequence[str] = ()
@@ -168,7 +174,8 @@ class CustomDerivative(Customizable):
 
     @api_boundary
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        rules, args = self._rules(), self._by_position(args, kwargs)
+        self._rules()
+        args = self._by_position(args, kwargs)
         if state.trace is state.eager:
             if not Ref._in_use or not has_refs(leaves := tree.leaves(args)):
                 return self.fun(*args)
@@ -180,10 +187,61 @@ class CustomDerivative(Customizable):
         for key, value in call.static.items():
             if any(isinstance(x, Tracer) for x in tree.leaves(value)):
                 call.static[key] = tree.map(lambda x: ops.stop_gradient(x) if isinstance(x, Tracer) else x, value)
-        held = closed_over_tracers(self.fun, *rules, *tree.leaves(list(call.static.values())))
         arrays, call.leaves = call.arrays(), []  # A program keeps the rule, which must not keep these alive.
-        outputs = self._primitive.apply(call.flat, self._flat_rule(call), arrays, function_name(self.fun), held)
+        rule, name = self._flat_rule(call), function_name(self.fun)
+        held = call.held_by_backward = [x for x in tree.leaves(list(call.static.values())) if isinstance(x, Tracer)]
+        if is_fixed := self._self_contained and all(map(_is_plain, tree.leaves(list(call.static.values())))):
+            vars(rule)["identity"] = self, call.in_tree, repr(call.static)
+        if is_fixed or not must_search_first():
+            try:
+                outputs = self._primitive.apply(call.flat, rule, arrays, name, held)
+                return call.out_tree.unflatten(outputs)
+            except errors.UnexpectedTracerError:
+                if is_searching():
+                    raise
+                found = tracers_read_by(lambda trace: copy.copy(call).flat(*[trace.new_input(x.aval) for x in arrays]))
+                if not (held := _reachable([*held, *found, *self._search(call, arrays)])):
+                    raise
+        else:
+            held = _reachable([*held, *self._search(call, arrays)])
+        outputs = self._primitive.apply(call.flat, rule, arrays, name, held)
         return call.out_tree.unflatten(outputs)
+
+    def _search(self, call: CustomDerivativeCall, arrays: Sequence[Array]) -> list[Tracer]:
+        """Returns the tracers that the rules close over."""
+        rule, pulls = self._flat_rule(copy.copy(call)), []
+
+        def push(trace: Any) -> list[Any]:
+            primals, zeros = [trace.new_input(x.aval) for x in arrays], map(zero_for, arrays)
+            outputs, tangents = rule(primals, [z if z.aval.kind == "0" else trace.new_input(z.aval) for z in zeros])
+            pulls.extend([eqn for eqn in trace.eqns if eqn.primitive.has_custom_transpose])
+            return [*outputs, *tangents]
+
+        def pull(trace: Any) -> list[Any]:
+            shares = []
+            for eqn in pulls:
+                residuals = [trace.new_input(x.aval) for x in eqn.invars[: eqn.params["num_residuals"]]]
+                shares += eqn.params["backward"](residuals, list(map(trace.new_input, eqn.params["results"])))
+            return shares
+
+        found = tracers_read_by(push)
+        if pulls:
+            call.held_by_backward = _reachable([*call.held_by_backward, *tracers_read_by(pull)])
+        return [*found, *call.held_by_backward]
+
+
+def _reachable(tracers: Sequence[Tracer]) -> list[Tracer]:
+    return list({id(x): x for x in tracers if not x._trace.dead or state.trace.has_adopted(x)}.values())
+
+
+def _is_plain(value: Any) -> bool:
+    return type(value) in (bool, int, float, str)
+
+
+def self_contained(fun: D) -> D:
+    """Marks a library's function whose rules read only their arguments and never change, which spares the search."""
+    fun._self_contained = True
+    return fun
 
 
 class custom_jvp(CustomDerivative):

@@ -5,26 +5,29 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from mini_jax import _ops as ops
-from mini_jax._core import dtypes, tree
+from mini_jax._core import dtypes, errors, tree
 from mini_jax._core.array import Array, is_array_like, to_array
 from mini_jax._core.functions import Call, check_callable
-from mini_jax._core.jaxpr import eval_jaxpr
+from mini_jax._core.jaxpr import JaxprEqn, eval_jaxpr
 from mini_jax._core.primitive import Primitive
 from mini_jax._core.source import function_name
 from mini_jax._core.staging import lift_tracers, trace_to_jaxpr
 from mini_jax._core.tracebacks import api_boundary
+from mini_jax._core.tracing import escaped
 from mini_jax._core.tree_nodes import Partial
 from mini_jax._core.types import ShapedArray
 from mini_jax._core.util import cut, like, merge, omit, pick
 from mini_jax._core.zeros import UndefinedPrimal, Zero, is_linear, is_nonzero, zero_for
 from mini_jax._ops.families import Dims, batch_at
-from mini_jax._staged.custom_call import Rule, closed_over_tracers, custom_vjp_call_p, trace_adopting
+from mini_jax._staged.closures import tracers_read_by
+from mini_jax._staged.custom_call import Rule, custom_vjp_call_p, trace_adopting
 from mini_jax._staged.custom_jvp import CustomDerivative, CustomDerivativeCall, shown, taken
 from mini_jax._staged.inspection import abstract_leaves
 from mini_jax._staged.jit import jit
+from mini_jax._staged.linearity import check_linear
 from mini_jax._transforms.batching import Axis, batch, batched_type
 from mini_jax._transforms.derivatives import Differentiated, vjp
-from mini_jax._transforms.jvp import jvp, with_zeros
+from mini_jax._transforms.jvp import JVPTracer, jvp, with_zeros
 from mini_jax._transforms.transpose import transpose
 
 # (residuals, cotangents of the outputs) -> cotangents of the tangent operands. Any cotangent may be `Zero`.
@@ -57,16 +60,29 @@ class _CustomLinear(Primitive):
             lambda *cts: list(map(ops.instantiate, backward(residuals, cts))), results, "a backward rule"
         )
         try:
+            check_linear(pull)
             return list(map(ops.instantiate, transpose(pull, list(map(UndefinedPrimal, results)), tangents)[0]))
         except NotImplementedError as error:
             raise TypeError(
-                f"Forward mode through a custom_vjp needs a backward rule that is linear in its cotangent. {error}"
+                f"Forward mode through a custom_vjp needs a backward rule that is linear in its cotangent. {error} "
+                "Use reverse mode, or give the derivative with custom_jvp."
             ) from None
 
     impl = expand
 
     def jvp(self, primals: Sequence[Any], tangents: Sequence[Any], **params: Any) -> tuple[Any, Any]:
         return jvp(functools.partial(self.expand, **params), primals, tangents)
+
+    def may_loop(self, eqn: JaxprEqn) -> bool:
+        return True
+
+    def confined(
+        self, confiner: Any, active: Any, *args: Any, backward: Backward, num_residuals: int, **params: Any
+    ) -> Any:
+        def confined_backward(residuals: Sequence[Any], cotangents: Sequence[Any]) -> list[Any]:
+            return confiner.call(lambda: backward(residuals[1:], cotangents), residuals[0])
+
+        return self.bind(active, *args, backward=confined_backward, num_residuals=num_residuals + 1, **params)
 
     def uses_axis(self, name: Any, params: dict[str, Any]) -> bool:
         return name is not None  # The backward rule may hold a collective.
@@ -219,7 +235,7 @@ class custom_vjp(CustomDerivative):
             saved, saved_tree = tree.flatten(pair[1])
             is_array = [is_array_like(x) and type(x) not in dtypes.PYTHON_KINDS for x in saved]
             # The backward rule may run after the traces of what it closes over have ended.
-            held, others = closed_over_tracers(bwd, *tree.leaves(list(call.static.values()))), omit(is_array, saved)
+            held, others = call.held_by_backward, omit(is_array, saved)
 
             def pull_back(residuals: Sequence[Any], cotangents: Sequence[Any]) -> list[Any]:
                 given = [shown(ct, symbolic_zeros) for ct in merge(varies, omit(varies, zeros), cotangents)]
@@ -232,11 +248,15 @@ class custom_vjp(CustomDerivative):
 
             residuals = [*held, *map(to_array, pick(is_array, saved))]
             params = {"num_residuals": len(residuals), "results": tuple(zero.aval for zero in pick(varies, zeros))}
-            backward = functools.partial(_with_held, pull_back, held) if held else pull_back
+            backward = functools.partial(_with_held, pull_back, held)
             results = custom_lin_p.bind(*residuals, *pick(perturbed, tangents), backward=backward, **params)
             return outputs, with_zeros(varies, results, outputs)
 
         return rule
+
+
+def _beneath_ended(x: Array) -> Array:
+    return _beneath_ended(x.primal) if type(x) is JVPTracer and x._trace.dead else x
 
 
 def _with_held(
@@ -245,7 +265,16 @@ def _with_held(
     """Runs a backward rule that closes over `held`, for which the first residuals now stand."""
     stand_ins, own = cut(residuals, len(held))
     if all(new is old for new, old in zip(stand_ins, held)):
-        return backward(own, cotangents)
+        try:
+            shares = backward(own, cotangents)
+            if ended := [x for x in shares if type(x) is JVPTracer and x._trace.dead]:
+                raise escaped(ended[0])
+            return shares
+        except errors.UnexpectedTracerError:  # It may close over a value that was being differentiated.
+            held = [x for x in tracers_read_by(lambda _: backward(own, cotangents)) if x._trace.dead]
+            if not held or any(type(x) is not JVPTracer for x in held):
+                raise
+            stand_ins = list(map(_beneath_ended, held))
     program = trace_adopting(lambda: list(map(ops.instantiate, backward(own, cotangents))), held, [], "a backward rule")
     return program(*stand_ins)
 

@@ -65,7 +65,7 @@ def _jvp_of_rule(
 
 class _CustomVmap(CallPrimitive):
     mask_role = None
-    prune = None  # type: ignore[assignment]  # The rule expects every operand and result.
+    prune = confined = None  # type: ignore[assignment]  # The rule expects every operand and result.
 
     def batch_over(self, axis: Axis, args: Sequence[Any], dims: Dims, *, rule: Rule, **params: Any) -> tuple[Any, Any]:
         outputs, batched = rule(

@@ -11,7 +11,7 @@ from mini_jax._core.jaxpr import JaxprEqn
 from mini_jax._core.primitive import Primitive
 from mini_jax._core.types import ShapedArray
 from mini_jax._core.util import pick
-from mini_jax._core.zeros import is_nonzero
+from mini_jax._core.zeros import is_nonzero, zero_for
 from mini_jax._ops.families import Dims
 from mini_jax._transforms.partial_eval import PartialTrace
 
@@ -81,7 +81,35 @@ class _Borrow(Primitive):
         return eqn.replace(invars=invars, outvars=pick(used_outputs, eqn.outvars))
 
 
-any_lane_p, borrow_p = _AnyLane("any_lane"), _Borrow("borrow")
+class _Coarsen(Primitive):
+    """Returns its first operand. The others only say which `vmap`s it stays batched by."""
+
+    def expand(self, active: Array, *others: Array) -> Array:
+        return active
+
+    impl, propagates = expand, False
+
+    def infer(self, active: ShapedArray, *others: ShapedArray) -> ShapedArray:
+        return active
+
+    def batch(self, args: Sequence[Any], dims: Dims) -> tuple[Any, int | None]:
+        if dims[0] is not None and dims.count(None) == len(dims) - 1:
+            return self.bind(ops.reduce_or(args[0], [dims[0]]), *args[1:]), None
+        return self.bind(*args), dims[0]
+
+    def jvp(self, primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any, Any]:
+        return self.bind(*primals), zero_for(primals[0])
+
+    def split(self, trace: PartialTrace, args: Sequence[Any]) -> Any:
+        return args[0] if any(trace.unknowns(args)) and not trace.hoisting else None
+
+
+any_lane_p, borrow_p, coarsen_p = _AnyLane("any_lane"), _Borrow("borrow"), _Coarsen("coarsen")
+
+
+def active_for(active: Array, values: Sequence[Array]) -> Array:
+    """Returns whether any lane is `active` that shares these values, so that it is batched only where they are."""
+    return coarsen_p.bind(active, *values)
 
 
 def any_lane(flag: Array) -> Array:

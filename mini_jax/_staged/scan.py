@@ -274,6 +274,9 @@ class _Scan(Staged):
         results = self.bind(*consts, *carry, *xs, jaxpr=body, num_consts=num_consts, num_carry=num_carry, **how)
         return results, [dim if dim is None or i < num_carry else dim + 1 for i, dim in enumerate(out_dims)]
 
+    def confined(self, confiner: Any, active: Any, *args: Any, jaxpr: ClosedJaxpr, num_consts: int, **how: Any) -> Any:
+        return self.bind(active, *args, jaxpr=confiner.program(jaxpr, active), num_consts=num_consts + 1, **how)
+
     def prune(self, eqn: JaxprEqn, used_outputs: Flags) -> JaxprEqn:
         body, num_consts, num_carry = (eqn.params[name] for name in ("jaxpr", "num_consts", "num_carry"))
         carry, ys = _groups(used_outputs, num_carry)

@@ -90,6 +90,10 @@ class _LinearCall(Staged):
         outputs = self.bind(*args[:num_consts], *b, **params)
         return outputs, [0] * len(outputs)
 
+    def confined(self, confiner: Any, active: Any, *args: Any, num_consts: int, **pairs: Pair) -> list[Any]:
+        params = {name: tuple([confiner.program(p, active) for p in pair]) for name, pair in pairs.items()}
+        return self.bind(active, *args, num_consts=num_consts + 1, **params)
+
 
 linear_call_p, linear_solve_p = _LinearCall("linear_call"), _LinearCall("custom_linear_solve")
 

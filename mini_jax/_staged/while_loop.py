@@ -17,8 +17,8 @@ from mini_jax._ops.families import Dims, batch_at
 from mini_jax._staged import retyping
 from mini_jax._staged.bodies import interleave, share_constants, without_effects
 from mini_jax._staged.call import Staged, fused_call, spread
-from mini_jax._staged.cond import cond_p, select_branch
-from mini_jax._staged.lanes import any_lane
+from mini_jax._staged.cond import anywhere_along, batch_axes_of, cond_p, select_branch
+from mini_jax._staged.lanes import active_for, any_lane
 from mini_jax._staged.loop import emit_loop
 from mini_jax._transforms.batching import Axis, batch_jaxpr, is_batched, leading
 from mini_jax._transforms.jvp import jvp_jaxpr, with_zeros
@@ -81,6 +81,37 @@ def _per_lane(body: ClosedJaxpr, cond: ClosedJaxpr, num_consts: int) -> ClosedJa
         return while_flat(lambda active, *_: any_lane(active), step, [*cond(*args), *args[num_consts:]])[1:]
 
     return trace_to_jaxpr(loop, body.in_avals)
+
+
+@derived
+def _in_step(body: ClosedJaxpr, cond: ClosedJaxpr, num_consts: int, names: tuple) -> ClosedJaxpr:
+    def loop(*args: Array) -> list[Array]:
+        def step(active: Array, *carry: Array) -> list[Array]:
+            branches = [lambda *operands: operands[num_consts:], body]
+            new = select_branch(ops.convert(active, dtypes.int32), branches, [*args[:num_consts], *carry])
+            return [*cond(*args[:num_consts], *new), *new]
+
+        return while_flat(lambda active, *_: anywhere_along(active, names), step, [*cond(*args), *args[num_consts:]])[
+            1:
+        ]
+
+    return trace_to_jaxpr(loop, body.in_avals)
+
+
+def repeat(cond: ClosedJaxpr, body: ClosedJaxpr, consts: Sequence[Array], carry: Sequence[Array]) -> list[Array]:
+    """Runs a user's loop. Lanes that exchange values in it all go on until the last has ended; see `cond.choose`."""
+    if names := batch_axes_of([cond, body], consts):
+        return _in_step(body, cond, len(consts), names)(*consts, *carry)
+    return while_p.bind(*consts, *carry, cond_jaxpr=cond, body_jaxpr=body, num_consts=len(consts))
+
+
+@derived
+def _only_while_active(cond: ClosedJaxpr) -> ClosedJaxpr:
+    def test(active: Array, *args: Array) -> list[Array]:
+        (going,) = cond(active, *args)
+        return [ops.and_(going, active_for(active, [going]))]
+
+    return trace_to_jaxpr(test, cond.in_avals)
 
 
 def _slot(count: Array) -> Array:
@@ -273,6 +304,16 @@ class _While(Staged):
             *args[:num_consts], *carry, cond_jaxpr=cond, body_jaxpr=attempt(batched)[0], num_consts=num_consts
         )
         return results, leading(batched)
+
+    def may_loop(self, eqn: JaxprEqn) -> bool:
+        return True
+
+    def confined(
+        self, confiner: Any, active: Any, *args: Any, cond_jaxpr: ClosedJaxpr, body_jaxpr: ClosedJaxpr, num_consts: int
+    ) -> list[Any]:
+        cond, body = confiner.program(cond_jaxpr, active), confiner.program(body_jaxpr, active)
+        cond = cond if confiner.exempt else _only_while_active(cond)
+        return self.bind(active, *args, cond_jaxpr=cond, body_jaxpr=body, num_consts=num_consts + 1)
 
     def prune(self, eqn: JaxprEqn, used_outputs: Flags) -> JaxprEqn:
         cond, body, num_consts = (eqn.params[name] for name in ("cond_jaxpr", "body_jaxpr", "num_consts"))

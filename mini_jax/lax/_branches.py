@@ -13,7 +13,7 @@ from mini_jax._core.sharing import unless_kept
 from mini_jax._core.tracebacks import api_boundary
 from mini_jax._core.tracing import concrete_value
 from mini_jax._staged.bodies import as_weak_as, made_at, share_constants
-from mini_jax._staged.cond import cond_p
+from mini_jax._staged.cond import choose, cond_p
 
 __all__ = ["cond", "cond_p", "platform_dependent", "switch"]
 
@@ -69,7 +69,7 @@ def _choose(
     if kind == "platform_dependent":
         programs = tuple([reused(call.fun, program, consts) for call, program in zip(calls, programs)])
     inputs = [*consts, *arrays]
-    results = cond_p.bind(index, *inputs, branches=programs, **params)
+    results = choose(index, programs, inputs, **params)
     return calls[0].out_tree.unflatten(as_weak_as(traced[0].out_avals, _forwarded(programs, inputs, results)))
 
 
@@ -87,7 +87,8 @@ def _scalar(value: Any, kind: str, role: str, kinds: str) -> Array:
 def cond(pred: Any, true_fun: Callable, false_fun: Callable, *operands: Any, operand: Any = _NO_OPERAND) -> Any:
     """Returns `true_fun(*operands)` if `pred` is true, and otherwise `false_fun(*operands)`.
 
-    Both are traced, but only one runs. Under `vmap` with a batched `pred` both run, unless they hold callbacks.
+    Both are traced, but only one runs. Under `vmap` with a batched `pred` both run, but their loops and callbacks
+    only for the elements that take them.
     The older form `cond(pred, true_operand, true_fun, false_operand, false_fun)` works too.
     """
     if len(operands) == 2 and not callable(true_fun) and callable(false_fun) and callable(operands[1]):

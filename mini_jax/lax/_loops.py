@@ -19,7 +19,7 @@ from mini_jax._staged.bodies import as_weak_as, share_constants, trace_loop_body
 from mini_jax._staged.progress import MOST_UPDATES, bar_class
 from mini_jax._staged.scan import scan_p
 from mini_jax._staged.solves import custom_linear_solve, custom_root, linear_solve_p
-from mini_jax._staged.while_loop import while_p
+from mini_jax._staged.while_loop import repeat, while_p
 from mini_jax._transforms.vmap import vmap
 
 __all__ = [
@@ -163,7 +163,7 @@ def while_loop(cond_fun: Callable, body_fun: Callable, init_val: Any) -> Any:
         with_carry_as_constants(p, len(consts), fixed, is_body) for p, is_body in ((cond, False), (body, True))
     )
     consts += pick(fixed, carry)
-    last = while_p.bind(*consts, *omit(fixed, carry), cond_jaxpr=cond, body_jaxpr=body, num_consts=len(consts))
+    last = repeat(cond, body, consts, omit(fixed, carry))
     return call.out_tree.unflatten(as_weak_as(step.out_avals, merge(fixed, last, pick(fixed, carry))))
 
 

@@ -12,7 +12,7 @@ from mini_jax._core.sharing import new_result
 from mini_jax._core.types import canonicalize_axis
 from mini_jax._core.typing import ArrayLike
 from mini_jax._ops.promotion import as_array, in_32_bits, promote
-from mini_jax._staged.custom_jvp import custom_jvp
+from mini_jax._staged.custom_jvp import custom_jvp, self_contained
 from mini_jax._staged.fused import fused
 from mini_jax._transforms.derivatives import jvp
 
@@ -39,7 +39,7 @@ def _number(caller: str, x: Any) -> Array:
 def _with_derivative(name: str, value: Activation, push: Callable[[Array, Array], Array]) -> Activation:
     """Returns the function `value`, whose tangent at `x` is `push(x, t)`."""
     value.__name__ = name
-    fun = custom_jvp(fused()(value))
+    fun = self_contained(custom_jvp(fused()(value)))
     fun.defjvp(lambda primals, tangents: (fun(*primals), push(*primals, *tangents)))
     return fun
 

@@ -10,7 +10,7 @@ from mini_jax._core.array import Array
 from mini_jax._core.types import broadcast_shapes, canonicalize_axes
 from mini_jax._core.typing import ArrayLike
 from mini_jax._ops.promotion import as_array, in_32_bits, promote, widened
-from mini_jax._staged.custom_jvp import custom_jvp
+from mini_jax._staged.custom_jvp import custom_jvp, self_contained
 from mini_jax._staged.fused import fused
 
 __all__ = ["logmeanexp", "logsumexp"]
@@ -64,6 +64,7 @@ def _shares(x: Array, axes: Axes) -> Array:
     return ops.div(terms, ops.select(ops.eq(total, 0), 1, total))
 
 
+@self_contained
 @functools.partial(custom_jvp, nondiff_argnums=(1,))
 def _log_sum(x: Array, axes: Axes) -> Array:
     top = _finite_peak(x, axes)

@@ -14,7 +14,7 @@ from mini_jax._core.tracing import concrete
 from mini_jax._core.types import canonicalize_axes, canonicalize_axis, canonicalize_dim, inserted
 from mini_jax._core.typing import ArrayLike, DTypeLike
 from mini_jax._ops.promotion import as_array, in_32_bits, promote, widened
-from mini_jax._staged.custom_jvp import custom_jvp
+from mini_jax._staged.custom_jvp import custom_jvp, self_contained
 from mini_jax._staged.fused import fused
 from mini_jax.nn._logsumexp import Axes, kept_sum, masked, shifted
 from mini_jax.numpy._moments import centred
@@ -31,6 +31,7 @@ def _scores(caller: str, x: Any, axis: Any, where: Any) -> tuple[Array, Axes]:
     return x, axes
 
 
+@self_contained
 @functools.partial(custom_jvp, nondiff_argnums=(1,))
 def _softmax(x: Array, axes: Axes) -> Array:
     terms = ops.exp(shifted(x, axes)[0])
@@ -44,6 +45,7 @@ def _softmax_jvp(axes: Axes, primals: tuple, tangents: tuple) -> tuple[Array, Ar
     return y, ops.mul(y, ops.sub(t, kept_sum(ops.mul(y, t), axes)))
 
 
+@self_contained
 @functools.partial(custom_jvp, nondiff_argnums=(1,))
 def _log_softmax(x: Array, axes: Axes) -> Array:
     exponents = shifted(x, axes)[0]

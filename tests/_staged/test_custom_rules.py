@@ -83,7 +83,8 @@ def test_symbolic_zeros_are_exact(wrap):
     )
     jax.grad(wrap(f), 1)(2.0, 3.0)
     jax.grad(wrap(lambda x, y: g(x, y)[0]))(2.0, 3.0)
-    assert seen == [[True, False], [True, False], [False, True]]
+    # Staging also traces the rules with nothing zero, to find what they close over.
+    assert [flags for flags in seen if flags[0] != flags[1]] == [[True, False], [True, False], [False, True]]
 
 
 def test_integer_tangents_are_float0():

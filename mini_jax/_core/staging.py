@@ -1,5 +1,6 @@
 """Staging: running a function on tracers to record it as a program."""
 
+import contextlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -178,6 +179,7 @@ def trace_rule(fun: Callable[..., Any], avals: Sequence[ShapedArray]) -> ClosedJ
     wide = config.enable_x64.value or any(dtypes.narrow(aval.dtype) is not aval.dtype for aval in avals)
     with (
         config.enable_x64(wide),
+        config.check_bounds(False) if config.check_bounds.value else contextlib.nullcontext(),
         config.disable_jit(False),
         config.numpy_dtype_promotion("standard"),
         config.numpy_rank_promotion("allow"),

@@ -39,7 +39,11 @@ def _first_true(mask: Array, size: int) -> Array:
     """Returns the first `size` flat positions where a mask is true, and then the mask's own size."""
     flat, dtype = ops.reshape(mask, [mask.size]), ops.index_dtype(mask.size, size)
     slots = ops.select(flat, ops.sub(jnp.cumsum(flat, dtype=dtype), 1), size)
-    return ops.full([size], flat.size, dtype).at[slots].set(ops.iota(dtype, flat.shape), wrap_negative_indices=False)
+    return (
+        ops.full([size], flat.size, dtype)
+        .at[slots]
+        .set(ops.iota(dtype, flat.shape), mode="drop", wrap_negative_indices=False)
+    )
 
 
 def nonzero(a: ArrayLike, *, size: int | None = None, fill_value: Any = None) -> tuple[Array, ...]:

@@ -160,7 +160,7 @@ def put_along_axis(
     x, indices, axis, shape = _paired("put_along_axis", original, indices, axis)
     _check(x, indices, axis, mode)
     lines = [ops.iota(ops.index_dtype(dim), replaced((1,) * x.ndim, i, dim), i) for i, dim in enumerate(x.shape)]
-    return ops.reshape(x.at[replaced(lines, axis, indices)].set(values, mode=mode), original.shape)
+    return ops.reshape(x.at[replaced(lines, axis, indices)].set(values, mode=mode or "drop"), original.shape)
 
 
 def put(a: ArrayLike, ind: ArrayLike, v: ArrayLike, mode: str | None = None, *, inplace: bool = True) -> Array:
@@ -179,7 +179,9 @@ def put(a: ArrayLike, ind: ArrayLike, v: ArrayLike, mode: str | None = None, *, 
     _check(x, indices, None, mode)
     indices = ops.reshape(ops.wrapped_positions(indices, x.size) if mode == "wrap" else indices, [indices.size])
     selection = ops.reshape(x, [x.size]).at[indices]
-    result = selection.set(_cycled(values, indices.size), mode=mode and "clip", wrap_negative_indices=mode is None)
+    result = selection.set(
+        _cycled(values, indices.size), mode="clip" if mode else "drop", wrap_negative_indices=mode is None
+    )
     return ops.reshape(result, x.shape)
 
 
@@ -194,7 +196,7 @@ def place(arr: ArrayLike, mask: ArrayLike, vals: ArrayLike, *, inplace: bool = T
     if x.size == 0:
         return x
     (positions,) = jnp.nonzero(ops.reshape(mask, [x.size]), size=x.size, fill_value=x.size)
-    return ops.reshape(ops.reshape(x, [x.size]).at[positions].set(_cycled(values, x.size)), x.shape)
+    return ops.reshape(ops.reshape(x, [x.size]).at[positions].set(_cycled(values, x.size), mode="drop"), x.shape)
 
 
 def fill_diagonal(a: ArrayLike, val: ArrayLike, wrap: bool = False, *, inplace: bool = True) -> Array:

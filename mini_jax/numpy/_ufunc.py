@@ -195,7 +195,7 @@ class ufunc:
         targets = positions.at[indices].get(mode="fill", fill_value=x.size)
 
         def update(flat: Array, item: list[Array]) -> tuple[Array, None]:
-            return flat.at[item[0]].set(self._combine(flat[item[0]], *item[1:]), mode="drop"), None
+            return flat.at[item[0]].set(self._combine(flat.at[item[0]].get(mode="clip"), *item[1:]), mode="drop"), None
 
         items = [ops.broadcast_to(y, targets.shape).ravel() for y in (targets, *others)]
         return ops.reshape(lax.scan(update, ops.convert(x, x.dtype).ravel(), items)[0], x.shape)

@@ -58,7 +58,7 @@ def _segmented(name: str, method: str, reduction: Reduction, doc: str) -> Callab
             x,
             indices_are_sorted=indices_are_sorted,
             unique_indices=unique_indices,
-            mode=mode,
+            mode="drop" if mode is None else mode,
             wrap_negative_indices=False,
         )
         return ops.place(result if bucket_size is None else reduction(result, [0]), out_sharding, name)

@@ -132,7 +132,7 @@ def choice(
         positions = randint(key, shape, 0, count)
     else:
         positions = ops.reshape(ops.slice_axis(_random_order(key, count), 0, draws), shape)
-    return jnp.take(items, positions, axis) if items.ndim else positions
+    return jnp.take(items, positions, axis, mode="fill") if items.ndim else positions
 
 
 def _winner(scores: Array, axis: int) -> Array:

@@ -1,11 +1,12 @@
-"""What indexing does about an index that is out of bounds when no `mode` says so: it warns, or raises on request."""
+"""What indexing does about an index that is out of bounds when no `mode` says so: it warns, or raises on request.
 
-import sys
+Library code is checked like any other, so it passes a `mode` wherever it may index outside on purpose.
+"""
+
 from collections.abc import Sequence
-from typing import Any
 
 from mini_jax import _ops as ops
-from mini_jax._core import config, errors, source
+from mini_jax._core import config, errors
 from mini_jax._core.array import Array, to_array
 from mini_jax._core.types import Shape
 from mini_jax._ops.index_parsing import Index
@@ -13,27 +14,14 @@ from mini_jax._staged.checks import failures
 from mini_jax._staged.checks.detectors import BadIndex, Window, bad_index
 
 
-def _called_by_user() -> bool:
-    """Whether the module that asks for a check was entered from the user's code, or by a transformation.
-
-    The library's own indices are either in bounds or outside on purpose.
-    """
-    frame: Any = sys._getframe(2)
-    passed = frame.f_globals["__name__"], "mini_jax._core.tracebacks"
-    while frame.f_back is not None and frame.f_globals.get("__name__") in passed:
-        frame = frame.f_back
-    return not source.is_ours(frame) or frame.f_globals["__name__"] == "mini_jax._core.functions"
-
-
 def check_windows(shape: Shape, used: Sequence[Window]) -> None:
     """Has `IndexError` raised, now or when the program runs, if a window sticks out. Call it under `check_bounds`."""
-    if _called_by_user():
-        failures.report(bad_index(failures.BoundsError, shape, used))
+    failures.report(bad_index(failures.BoundsError, shape, used))
 
 
 def check_index(shape: Shape, index: Index, outcome: str) -> None:
     """Checks an index that is not known to be inside. `outcome` says what becomes of one that is not."""
-    if not ((config.check_bounds.value or index.outside) and _called_by_user()):
+    if not (config.check_bounds.value or index.outside):
         return
     if index.outside:
         message = BadIndex(index.outside[0], shape)(index.outside[1])

@@ -145,3 +145,19 @@ def test_integers_that_fit_or_are_converted_on_request_do_not_warn():
     assert jnp.asarray(np.array([2**32 + 1]), jnp.int32).tolist() == [1]
     with mj.enable_x64():
         assert jnp.asarray(np.array([2**40])).tolist() == [2**40]
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x, i: mj.tree.map(jnp.take, [x], [i]),
+        lambda x, i: jnp.vectorize(jnp.take, signature="(n),()->()")(x, i),
+        lambda x, i: jnp.apply_along_axis(jnp.take, 0, x, i),
+        lambda x, i: mj.named_call(jnp.take)(x, i),
+        lambda x, i: mj.custom_batching.sequential_vmap(jnp.take)(x, i),
+        lambda x, i: x.take(i),
+    ],
+)
+def test_the_caller_does_not_matter(call):
+    with mj.check_bounds(True), pytest.raises(IndexError):
+        call(jnp.ones(3), jnp.array(9))

@@ -20,7 +20,7 @@ __all__ = [
     "abs", "add", "and_", "ceil", "clz", "complex", "conj", "div", "floor", "imag", "integer_pow", "integer_pow_p",
     "max", "min", "mul", "neg", "nextafter", "not_", "or_", "population_count", "real", "reciprocal", "rem",
     "round_away", "round_even", "shift_left", "shift_right_arithmetic", "shift_right_logical", "sign", "square",
-    "sub", "xor",
+    "steep_mul", "sub", "xor",
 ]  # fmt: skip
 
 
@@ -89,7 +89,7 @@ def _winners_share(t: Array, x: Array, other: Array, z: Array) -> Array:
 
 def _divisors_share(t: Array, x: Array, y: Array, z: Array) -> Array:
     # The negation keeps XLA from turning (x / y) / y into x / y², in which the square can overflow.
-    return mul(t, div(neg(z), y))
+    return steep_mul(t, div(neg(z), y))
 
 
 def _modulus_share(t: Array, x: Array, y: Array, z: Array) -> Array:
@@ -175,6 +175,11 @@ neg = LinearElementwise(
 mul: Elementwise = LinearElementwise(
     "mul", NUMBER, hlo="stablehlo.multiply", host=np.multiply, mask_role="scales",
     partials=[lambda t, x, y, z: mul(t, y), lambda t, x, y, z: mul(x, t)],
+    adjoints=[lambda ct, x, y: mul(ct, y), lambda ct, x, y: mul(x, ct)])
+# A tangent times a slope that can be infinite where the operand is finite; see `_transforms/masks.py`.
+steep_mul: Elementwise = LinearElementwise(
+    "steep_mul", NUMBER, expand=lambda x, y: mul(x, y), host=np.multiply, mask_role="scales",
+    partials=[lambda t, x, y, z: steep_mul(t, y), lambda t, x, y, z: steep_mul(x, t)],
     adjoints=[lambda ct, x, y: mul(ct, y), lambda ct, x, y: mul(x, ct)])
 div: Elementwise = LinearElementwise(
     "div", NUMBER, hlo="stablehlo.divide", host=_host_div, mask_role="scales",
@@ -275,7 +280,7 @@ class _IntegerPow(Elementwise):
     def jvp(self, primals: Sequence[Any], tangents: Sequence[Any], *, y: int) -> tuple[Any, Any]:
         (x,), (t,) = primals, tangents
         out = integer_pow(x, y)
-        return out, mul(t, mul(y, integer_pow(x, y - 1))) if y else zero_for(out)
+        return out, (steep_mul if y < 0 else mul)(t, mul(y, integer_pow(x, y - 1))) if y else zero_for(out)
 
 
 integer_pow_p = _IntegerPow("integer_pow", NUMBER)

@@ -20,6 +20,8 @@ __all__ = ["dynamic_slice", "dynamic_slice_p", "dynamic_update_slice", "dynamic_
 class _Windowed(Movement):
     """Its last operands are the window's starts, one scalar for each axis."""
 
+    mask_role = "discards"
+
     def check_window(self, x: ShapedArray, sizes: Shape, starts: Sequence[ShapedArray]) -> None:
         if len(starts) != x.ndim or any(start.ndim for start in starts):
             raise TypeError(f"{self.name}: {x} needs one scalar start for each axis, not {list(map(str, starts))}.")

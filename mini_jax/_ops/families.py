@@ -168,18 +168,19 @@ class LinearElementwise(Elementwise):
         ]
 
 
-def unary(name: str, kinds: str, *, slope: Callable | None = None, **rules: Any) -> Elementwise:
+def times_slope(slope: Callable, bounded: bool = False) -> Callable:
+    """Returns the partial derivative that multiplies a tangent by `slope`, which may be infinite unless `bounded`."""
+    return lambda t, *values: (ops.mul if bounded else ops.steep_mul)(t, slope(*values))
+
+
+def unary(name: str, kinds: str, *, slope: Callable | None = None, bounded: bool = False, **rules: Any) -> Elementwise:
     """Returns a function of one operand, given its derivative `slope(x, y)` at `y = f(x)`. None means zero."""
-    return Elementwise(name, kinds, partials=[slope and (lambda t, x, y: ops.mul(t, slope(x, y)))], **rules)
+    return Elementwise(name, kinds, partials=[slope and times_slope(slope, bounded)], **rules)
 
 
 def binary(name: str, kinds: str, *, slopes: Sequence[Callable | None] = (), **rules: Any) -> Elementwise:
     """Returns a function of two operands, given its derivatives `slope(x, y, z)` at `z = f(x, y)`."""
-
-    def partial(slope: Callable) -> Callable:
-        return lambda t, *values: ops.mul(t, slope(*values))
-
-    return Elementwise(name, kinds, partials=[slope and partial(slope) for slope in slopes], **rules)
+    return Elementwise(name, kinds, partials=[slope and times_slope(slope) for slope in slopes], **rules)
 
 
 class Linear(Op):

@@ -45,6 +45,8 @@ def as_fill(value: Any, aval: ShapedArray) -> Array:
 
 
 class _Gather(Movement):
+    mask_role = "discards"
+
     def infer(
         self, x: ShapedArray, indices: ShapedArray, *, dimension_numbers: Any, slice_sizes: Shape, **params: Any
     ) -> ShapedArray:

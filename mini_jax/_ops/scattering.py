@@ -154,6 +154,8 @@ def _read_back(x: Array, indices: Array, shape: Shape, params: dict[str, Any]) -
 
 
 class _Set(Scatter, Movement):
+    mask_role = "discards"
+
     def lower(self, emit: Any, out: ShapedArray, x: Any, indices: Any, updates: Any, **params: Any) -> Any:
         x, updates = recast(emit, [x, updates], [moved := carrier(emit, out)] * 2)
         return recast(emit, [super().lower(emit, moved, x, indices, updates, **params)], [out])[0]
@@ -186,7 +188,7 @@ class _Set(Scatter, Movement):
 
 
 class _Add(Scatter):
-    mask_role, accumulates = "carries", True
+    mask_role, accumulates = "discards", True
 
     def transpose(self, cotangent: Any, x: Any, indices: Any, updates: Any, **params: Any) -> list[Any]:
         share = _read_back(cotangent, indices, updates.aval.shape, params) if is_linear(updates) else None

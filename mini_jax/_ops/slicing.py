@@ -39,6 +39,8 @@ Padding = tuple[tuple[int, int, int], ...]  # For each axis: before, after and b
 
 
 class _Slice(Movement):
+    mask_role = "discards"
+
     def infer(self, x: ShapedArray, *, start_indices: tuple, limit_indices: tuple, strides: tuple) -> ShapedArray:
         ranges = list(zip(start_indices, limit_indices, strides))
         if {len(start_indices), len(limit_indices), len(strides)} != {x.ndim} or not all(
@@ -79,6 +81,8 @@ def _dilated(size: Any, between: int) -> Any:
 
 
 class _Pad(Movement):
+    mask_role = "discards"
+
     def infer(self, x: ShapedArray, fill: ShapedArray, *, padding_config: Padding) -> ShapedArray:
         self.require(_EVERY_KIND, x, fill)
         if fill.ndim or len(padding_config) != x.ndim or any(between < 0 for _, _, between in padding_config):
@@ -173,6 +177,7 @@ class _Concatenate(Movement):
 
 
 class _Split(Movement):
+    mask_role = "discards"
     multiple_results = True
 
     def infer(self, x: ShapedArray, *, sizes: tuple, axis: int) -> list[ShapedArray]:
@@ -219,6 +224,7 @@ class _Stack(Movement):
 
 
 class _Unstack(Movement):
+    mask_role = "discards"
     multiple_results = True
 
     def infer(self, x: ShapedArray, *, axis: int) -> list[ShapedArray]:

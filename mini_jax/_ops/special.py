@@ -68,8 +68,10 @@ def _bell(height: float, x: Array) -> Array:
     return mul(height / math.sqrt(math.pi), exp(neg(square(x))))
 
 
-erf = unary("erf", FLOAT, hlo="chlo.erf", host=each_element(math.erf), slope=lambda x, y: _bell(2, x))
-erfc = unary("erfc", FLOAT, hlo="chlo.erfc", host=each_element(math.erfc), slope=lambda x, y: _bell(-2, x))
+erf = unary("erf", FLOAT, hlo="chlo.erf", host=each_element(math.erf), slope=lambda x, y: _bell(2, x), bounded=True)
+erfc = unary(
+    "erfc", FLOAT, hlo="chlo.erfc", host=each_element(math.erfc), slope=lambda x, y: _bell(-2, x), bounded=True
+)
 erf_inv = unary(
     "erf_inv",
     FLOAT,

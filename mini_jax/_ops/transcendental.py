@@ -13,7 +13,7 @@ from mini_jax._core.array import Array
 from mini_jax._core.dtypes import FLOAT, INEXACT
 from mini_jax._core.types import ShapedArray
 from mini_jax._ops.arithmetic import add, div, mul, neg, reciprocal, square, sub
-from mini_jax._ops.families import Elementwise
+from mini_jax._ops.families import Elementwise, times_slope
 
 __all__ = [
     "acos", "acosh", "asin", "asinh", "atan", "atan2", "atanh", "cbrt", "cos", "cosh", "exp", "exp2", "expm1", "log",
@@ -51,6 +51,7 @@ class _Function(Elementwise):
 
     Args:
         slope: Its derivative `slope(x, y)` at `y = f(x)`; or give `partial`.
+        bounded: Whether that is finite for every real operand.
         careful_slope: A costlier derivative `careful_slope(x)`, for the highest accuracy.
         of_parts: Computes it from the parts of a complex number, where XLA's own form is inaccurate.
         signs: For the real and the imaginary part of a complex result, 1 if it has the sign of the operand's and -1
@@ -64,6 +65,7 @@ class _Function(Elementwise):
         kinds: str = INEXACT,
         *,
         slope: Any = None,
+        bounded: bool = False,
         partial: Callable | None = None,
         careful_slope: Callable | None = None,
         of_parts: Any = None,
@@ -71,7 +73,7 @@ class _Function(Elementwise):
         undefined: Any = None,
         **rules: Any,
     ) -> None:
-        super().__init__(name, kinds, partials=[partial or (lambda t, x, y: mul(t, slope(x, y)))], **rules)
+        super().__init__(name, kinds, partials=[partial or times_slope(slope, bounded)], **rules)
         self.careful_slope, self.of_parts, self.signs, self.undefined = careful_slope, of_parts, signs, undefined
 
     def attributes(self, aval: ShapedArray, accuracy: Tolerance | AccuracyMode | None = None) -> str:
@@ -238,7 +240,7 @@ log: Elementwise = _Function("log", hlo="stablehlo.log", host=np.log, partial=la
 log1p = _Function("log1p", hlo="stablehlo.log_plus_one", host=_host_log1p, partial=lambda t, x, y: div(t, add(x, 1)))
 logistic: Elementwise = _Function(
     "logistic", expand=lambda x, **accuracy: reciprocal(add(1, exp(neg(x), **accuracy))),
-    host=lambda x: 1 / (1 + np.exp(-x)), slope=lambda x, y: mul(y, sub(1, y)), careful_slope=_bell)
+    host=lambda x: 1 / (1 + np.exp(-x)), slope=lambda x, y: mul(y, sub(1, y)), careful_slope=_bell, bounded=True)
 
 sqrt = _Function("sqrt", hlo="stablehlo.sqrt", host=np.sqrt, slope=lambda x, y: div(0.5, y), signs=(0, 1))
 rsqrt: Elementwise = _Function(
@@ -247,11 +249,12 @@ rsqrt: Elementwise = _Function(
 cbrt = _Function("cbrt", FLOAT, hlo="stablehlo.cbrt", host=np.cbrt, slope=lambda x, y: div(1 / 3, square(y)))
 pow: Elementwise = _Pow(
     "pow", INEXACT, hlo="stablehlo.power", host=_host_pow,
-    partials=[lambda t, *xs: mul(t, _pow_slope_in_base(*xs)), lambda t, *xs: mul(t, _pow_slope_in_exponent(*xs))])
+    partials=[times_slope(_pow_slope_in_base), times_slope(_pow_slope_in_exponent)])
 
-sin: Elementwise = _Function("sin", hlo="stablehlo.sine", host=np.sin, slope=lambda x, y: cos(x), of_parts=_complex_sin)
+sin: Elementwise = _Function(
+    "sin", hlo="stablehlo.sine", host=np.sin, bounded=True, slope=lambda x, y: cos(x), of_parts=_complex_sin)
 cos: Elementwise = _Function(
-    "cos", hlo="stablehlo.cosine", host=np.cos, slope=lambda x, y: neg(sin(x)), of_parts=_complex_cos)
+    "cos", hlo="stablehlo.cosine", host=np.cos, bounded=True, slope=lambda x, y: neg(sin(x)), of_parts=_complex_cos)
 tan = _Function(
     "tan", hlo="stablehlo.tan", host=np.tan, slope=lambda x, y: add(1, square(y)),
     undefined=lambda z: np.isinf(z.real) & np.isfinite(z.imag))
@@ -261,14 +264,14 @@ atan = _Function(
     "atan", hlo="chlo.atan", host=np.arctan, slope=lambda x, y: reciprocal(add(1, square(x))), signs=(1, 1))
 atan2 = _Atan2(
     "atan2", INEXACT, hlo="stablehlo.atan2", host=np.arctan2,
-    partials=[lambda t, x, y, z: mul(t, _over_squared_norm(y, x, y)),
-              lambda t, x, y, z: mul(t, _over_squared_norm(neg(x), x, y))])
+    partials=[times_slope(lambda x, y, z: _over_squared_norm(y, x, y)),
+              times_slope(lambda x, y, z: _over_squared_norm(neg(x), x, y))])
 
 sinh: Elementwise = _Function("sinh", hlo="chlo.sinh", host=np.sinh, slope=lambda x, y: cosh(x), of_parts=_complex_sinh)
 cosh: Elementwise = _Function(
     "cosh", hlo="chlo.cosh", host=np.cosh, slope=lambda x, y: sinh(x), of_parts=lambda a, b: _complex_cos(b, neg(a)))
 tanh = _Function(
-    "tanh", hlo="stablehlo.tanh", host=np.tanh, slope=lambda x, y: _one_minus_square(y),
+    "tanh", hlo="stablehlo.tanh", host=np.tanh, bounded=True, slope=lambda x, y: _one_minus_square(y),
     careful_slope=lambda x: mul(4, _bell(mul(2, x))), undefined=lambda z: np.isinf(z.imag) & np.isfinite(z.real))
 asinh = _Function("asinh", hlo="chlo.asinh", host=np.arcsinh, slope=_asinh_slope, signs=(1, 1))
 acosh = _Function(

@@ -119,7 +119,7 @@ class CallPrimitive(Staged):
         self,
         cotangents: Sequence[Any],
         masks: Sequence[Any],
-        wanted: Sequence[bool],
+        wanted: Sequence[int],
         *args: Any,
         jaxpr: ClosedJaxpr,
         **params: Any,

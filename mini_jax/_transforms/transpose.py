@@ -30,15 +30,15 @@ def backward_pass(
     consts: Sequence[Array],
     cotangents: Sequence[Any],
     masks: Sequence[Any] | None = None,
-    wanted_masks: Sequence[bool] = (),
+    wanted_masks: Sequence[int] = (),
 ) -> tuple[list[Any], list[Any]]:
     """Transposes a program that is linear in all its inputs. Returns their cotangents and masks."""
     known = dict(zip(jaxpr.constvars, consts))
     sums: dict[Var, Array] = {}
     masked: dict[Var, Any] = {}
     passed: set[Any] = set()  # What feeds a user's backward rule, which may have returned None for it.
-    has_masks = any(mask is not None for mask in masks or ()) or masking.can_arise(jaxpr)
-    wanted = masking.wanted_by(jaxpr, pick(wanted_masks, jaxpr.invars)) if has_masks else set()
+    has_masks = any(mask is not None for mask in masks or ()) or masking.can_arise(jaxpr, wanted_masks)
+    wanted = masking.wanted_by(jaxpr, wanted_masks) if has_masks else {}
 
     def accumulate(atom: Any, share: Any, mask: Any = None) -> None:
         if share is None or type(share) is Zero or type(atom) is not Var or atom in known:
@@ -71,10 +71,10 @@ def backward_pass(
                 atom.array() if type(atom) is not Var else known[atom] if atom in known else UndefinedPrimal(atom.aval)
                 for atom in eqn.invars
             ]
-            if wanted and not wanted.isdisjoint(eqn.outvars):
+            if wanted and not wanted.keys().isdisjoint(eqn.outvars):
                 out_masks = [masked.pop(var, None) for var in eqn.outvars]
                 shares, in_masks = masking.transpose_equation(
-                    eqn, outs, out_masks, args, [a in wanted for a in eqn.invars]
+                    eqn, outs, out_masks, args, [wanted.get(a, 0) for a in eqn.invars]
                 )
                 for atom, share, mask in zip(eqn.invars, shares, in_masks):
                     accumulate(atom, share, mask)
@@ -94,7 +94,7 @@ def backward_pass(
 
 
 def transpose(
-    fun: Callable, args: Sequence[Any], cotangents: Sequence[Any], masks: Any = None, wanted_masks: Sequence[bool] = ()
+    fun: Callable, args: Sequence[Any], cotangents: Sequence[Any], masks: Any = None, wanted_masks: Sequence[int] = ()
 ) -> tuple[list[Any], list[Any]]:
     """Transposes a flat function in its `UndefinedPrimal` arguments, after computing what does not depend on them."""
     with PartialTrace("transposition") as trace:
@@ -117,11 +117,11 @@ def transpose_jaxpr(
     nonzero: Flags,
     force: Flags | None = None,
     masked: Flags = (),
-    wanted_masks: Flags = (),
+    wanted_masks: tuple[int, ...] = (),
 ) -> Transposed:
     """Transposes a program in its `linear` inputs, given cotangents for the `nonzero` outputs.
 
-    The `masked` outputs come with masks. `force` and `wanted_masks` have a flag for each linear input.
+    The `masked` outputs come with masks. `force` and `wanted_masks` have an entry for each linear input.
     """
     in_avals, out_avals = program.in_avals, list(map(cotangent_type, program.out_avals))
     flags: list[Flags] = []

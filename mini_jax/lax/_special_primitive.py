@@ -135,7 +135,7 @@ class Special(Elementwise):
     def jvp(self, primals: Sequence[Any], tangents: Sequence[Any], **params: Any) -> tuple[Any, Any]:
         out = self.bind(*primals, **params)
         shares = [
-            ops.mul(tangent, self.bind(*primals, wrt=tuple(sorted((*params.get("wrt", ()), index)))))
+            ops.steep_mul(tangent, self.bind(*primals, wrt=tuple(sorted((*params.get("wrt", ()), index)))))
             for index, tangent in enumerate(tangents)
             if type(tangent) is not Zero and self.slopes.get(index, ...) is not None
         ]

@@ -28,7 +28,7 @@ for name, (low, high) in DOMAINS.items():
     op = getattr(ops, name)
     CASES += [case(name, op, real(2, 3, low=low, high=high)), case(f"{name}-edges", op, edges())]
     CASES += [case(f"{name}-complex", op, Z[0])] * ("c" in op.kinds)
-for name in "add sub mul div rem max min pow atan2 hypot logaddexp logaddexp2 eq ne lt le gt ge".split():
+for name in "add sub mul steep_mul div rem max min pow atan2 hypot logaddexp logaddexp2 eq ne lt le gt ge".split():
     op = getattr(ops, name)
     CASES += [
         case(name, op, real(2, 1, low=0.5, high=3), real(3, low=0.5, high=3)),

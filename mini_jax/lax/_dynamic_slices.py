@@ -8,7 +8,7 @@ import numpy as np
 from mini_jax import _ops as ops
 from mini_jax._core import config, dtypes
 from mini_jax._core.array import Array
-from mini_jax._core.sharing import new_result
+from mini_jax._core.sharing import distinct
 from mini_jax._core.types import canonicalize_axis, canonicalize_dim, is_static, replaced
 from mini_jax._core.typing import ArrayLike
 from mini_jax._ops.dynamic_slices import dynamic_slice_p, dynamic_update_slice_p
@@ -54,7 +54,6 @@ def _starts(caller: str, x: Array, given: Any, sizes: Sequence[Any], wraps: bool
     return [ops.as_positions(start, dim, dtype, flag) for start, dim, flag in zip(starts, x.shape, flags)]
 
 
-@new_result
 def dynamic_slice(
     operand: ArrayLike,
     start_indices: ArrayLike | Sequence[ArrayLike],
@@ -69,7 +68,8 @@ def dynamic_slice(
     """
     x = as_array(operand, "dynamic_slice")
     sizes = [canonicalize_dim(size, "dynamic_slice: each of slice_sizes") for size in slice_sizes]
-    return ops.dynamic_slice(x, _starts("dynamic_slice", x, start_indices, sizes, allow_negative_indices), sizes)
+    result = ops.dynamic_slice(x, _starts("dynamic_slice", x, start_indices, sizes, allow_negative_indices), sizes)
+    return distinct(x) if result is x else result
 
 
 def dynamic_update_slice(

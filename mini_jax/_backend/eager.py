@@ -15,7 +15,6 @@ from mini_jax._core.config import eager_on_host
 from mini_jax._core.context import QUIET, state
 from mini_jax._core.devices import Placement, default_placement
 from mini_jax._core.jaxpr import ClosedJaxpr, Jaxpr, JaxprEqn, Var, subprograms
-from mini_jax._core.mesh import MESHES
 from mini_jax._core.primitive import Op, Primitive, signature
 from mini_jax._core.tracing import Trace
 from mini_jax._core.util import BoundedCache
@@ -28,7 +27,7 @@ class Plan:
     watched: list[weakref.ref]
 
     def __init__(self, primitive: Primitive, args: Sequence[Any], params: dict[str, Any]) -> None:
-        if MESHES and primitive.settle is not None:
+        if primitive.settle is not None:
             params = primitive.settle([arg.aval for arg in args], params)
         self.primitive, self.params, self.avals = primitive, params, [arg.aval for arg in args]
         self.out = primitive.result_type(args, params)

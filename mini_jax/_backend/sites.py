@@ -7,7 +7,7 @@ from mini_jax._core import errors
 from mini_jax._core.array import ArrayImpl
 from mini_jax._core.devices import Placement, default_placement, placement_for
 from mini_jax._core.jaxpr import ClosedJaxpr, derived, subprograms
-from mini_jax._core.mesh import MESHES, AbstractMesh, AnyMesh, Mesh, ambient, only_mesh_of
+from mini_jax._core.mesh import AbstractMesh, AnyMesh, Mesh, ambient, with_current_devices
 from mini_jax._core.partition_spec import UNCONSTRAINED, PartitionSpec
 from mini_jax._core.shardings import DEFAULT_MEMORY, NamedSharding, Sharding
 from mini_jax._core.tracing import escaped
@@ -94,7 +94,7 @@ def site_for(
     home = chosen or home
     if (mesh := home.mesh or next(iter(named), None)) is None:
         return Site(home, outputs=outputs)
-    mesh = mesh if isinstance(mesh, Mesh) else only_mesh_of(mesh) or mesh
+    mesh = mesh if isinstance(mesh, Mesh) else with_current_devices(mesh)
     if home.committed and mesh.size != len(home.devices) or any(other.size != mesh.size for other in named):
         sizes = ", ".join(map(str, dict.fromkeys(named)))
         raise errors.located(ValueError(f"A computation on {len(home.devices)} devices cannot use the meshes {sizes}."))
@@ -127,7 +127,12 @@ def committed_sharding(x: Any) -> Sharding | None:
 
 def site_of(program: ClosedJaxpr, args: Sequence[Any], home: Placement) -> Site:
     """Returns the site of a program that takes these arrays as they lie."""
-    return site_for(program, home, tuple(map(committed_sharding, args))) if MESHES else Site(home)
+    if (is_plain := program.memo.get(site_of)) is None:  # This is asked for every eager operation that is compiled.
+        is_typed = any(aval.explicit for aval in program.in_avals + program.out_avals)
+        is_plain = program.memo.store(site_of, not (is_typed or meshes_in(program)))
+    if is_plain and home.mesh is None:
+        return Site(home)
+    return site_for(program, home, tuple(map(committed_sharding, args)))
 
 
 def is_settled(sharding: Sharding | None) -> bool:

@@ -10,7 +10,7 @@ from mini_jax._core.functions import trace_cache
 from mini_jax._core.jaxpr import ClosedJaxpr, Literal, derived
 
 
-def _of_value(value: Any, only_run: bool) -> Hashable:
+def _of_value(value: Any, only_run: bool) -> Any:
     if isinstance(value, ClosedJaxpr):
         return _fingerprint(value, only_run)
     if type(value) is tuple:

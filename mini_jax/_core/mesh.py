@@ -14,8 +14,7 @@ from mini_jax._core.config import ambient_mesh, overriding
 from mini_jax._core.util import html_view
 from mini_jax._xla import Device
 
-# Every abstract mesh, interned. While it is empty, nothing needs to look for shardings.
-MESHES: dict[tuple, "AbstractMesh"] = {}
+_abstract: dict[tuple, "AbstractMesh"] = {}  # Abstract meshes are interned.
 
 
 class AxisType(enum.Enum):
@@ -108,7 +107,7 @@ class AbstractMesh(_Axes):
     ) -> "AbstractMesh":
         sizes, names = tuple(map(int, axis_sizes)), as_names(axis_names)
         types = (AxisType.Auto,) * len(names) if axis_types is None else as_names(axis_types)
-        if (known := MESHES.get(key := (sizes, names, types, abstract_device))) is not None:
+        if (known := _abstract.get(key := (sizes, names, types, abstract_device))) is not None:
             return known
         if not all(isinstance(axis_type, AxisType) for axis_type in types):
             raise TypeError(f"A mesh's axis_types must be AxisType members, not {axis_types!r}.")
@@ -118,7 +117,7 @@ class AbstractMesh(_Axes):
             raise ValueError(f"A mesh needs distinct axis names and positive sizes, not {names} and {sizes}.")
         self = object.__new__(cls)
         vars(self).update(axis_sizes=sizes, axis_names=names, axis_types=types, abstract_device=abstract_device)
-        return MESHES.setdefault(key, self) if names else vars(cls).get("_empty", self)
+        return _abstract.setdefault(key, self) if names else vars(cls).get("_empty", self)
 
     @property
     def abstract_mesh(self) -> "AbstractMesh":
@@ -216,12 +215,6 @@ class Mesh(_Axes, contextlib.ContextDecorator):
 AnyMesh = Mesh | AbstractMesh
 
 
-def only_mesh_of(abstract: AbstractMesh) -> Mesh | None:
-    """Returns the devices for a type's sharding when no operand or current mesh has any, if there is no choice."""
-    found = [mesh for mesh in list(_concrete.values()) if mesh.abstract_mesh is abstract and abstract.explicit_axes]
-    return found[0] if len(found) == 1 else None
-
-
 class Ambient(NamedTuple):
     """The meshes that are current in this thread."""
 
@@ -255,6 +248,12 @@ def current_mesh() -> AnyMesh:
     if abstract.empty:
         return entered or NO_MESH
     return concrete if concrete is not None and concrete.abstract_mesh is abstract else abstract
+
+
+def with_current_devices(mesh: AbstractMesh) -> AnyMesh:
+    """Returns these axes on the devices of the current mesh, if there is one of this size."""
+    current = ambient().concrete or ambient().entered
+    return mesh._on(current) if current is not None and current.size == mesh.size else mesh
 
 
 class set_mesh:

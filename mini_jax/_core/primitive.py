@@ -9,7 +9,6 @@ import numpy as np
 from mini_jax._core import dtypes, errors
 from mini_jax._core.array import Array, to_array
 from mini_jax._core.context import state
-from mini_jax._core.mesh import MESHES
 from mini_jax._core.propagation import Correspondence, aligned, propagated
 from mini_jax._core.types import ShapedArray
 from mini_jax._core.util import BoundedCache, cache_clearers
@@ -89,7 +88,7 @@ class Primitive:
     def result_type(self, args: Sequence[Any], params: dict[str, Any]) -> Any:
         out = self.infer(*[arg.aval for arg in args], **params)
         out = list(out) if self.multiple_results else out
-        return self._on_mesh(out, [arg.aval for arg in args], params) if MESHES else out
+        return self._on_mesh(out, [arg.aval for arg in args], params)
 
     def becomes(
         self, position: int, avals: Sequence[ShapedArray], out: ShapedArray, /, **params: Any

@@ -9,7 +9,6 @@ from mini_jax._core.array import Array, ArrayImpl, to_array
 from mini_jax._core.context import restoring, state, using
 from mini_jax._core.interruptions import undisturbed
 from mini_jax._core.jaxpr import Atom, ClosedJaxpr, Jaxpr, JaxprEqn, Literal, Var, check_jaxpr
-from mini_jax._core.mesh import MESHES
 from mini_jax._core.primitive import Primitive
 from mini_jax._core.refs import AbstractRef, has_refs, input_ref, is_ref
 from mini_jax._core.sharing import keeper_of
@@ -95,7 +94,7 @@ class StagingTrace(Trace):
             if has_refs(args):
                 with using(self):
                     return primitive.bind(*args, **params)
-        if MESHES and primitive.settle is not None:
+        if primitive.settle is not None:
             params = primitive.settle([x.aval for x in args], params)
         out = primitive.result_type(args, params)
         outvars = [Var(aval) for aval in out] if primitive.multiple_results else [Var(out)]

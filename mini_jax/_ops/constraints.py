@@ -7,7 +7,7 @@ from mini_jax._backend.executable import executable_for, resharded
 from mini_jax._backend.sites import is_settled, site_of
 from mini_jax._core.array import Array, ArrayImpl
 from mini_jax._core.devices import placement_for
-from mini_jax._core.mesh import Mesh, ambient, as_names, only_mesh_of
+from mini_jax._core.mesh import Mesh, ambient, as_names, with_current_devices
 from mini_jax._core.partition_spec import UNCONSTRAINED, axes_in, with_entry
 from mini_jax._core.primitive import Primitive
 from mini_jax._core.shardings import NamedSharding, check_fits, explicit_part
@@ -52,8 +52,8 @@ class _Reshard(_Annotation):
     def impl(self, x: ArrayImpl, *, sharding: NamedSharding) -> Array:
         wanted = sharding.mesh
         if not isinstance(wanted, Mesh):
-            known = (x._placement.mesh if x.committed else None) or ambient().concrete or only_mesh_of(wanted)
-            if known is None or known.size != wanted.size:
+            known = (x._placement.mesh if x.committed else None) or with_current_devices(wanted)
+            if not isinstance(known, Mesh) or known.size != wanted.size:
                 raise ValueError(f"{sharding} has no devices to put an array on. Use a Mesh, or call set_mesh.")
             sharding = sharding.update(mesh=wanted._on(known))
         if not is_settled(sharding):

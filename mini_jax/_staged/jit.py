@@ -16,7 +16,7 @@ from mini_jax._core.context import state
 from mini_jax._core.devices import Placement
 from mini_jax._core.functions import Call, check_callable, resolve_arguments, trace_cache
 from mini_jax._core.jaxpr import ClosedJaxpr
-from mini_jax._core.mesh import MESHES, Mesh
+from mini_jax._core.mesh import Mesh
 from mini_jax._core.partition_spec import PartitionSpec
 from mini_jax._core.refs import has_refs, is_ref
 from mini_jax._core.shardings import NamedSharding, as_sharding, check_fits, unless_meshless
@@ -159,7 +159,7 @@ class _Jitted:
             if found[-1] is not None and isinstance(getattr(found[-1], "mesh", None), Mesh | None):
                 chosen = together(chosen, devices.placement_for(found[-1]), "a stand-in")
         home = common_placement([x for x in leaves if type(x) is ArrayImpl], chosen)
-        return site_for(program, home, tuple(found), outputs) if MESHES else Site(home)
+        return site_for(program, home, tuple(found), outputs)
 
     @api_boundary
     def miss(self, /, *args: Any, **kwargs: Any) -> tuple[Any, Any]:

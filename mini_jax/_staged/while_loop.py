@@ -87,7 +87,7 @@ def _per_lane(body: ClosedJaxpr, cond: ClosedJaxpr, num_consts: int) -> ClosedJa
 def _in_step(body: ClosedJaxpr, cond: ClosedJaxpr, num_consts: int, names: tuple) -> ClosedJaxpr:
     def loop(*args: Array) -> list[Array]:
         def step(active: Array, *carry: Array) -> list[Array]:
-            branches = [lambda *operands: operands[num_consts:], body]
+            branches: list[Callable] = [lambda *operands: operands[num_consts:], body]
             new = select_branch(ops.convert(active, dtypes.int32), branches, [*args[:num_consts], *carry])
             return [*cond(*args[:num_consts], *new), *new]
 

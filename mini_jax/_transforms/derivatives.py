@@ -23,6 +23,7 @@ from mini_jax._core.zeros import UndefinedPrimal, Zero
 from mini_jax._transforms import jvp as forward
 from mini_jax._transforms import partial_eval
 from mini_jax._transforms.discharge import jvp_with_refs, values_of
+from mini_jax._transforms.own_mesh import own_mesh
 from mini_jax._transforms.pullback import Pullback
 from mini_jax._transforms.transpose import backward_pass, transpose
 
@@ -91,8 +92,10 @@ def jvp(fun: Callable, primals: Sequence[Any], tangents: Sequence[Any], has_aux:
         fun = jvp_with_refs(flat, inputs, leaves, call.title)
         inputs, tangents = values_of(inputs), treedef.unflatten(values_of(leaves))
     directions = matching_tangents(tangents, call.in_tree.children()[0], _tangent_types(inputs), call.title, "tangent")
-    outputs, out_tangents = forward.jvp(fun, inputs, directions, call.title)
-    outputs, out_tangents = cut(apart([*outputs, *map(for_user, out_tangents)], [*inputs, *directions]), len(outputs))
+    with own_mesh(inputs):
+        outputs, out_tangents = forward.jvp(fun, inputs, directions, call.title)
+        results = [*outputs, *map(for_user, out_tangents)]
+    outputs, out_tangents = cut(apart(results, [*inputs, *directions]), len(outputs))
     return call.out_tree.unflatten(outputs), call.out_tree.unflatten(out_tangents), *flat.aux
 
 
@@ -102,15 +105,16 @@ class _Derivative:
     def __init__(self, call: Call, jaxpr: Jaxpr, nonzero: Sequence[bool], outputs: Sequence[Array]) -> None:
         self.title, self.in_tree, self.out_tree = call.title, call.in_tree.children()[0], call.out_tree
         self.jaxpr, self.nonzero, self.out_avals = jaxpr, nonzero, _tangent_types(outputs)
+        self.mesh = own_mesh(call.leaves)
 
     @api_boundary
     def push(self, residuals: Sequence[Array], *tangents: Any) -> Any:
         avals = [var.aval for var in self.jaxpr.invars]
         leaves = matching_tangents(tangents, self.in_tree, avals, self.title, "tangent", ValueError)
         zeros = map(Zero, omit(self.nonzero, self.out_avals))
-        return self.out_tree.unflatten(
-            map(for_user, merge(self.nonzero, zeros, eval_jaxpr(self.jaxpr, residuals, *leaves)))
-        )
+        with self.mesh:
+            results = merge(self.nonzero, zeros, eval_jaxpr(self.jaxpr, residuals, *leaves))
+            return self.out_tree.unflatten(map(for_user, results))
 
     @api_boundary
     def pull(self, residuals: Sequence[Array], *cotangent: Any) -> tuple:
@@ -119,8 +123,9 @@ class _Derivative:
                 f"The pullback from {self.title} takes one argument, shaped like the function's whole result."
             )
         leaves = matching_tangents(cotangent[0], self.out_tree, self.out_avals, self.title, "cotangent", ValueError)
-        shares, _ = backward_pass(self.jaxpr, list(map(to_array, residuals)), pick(self.nonzero, leaves))
-        return self.in_tree.unflatten(apart(map(for_user, shares), residuals))
+        with self.mesh:
+            shares, _ = backward_pass(self.jaxpr, list(map(to_array, residuals)), pick(self.nonzero, leaves))
+            return self.in_tree.unflatten(apart(map(for_user, shares), residuals))
 
 
 def _linearized(kind: str, fun: Callable, primals: Sequence[Any], has_aux: bool) -> tuple:
@@ -128,7 +133,8 @@ def _linearized(kind: str, fun: Callable, primals: Sequence[Any], has_aux: bool)
     call = Call(kind, fun, primals)
     flat, inputs = WithAux(call, has_aux), call.arrays()
     fun = jvp_with_refs(flat, inputs, (), call.title)
-    outputs, nonzero, linear = partial_eval.linearize(fun, values_of(inputs), call.title)
+    with own_mesh(inputs):
+        outputs, nonzero, linear = partial_eval.linearize(fun, values_of(inputs), call.title)
     derivative = _Derivative(call, linear.jaxpr, nonzero, outputs)
     saved = list(map(distinct, linear.consts))
     function = Pullback(derivative.pull, saved) if kind == "vjp" else Partial(derivative.push, saved)
@@ -215,6 +221,10 @@ def _value_and_grad(
 
     def compute(args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Any, tuple, Any]:
         call = Differentiated(kind, fun, args, kwargs, argnums)
+        with own_mesh(call.leaves):
+            return differentiate(call)
+
+    def differentiate(call: Differentiated) -> tuple[Any, tuple, Any]:
         flat = WithAux(call, has_aux)
         outputs, nonzero, linear = partial_eval.linearize(flat, call.reverse_inputs(holomorphic, allow_int), call.title)
         if call.out_tree.node_data() is not None:

@@ -8,7 +8,6 @@ from mini_jax._core import source
 from mini_jax._core.array import Array
 from mini_jax._core.context import state
 from mini_jax._core.jaxpr import ClosedJaxpr, Jaxpr, Var, derived, join_scopes
-from mini_jax._core.mesh import MESHES
 from mini_jax._core.prune import without_dead_code
 from mini_jax._core.staging import trace_to_jaxpr
 from mini_jax._core.types import ShapedArray
@@ -43,7 +42,9 @@ def backward_pass(
     def accumulate(atom: Any, share: Any, mask: Any = None) -> None:
         if share is None or type(share) is Zero or type(atom) is not Var or atom in known:
             return
-        if MESHES and (share.aval.vma != atom.aval.vma or share.aval.explicit != atom.aval.explicit):
+        if share.aval is not atom.aval and (
+            share.aval.vma != atom.aval.vma or share.aval.explicit != atom.aval.explicit
+        ):
             mask = mask if share.aval.vma <= atom.aval.vma else None
             share = ops.as_cotangent_of(share, atom.aval)
         if atom in wanted:

@@ -11,7 +11,6 @@ from mini_jax import _ops as ops
 from mini_jax._core import tree
 from mini_jax._core.array import Array, to_array
 from mini_jax._core.functions import Call, check_callable
-from mini_jax._core.mesh import MESHES
 from mini_jax._core.partition_spec import axes_in
 from mini_jax._core.refs import check_distinct, has_refs
 from mini_jax._core.sharing import apart
@@ -21,6 +20,7 @@ from mini_jax._core.util import like
 from mini_jax._ops.families import batch_at
 from mini_jax._transforms.batching import Axis, batch
 from mini_jax._transforms.discharge import batch_with_refs, values_of
+from mini_jax._transforms.own_mesh import own_mesh
 
 
 def _is_none(node: Any) -> bool:
@@ -170,10 +170,11 @@ def vmap(
             outputs, call.out_tree = tree.flatten(call.apply(leaves))
             return outputs
 
-        split = _mapped_sharding(call.leaves, dims) if MESHES else None
+        split = _mapped_sharding(call.leaves, dims)
         axis = Axis(axis_name, size, spmd_axis_name or (split and split.spec[0]))
         outputs, out_dims = run(flat, axis, call.leaves, dims, call.title)
-        outputs = _place_outputs(call, outputs, out_dims, out_axes, size, sum_match, split)
+        with own_mesh(call.leaves if split else ()):
+            outputs = _place_outputs(call, outputs, out_dims, out_axes, size, sum_match, split)
         return call.out_tree.unflatten(apart(outputs, [x for x, d in zip(call.leaves, dims) if d is not None]))
 
     return mapped

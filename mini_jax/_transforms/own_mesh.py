@@ -1,0 +1,18 @@
+"""Giving devices to the arrays that a transformation makes from types alone, such as zeros and the first cotangent."""
+
+import contextlib
+from collections.abc import Sequence
+from typing import Any
+
+from mini_jax._core.array import ArrayImpl
+from mini_jax._core.mesh import current_mesh
+
+_NOTHING = contextlib.nullcontext()
+
+
+def own_mesh(values: Sequence[Any]) -> contextlib.AbstractContextManager:
+    """Returns the mesh of an explicitly sharded array among these, to enter, unless a mesh is current already."""
+    for x in values:
+        if type(x) is ArrayImpl and x.aval.explicit is not None and current_mesh().empty:
+            return x._placement.mesh or _NOTHING
+    return _NOTHING

@@ -152,7 +152,7 @@ def _for_platform(branches: Branches, platforms: tuple, platform: str) -> Closed
 class _Cond(Staged):
     """With the parameter `platforms`, the platform chooses the branch when it is lowered, and the index is ignored."""
 
-    propagates = False
+    propagates, mask_role = False, "program"
 
     def settle(self, avals: Sequence[ShapedArray], params: dict[str, Any]) -> dict[str, Any]:
         # Where devices choose differently, all inside varies, so that no derivative communicates within a branch.
@@ -214,16 +214,21 @@ class _Cond(Staged):
         staged = trace.stage(self, [args[0], *residuals, *args[1:]], {"branches": staged_branches, **params})
         return trace.join(splits[0].unknown_outputs, known, staged)
 
-    def transpose(
-        self, cotangents: Sequence[Any], index: Any, *args: Any, branches: Branches, **params: Any
-    ) -> list[Any]:
+    def transpose(self, cotangents: Sequence[Any], *args: Any, **params: Any) -> list[Any]:
+        return self.transpose_masked(cotangents, [None] * len(cotangents), (), *args, **params)[0]
+
+    def transpose_masked(
+        self, cotangents: Sequence[Any], masks: Sequence[Any], wanted: Any, index: Any, *args: Any, **params: Any
+    ) -> tuple[list[Any], list[None]]:
+        """The masks reach into the branches, but not beyond them."""
         linear, nonzero = tuple(map(is_linear, args)), tuple(map(is_nonzero, cotangents))
+        masked = tuple([mask is not None for mask in masks])
         backs = _agreeing(
-            lambda b, force: transpose_jaxpr(b, linear, nonzero, force), branches, lambda back: back.nonzero
+            lambda b, force: transpose_jaxpr(b, linear, nonzero, force, masked), params["branches"], lambda b: b.nonzero
         )
-        programs = tuple(back.program for back in backs)
-        shares = self.bind(index, *omit(linear, args), *pick(nonzero, cotangents), branches=programs, **params)
-        return [None, *spread(linear, spread(backs[0].nonzero, shares))]
+        operands = [index, *omit(linear, args), *pick(nonzero, cotangents), *pick(masked, masks)]
+        shares = self.bind(*operands, **params | {"branches": tuple(back.program for back in backs)})
+        return [None, *spread(linear, spread(backs[0].nonzero, shares))], [None] * (1 + len(args))
 
     def batch_over(
         self, axis: Axis, args: Sequence[Any], dims: Dims, *, branches: Branches, **params: Any

@@ -97,12 +97,12 @@ def _split_body(body: ClosedJaxpr, unknown: Flags, policy: Policy, num_consts: i
 
 @derived
 def _transpose_body(
-    body: ClosedJaxpr, linear: Flags, nonzero_ys: Flags, num_consts: int, num_carry: int
+    body: ClosedJaxpr, linear: Flags, nonzero_ys: Flags, masked_ys: Flags, num_consts: int, num_carry: int
 ) -> tuple[ClosedJaxpr, Flags]:
-    """Returns the body over (known constants, sums for the others, carry, known xs, ys), and what it pulls back to."""
+    """Returns the body over (known constants, sums for the others, carry, known xs, ys, masks), and its targets."""
     consts, _, xs = _groups(linear, num_consts, num_carry)
     force = (False,) * sum(consts) + (True,) * num_carry + (False,) * sum(xs)
-    back = transpose_jaxpr(body, linear, (True,) * num_carry + nonzero_ys, force)
+    back = transpose_jaxpr(body, linear, (True,) * num_carry + nonzero_ys, force, (False,) * num_carry + masked_ys)
     num_sums = sum(back.nonzero[: sum(consts)])
     known_consts, known_xs, carry, ys = cut(back.program.in_avals, consts.count(False), xs.count(False), num_carry)
 
@@ -115,7 +115,7 @@ def _transpose_body(
 
 
 class _Scan(Staged):
-    propagates = False
+    propagates, mask_role = False, "program"
 
     def settle(self, avals: Sequence[ShapedArray], params: dict[str, Any]) -> dict[str, Any]:
         counts = params["num_consts"], params["num_carry"]
@@ -225,28 +225,37 @@ class _Scan(Staged):
         staged = trace.stage(self, operands, {"jaxpr": parts.staged, **counts, **how})
         return trace.join(parts.unknown_outputs, results[: parts.unknown_outputs.count(False)], staged)
 
-    def transpose(
+    def transpose(self, cotangents: Sequence[Any], *args: Any, **params: Any) -> list[Any]:
+        return self.transpose_masked(cotangents, [None] * len(cotangents), (), *args, **params)[0]
+
+    def transpose_masked(
         self,
         cotangents: Sequence[Any],
+        masks: Sequence[Any],
+        wanted: Any,
         *args: Any,
         jaxpr: ClosedJaxpr,
         num_consts: int,
         num_carry: int,
         reverse: bool,
         **how: Any,
-    ) -> list[Any]:
+    ) -> tuple[list[Any], list[None]]:
+        """The masks of the `ys` reach into the body, but not along the carry or beyond the loop."""
         consts, _, xs = cut(args, num_consts, num_carry)
         # Partial evaluation has left only linear carries; one that is not undefined starts from zero.
         linear = (*map(is_linear, consts), *[True] * num_carry, *map(is_linear, xs))
         carry, ys = cut(cotangents, num_carry)
-        body, nonzero = _transpose_body(jaxpr, linear, tuple(map(is_nonzero, ys)), num_consts, num_carry)
+        masked = tuple([mask is not None for mask in masks[num_carry:]])
+        body, nonzero = _transpose_body(jaxpr, linear, tuple(map(is_nonzero, ys)), masked, num_consts, num_carry)
         known_consts, known_xs = ([x for x in group if not is_linear(x)] for group in (consts, xs))
         sums = [ops.zeros(x.aval) for x in pick(nonzero, filter(is_linear, consts))]
         operands = [*known_consts, *sums, *map(ops.instantiate, carry), *known_xs, *filter(is_nonzero, ys)]
+        operands += pick(masked, masks[num_carry:])
         counts = {"num_consts": len(known_consts), "num_carry": len(sums) + num_carry}
         if "progress" in how:
             how["progress"] += " (backward)"
-        return spread(linear, spread(nonzero, self.bind(*operands, jaxpr=body, **counts, reverse=not reverse, **how)))
+        shares = self.bind(*operands, jaxpr=body, **counts, reverse=not reverse, **how)
+        return spread(linear, spread(nonzero, shares)), [None] * len(args)
 
     def batch_over(
         self,

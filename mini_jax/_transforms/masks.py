@@ -9,7 +9,7 @@ becomes of it:
   or a `steep_mul`; indexing after any other product is too common to pay for masks.
 - "scales" (multiply, divide): the factor is replaced by 1 outside the mask, which is then carried on.
 - "carries" (sums and data movement): the mask moves as the cotangent does.
-- "program" (jit, checkpoint): `transpose_masked` takes and returns masks.
+- "program" (jit, checkpoint, cond, scan): `transpose_masked` takes and returns masks.
 - None: the mask is dropped.
 """
 

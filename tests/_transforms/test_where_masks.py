@@ -81,6 +81,9 @@ STEEP = {
     "gammaln": (special.gammaln, 0),
     "logit": (special.logit, 0),
     "ndtri": (special.ndtri, 0),
+    "in a branch": (lambda x: jax.lax.cond(x[1] > 0, jnp.sqrt, jnp.log, x), 0),
+    "in a map": (lambda x: jax.lax.map(jnp.sqrt, x), 0),
+    "in a scan": (lambda x: jax.lax.scan(lambda c, y: (2 * c, c * jnp.log(y)), 1.0, x, reverse=True)[1], 0),
     "normalised": (lambda x: x[:, None] / jnp.linalg.norm(x[:, None] * np.ones(2), axis=1, keepdims=True) ** 2, 0),
 }
 

@@ -190,9 +190,9 @@ class CustomDerivative(Customizable):
         arrays, call.leaves = call.arrays(), []  # A program keeps the rule, which must not keep these alive.
         rule, name = self._flat_rule(call), function_name(self.fun)
         held = call.held_by_backward = [x for x in tree.leaves(list(call.static.values())) if isinstance(x, Tracer)]
-        if is_fixed := self._self_contained and all(map(_is_plain, tree.leaves(list(call.static.values())))):
+        if self._self_contained and all(map(_is_plain, tree.leaves(list(call.static.values())))):
             vars(rule)["identity"] = self, call.in_tree, repr(call.static)
-        if is_fixed or not must_search_first():
+        if self._self_contained or not must_search_first():
             try:
                 outputs = self._primitive.apply(call.flat, rule, arrays, name, held)
                 return call.out_tree.unflatten(outputs)

@@ -22,6 +22,7 @@ from mini_jax._core.staging import lift_tracers, trace_to_jaxpr
 from mini_jax._core.typing import ArrayLike
 from mini_jax._core.util import merge, omit, pick
 from mini_jax._ops.promotion import as_array
+from mini_jax._staged.custom_jvp import self_contained
 from mini_jax.flatten_util import ravel_pytree
 
 __all__ = ["odeint"]
@@ -142,6 +143,7 @@ def _forwards(f: Callable, y0: Array, times: Array, limits: _Limits) -> Array:
     return lax.scan(reach, (first, width, jnp.max(jnp.abs(y0), initial=0), 0), times)[1]
 
 
+@self_contained
 @functools.partial(custom_vjp, nondiff_argnums=(0, 1))
 def _solve(dynamics: ClosedJaxpr, limits: _Limits, y0: Array, times: Array, parameters: Sequence[Array]) -> Array:
     """Integrates `dynamics(*parameters, y, t)` for a flat `y`, forwards or backwards in time."""

@@ -12,7 +12,7 @@ from mini_jax._core.array import Array
 from mini_jax._core.types import Shape, canonicalize_dim
 from mini_jax._core.typing import ArrayLike, DTypeLike
 from mini_jax._ops.promotion import as_array
-from mini_jax._staged.custom_jvp import custom_jvp
+from mini_jax._staged.custom_jvp import custom_jvp, self_contained
 from mini_jax._transforms.vmap import vmap
 from mini_jax.random._continuous import unrounded_exponential, unrounded_normal
 from mini_jax.random._integers import rademacher
@@ -57,6 +57,7 @@ def _one_sample(in_logs: bool, key: Array, a: Array) -> Array:
     return ops.select(a < 0, float("nan"), sample)
 
 
+@self_contained
 @functools.partial(custom_jvp, nondiff_argnums=(0,))
 def _samples(in_logs: bool, key: Array, a: Array) -> Array:
     """Returns a sample, or its logarithm, for each element of `a`. Each has a key of its own."""

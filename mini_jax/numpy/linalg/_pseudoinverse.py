@@ -9,7 +9,7 @@ from mini_jax._core.array import Array
 from mini_jax._core.types import max_dim
 from mini_jax._core.typing import ArrayLike
 from mini_jax._ops.promotion import as_array, promote_dtypes
-from mini_jax._staged.custom_jvp import custom_jvp
+from mini_jax._staged.custom_jvp import custom_jvp, self_contained
 from mini_jax._staged.fused import fused
 from mini_jax.lax.linalg._matrices import (
     adjoint,
@@ -37,6 +37,7 @@ def _over_kept(x: Array, s: Array, dropped: Array) -> Array:
     return ops.select(as_column(dropped), 0, x / cast(as_column(ops.select(dropped, 1, s)), x))
 
 
+@self_contained
 @custom_jvp
 def _as_pseudoinverse(a: Array, p: Array) -> Array:
     """Marks `p` as the pseudo-inverse of `a`, for a derivative that holds even at equal singular values."""
@@ -73,6 +74,7 @@ def pinv(
     return _as_pseudoinverse(a, product(adjoint(vh), _over_kept(adjoint(u), s, dropped)))
 
 
+@self_contained
 @custom_jvp
 def _as_solution(a: Array, b: Array, p: Array, x: Array) -> Array:
     """Marks `x` as `p @ b` for the pseudo-inverse `p` of `a`, though it was computed in a more accurate order."""

@@ -13,7 +13,7 @@ from mini_jax._core.tracing import concrete
 from mini_jax._core.types import canonicalize_dim
 from mini_jax._core.typing import ArrayLike
 from mini_jax._ops.promotion import promote_dtypes
-from mini_jax._staged.custom_jvp import custom_jvp
+from mini_jax._staged.custom_jvp import custom_jvp, self_contained
 from mini_jax._staged.fused import fused
 from mini_jax._transforms.derivatives import jvp
 from mini_jax.lax import linalg as lax_linalg
@@ -118,7 +118,7 @@ def _bisect(d: Array, e: Array, start: int, stop: int) -> Array:
     return nan_unless(all_finite(ops.stack([d, e])), (low + high) * 0.5 * unit)
 
 
-_by_bisection = custom_jvp(_bisect, nondiff_argnums=(2, 3))
+_by_bisection = self_contained(custom_jvp(_bisect, nondiff_argnums=(2, 3)))
 
 
 @_by_bisection.defjvp

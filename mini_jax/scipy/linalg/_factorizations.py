@@ -7,7 +7,7 @@ from mini_jax import lax
 from mini_jax._core import dtypes
 from mini_jax._core.array import Array
 from mini_jax._core.typing import ArrayLike
-from mini_jax._staged.custom_jvp import custom_jvp
+from mini_jax._staged.custom_jvp import custom_jvp, self_contained
 from mini_jax._staged.fused import fused
 from mini_jax.lax import linalg as lax_linalg
 from mini_jax.lax.linalg._matrices import (
@@ -179,6 +179,7 @@ def _completed(a: Array, u: Array) -> Array:
     return lax.cond(sound, lambda: u, lambda: _polar_by_svd(a))
 
 
+@self_contained
 @custom_jvp
 def _as_polar_factor(a: Array, u: Array) -> Array:
     """Marks `u` as the orthonormal factor of a tall `a`, for a derivative that holds at equal singular values."""

@@ -10,7 +10,7 @@ from mini_jax._core import dtypes
 from mini_jax._core.array import Array
 from mini_jax._core.typing import ArrayLike
 from mini_jax._ops.promotion import as_array
-from mini_jax._staged.custom_jvp import custom_jvp
+from mini_jax._staged.custom_jvp import custom_jvp, self_contained
 from mini_jax._staged.fused import fused
 from mini_jax.lax._length import length, yardstick
 from mini_jax.lax.linalg import _lu
@@ -108,6 +108,7 @@ def _triangular_root(t: Array, noise: Array) -> Array:
     return by_columns(t, column)
 
 
+@self_contained
 @custom_jvp
 def _as_root(a: Array, root: Array, u: Array, z: Array) -> Array:
     """Marks `root`, whose Schur form is `(u, z)`, as the square root of `a`."""

@@ -7,7 +7,7 @@ import importlib as _importlib
 import os as _os
 import typing as _typing
 
-from mini_jax import dtypes, errors, lax, numpy, tree, tree_util
+from mini_jax import _passes, dtypes, errors, lax, numpy, tree, tree_util
 from mini_jax._backend.eager import ensure_compile_time_eval
 from mini_jax._backend.executable import effects_barrier
 from mini_jax._core import inert_options as _inert_options

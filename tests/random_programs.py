@@ -92,7 +92,7 @@ TRANSFORMATIONS = {
 }
 DTYPES = "bool int8 uint8 int16 int32 int32 uint32 int64 float16 bfloat16 float64 complex64".split() + ["float32"] * 8
 SHAPES = [(), (1,), (4,), (7,), (33,), (0,), (3, 3), (2, 5), (4, 1), (2, 0), (2, 3, 4), (3, 1, 2), (70, 64)]
-REFUSALS = TypeError, ValueError, IndexError, NotImplementedError, ZeroDivisionError, OverflowError, AttributeError
+REFUSALS = TypeError, ValueError, IndexError, NotImplementedError, ZeroDivisionError, OverflowError
 
 
 def pull(jax, fun, x):

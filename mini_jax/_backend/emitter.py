@@ -1,24 +1,21 @@
 """The emitter through which lowering rules write StableHLO text."""
 
-import functools
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from mini_jax._backend import shardy, syntax
 from mini_jax._backend.sites import Site, named
-from mini_jax._backend.syntax import TOKEN, tensor_type
+from mini_jax._backend.syntax import TOKEN, Attributes, tensor_type
 from mini_jax._core import source
 from mini_jax._core.jaxpr import ClosedJaxpr, JaxprEqn, Var, join_scopes
 from mini_jax._core.mesh import NO_MESH, AbstractMesh, AxisType
 from mini_jax._core.partition_spec import PartitionSpec
-from mini_jax._core.prune import without_dead_code
 from mini_jax._core.shardings import NamedSharding
-from mini_jax._core.staging import trace_rule
 from mini_jax._core.tracing import Tracer, escaped
-from mini_jax._core.types import ShapedArray
+from mini_jax._core.types import ShapedArray, is_static
 from mini_jax._xla import buffers, compiler, kernels
 
 
@@ -29,6 +26,14 @@ class Value:
 
     def __init__(self, name: str, aval: ShapedArray) -> None:
         self.name, self.aval, self.type = name, aval, tensor_type(aval)
+
+
+class Region(NamedTuple):
+    """The body of a loop, a branch or a reduction, as it has been written."""
+
+    args: Sequence[Value]
+    lines: Sequence[str]
+    results: Sequence[Value]
 
 
 def is_ordered(program: ClosedJaxpr) -> bool:
@@ -43,6 +48,10 @@ def _types(values: Sequence[Value]) -> str:
     return ", ".join([value.type for value in values])
 
 
+def _declared(values: Sequence[Value]) -> str:
+    return ", ".join([f"{value.name}: {value.type}" for value in values])
+
+
 class Module:
     """What the functions of one program share."""
 
@@ -50,27 +59,30 @@ class Module:
         self.platform, self.with_lines, self.site = platform, with_lines, site
         self.partitioned, self.meshes = site is not None and site.size > 1, shardy.Meshes()
         self.inspectors: list[Callable] = []  # What XLA calls with shardings while it compiles.
-        self.cast_from: dict[str, Value] = {}  # The bits behind values, by name; see `narrow_floats.py`.
         self.numbers = itertools.count()
         self.functions: list[str] = []
         self.callbacks: list[Any] = []
-        self.reports_progress = False
         # For each program that has become a function: its name, and the constants that it takes.
-        self.callees: dict[tuple[ClosedJaxpr, AbstractMesh], tuple[str, list[Any]]] = {}
+        self.callees: dict[tuple, tuple[str, list[Any]]] = {}
+
+    def add_function(self, name: str, body: Region) -> str:
+        """Defines a private function with the body of a region, and returns its symbol."""
+        symbol, types = f"@{name}_{next(self.numbers)}", _types(body.results)
+        header = f"  func.func private {symbol}({_declared(body.args)}) -> ({types}) {{"
+        ending = f'    "func.return"({_names(body.results)}) : ({types}) -> ()'
+        self.functions.append("\n".join([header, *body.lines, ending, "  }"]))
+        return symbol
 
 
 class Emitter:
     """Writes the body of one function."""
 
     largest_inline_constant: float = 256  # bytes
-    has_solvers = True  # Whether the program will run where jaxlib has registered LAPACK or cuSOLVER.
     can_name_axes = True  # Whether a collective may name mesh axes, instead of listing devices.
 
     def __init__(self, module: Module, mesh: AbstractMesh = NO_MESH) -> None:
         self.module, self.platform = module, module.platform
         self.mesh = mesh  # That of the enclosing `shard_map`.
-        self.drops_nan = self.platform == "cpu" and compiler.CPU_DROPS_NAN  # Whether a plain maximum here might.
-        self.float64_forms: dict[str, Callable] = {}  # Stand-ins for primitives of one float64 operand, by name.
         self.token: Any = None  # The value that the next ordered effect must follow.
         self.hidden: dict[int, tuple[Any, Value]] = {}  # Large constants, which become extra arguments.
         self._lines: list[str] = []
@@ -82,14 +94,20 @@ class Emitter:
         return Value(f"%{next(self.module.numbers)}", aval)
 
     def op(
-        self, name: str, operands: Sequence[Value], out: Any, attributes: str = "", regions: Sequence[str] = ()
+        self,
+        name: str,
+        operands: Sequence[Value],
+        out: Any,
+        attributes: Attributes | None = None,
+        regions: Sequence[Region] = (),
     ) -> Any:
         """Writes one operation. Returns its value, or a list of values if `out` is a list of types."""
         call = f'"{name}"({_names(operands)})'
         if regions:
-            call += f" ({', '.join(regions)})"
+            ending = "sdy.return" if name.startswith("sdy.") else "stablehlo.return"
+            call += f" ({', '.join([self._spelled(region, ending) for region in regions])})"
         if attributes:
-            call += f" {{{attributes}}}"
+            call += f" {syntax.attributes(attributes)}"
         head = f"%{next(self.module.numbers)}"
         if type(out) is ShapedArray:
             result = Value(head, out)
@@ -101,6 +119,12 @@ class Emitter:
             f"{self._indent}{target}{call} : ({_types(operands)}) -> ({_types(results)}){self._location}"
         )
         return results
+
+    def _spelled(self, region: Region, ending: str) -> str:
+        last = f'{self._indent}  "{ending}"({_names(region.results)}) : ({_types(region.results)}) -> ()'
+        return "\n".join(
+            [f"{{\n{self._indent}^bb0({_declared(region.args)}):", *region.lines, last, f"{self._indent}}}"]
+        )
 
     def constant(self, value: Any, dtype: Any = None) -> Value:
         """Writes a NumPy array or a scalar into the text."""
@@ -130,8 +154,22 @@ class Emitter:
         aval = value.aval
         if aval.shape == shape:
             return value
-        dims = syntax.array(range(len(shape) - aval.ndim, len(shape) - aval.ndim + aval.storage.ndim))
-        return self.op("stablehlo.broadcast_in_dim", [value], aval.update(shape), f"broadcast_dimensions = {dims}")
+        first = len(shape) - aval.ndim
+        dims = tuple(range(first, first + aval.storage.ndim))
+        return self.op("stablehlo.broadcast_in_dim", [value], aval.update(shape), {"broadcast_dimensions": dims})
+
+    def zeros(self, aval: ShapedArray) -> Value:
+        return self.broadcast(self.constant(np.zeros((), aval.storage.dtype)), aval.storage.shape)
+
+    def fence(self, value: Value) -> Value:
+        """Passes a value through a call that XLA may not inline, and so cannot fuse across. Nothing is copied."""
+        # A function with symbolic sizes can be worked out for only one caller.
+        key, callees = (value.type,) if is_static(*value.aval.shape) else (value,), self.module.callees
+        if key not in callees:
+            arg = self.fresh(value.aval)
+            callees[key] = self.module.add_function("fence", Region([arg], [], [arg])), []
+        attributes = {"callee": callees[key][0], "mhlo.frontend_attributes": '{inlineable = "false"}'}
+        return self.op("func.call", [value], value.aval, attributes)
 
     def convert(self, value: Value, dtype: Any) -> Value:
         if value.aval.dtype == dtype:
@@ -163,16 +201,18 @@ class Emitter:
         aliases = [(operand, result) for result, operand in enumerate(in_place)]
         attributes = syntax.custom_call(target, f"{{{config}}}", ins, outs, aliases, has_side_effect)
         if batch and self.module.partitioned:
-            attributes += shardy.batch_rule(batch, [value.aval for value in operands], out)
+            attributes |= shardy.batch_rule(batch, [value.aval for value in operands], out)
             kernels.register_batch_partitionable(target)
         return (self.pinned if pinned else self.op)("stablehlo.custom_call", operands, list(out), attributes)
 
-    def pinned(self, name: str, operands: Sequence[Value], out: list[ShapedArray], attributes: str) -> list[Value]:
+    def pinned(
+        self, name: str, operands: Sequence[Value], out: list[ShapedArray], attributes: Attributes
+    ) -> list[Value]:
         """Writes an operation that on several devices runs once on whole arrays, or inside `shard_map` on each."""
         if not self.module.partitioned:
             return self.op(name, operands, out, attributes)
         layouts_out = syntax.ints(self.module.meshes.pinned(not self.mesh.empty, x) for x in out or [TOKEN])
-        attributes += f", sdy.sharding = #sdy.sharding_per_value<{layouts_out}>"
+        attributes = {**attributes, "sdy.sharding": f"#sdy.sharding_per_value<{layouts_out}>"}
         return self.on_each_device(lambda emit, *xs: emit.op(name, xs, out, attributes), operands, out)
 
     def constrain(self, value: Value, sharding: NamedSharding, is_open: bool = False) -> Value:
@@ -180,7 +220,7 @@ class Emitter:
         if not self.module.partitioned or self._isolated or self.mesh.are_all_axes_manual:
             return value
         layout = self.module.meshes.sharding(sharding, value.aval, is_open, self.mesh.manual_axes)
-        return self.op("sdy.sharding_constraint", [value], value.aval, f"sharding = #sdy.sharding{layout}")
+        return self.op("sdy.sharding_constraint", [value], value.aval, {"sharding": f"#sdy.sharding{layout}"})
 
     def manual(
         self,
@@ -203,7 +243,7 @@ class Emitter:
         inner._indent, inner._scope, inner._location = self._indent + "  ", self._scope, self._location
         inner._position = self._position
         blocks = [self.fresh(aval) for _, _, aval in inputs]
-        inner.op("sdy.return", write(inner, *blocks), [])
+        results = write(inner, *blocks)
         given = [(value, spec) for value, spec, _ in inputs]
         for array, value in inner.hidden.values():
             given.append((self._closed_over(array), PartitionSpec()))
@@ -215,12 +255,13 @@ class Emitter:
                 f"#sdy.sharding_per_value<{syntax.ints(spell(NamedSharding(mesh, s), a, is_open) for a, s in pairs)}>"
             )
 
-        attributes = (
-            f"in_shardings = {layouts([(x.aval, spec) for x, spec in given])}, out_shardings = {layouts(outputs)}, "
-            f"manual_axes = #sdy<manual_axes{{{', '.join(map(shardy.axis, axes))}}}>"
-        )
+        attributes = {
+            "in_shardings": layouts([(x.aval, spec) for x, spec in given]),
+            "out_shardings": layouts(outputs),
+            "manual_axes": f"#sdy<manual_axes{{{', '.join(map(shardy.axis, axes))}}}>",
+        }
         operands, types = [value for value, _ in given], [aval for aval, _ in outputs]
-        return self.op("sdy.manual_computation", operands, types, attributes, [self._region_text(blocks, inner._lines)])
+        return self.op("sdy.manual_computation", operands, types, attributes, [Region(blocks, inner._lines, results)])
 
     def on_each_device(self, write: Callable, operands: Sequence[Value], out: Sequence[ShapedArray]) -> list[Value]:
         """Writes `write(emitter, *operands)` so that no axis of an enclosing `shard_map` is left to the compiler."""
@@ -240,47 +281,24 @@ class Emitter:
             lambda layout: callback(named(buffers.tiles_of(layout, site.size, value.aval.ndim), site))
         )
         config = "".join(f"\\{byte:02X}" for byte in compiler.sharding_inspector(self.module.inspectors[-1]))
-        attributes = f'call_target_name = "InspectSharding", has_side_effect = true, backend_config = "{config}"'
+        attributes = {"call_target_name": '"InspectSharding"', "has_side_effect": True, "backend_config": f'"{config}"'}
         self.op("stablehlo.custom_call", [value], value.aval, attributes)
 
-    def block(self, avals: Sequence[ShapedArray], build: Callable[..., Sequence[Value]]) -> str:
+    def block(self, avals: Sequence[ShapedArray], build: Callable[..., Sequence[Value]]) -> Region:
         """Returns a control-flow region, whose body `build` writes given its arguments. It may use outer values."""
         saved = self._lines, self._scalars, self._indent, self._location
         self._lines, self._scalars, self._indent = [], {}, self._indent + "  "
         args = [self.fresh(aval) for aval in avals]
-        self.op("stablehlo.return", build(*args), [])
-        lines = self._lines
+        region = Region(args, self._lines, build(*args))
         self._lines, self._scalars, self._indent, self._location = saved
-        return self._region_text(args, lines)
+        return region
 
-    def _region_text(self, args: Sequence[Value], lines: Sequence[str]) -> str:
-        header, body = ", ".join(f"{arg.name}: {arg.type}" for arg in args), "\n".join(lines)
-        return f"{{\n{self._indent}^bb0({header}):\n{body}\n{self._indent}}}"
-
-    def region(self, fun: Callable, avals: Sequence[ShapedArray], plain: bool = True) -> str:
-        """Returns the region for a function of scalars, such as a reduction's, given as Python or as a program.
-
-        If `plain`, a maximum is written as one, so that XLA recognises it, even where it may then drop NaN.
-        """
-        program = fun if isinstance(fun, ClosedJaxpr) else trace_rule(fun, avals)
-        outer = self._isolated, self.drops_nan
-        self._isolated, self.drops_nan = True, self.drops_nan and not plain
-        text = self.block(avals, lambda *args: self.inline(program, args))
-        self._isolated, self.drops_nan = outer
-        return text
-
-    def apply(self, fun: Callable, *operands: Value) -> Any:
-        """Writes what a Python function of arrays computes. Returns a value, or a list if it returns a sequence."""
-        returned = []
-
-        def record(*args: Any) -> Any:
-            out = fun(*args)
-            returned.append(isinstance(out, list | tuple))
-            return out
-
-        program = trace_rule(record, [operand.aval for operand in operands])
-        results = self.inline(without_dead_code(program)[0], operands)
-        return results if returned[0] else results[0]
+    def region(self, program: ClosedJaxpr) -> Region:
+        """Returns a region that uses no outer value, such as a reduction's."""
+        outer, self._isolated = self._isolated, True
+        region = self.block(program.in_avals, lambda *args: self.inline(program, args))
+        self._isolated = outer
+        return region
 
     def inline(self, program: ClosedJaxpr, operands: Sequence[Value]) -> list[Value]:
         """Writes a program's equations here, and returns its outputs."""
@@ -294,19 +312,14 @@ class Emitter:
             self._scope, self._location, self._position = outer
             if eqn.scope or self.module.with_lines:
                 self._locate(eqn)
-            primitive, args = eqn.primitive, read(eqn.invars)
-            if primitive.name in self.float64_forms and args[0].aval.dtype == np.float64:
-                out = self.apply(self.float64_forms[primitive.name], *args)
-            elif (expand := primitive.expansion([arg.aval for arg in args])) is not None:
-                out = self.apply(functools.partial(expand, **eqn.params), *args)
+            primitive, outvars = eqn.primitive, eqn.outvars
+            if primitive.multiple_results:
+                values = primitive.lower(self, [var.aval for var in outvars], *read(eqn.invars), **eqn.params)
             else:
-                avals = [var.aval for var in eqn.outvars] if primitive.multiple_results else eqn.outvars[0].aval
-                out = primitive.lower(self, avals, *args, **eqn.params)
-            for var, value in zip(eqn.outvars, out if primitive.multiple_results else (out,)):
+                values = (primitive.lower(self, outvars[0].aval, *read(eqn.invars), **eqn.params),)
+            for var, value in zip(outvars, values):
                 # A rule may hand back an operand that is stored alike but typed differently.
                 env[var] = value if value.aval is var.aval else Value(value.name, var.aval)
-                if (sharding := var.aval.explicit) is not None and var not in shardy.about_to_move(program):
-                    env[var] = self.constrain(env[var], sharding, bool(sharding.mesh.auto_axes))
         self._scope, self._location, self._position = outer
         return read(jaxpr.outvars)
 
@@ -329,9 +342,12 @@ class Emitter:
         return list(values[: len(values) - ordered])
 
     def call(
-        self, program: ClosedJaxpr, operands: Sequence[Value], name: str, op: str = "func.call", key: str = "callee"
+        self, program: ClosedJaxpr, operands: Sequence[Value], name: str, composite: Attributes | None = None
     ) -> list[Value]:
-        """Calls a program as a function, which is written once however often it is called. `key` precedes its name."""
+        """Calls a program as a function, which is written once however often it is called.
+
+        With the attributes of a `composite`, it is that operation's decomposition.
+        """
         if self._isolated:
             return self.inline(program, operands)
         module, ordered = self.module, is_ordered(program)
@@ -341,8 +357,11 @@ class Emitter:
             module.callees[program, self.mesh] = symbol, [array for array, _ in callee.hidden.values()]
         symbol, constants = module.callees[program, self.mesh]
         args = self.with_token([*map(self._closed_over, constants), *operands], ordered)
-        results = self.op(op, args, program.out_avals + [TOKEN] * ordered, f"{key} = @{symbol}")
-        return self.take_token(results, ordered)
+        out = program.out_avals + [TOKEN] * ordered
+        if composite is None:
+            return self.take_token(self.op("func.call", args, out, {"callee": f"@{symbol}"}), ordered)
+        attributes = {**composite, "decomposition": f"@{symbol}"}
+        return self.take_token(self.op("stablehlo.composite", args, out, attributes), ordered)
 
     def define(self, declaration: str, program: ClosedJaxpr, annotate: Callable | None = None) -> None:
         """Adds a function of the hidden constants, the program's inputs and a token if it is ordered.

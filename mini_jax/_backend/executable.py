@@ -219,7 +219,7 @@ def _explain(program: ClosedJaxpr, name: str, key: tuple) -> None:
     """Logs why a function's program, which has been compiled before, is compiled again."""
 
     def settings(key: Any) -> dict[str, Any]:
-        _, site, donated, keep_unused, options = key
+        _, site, donated, keep_unused, options, _ = key
         return {
             "Its devices were": list(site.home.devices),
             "Whether an argument is committed to them was": site.home.committed,
@@ -248,7 +248,7 @@ def executable_for(
     options: tuple[tuple[str, Any], ...] = (),
 ) -> Executable:
     """Returns the program compiled for a site. It is kept for as long as the program is."""
-    key = (Executable, site, donated, keep_unused, options)
+    key = (Executable, site, donated, keep_unused, options, config.optional_passes.value)
     if (found := program.memo.get(key)) is None:
         if config.explain_cache_misses.value:
             _explain(program, name, key)

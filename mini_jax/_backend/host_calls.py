@@ -59,10 +59,10 @@ def call_python(
     return results
 
 
-def _channel(number: int, direction: int) -> str:
+def _channel(number: int, direction: int) -> dict[str, Any]:
     names = f'_xla_host_transfer_handler_name = "pjrt_rendezvous", _xla_host_transfer_rendezvous = "{number}"'
     handle = f"#stablehlo.channel_handle<handle = {number}, type = {direction}>"
-    return f"channel_handle = {handle}, is_host_transfer = true, mhlo.frontend_attributes = {{{names}}}"
+    return {"channel_handle": handle, "is_host_transfer": True, "mhlo.frontend_attributes": f"{{{names}}}"}
 
 
 def _by_transfers(
@@ -93,5 +93,5 @@ def _by_transfers(
             emit.token = token
         return results
 
-    empties = [emit.constant(np.zeros(aval.storage.shape, aval.storage.dtype)) for aval in out if not aval.size]
+    empties = [emit.zeros(aval) for aval in out if not aval.size]
     return merge(returns, empties, emit.on_each_device(write, sent, awaited))

@@ -1,7 +1,7 @@
 """Lowering a whole program to a StableHLO module."""
 
 import collections
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from mini_jax._backend import syntax
@@ -9,10 +9,17 @@ from mini_jax._backend.emitter import Emitter, Module, is_ordered
 from mini_jax._backend.sites import Site, argument_sharding, committed_sharding
 from mini_jax._core import errors, events
 from mini_jax._core.jaxpr import ClosedJaxpr
+from mini_jax._core.primitive import Target
 from mini_jax._core.prune import prune
 from mini_jax._core.util import pick, rarer_collections
 
 _DONOR = "jax.buffer_donor = true"
+
+
+class Passes:
+    """The hook through which a program is rewritten before it is printed. `_passes`, a later layer, sets `run`."""
+
+    run: Callable[[ClosedJaxpr, Target, Site | None], ClosedJaxpr]
 
 
 def _aliases(program: ClosedJaxpr, donated: Sequence[bool]) -> dict[int, str]:
@@ -55,9 +62,10 @@ class Lowering:
         keep_unused: bool = False,
         with_lines: bool = False,
         emitter: type[Emitter] = Emitter,
+        has_solvers: bool = True,
         site: Site | None = None,
     ) -> None:
-        self._given = program, name, platform, donated, keep_unused, with_lines, emitter
+        self._given = program, name, platform, donated, keep_unused, with_lines, emitter, has_solvers
         self.site: Any = site
         self.in_avals = program.in_avals
         program, self.kept = prune(program, None, (True,) * len(program.in_avals) if keep_unused else None)
@@ -81,7 +89,9 @@ class Lowering:
 
         main = emitter(module)
         with rarer_collections(), events.timed("/jax/core/compile/jaxpr_to_mlir_module_duration", fun_name=name):
-            main.define("public @main", program, annotate)
+            takes = site and site._replace(inputs=tuple(pick(self.kept, site.inputs)))
+            printable = Passes.run(program, Target(platform, has_solvers), takes)
+            main.define("public @main", printable, annotate)
         count = self.site.size if self.site else 1
         partitions = f" attributes {{mhlo.num_partitions = {count} : i32}}" if module.partitioned else ""
         lines = [*module.meshes.declarations(), *reversed(module.functions)]
@@ -89,8 +99,8 @@ class Lowering:
         self.name, self.program, self.inspectors = name, program, module.inspectors
         self.constants = [array for array, _ in main.hidden.values()]
         self.callbacks, self.platform = module.callbacks, platform
-        self.out_avals, self.ordered = program.out_avals, is_ordered(program)
-        self.has_effects = bool(program.effects) or module.reports_progress
+        self.out_avals, self.ordered = program.out_avals, is_ordered(printable)
+        self.has_effects = bool(printable.effects)
 
     def at(self, site: Site) -> "Lowering":
         """Returns the same program lowered for another site."""

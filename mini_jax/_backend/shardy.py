@@ -1,12 +1,10 @@
 """Shardy's spelling of meshes and shardings."""
 
-import collections
 import itertools
 from collections.abc import Collection, Sequence
 from typing import Any
 
 from mini_jax._backend import syntax
-from mini_jax._core.jaxpr import ClosedJaxpr, Var, derived
 from mini_jax._core.mesh import AnyMesh
 from mini_jax._core.partition_spec import UNCONSTRAINED, axes_by_dim, padded
 from mini_jax._core.shardings import NamedSharding
@@ -18,14 +16,14 @@ def axis(name: Any) -> str:
     return syntax.string((name if isinstance(name, str) else repr(name)).replace("%", "%25")).replace("\\", "%")
 
 
-def batch_rule(count: int, operands: Sequence[ShapedArray], results: Sequence[ShapedArray]) -> str:
+def batch_rule(count: int, operands: Sequence[ShapedArray], results: Sequence[ShapedArray]) -> dict[str, str]:
     """Returns the attributes by which a kernel says that its arrays share their first `count` axes and no others."""
     batch, names = (
         operands[0].shape[:count],
         (f"z_{n - 17}" if n > 17 else chr(ord("i") + n) for n in itertools.count()),
     )
     if not all(aval.shape[:count] == batch and is_static(*aval.shape) for aval in (*operands, *results)):
-        return ""
+        return {}
     sizes: dict[str, int] = {}
 
     def factors(shape: Sequence[int]) -> list[str]:
@@ -38,23 +36,7 @@ def batch_rule(count: int, operands: Sequence[ShapedArray], results: Sequence[Sh
     )
     table = ", ".join(f"{name}={size}" for name, size in sizes.items())
     rule = f"#sdy.op_sharding_rule<({ins})->({outs}) {{{table}}}, custom>"
-    return f', mhlo.frontend_attributes = {{num_batch_dims = "{count}"}}, sdy.sharding_rule = {rule}'
-
-
-@derived
-def about_to_move(program: ClosedJaxpr) -> set[Var]:
-    """Returns the variables that are only rearranged and then resharded, so that their own sharding need not hold.
-
-    That lets the operation that makes one put it straight where it is wanted.
-    """
-    uses = collections.Counter(map(id, itertools.chain(program.jaxpr.outvars, *[eqn.invars for eqn in program.eqns])))
-    found = set()
-    for eqn in reversed(program.eqns):
-        name = eqn.primitive.name
-        passes_on = name in ("transpose", "reshape", "convert_element_type") and eqn.outvars[0] in found
-        if (passes_on or name == "reshard") and uses[id(eqn.invars[0])] == 1:
-            found.add(eqn.invars[0])
-    return found
+    return {"mhlo.frontend_attributes": f'{{num_batch_dims = "{count}"}}', "sdy.sharding_rule": rule}
 
 
 class Meshes:

@@ -3,13 +3,15 @@
 import functools
 import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from mini_jax._core import dtypes
 
+# An operation's attributes by name, with values as `attribute` takes them.
+Attributes = Mapping[str, Any]
 # Stands where a type would, for the value that orders side effects.
 TOKEN: Any = "!stablehlo.token"
 
@@ -68,38 +70,53 @@ def ints(values: Iterable[Any]) -> str:
     return f"[{', '.join(map(str, values))}]"
 
 
-def array(values: Iterable[Any]) -> str:
-    """Returns a list-of-integers attribute."""
-    items = ", ".join(map(str, values))
-    return f"array<i64: {items}>" if items else "array<i64>"
+class Padding(tuple):
+    """The attribute with a `(before, after)` for each axis."""
 
 
-def layouts(orders: Iterable[Iterable[int]]) -> str:
-    """Returns the layouts attribute of a custom call, given each value's axes from minor to major."""
-    lists = [list(order) for order in orders]
-    return ints(f"dense<{order or ''}> : tensor<{len(order)}xindex>" for order in lists)
+class Layouts(tuple):
+    """The attribute with each of a kernel's operands' or results' axes, from minor to major."""
+
+
+def attribute(value: Any) -> str:
+    """Returns an attribute's value: a tuple of sizes, a flag, a 64-bit integer, or text that is spelled already."""
+    if isinstance(value, Padding):
+        return f"dense<{ints(map(ints, value)) if value else ''}> : tensor<{len(value)}x2xi64>"
+    if isinstance(value, Layouts):
+        return ints(f"dense<{list(order) or ''}> : tensor<{len(order)}xindex>" for order in value)
+    if isinstance(value, tuple):
+        return f"array<i64: {', '.join(map(str, value))}>" if value else "array<i64>"
+    if isinstance(value, bool):
+        return str(value).lower()
+    return value if isinstance(value, str) else f"{value} : i64"
+
+
+def attributes(values: Attributes) -> str:
+    return f"{{{', '.join([f'{name} = {attribute(value)}' for name, value in values.items()])}}}"
 
 
 def custom_call(
     target: str,
     config: str,
-    operand_layouts: Iterable[Iterable[int]],
-    result_layouts: Sequence[Iterable[int]],
+    operand_layouts: Iterable[Sequence[int]],
+    result_layouts: Sequence[Sequence[int]],
     aliases: Iterable[tuple[int, int]],
     has_side_effect: bool,
     api_version: int = 4,
-) -> str:
+) -> dict[str, Any]:
     """Returns the attributes of a kernel's call. Each alias is an operand, and the result that may overwrite it."""
     # A typed kernel's attributes are spelled as in JAX's programs, which are what plugins are tested with.
-    setting = "mhlo.backend_config" if api_version == 4 else f"api_version = {api_version} : i32, backend_config"
-    text = (
-        f"call_target_name = {string(target)}, {setting} = {config}, "
-        f"has_side_effect = {str(has_side_effect).lower()}, "
-        f"operand_layouts = {layouts(operand_layouts)}, result_layouts = {layouts(result_layouts)}"
-    )
+    untyped = {"api_version": f"{api_version} : i32", "backend_config": config}
+    found = {
+        "call_target_name": string(target),
+        **({"mhlo.backend_config": config} if api_version == 4 else untyped),
+        "has_side_effect": has_side_effect,
+        "operand_layouts": Layouts(operand_layouts),
+        "result_layouts": Layouts(result_layouts),
+    }
     spelled = [
-        f"#stablehlo.output_operand_alias<output_tuple_indices = {[result] * (len(result_layouts) > 1)}, "
+        f"#stablehlo.output_operand_alias<output_tuple_indices = {[result] if len(result_layouts) > 1 else []}, "
         f"operand_index = {operand}, operand_tuple_indices = []>"
         for operand, result in aliases
     ]
-    return f"{text}, output_operand_aliases = {ints(spelled)}" if spelled else text
+    return found | {"output_operand_aliases": ints(spelled)} if spelled else found

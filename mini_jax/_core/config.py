@@ -209,6 +209,10 @@ log_compiles = Option(
     "jax_log_compiles", False, boolean, "Logs each compilation, with its types and its duration.")
 explain_cache_misses = Option(
     "jax_explain_cache_misses", False, boolean, "Logs why a function is traced or compiled again.")
+print_passes = Option(
+    "jax_print_passes", False, boolean, "Prints each program that is lowered, and again after each pass.", True)
+optional_passes = Option(
+    "jax_optional_passes", True, boolean, "Runs the passes that only make programs faster.", True)
 no_tracing = Option(
     "jax_no_tracing", False, boolean, "Raises RuntimeError when a function would have to be traced.")
 _guard_level = one_of(None, "allow", "log", "disallow", "log_explicit", "disallow_explicit")

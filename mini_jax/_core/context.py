@@ -49,32 +49,19 @@ def cache_key() -> tuple:
 
 def snapshot() -> tuple | None:
     """Returns the ambient state for `restore`; or None within a transformation, since the outermost has taken one."""
-    return capture() if state.trace is state.eager else None
-
-
-def capture() -> tuple:
-    """Returns the ambient state, for `resume`."""
+    if state.trace is not state.eager:
+        return None
     return vars(state).copy(), TRACING.get_local(), config.overrides()
-
-
-def resume(saved: tuple) -> None:
-    attributes, was_tracing, overrides = saved
-    vars(state).clear()
-    vars(state).update(attributes)
-    TRACING.set_local(was_tracing)
-    config.restore_overrides(overrides)
-
-
-def leave_transformations() -> None:
-    """Makes this thread compute eagerly, under no named axis or scope."""
-    vars(state).clear()
-    TRACING.set_local(TRACING.get_global())
 
 
 def restore(saved: tuple | None) -> None:
     """Goes back to a snapshot after an error. Ctrl-C can strike as a `with` block ends, which then undoes nothing."""
     if saved is not None:
-        resume(saved)
+        attributes, was_tracing, overrides = saved
+        vars(state).clear()
+        vars(state).update(attributes)
+        TRACING.set_local(was_tracing)
+        config.restore_overrides(overrides)
 
 
 def restoring(fun: F) -> F:

@@ -2,6 +2,7 @@
 
 import collections
 import functools
+import operator
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, TypeVar, cast
 
@@ -178,6 +179,18 @@ def subprograms(params: dict[str, Any]) -> Iterator[ClosedJaxpr]:
         for item in value if isinstance(value, tuple) else (value,):
             if isinstance(item, ClosedJaxpr):
                 yield item
+
+
+def map_subprograms(fun: Callable[[ClosedJaxpr], ClosedJaxpr], params: dict[str, Any]) -> dict[str, Any]:
+    """Returns the parameters with `fun` applied to each program; the same dictionary if that changes none."""
+
+    def mapped(value: Any) -> Any:
+        if type(value) is tuple:
+            return value if all(map(operator.is_, items := tuple(map(mapped, value)), value)) else items
+        return fun(value) if isinstance(value, ClosedJaxpr) else value
+
+    new = {name: mapped(value) for name, value in params.items()}
+    return params if all(map(operator.is_, new.values(), params.values())) else new
 
 
 @derived

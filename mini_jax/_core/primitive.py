@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -27,6 +27,13 @@ class Effect:
         return type(self).__name__.removesuffix("Effect")
 
 
+class Target(NamedTuple):
+    """What a program is compiled for."""
+
+    platform: str
+    has_solvers: bool = True  # Whether it will run where jaxlib has registered LAPACK or cuSOLVER.
+
+
 class Primitive:
     """An operation that transformations treat as a unit. Subclasses supply its rules as methods."""
 
@@ -39,6 +46,12 @@ class Primitive:
     impl: Any = None
     # Computes the operation from other primitives; it then needs no `lower` and no `host`.
     expand: Any = None
+    # `legalize(out, *operands, **params)` computes a result of type `out` from operations that can be printed.
+    legalize: Any = None
+    # `map_programs(fun, params)` returns the parameters with `fun` applied to each program that the operation runs.
+    map_programs: Any = None
+    # Whether two applications to the same operands give the same results.
+    is_deterministic = True
     # `split(trace, args, **params)` divides the operation between the known and staged sides of partial evaluation.
     split: Any = None
     # `prune(eqn, used_outputs)` returns an equation that computes only what is used.
@@ -115,6 +128,10 @@ class Primitive:
     def expansion(self, avals: Sequence[ShapedArray]) -> Callable | None:
         """Returns the function that stands in for the primitive on operands of these types, if any."""
         return self.expand
+
+    def legalizer(self, target: Target, out: Any, /, *avals: ShapedArray, **params: Any) -> Callable | None:
+        """Returns a function such as `legalize`, or None if `lower` can print the operation on these types."""
+        return self.legalize
 
     def lower(self, emit: Any, out: Any, *operands: Any, **params: Any) -> Any:
         """Writes StableHLO for a result of type `out` through `emit`, and returns the value or values."""

@@ -7,7 +7,6 @@ from typing import Any
 from mini_jax._core import config, dtypes, source
 from mini_jax._core.array import Array, ArrayImpl, to_array
 from mini_jax._core.context import restoring, state, using
-from mini_jax._core.interruptions import undisturbed
 from mini_jax._core.jaxpr import Atom, ClosedJaxpr, Jaxpr, JaxprEqn, Literal, Var, check_jaxpr
 from mini_jax._core.primitive import Primitive
 from mini_jax._core.refs import AbstractRef, has_refs, input_ref, is_ref
@@ -129,17 +128,13 @@ def trace_to_jaxpr(
     input_names: Callable[[], Sequence[str]] | None = None,
 ) -> ClosedJaxpr:
     """Returns the program of a function from arrays to a list of arrays."""
-
-    def record() -> ClosedJaxpr:
+    scope, line = state.scope, state.source
+    state.scope, state.source = "", (None if line else line)  # `NO_LINE` stays in force.
+    try:
         with rarer_collections(), StagingTrace(name, input_names) as trace:
             program = trace.finish(fun(*map(trace.new_input, avals)))
         program.consts = list(map(keeper_of, program.consts))
         return program
-
-    scope, line = state.scope, state.source
-    state.scope, state.source = "", (None if line else line)  # `NO_LINE` stays in force.
-    try:
-        return undisturbed(record)
     finally:
         state.scope, state.source = scope, line
 

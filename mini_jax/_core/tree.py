@@ -1,16 +1,31 @@
 """Pytrees: nested containers taken apart into leaves and put back together."""
 
 import functools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
-from mini_jax._xla import recursion
 from mini_jax._xla.trees import TREES, DictKey, FlattenedIndexKey, GetAttrKey, SequenceKey, make_node
 
 IsLeaf = Callable[..., bool] | None
 _MISSING: Any = object()
-# Through `__call__` they take one level of recursion, which is then free for the handler of an overflow.
-_flatten, _flatten_with_path = TREES.flatten.__call__, TREES.flatten_with_path.__call__
+# Comparing these two takes more levels of recursion than a run of nodes and a user's flattening function do.
+_PROBES, _RUN = [functools.reduce(lambda inner, _: [inner], range(64), list[Any]()) for _ in range(2)], (False,) * 32
+
+
+def _stops(overflowed: list[bool]) -> Iterator[bool]:
+    """Yields, for each node that jaxlib visits, whether to go no deeper.
+
+    An exception that unwinds its flattening never gives back the levels of recursion that it had taken, so an overflow
+    would leave the thread with none.
+    """
+    while not overflowed:
+        yield from _RUN
+        try:
+            _ = _PROBES[0] == _PROBES[1]
+        except RecursionError:
+            overflowed.append(True)
+    while True:
+        yield True
 
 
 def _too_deep() -> RecursionError:
@@ -19,14 +34,12 @@ def _too_deep() -> RecursionError:
 
 def flatten(tree: Any, is_leaf: IsLeaf = None) -> tuple[list[Any], Any]:
     """Returns the leaves, left to right with dictionaries in key order, and the structure around them."""
-    try:
-        return _flatten(tree, is_leaf)
-    except Exception as error:
-        for _ in range(recursion.LOAN):
-            recursion.leave()
-        if recursion.settle(error):
-            raise _too_deep() from None
-        raise
+    overflowed: list[bool] = []
+    stop = functools.partial(next, _stops(overflowed))
+    found = TREES.flatten(tree, stop if is_leaf is None else lambda node: stop() or is_leaf(node))
+    if overflowed:
+        raise _too_deep()
+    return found
 
 
 def unflatten(treedef: Any, leaves: Iterable[Any]) -> Any:
@@ -46,15 +59,16 @@ def structure(tree: Any, is_leaf: IsLeaf = None) -> Any:
 
 def flatten_with_path(tree: Any, is_leaf: IsLeaf = None, is_leaf_takes_path: bool = False) -> tuple[list, Any]:
     """Like `flatten`, with each leaf paired with the tuple of keys that leads to it."""
-    test = is_leaf if is_leaf is None or is_leaf_takes_path else lambda path, node: is_leaf(node)
-    try:
-        return _flatten_with_path(tree, test)
-    except Exception as error:
-        for _ in range(recursion.LOAN):
-            recursion.leave()
-        if recursion.settle(error):
-            raise _too_deep() from None
-        raise
+    overflowed: list[bool] = []
+    stops = _stops(overflowed)
+
+    def test(path: tuple, node: Any) -> bool:
+        return next(stops) or (is_leaf is not None and (is_leaf(path, node) if is_leaf_takes_path else is_leaf(node)))
+
+    found = TREES.flatten_with_path(tree, test)
+    if overflowed:
+        raise _too_deep()
+    return found
 
 
 def leaves_with_path(tree: Any, is_leaf: IsLeaf = None, is_leaf_takes_path: bool = False) -> list[tuple]:

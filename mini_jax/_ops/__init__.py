@@ -24,6 +24,7 @@ from mini_jax._ops.mesh_collectives import *
 from mini_jax._ops.pooling import *
 from mini_jax._ops.precision import *
 from mini_jax._ops.random_bits import *
+from mini_jax._ops.raw import *
 from mini_jax._ops.reductions import *
 from mini_jax._ops.rows import *
 from mini_jax._ops.scattering import *

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from mini_jax import _ops as ops
+from mini_jax._backend.emitter import Emitter, Value
 from mini_jax._core import dtypes
 from mini_jax._core.array import Array
 from mini_jax._core.dtypes import ANY, BITS, COMPLEX, FLOAT, INTEGER, NUMBER, REAL
@@ -115,14 +116,6 @@ def _lexicographic(beats: str) -> Callable:
 class _Extreme(Elementwise):
     def expansion(self, avals: Sequence[ShapedArray]) -> Callable | None:
         return _lexicographic("gt" if self.name == "max" else "lt") if avals[0].kind == "c" else None
-
-    def lower(self, emit: Any, out: ShapedArray, x: Any, y: Any) -> Any:
-        if not emit.drops_nan or out.kind != "f":
-            return super().lower(emit, out, x, y)
-        # The same as a clamp with one open end, which XLA keeps for its own loops.
-        is_max, x, y = self.name == "max", emit.broadcast(x, out.shape), emit.broadcast(y, out.shape)
-        end = emit.constant(dtypes.extreme(out.dtype, is_max), out.dtype)
-        return emit.op("stablehlo.clamp", [y, x, end] if is_max else [end, x, y], out)
 
 
 class _Sign(Elementwise):
@@ -241,7 +234,7 @@ class RoundingMethod(enum.IntEnum):
 
 
 class _Round(Elementwise):
-    def lower(self, emit: Any, out: ShapedArray, x: Any, *, rounding_method: RoundingMethod) -> Any:
+    def lower(self, emit: Emitter, out: ShapedArray, x: Value, *, rounding_method: RoundingMethod) -> Value:
         return emit.op(f"stablehlo.round_nearest_{'even' if rounding_method else 'afz'}", [x], out)
 
     def host(self, x: np.ndarray, *, rounding_method: RoundingMethod) -> np.ndarray:

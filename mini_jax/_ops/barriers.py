@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from mini_jax._backend.emitter import Emitter, Value
 from mini_jax._core import dtypes
 from mini_jax._core.array import Array
 from mini_jax._core.primitive import Op
@@ -14,7 +15,7 @@ from mini_jax._core.zeros import is_linear, is_nonzero
 from mini_jax._ops.conversion import Identity
 from mini_jax._ops.families import Dims
 
-__all__ = ["optimization_barrier", "optimization_barrier_p", "reduce_precision_p"]
+__all__ = ["fence", "fence_p", "optimization_barrier", "optimization_barrier_p", "reduce_precision_p"]
 
 
 def _barrier_on_nonzero(tangents: Sequence[Any]) -> list[Any]:
@@ -30,7 +31,7 @@ class _OptimizationBarrier(Op):
     def infer(self, *avals: ShapedArray) -> list[ShapedArray]:
         return list(avals)
 
-    def lower(self, emit: Any, out: list[ShapedArray], *operands: Any) -> Any:
+    def lower(self, emit: Emitter, out: list[ShapedArray], *operands: Value) -> Any:
         return emit.op("stablehlo.optimization_barrier", operands, out)
 
     def host(self, *values: np.ndarray) -> Sequence[np.ndarray]:
@@ -54,6 +55,17 @@ def optimization_barrier(arrays: Sequence[Array]) -> list[Array]:
     return optimization_barrier_p.bind(*arrays) if arrays else []
 
 
+class _Fence(Identity):
+    """Keeps what makes a value and what uses it in separate kernels. XLA removes a barrier before it fuses."""
+
+    def lower(self, emit: Emitter, out: ShapedArray, x: Value) -> Value:
+        return emit.fence(x)
+
+
+fence_p = _Fence("fence")
+fence = fence_p.bind
+
+
 class _ReducePrecision(Identity):
     """Rounds to a narrower float format. As in a conversion, tangents are rounded too."""
 
@@ -67,8 +79,8 @@ class _ReducePrecision(Identity):
             )
         return x
 
-    def lower(self, emit: Any, out: ShapedArray, x: Any, **params: int) -> Any:
-        return emit.op("stablehlo.reduce_precision", [x], out, ", ".join(f"{k} = {v} : i32" for k, v in params.items()))
+    def lower(self, emit: Emitter, out: ShapedArray, x: Value, **params: int) -> Value:
+        return emit.op("stablehlo.reduce_precision", [x], out, {k: f"{v} : i32" for k, v in params.items()})
 
     def host_kernel(self, avals: Sequence[ShapedArray], out: ShapedArray, params: dict[str, Any]) -> Callable | None:
         return None if out.dtype == np.float16 else super().host_kernel(avals, out, params)  # Its subnormals matter.

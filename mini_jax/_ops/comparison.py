@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 
 from mini_jax import _ops as ops
+from mini_jax._backend.emitter import Emitter, Value
 from mini_jax._core import dtypes
 from mini_jax._core.array import Array, to_array
 from mini_jax._core.context import state
+from mini_jax._core.primitive import Target
 from mini_jax._core.types import ShapedArray
 from mini_jax._core.zeros import Zero, is_linear
 from mini_jax._ops.families import Elementwise, Movement, unary, unbroadcast, with_scalars_adopted
@@ -21,8 +23,8 @@ class _Compare(Elementwise):
     def __init__(self, name: str, host: np.ufunc, kinds: str = dtypes.ANY) -> None:
         super().__init__(name, kinds, hlo="stablehlo.compare", host=host, result=lambda dtype: dtypes.bool_)
 
-    def attributes(self, aval: ShapedArray) -> str:
-        return f"comparison_direction = #stablehlo<comparison_direction {self.name.upper()}>"
+    def attributes(self, aval: ShapedArray) -> dict[str, Any]:
+        return {"comparison_direction": f"#stablehlo<comparison_direction {self.name.upper()}>"}
 
 
 class _Order(_Compare):
@@ -67,9 +69,10 @@ class _SelectN(Elementwise, Movement):
         self.require(self.kinds, *cases)
         return ShapedArray(self.joint_shape([which, *cases]), cases[0].dtype, all(case.weak_type for case in cases))
 
-    def lower(self, emit: Any, out: ShapedArray, which: Any, *cases: Any) -> Any:
-        if which.aval.kind != "b":
-            return emit.apply(_by_halves, which, *cases)
+    def legalizer(self, target: Target, out: ShapedArray, which: ShapedArray, *cases: ShapedArray) -> Callable | None:
+        return None if which.kind == "b" else lambda out, *operands: _by_halves(*operands)
+
+    def lower(self, emit: Emitter, out: ShapedArray, which: Value, *cases: Value) -> Value:
         operands = [emit.broadcast(x, out.shape) for x in (which, cases[-1], cases[0])]
         return emit.op("stablehlo.select", operands, out)
 

@@ -248,18 +248,14 @@ def _mulhi(x: Array, y: Array) -> Array:
 class _Gcd(Elementwise):
     """Euclid's algorithm, run until every element has finished."""
 
-    def lower(self, emit: Any, out: ShapedArray, *operands: Any) -> Any:
-        def unfinished(x: Array, y: Array) -> list[Array]:
-            return [ops.reduce_or(ops.ne(y, 0), tuple(range(y.ndim)))]
-
+    def legalize(self, out: ShapedArray, *operands: Array) -> Array:
         def step(x: Array, y: Array) -> list[Array]:
             done = ops.eq(y, 0)
             return [ops.select(done, x, y), ops.select(done, y, ops.rem(x, y))]
 
-        regions = [emit.region(fun, [out, out]) for fun in (unfinished, step)]
-        start = [emit.broadcast(x, out.shape) for x in operands]
-        divisor = emit.op("stablehlo.while", start, [out, out], regions=regions)[0]
-        return divisor if out.kind == "u" else emit.apply(ops.abs, divisor)
+        start = [ops.broadcast_to(x, out.shape) for x in operands]
+        divisor, _ = ops.loop_while(lambda x, y: ops.reduce_or(ops.ne(y, 0), range(y.ndim)), step, *start)
+        return divisor if out.kind == "u" else ops.abs(divisor)
 
 
 mulhi = binary("mulhi", INTEGER, expand=_mulhi)

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from mini_jax._backend.emitter import Emitter, Value
 from mini_jax._backend.executable import executable_for, resharded
 from mini_jax._backend.sites import is_settled, site_of
 from mini_jax._core.array import Array, ArrayImpl
@@ -38,7 +39,7 @@ class _Vary(_Annotation):
     def infer(self, x: ShapedArray, *, axes: frozenset) -> ShapedArray:
         return x.update(vma=x.vma | axes)
 
-    def lower(self, emit: Any, out: ShapedArray, x: Any, *, axes: frozenset) -> Any:
+    def lower(self, emit: Emitter, out: ShapedArray, x: Value, *, axes: frozenset) -> Value:
         return x
 
     def batch(self, args: Sequence[Any], dims: Dims, **params: Any) -> tuple[Any, Any]:
@@ -46,7 +47,7 @@ class _Vary(_Annotation):
 
 
 class _Reshard(_Annotation):
-    def infer(self, x: ShapedArray, *, sharding: NamedSharding) -> ShapedArray:
+    def infer(self, x: ShapedArray, *, sharding: NamedSharding, is_open: bool = False) -> ShapedArray:
         return x.update(sharding=sharding)
 
     def impl(self, x: ArrayImpl, *, sharding: NamedSharding) -> Array:
@@ -62,8 +63,10 @@ class _Reshard(_Annotation):
         check_fits(sharding, x.shape, f"{self.name}: the array")
         return resharded(x, placement_for(sharding))
 
-    def lower(self, emit: Any, out: ShapedArray, x: Any, *, sharding: NamedSharding) -> Any:
-        return emit.constrain(x, sharding)
+    def lower(
+        self, emit: Emitter, out: ShapedArray, x: Value, *, sharding: NamedSharding, is_open: bool = False
+    ) -> Value:
+        return emit.constrain(x, sharding, is_open)
 
     def batch_over(self, axis: Any, args: Sequence[Any], dims: Any, /, *, sharding: NamedSharding) -> tuple[Any, Any]:
         (x,), (dim,) = args, dims

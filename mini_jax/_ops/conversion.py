@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 
 from mini_jax import _ops as ops
+from mini_jax._backend.emitter import Emitter, Value
 from mini_jax._core import dtypes, errors
 from mini_jax._core.array import Array, ArrayImpl
 from mini_jax._core.context import QUIET, state
-from mini_jax._core.primitive import Op, is_exotic
+from mini_jax._core.primitive import Op, Target, is_exotic
 from mini_jax._core.types import ShapedArray
 from mini_jax._core.zeros import Zero, zero_for
 from mini_jax._ops.families import Dims, Linear
@@ -66,14 +67,14 @@ class _Convert(Op):
             raise (TypeError if "0" in (x.kind, out.kind) else ValueError)(f"{x} cannot be converted to {new_dtype}.")
         return out
 
-    def lower(self, emit: Any, out: ShapedArray, x: Any, **params: Any) -> Any:
-        if "x" in (x.aval.kind, out.kind):
-            return x
-        if x.aval.kind == "c" and out.kind != "c":
-            if out.kind == "b":
-                return emit.apply(lambda z: ops.ne(z, 0), x)
-            x = emit.apply(ops.real, x)
-        return emit.convert(x, out.dtype)
+    def legalizer(self, target: Target, out: ShapedArray, x: ShapedArray, **params: Any) -> Callable | None:
+        return self._from_complex if x.kind == "c" and out.kind not in "cx" else None
+
+    def _from_complex(self, out: ShapedArray, z: Array, **params: Any) -> Array:
+        return ops.ne(z, 0) if out.kind == "b" else self.bind(ops.real(z), **params)
+
+    def lower(self, emit: Emitter, out: ShapedArray, x: Value, **params: Any) -> Value:
+        return x if "x" in (x.aval.kind, out.kind) else emit.convert(x, out.dtype)
 
     def host_kernel(self, avals: Sequence[ShapedArray], out: ShapedArray, params: dict[str, Any]) -> Callable | None:
         (aval,) = avals
@@ -138,7 +139,7 @@ class _Bitcast(_KeepsAxes):
             )
         return ShapedArray(x.shape[:-1], new_dtype)
 
-    def lower(self, emit: Any, out: ShapedArray, x: Any, *, new_dtype: Any) -> Any:
+    def lower(self, emit: Emitter, out: ShapedArray, x: Value, *, new_dtype: Any) -> Value:
         return x if x.aval.dtype == new_dtype else emit.op("stablehlo.bitcast_convert", [x], out)
 
     def host_kernel(self, avals: Sequence[ShapedArray], out: ShapedArray, params: dict[str, Any]) -> Callable | None:
@@ -164,7 +165,7 @@ class Identity(Linear):
     def infer(self, x: ShapedArray, **params: Any) -> ShapedArray:
         return x
 
-    def lower(self, emit: Any, out: ShapedArray, x: Any, **params: Any) -> Any:
+    def lower(self, emit: Emitter, out: ShapedArray, x: Value, **params: Any) -> Value:
         return x
 
     def host(self, x: np.ndarray, **params: Any) -> np.ndarray:

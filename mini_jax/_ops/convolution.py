@@ -9,21 +9,19 @@ import numpy as np
 
 from mini_jax import _ops as ops
 from mini_jax._backend import syntax
+from mini_jax._backend.emitter import Emitter, Value
 from mini_jax._core import dtypes
 from mini_jax._core.array import Array
+from mini_jax._core.primitive import Target
 from mini_jax._core.propagation import Correspondence, Types
 from mini_jax._core.types import Shape, ShapedArray, inserted, without
 from mini_jax._core.zeros import is_linear
-from mini_jax._ops.contraction import Bilinear, host_dtype, product_dtype, widened
+from mini_jax._ops.contraction import Bilinear, host_dtype, multiplied_in, product_dtype
 from mini_jax._ops.families import Dims, batch_size
-from mini_jax._ops.precision import precision_attribute
-from mini_jax._ops.sliding import HOST_WORK, Window, padding_attribute
+from mini_jax._ops.precision import precision_attributes
+from mini_jax._ops.sliding import HOST_WORK, Window
 
 __all__ = ["conv_general_dilated_p"]
-
-# On the CPU a depthwise convolution becomes a sum of shifted products, if it has few enough of them and if it is large
-# enough to repay the longer compilation.
-_MOST_SHIFTS, _LEAST_SHIFTED_WORK = 25, 2**17
 
 
 class ConvDimensionNumbers(NamedTuple):
@@ -48,12 +46,6 @@ def inverse(spec: Sequence[int]) -> tuple[int, ...]:
 
 def _flipped(spec: Sequence[int]) -> tuple[int, ...]:
     return spec[1], spec[0], *spec[2:]
-
-
-def _features_last(numbers: ConvDimensionNumbers) -> ConvDimensionNumbers:
-    """Returns the permutations that lay the operands and the result out as NHWC, HWIO and NHWC."""
-    lhs, rhs, out = numbers
-    return ConvDimensionNumbers((lhs[0], *lhs[2:], lhs[1]), (*rhs[2:], rhs[1], rhs[0]), (out[0], *out[2:], out[1]))
 
 
 class Convolution(NamedTuple):
@@ -108,20 +100,18 @@ class Convolution(NamedTuple):
             raise refuse(f"the {outputs} output features{examples} must divide into {self.groups} groups")
         self.window(kernel.shape).check(tuple(spatial), "conv_general_dilated", ValueError)
 
-    def attributes(self) -> str:
+    def attributes(self) -> dict[str, Any]:
         def layout(spec: Sequence[int], first: str, second: str) -> str:
             return syntax.ints(in_order((first, second, *range(len(spec) - 2)), inverse(spec)))
 
         lhs, rhs, out = map(layout, self.dimension_numbers, "bob", "fif")
-        lists = [
-            f"{name} = {syntax.array(getattr(self, name))}"
-            for name in ("window_strides", "lhs_dilation", "rhs_dilation")
-        ]
-        return (
-            f"dimension_numbers = #stablehlo.conv<{lhs}x{rhs}->{out}>, {', '.join(lists)}, "
-            f"{padding_attribute(self.padding)}, feature_group_count = {self.feature_group_count} : i64, "
-            f"batch_group_count = {self.batch_group_count} : i64{precision_attribute(self.precision)}"
-        )
+        names = "window_strides", "lhs_dilation", "rhs_dilation", "feature_group_count", "batch_group_count"
+        return {
+            "dimension_numbers": f"#stablehlo.conv<{lhs}x{rhs}->{out}>",
+            "padding": syntax.Padding(self.padding),
+            **{name: getattr(self, name) for name in names},
+            **precision_attributes(self.precision, None, None, dtypes.bool_),  # A convolution takes no algorithm.
+        }
 
 
 def _merged(x: Array, source: int, target: int, groups: Any = 1) -> Array:
@@ -146,75 +136,12 @@ def _regrouped(x: Array, source: int, target: int, groups: Any) -> Array:
     return x if groups == 1 else _merged(_unmerged(x, source, groups), source, target)
 
 
-# Forms for the CPU. Each takes and returns arrays with their features last.
-
-
-def _by_shifts(x: Array, kernel: Array, window: Window) -> Array:
-    """A depthwise convolution: for each offset, the shifted input times one weight for each feature."""
-    weights = ops.reshape(kernel, (window.size, x.shape[-1], kernel.shape[-1] // x.shape[-1]))
-    taps = window.with_axis(0).with_axis(x.ndim - 1).taps(x)
-    terms = [ops.mul(ops.expand_dims(tap, [x.ndim]), ops.index_axis(weights, i)) for i, tap in enumerate(taps)]
-    total = functools.reduce(ops.add, terms)
-    return ops.reshape(total, (*total.shape[:-2], kernel.shape[-1]))
-
-
-def _by_sums(x: Array, kernel: Array, window: Window) -> Array:
-    """The gradient of a depthwise kernel: few positions, at each of which a large window is summed."""
-    groups, outputs, last = x.shape[0], kernel.shape[-1], x.ndim - 1
-    positions = window.swapped(x.shape[1:last])
-    # Back in the layout of the forward convolution, which XLA then need not change.
-    x, weights = ops.transpose(x, (last, *range(1, last), 0)), ops.moveaxis(kernel, last - 1, 0)
-    weights = ops.reshape(weights, (*weights.shape[:-1], groups, outputs // groups))
-    taps = positions.with_axis(0).with_axis(last).taps(x)
-    sums = [ops.reduce_sum(ops.mul(ops.expand_dims(tap, [x.ndim]), weights), range(last)) for tap in taps]
-    return ops.reshape(ops.stack(sums), (1, *positions.window_dimensions, outputs))
-
-
-def _depthwise_form(conv: Convolution, x: ShapedArray, kernel: ShapedArray, out: ShapedArray) -> Callable | None:
-    (batch, features, *_), (_, inputs, *window), (_, _, *positions) = map(
-        in_order, (x.shape, kernel.shape, out.shape), conv.dimension_numbers
-    )
-    if conv.groups == 1 or out.size * inputs * math.prod(window) < _LEAST_SHIFTED_WORK:
-        return None
-    if conv.feature_group_count == features and conv.batch_group_count == 1 and math.prod(window) <= _MOST_SHIFTS:
-        return _by_shifts
-    return _by_sums if conv.batch_group_count == batch > 1 and math.prod(positions) <= _MOST_SHIFTS else None
-
-
-def _lower_for_cpu(emit: Any, conv: Convolution, x: Any, kernel: Any, out: ShapedArray) -> Any:
-    orders, window = _features_last(conv.dimension_numbers), conv.window(kernel.aval.shape)
-    if form := _depthwise_form(conv, x.aval, kernel.aval, out):
-        dtype = dtypes.float32 if out.kind == "f" and dtypes.bits(out.dtype) < 32 else out.dtype
-
-        def depthwise(*operands: Array) -> Array:
-            x, kernel = (ops.convert(ops.transpose(v, order), dtype) for v, order in zip(operands, orders))
-            return ops.convert(ops.transpose(form(x, kernel, window), inverse(orders.out_spec)), out.dtype)
-
-        return emit.apply(depthwise, x, kernel)
-
-    # XLA's fast kernel needs the features last, and inside a loop XLA does not arrange that by itself. The barriers
-    # keep it from folding the transpositions back into the convolution.
-    def fenced(value: Any, order: Sequence[int]) -> Any:
-        return value if list(order) == sorted(order) else emit.op("stablehlo.optimization_barrier", [value], value.aval)
-
-    def moved(value: Any, order: Sequence[int]) -> Any:
-        return emit.apply(lambda v: ops.transpose(v, order), value)
-
-    numbers = ConvDimensionNumbers(
-        *(tuple(map(order.index, spec)) for order, spec in zip(orders, conv.dimension_numbers))
-    )
-    operands = [fenced(moved(v, order), order) for v, order in zip((x, kernel), orders)]
-    attributes = conv._replace(dimension_numbers=numbers).attributes()
-    result = emit.op("stablehlo.convolution", operands, out.update(in_order(out.shape, orders.out_spec)), attributes)
-    return moved(fenced(result, orders.out_spec), inverse(orders.out_spec))
-
-
-def _through_reals(conv: Convolution, dtype: Any, x: Array, kernel: Array) -> Array:
+def _through_reals(out: ShapedArray, x: Array, kernel: Array, **params: Any) -> Array:
     """Computes a boolean or complex convolution, for which XLA has no fast kernel."""
-    conv = conv._replace(preferred_element_type=None)
-    if dtype == dtypes.bool_:
+    conv = Convolution(**params)._replace(preferred_element_type=None)
+    if out.kind == "b":
         return ops.ne(conv(ops.convert(x, dtypes.float32), ops.convert(kernel, dtypes.float32)), 0)
-    (a, b), (c, d) = ((ops.real(z), ops.imag(z)) for z in (ops.convert(x, dtype), ops.convert(kernel, dtype)))
+    (a, b), (c, d) = ((ops.real(z), ops.imag(z)) for z in (x, kernel))
     return ops.complex(ops.sub(conv(a, c), conv(b, d)), ops.add(conv(a, d), conv(b, c)))
 
 
@@ -233,17 +160,16 @@ class _Conv(Bilinear):
         kept = dict(zip(numbers.lhs_spec, numbers.out_spec)) | {numbers.lhs_spec[1]: None}
         return [kept[dim] for dim in range(out.ndim)]
 
-    def lower(self, emit: Any, out: ShapedArray, x: Any, kernel: Any, **params: Any) -> Any:
-        if 0 in (x.aval.size, kernel.aval.size, out.size):
-            return emit.apply(lambda: ops.zeros(out))
-        conv, (x, kernel, dtype) = Convolution(**params), widened(emit, x, kernel, out)
-        if dtypes.kind(dtype) in "bc":
-            result = emit.apply(functools.partial(_through_reals, conv, dtype), x, kernel)
-        elif emit.platform == "cpu":
-            result = _lower_for_cpu(emit, conv, x, kernel, out.update(dtype=dtype))
-        else:
-            result = emit.op("stablehlo.convolution", [x, kernel], out.update(dtype=dtype), conv.attributes())
-        return emit.convert(result, out.dtype)
+    def legalizer(self, target: Target, out: ShapedArray, x: ShapedArray, kernel: ShapedArray, **params: Any) -> Any:
+        if 0 in (x.size, kernel.size, out.size):
+            return lambda out, *operands, **params: ops.zeros(out)
+        chosen = multiplied_in(x, kernel, out)
+        if chosen != (x.dtype, kernel.dtype, out.dtype):
+            return functools.partial(self.in_dtypes, chosen)
+        return _through_reals if out.kind in "bc" else None
+
+    def lower(self, emit: Emitter, out: ShapedArray, x: Value, kernel: Value, **params: Any) -> Value:
+        return emit.op("stablehlo.convolution", [x, kernel], out, Convolution(**params).attributes())
 
     def host_kernel(self, avals: Sequence[ShapedArray], out: ShapedArray, params: dict[str, Any]) -> Callable | None:
         conv, dtype = Convolution(**params), host_dtype(avals, out)

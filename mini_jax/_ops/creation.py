@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from mini_jax import _ops as ops
+from mini_jax._backend.emitter import Emitter, Value
 from mini_jax._core import config, dtypes, transfers
 from mini_jax._core.array import Array, from_host, from_numpy
 from mini_jax._core.context import QUIET
@@ -84,8 +85,8 @@ class _Iota(Op):
             raise ValueError(f"iota: dimension {dimension} does not exist in the shape {shape}.")
         return out
 
-    def lower(self, emit: Any, out: ShapedArray, *, dtype: Any, shape: tuple, dimension: int) -> Any:
-        return emit.op("stablehlo.iota", [], out, f"iota_dimension = {dimension} : i64")
+    def lower(self, emit: Emitter, out: ShapedArray, *, dtype: Any, shape: tuple, dimension: int) -> Value:
+        return emit.op("stablehlo.iota", [], out, {"iota_dimension": dimension})
 
     def host(self, *, dtype: Any, shape: tuple, dimension: int) -> np.ndarray:
         size = shape[dimension]

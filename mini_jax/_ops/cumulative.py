@@ -11,34 +11,12 @@ from mini_jax._backend import syntax
 from mini_jax._core import dtypes
 from mini_jax._core.array import Array
 from mini_jax._core.primitive import Op
-from mini_jax._core.types import ShapedArray, is_static, reaches, replaced
+from mini_jax._core.types import ShapedArray, replaced
 from mini_jax._ops import arithmetic, compound
 from mini_jax._ops.families import Elementwise, Linear, past
-from mini_jax._ops.reductions import accumulator, reduce_max, reduce_min, start_and_region
+from mini_jax._ops.reductions import accumulator, reduce_max, reduce_min
 
 __all__ = ["Cumulative", "cumlogsumexp", "cummax", "cummin", "cumprod", "cumsum"]
-
-# On a CPU, an axis at least this long is walked by a loop. A shorter one stays a window, which XLA can fuse.
-_SHORTEST_LOOP = 32
-
-
-def counted_loop(emit: Any, count: int, start: Sequence[Any], body: Callable, dtype: Any = dtypes.int64) -> list[Any]:
-    """Writes `for i in range(count): state = body(i, *state)`, and returns the last state."""
-    carried = [emit.constant(0, dtype), *start]
-    types = [value.aval for value in carried]
-    test = emit.block(types, lambda i, *state: [emit.apply(lambda i: ops.lt(i, count), i)])
-    step = emit.block(types, lambda i, *state: [emit.apply(lambda i: ops.add(i, 1), i), *body(i, *state)])
-    return emit.op("stablehlo.while", carried, types, regions=[test, step])[1:]
-
-
-def _rows_at_once(x: ShapedArray) -> int | None:
-    """Returns how many rows to walk along together, if a column of them all would not stay in the cache."""
-    if not is_static(*x.shape):
-        return None
-    rows, length = math.prod(x.shape[:-1]), x.shape[-1]
-    collide = length * x.dtype.itemsize % 1024 == 0  # The elements of a column then compete for a few lines.
-    block = 4 if collide else max(8, 4096 // length)
-    return block if rows > (32 if collide else 2048) else None
 
 
 class Cumulative(Op):
@@ -61,65 +39,20 @@ class Cumulative(Op):
         """Returns the dtype of a partial result that is updated element by element, and so rounded many times."""
         return {"f": dtypes.float64, "c": dtypes.complex128}.get(dtypes.kind(dtype), dtype)
 
-    def lower(self, emit: Any, out: ShapedArray, x: Any, *, axis: int, reverse: bool) -> Any:
-        if out.size == 0 or out.shape[axis] == 1:
-            return x
-        by_loop = emit.platform == "cpu" and reaches(out.shape[axis], _SHORTEST_LOOP) and dtypes.bits(out.dtype) >= 8
-        if by_loop and axis == out.ndim - 1 and not emit.module.partitioned and (block := _rows_at_once(out)):
-            return self._in_blocks(emit, x, block, reverse)
-        return (self._loop if by_loop else self._window)(emit, x, axis, reverse)
-
-    def _window(self, emit: Any, x: Any, axis: int, reverse: bool) -> Any:
+    def legalize(self, out: ShapedArray, x: Array, *, axis: int, reverse: bool) -> Array:
         """A padded window as long as the axis, which XLA's compilers recognise and turn into a tree."""
-        wide = emit.convert(x, accumulator(x.aval.dtype))
-        rank, size = x.aval.ndim, x.aval.shape[axis]
-        padding = replaced([[0, 0]] * rank, axis, [0, size - 1] if reverse else [size - 1, 0])
-        attributes = (
-            f"window_dimensions = {syntax.array(replaced([1] * rank, axis, size))}, "
-            f"padding = dense<{list(padding)}> : tensor<{rank}x2xi64>"
+        if x.size == 0 or (size := x.shape[axis]) == 1:
+            return x
+        wide = ops.convert(x, dtype := accumulator(x.dtype))
+        (folded,) = ops.stablehlo(
+            "reduce_window",
+            [wide, ops.scalar(np.array(self.identity(dtype)).astype(dtype), dtype)],
+            [wide.aval],
+            ops.scalar_region(self.combine, dtype, dtype),
+            window_dimensions=replaced([1] * x.ndim, axis, size),
+            padding=syntax.Padding(replaced([(0, 0)] * x.ndim, axis, (0, size - 1) if reverse else (size - 1, 0))),
         )
-        start, region = start_and_region(emit, self.combine, self.identity, wide.aval.dtype)
-        folded = emit.op("stablehlo.reduce_window", [wide, start], wide.aval, attributes, [region])
-        return emit.convert(folded, x.aval.dtype)
-
-    def first_state(self, shape: tuple, dtype: Any) -> list[Array]:
-        return [ops.full(shape, self.identity(dtype), self.running_dtype(dtype))]
-
-    def step(self, item: Array, total: Array, *more: Array) -> list[Array]:
-        """Returns a partial result and the loop's next state."""
-        total = self.combine(total, ops.convert(item, total.dtype))
-        return [total, total]
-
-    def _loop(self, emit: Any, x: Any, axis: int, reverse: bool) -> Any:
-        shape, dtype = x.aval.shape, x.aval.dtype
-        size, layer = shape[axis], x.aval.update(replaced(shape, axis, 1))
-        blank = emit.broadcast(emit.constant(np.zeros((), dtype)), shape)
-
-        def body(count: Any, result: Any, *state: Any) -> list[Any]:
-            position = emit.apply(lambda i: ops.sub(size - 1, i), count) if reverse else count
-            corner = replaced([emit.constant(0, dtypes.int64)] * len(shape), axis, position)
-            item = emit.op("stablehlo.dynamic_slice", [x, *corner], layer, f"slice_sizes = {syntax.array(layer.shape)}")
-            total, *rest = emit.apply(self.step, item, *state)
-            result = emit.op("stablehlo.dynamic_update_slice", [result, emit.convert(total, dtype), *corner], x.aval)
-            return [result, *rest]
-
-        return counted_loop(emit, size, [blank, *emit.apply(lambda: self.first_state(layer.shape, dtype))], body)[0]
-
-    def _in_blocks(self, emit: Any, x: Any, block: int, reverse: bool) -> Any:
-        """Along the last axis, a few rows at a time. The last block may overlap the one before it."""
-        flat = x.aval.update((math.prod(x.aval.shape[:-1]), x.aval.shape[-1]))
-        rows, part = emit.op("stablehlo.reshape", [x], flat), flat.update((block, flat.shape[1]))
-
-        def body(count: Any, result: Any) -> list[Any]:
-            corner = [emit.apply(lambda i: ops.mul(i, block), count), emit.constant(0, dtypes.int64)]
-            some = emit.op(
-                "stablehlo.dynamic_slice", [rows, *corner], part, f"slice_sizes = {syntax.array(part.shape)}"
-            )
-            done = self._loop(emit, some, 1, reverse)
-            return [emit.op("stablehlo.dynamic_update_slice", [result, done, *corner], flat)]
-
-        blank = emit.broadcast(emit.constant(np.zeros((), flat.dtype)), flat.shape)
-        return emit.op("stablehlo.reshape", counted_loop(emit, -(-flat.shape[0] // block), [blank], body), x.aval)
+        return ops.convert(folded, x.dtype)
 
     def accumulate(self, x: np.ndarray, axis: int) -> np.ndarray:
         return self.ufunc.accumulate(x, axis, self.running_dtype(x.dtype))
@@ -159,18 +92,6 @@ class Cumulative(Op):
 
 class _Sum(Linear, Cumulative):
     mask_role = "carries"
-
-    def first_state(self, shape: tuple, dtype: Any) -> list[Array]:
-        # Doubles have no wider type, so their loop also carries what rounding has lost.
-        return super().first_state(shape, dtype) * (2 if dtype in (dtypes.float64, dtypes.complex128) else 1)
-
-    def step(self, item: Array, total: Array, *more: Array) -> list[Array]:
-        if not more:
-            return super().step(item, total)
-        new = ops.add(total, item)
-        added = ops.sub(new, total)
-        lost = ops.add(more[0], ops.add(ops.sub(total, ops.sub(new, added)), ops.sub(item, added)))
-        return [ops.select(ops.eq(lost, lost), ops.add(new, lost), new), new, lost]
 
     def transpose(self, cotangent: Any, x: Any, *, axis: int, reverse: bool) -> list[Any]:
         return [self(cotangent, axis, not reverse)]

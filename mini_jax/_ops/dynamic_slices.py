@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 
 from mini_jax import _ops as ops
-from mini_jax._backend import syntax
-from mini_jax._backend.narrow_floats import carrier, emit_read, recast
+from mini_jax._backend.emitter import Emitter, Value
 from mini_jax._core import dtypes
 from mini_jax._core.array import Array
 from mini_jax._core.types import Shape, ShapedArray, inserted
@@ -36,7 +35,7 @@ class _Windowed(Movement):
         return self.bind(*primals, **params), tangent
 
 
-def _widened(emit: Any, starts: Sequence[Any]) -> list[Any]:
+def _widened(emit: Emitter, starts: Sequence[Any]) -> list[Any]:
     """Some of XLA's passes clamp in the starts' own dtype, which must therefore hold any size."""
     return [emit.convert(x, dtypes.int32) if dtypes.bits(x.aval.dtype) < 32 else x for x in starts]
 
@@ -61,9 +60,9 @@ class _DynamicSlice(_Windowed):
         self.check_window(x, slice_sizes, starts)
         return x.update(slice_sizes)
 
-    def lower(self, emit: Any, out: ShapedArray, x: Any, *starts: Any, slice_sizes: Shape) -> Any:
+    def lower(self, emit: Emitter, out: ShapedArray, x: Value, *starts: Value, slice_sizes: Shape) -> Value:
         operands = [x, *_widened(emit, starts)]
-        return emit_read(emit, "stablehlo.dynamic_slice", operands, out, f"slice_sizes = {syntax.array(slice_sizes)}")
+        return emit.op("stablehlo.dynamic_slice", operands, out, {"slice_sizes": slice_sizes})
 
     def host(self, x: np.ndarray, *starts: np.ndarray, slice_sizes: Shape) -> np.ndarray:
         return x[_window(x.shape, slice_sizes, starts)]
@@ -92,9 +91,8 @@ class _DynamicUpdateSlice(_Windowed):
         self.check_window(x, update.shape, starts)
         return x.update(weak_type=x.weak_type and update.weak_type)
 
-    def lower(self, emit: Any, out: ShapedArray, x: Any, update: Any, *starts: Any) -> Any:
-        operands = recast(emit, [x, update], [moved := carrier(emit, out)] * 2) + _widened(emit, starts)
-        return recast(emit, [emit.op("stablehlo.dynamic_update_slice", operands, moved)], [out])[0]
+    def lower(self, emit: Emitter, out: ShapedArray, x: Value, update: Value, *starts: Value) -> Value:
+        return emit.op("stablehlo.dynamic_update_slice", [x, update, *_widened(emit, starts)], out)
 
     def host(self, x: np.ndarray, update: np.ndarray, *starts: np.ndarray) -> np.ndarray:
         result = x.copy()

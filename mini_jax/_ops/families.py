@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from mini_jax import _ops as ops
+from mini_jax._backend.emitter import Emitter, Value
 from mini_jax._core import dtypes
 from mini_jax._core.array import Array, to_array
 from mini_jax._core.context import state
@@ -115,10 +116,10 @@ class Elementwise(Op):
         dtype = self.result(avals[0].dtype) if self.result else avals[0].dtype
         return ShapedArray(self.joint_shape(avals), dtype, all(aval.weak_type for aval in avals))
 
-    def attributes(self, *avals: ShapedArray, **params: Any) -> str:
-        return ""
+    def attributes(self, *avals: ShapedArray, **params: Any) -> dict[str, Any] | None:
+        return None
 
-    def lower(self, emit: Any, out: ShapedArray, *operands: Any, **params: Any) -> Any:
+    def lower(self, emit: Emitter, out: ShapedArray, *operands: Value, **params: Any) -> Value:
         attributes = self.attributes(operands[0].aval, **params)
         return emit.op(self.hlo, [emit.broadcast(x, out.shape) for x in operands], out, attributes)
 

@@ -1,7 +1,6 @@
 """Discrete Fourier transforms over the last axes."""
 
 import enum
-import functools
 import math
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -9,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from mini_jax import _ops as ops
-from mini_jax._backend import syntax
 from mini_jax._core import dtypes
 from mini_jax._core.array import Array
 from mini_jax._core.types import ShapedArray
@@ -76,16 +74,14 @@ class _Fft(Linear):
             return x.update(batch + fft_lengths, dtypes.to_real(x.dtype), False)
         return x.update(batch + (_halved(own) if real else own), dtypes.to_complex(x.dtype), False)
 
-    def lower(self, emit: Any, out: ShapedArray, x: Any, *, fft_type: FftType, fft_lengths: tuple) -> Any:
+    def legalize(self, out: ShapedArray, x: Array, *, fft_type: FftType, fft_lengths: tuple) -> Array:
         if out.size == 0:
-            return emit.apply(lambda: ops.zeros(out))
+            return ops.zeros(out)
         if len(fft_lengths) > _MOST_AXES:
-            return emit.apply(functools.partial(_in_two_steps, fft_type=fft_type, lengths=fft_lengths), x)
-        if fft_type == FftType.IRFFT and emit.platform != "cpu":
-            # Elsewhere the result is undefined unless the spectrum is a real signal's, which a cotangent need not be.
-            x, fft_lengths = emit.apply(functools.partial(hermitian_rows, lengths=fft_lengths), x), fft_lengths[-1:]
-        attributes = f"fft_length = {syntax.array(fft_lengths)}, fft_type = #stablehlo<fft_type {fft_type.name}>"
-        return emit.op("stablehlo.fft", [x], out, attributes)
+            return _in_two_steps(x, fft_type, fft_lengths)
+        return ops.stablehlo(
+            "fft", [x], [out], fft_length=fft_lengths, fft_type=f"#stablehlo<fft_type {fft_type.name}>"
+        )[0]
 
     def host(self, x: np.ndarray, *, fft_type: FftType, fft_lengths: tuple) -> np.ndarray:
         if 0 in fft_lengths or not x.size:

@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 
 from mini_jax import _ops as ops
-from mini_jax._backend import syntax
-from mini_jax._backend.narrow_floats import emit_read
+from mini_jax._backend.emitter import Emitter, Value
 from mini_jax._core import dtypes
-from mini_jax._core.array import Array, from_numpy
+from mini_jax._core.array import Array, from_host, from_numpy
+from mini_jax._core.devices import default_placement
+from mini_jax._core.primitive import Target
 from mini_jax._core.propagation import Correspondence, Types
 from mini_jax._core.types import Shape, ShapedArray, inserted, without
 from mini_jax._ops import windows
@@ -73,21 +74,28 @@ class _Gather(Movement):
         kept |= {dim: batch[i] for dim, i in zip(numbers.operand_batching_dims, numbers.start_indices_batching_dims)}
         return [kept.get(dim) for dim in range(x.ndim)]
 
-    def lower(self, emit: Any, out: ShapedArray, x: Any, indices: Any, **params: Any) -> Any:
-        numbers, sizes, shape = params["dimension_numbers"], params["slice_sizes"], x.aval.shape
+    def legalize(self, out: ShapedArray, x: Array, indices: Array, **params: Any) -> Array:
         if out.size == 0:
-            return emit.apply(lambda: ops.zeros(out))
-        indices = emit.apply(lambda starts: windows.widened(starts, shape), indices)
-        attributes = (
-            f"dimension_numbers = {windows.attribute('gather', numbers, indices.aval)}, "
-            f"slice_sizes = {syntax.array(sizes)}, indices_are_sorted = {str(params['indices_are_sorted']).lower()}"
-        )
-        result = emit_read(emit, "stablehlo.gather", [x, indices], out, attributes)  # It clips.
+            return ops.zeros(out)
+        indices = windows.widened(indices, x.shape)
+        result = self.bind(x, indices, **params | {"mode": Mode.CLIP})
         if params["mode"] is not Mode.FILL_OR_DROP:
             return result
-        kept = emit.apply(lambda starts: windows.inside(starts, shape, numbers, sizes), indices)
-        fill = emit.broadcast(emit.constant(_stored_fill(params["fill_value"], out.dtype)), out.shape)
-        return emit.op("stablehlo.select", [kept, result, fill], out)
+        kept = windows.inside(indices, x.shape, params["dimension_numbers"], params["slice_sizes"])
+        fill = from_host(ShapedArray((), out.dtype), _stored_fill(params["fill_value"], out.dtype), default_placement())
+        return ops.select(kept, result, fill)
+
+    def legalizer(self, target: Target, out: ShapedArray, x: ShapedArray, indices: ShapedArray, **params: Any) -> Any:
+        is_plain = out.size != 0 and params["mode"] is not Mode.FILL_OR_DROP and windows.is_wide(indices, x.shape)
+        return None if is_plain else self.legalize
+
+    def lower(self, emit: Emitter, out: ShapedArray, x: Value, indices: Value, **params: Any) -> Value:
+        attributes = {
+            "dimension_numbers": windows.attribute("gather", params["dimension_numbers"], indices.aval),
+            "slice_sizes": params["slice_sizes"],
+            "indices_are_sorted": bool(params["indices_are_sorted"]),
+        }
+        return emit.op("stablehlo.gather", [x, indices], out, attributes)  # It clips.
 
     def host_kernel(self, avals: Sequence[ShapedArray], out: ShapedArray, params: dict[str, Any]) -> Any:
         locate = windows.locator(

@@ -1,13 +1,14 @@
 """Communication between the devices along the manual axes of a mesh."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from mini_jax import _ops as ops
 from mini_jax._backend import syntax
+from mini_jax._backend.emitter import Emitter, Value
 from mini_jax._core import dtypes
 from mini_jax._core.array import Array, to_array
 from mini_jax._core.mesh import AbstractMesh, get_abstract_mesh
@@ -18,7 +19,8 @@ from mini_jax._ops.families import past
 
 __all__ = ["as_cotangent_of"]
 
-_CHANNEL = "channel_handle = #stablehlo.channel_handle<handle = 1, type = 1>"
+_CHANNEL = {"channel_handle": "#stablehlo.channel_handle<handle = 1, type = 1>"}
+_GLOBAL_IDS = {"use_global_device_ids": "unit"}
 
 
 class Peers(NamedTuple):
@@ -72,17 +74,20 @@ class _MeshCollective(Primitive):
         out = ShapedArray(x.shape if shape is None else shape, x.dtype, x.weak_type)
         return joined(out, x).update(vma=x.vma.union(peers.axes) if varies else x.vma.difference(peers.axes))
 
-    def write(self, emit: Any, op: str, out: Any, x: Any, peers: Peers, more: str, combine: Any = None) -> Any:
+    def write(
+        self, emit: Emitter, op: str, out: Any, x: Any, peers: Peers, more: dict[str, Any], combine: str = ""
+    ) -> Any:
         if peers.size == 1:
             return x
         if not out.size:
-            return emit.apply(lambda: ops.zeros(out))
-        regions = [emit.region(combine, [ShapedArray((), out.dtype)] * 2)] if combine else []
+            return emit.zeros(out)
+        scalar = ShapedArray((), out.dtype)
+        regions = [emit.block([scalar] * 2, lambda *pair: [emit.op(combine, pair, scalar)])] if combine else []
         # Naming the axes takes no longer on a large mesh. Accelerators, where that is untried, get a table of devices.
         is_tried = emit.platform == "cpu" or isinstance(emit.module.site.mesh, AbstractMesh)
         by_name = peers.groups is None and emit.can_name_axes and is_tried
         groups = emit.module.meshes.groups(emit.mesh, peers.axes) if by_name else _group_table(peers, emit.mesh)
-        return emit.op(f"stablehlo.{op}", [x], out, f"{_CHANNEL}, replica_groups = {groups}, {more}", regions)
+        return emit.op(f"stablehlo.{op}", [x], out, {**_CHANNEL, "replica_groups": groups, **more}, regions)
 
     def jvp(self, primals: Sequence[Any], tangents: Sequence[Any], **params: Any) -> tuple[Any, Any]:
         return self.bind(*primals, **params), self.bind(*tangents, **params)
@@ -92,17 +97,18 @@ class _MeshCollective(Primitive):
 
 
 class _AllReduce(_MeshCollective):
-    def __init__(self, name: str, combine: Callable) -> None:
+    def __init__(self, name: str, of_numbers: str, of_flags: str = "") -> None:
         super().__init__(name)
-        self.combine = combine
+        self.of_numbers, self.of_flags = of_numbers, of_flags
 
     def infer(self, x: ShapedArray, *, peers: Peers) -> ShapedArray:
         if x.kind not in (dtypes.NUMBER if self is psum_p else dtypes.BOOL + dtypes.REAL):
             raise TypeError(f"{self.name} cannot combine values of type {x}.")
         return self.typed(x, peers, agreed=True)
 
-    def lower(self, emit: Any, out: ShapedArray, x: Any, *, peers: Peers) -> Any:
-        return self.write(emit, "all_reduce", out, x, peers, "use_global_device_ids", self.combine)
+    def lower(self, emit: Emitter, out: ShapedArray, x: Value, *, peers: Peers) -> Value:
+        combine = self.of_flags if out.kind == "b" else self.of_numbers
+        return self.write(emit, "all_reduce", out, x, peers, _GLOBAL_IDS, f"stablehlo.{combine}")
 
 
 class _Sum(_AllReduce):
@@ -129,8 +135,8 @@ class _AllGather(_MeshCollective):
     def infer(self, x: ShapedArray, *, peers: Peers, axis: int, invariant: bool) -> ShapedArray:
         return self.typed(x, peers, replaced(x.shape, axis, x.shape[axis] * peers.size), invariant)
 
-    def lower(self, emit: Any, out: ShapedArray, x: Any, *, peers: Peers, axis: int, invariant: bool) -> Any:
-        return self.write(emit, "all_gather", out, x, peers, f"use_global_device_ids, all_gather_dim = {axis} : i64")
+    def lower(self, emit: Emitter, out: ShapedArray, x: Value, *, peers: Peers, axis: int, invariant: bool) -> Value:
+        return self.write(emit, "all_gather", out, x, peers, {**_GLOBAL_IDS, "all_gather_dim": axis})
 
     def transpose(self, cotangent: Any, x: Any, *, peers: Peers, axis: int, invariant: bool) -> list[Any]:
         if not (invariant and peers.checked and peers.groups is None):
@@ -146,9 +152,9 @@ class _ReduceScatter(_MeshCollective):
     def infer(self, x: ShapedArray, *, peers: Peers, axis: int) -> ShapedArray:
         return self.typed(psum_p.infer(x, peers=peers), peers, replaced(x.shape, axis, x.shape[axis] // peers.size))
 
-    def lower(self, emit: Any, out: ShapedArray, x: Any, *, peers: Peers, axis: int) -> Any:
-        more = f"use_global_device_ids, scatter_dimension = {axis} : i64"
-        return self.write(emit, "reduce_scatter", out, x, peers, more, ops.add)
+    def lower(self, emit: Emitter, out: ShapedArray, x: Value, *, peers: Peers, axis: int) -> Value:
+        more = {**_GLOBAL_IDS, "scatter_dimension": axis}
+        return self.write(emit, "reduce_scatter", out, x, peers, more, "stablehlo.add")
 
     def transpose(self, cotangent: Any, x: Any, *, peers: Peers, axis: int) -> list[Any]:
         return [all_gather_p.bind(cotangent, peers=peers, axis=axis, invariant=False)]
@@ -161,9 +167,11 @@ class _AllToAll(_MeshCollective):
         part = replaced(x.shape, split_axis, x.shape[split_axis] // peers.size)
         return self.typed(x, peers, replaced(part, concat_axis, part[concat_axis] * peers.size))
 
-    def lower(self, emit: Any, out: ShapedArray, x: Any, *, peers: Peers, split_axis: int, concat_axis: int) -> Any:
-        dims = f"split_dimension = {split_axis} : i64, concat_dimension = {concat_axis} : i64"
-        return self.write(emit, "all_to_all", out, x, peers, f"{dims}, split_count = {peers.size} : i64")
+    def lower(
+        self, emit: Emitter, out: ShapedArray, x: Value, *, peers: Peers, split_axis: int, concat_axis: int
+    ) -> Value:
+        more = {"split_dimension": split_axis, "concat_dimension": concat_axis, "split_count": peers.size}
+        return self.write(emit, "all_to_all", out, x, peers, more)
 
     def transpose(self, cotangent: Any, x: Any, *, peers: Peers, split_axis: int, concat_axis: int) -> list[Any]:
         return [self.bind(cotangent, peers=peers, split_axis=concat_axis, concat_axis=split_axis)]
@@ -173,13 +181,13 @@ class _Permute(_MeshCollective):
     def infer(self, x: ShapedArray, *, peers: Peers, perm: tuple) -> ShapedArray:
         return self.typed(x, peers)
 
-    def lower(self, emit: Any, out: ShapedArray, x: Any, *, peers: Peers, perm: tuple) -> Any:
+    def lower(self, emit: Emitter, out: ShapedArray, x: Value, *, peers: Peers, perm: tuple) -> Value:
         if not perm or not out.size:
-            return emit.apply(lambda: ops.zeros(out))
+            return emit.zeros(out)
         if peers.size == 1:
             return x
         pairs = _group_table(peers, emit.mesh, perm)
-        return emit.op("stablehlo.collective_permute", [x], out, f"{_CHANNEL}, source_target_pairs = {pairs}")
+        return emit.op("stablehlo.collective_permute", [x], out, {**_CHANNEL, "source_target_pairs": pairs})
 
     def transpose(self, cotangent: Any, x: Any, *, peers: Peers, perm: tuple) -> list[Any]:
         return [self.bind(cotangent, peers=peers, perm=tuple(pair[::-1] for pair in perm))]
@@ -189,31 +197,25 @@ class _AxisIndex(_MeshCollective):
     def infer(self, *, peers: Peers) -> ShapedArray:
         return self.typed(ShapedArray((), dtypes.int32), peers)
 
-    def lower(self, emit: Any, out: ShapedArray, *, peers: Peers) -> Any:
+    def lower(self, emit: Emitter, out: ShapedArray, *, peers: Peers) -> Value:
         mesh = emit.mesh
 
-        def position(device: Array) -> Array:
-            device, index = ops.convert(device, dtypes.int32), ops.scalar(0, dtypes.int32)
+        def write(inner: Emitter) -> list[Any]:
+            def combined(name: str, x: Any, number: int) -> Any:
+                return inner.op(f"stablehlo.{name}", [x, inner.constant(number, out.dtype)], out)
+
+            device = inner.convert(inner.op("stablehlo.partition_id", [], ShapedArray((), dtypes.uint32)), out.dtype)
+            index = inner.constant(0, out.dtype)
             for name in peers.axes:
                 stride, size = mesh._count(mesh.axis_names[mesh.axis_names.index(name) + 1 :]), mesh.shape[name]
-                index = ops.add(ops.mul(index, size), ops.rem(ops.div(device, stride), size))
-            return index
-
-        def write(inner: Any) -> list[Any]:
-            return [inner.apply(position, inner.op("stablehlo.partition_id", [], ShapedArray((), dtypes.uint32)))]
+                digit = combined("remainder", combined("divide", device, stride), size)
+                index = inner.op("stablehlo.add", [combined("multiply", index, size), digit], out)
+            return [index]
 
         return emit.constant(0, dtypes.int32) if mesh.size == 1 else emit.on_each_device(write, [], [out])[0]
 
 
-def _larger(x: Array, y: Array) -> Array:
-    return ops.or_(x, y) if x.aval.kind == "b" else ops.max(x, y)
-
-
-def _smaller(x: Array, y: Array) -> Array:
-    return ops.and_(x, y) if x.aval.kind == "b" else ops.min(x, y)
-
-
-psum_p, pmax_p, pmin_p = _Sum("psum", lambda x, y: ops.add(x, y)), _Extreme("pmax", _larger), _Extreme("pmin", _smaller)
+psum_p, pmax_p, pmin_p = _Sum("psum", "add"), _Extreme("pmax", "maximum", "or"), _Extreme("pmin", "minimum", "and")
 all_gather_p, reduce_scatter_p = _AllGather("all_gather"), _ReduceScatter("reduce_scatter")
 all_to_all_p, ppermute_p, axis_index_p = _AllToAll("all_to_all"), _Permute("ppermute"), _AxisIndex("axis_index")
 

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from mini_jax import _ops as ops
-from mini_jax._backend import syntax
 from mini_jax._backend.host import program_kernel
 from mini_jax._core import dtypes
 from mini_jax._core.array import Array
@@ -17,13 +16,13 @@ from mini_jax._core.staging import trace_rule
 from mini_jax._core.types import ShapedArray
 from mini_jax._core.zeros import is_nonzero, zero_for
 from mini_jax._ops.families import Dims, Linear, all_to_front
-from mini_jax._ops.reductions import Reduction, may_drop_nan, reduce_max, reduce_min, reduce_sum, with_nan_restored
+from mini_jax._ops.reductions import Reduction, reduce_max, reduce_min, reduce_sum
 from mini_jax._ops.sliding import HOST_WORK, Window, offset_axes
 
 __all__ = ["reduce_window_max", "reduce_window_min", "reduce_window_sum"]
 
 # The winner of a window of up to this many elements is found by comparing them in turn, which XLA fuses.
-_LONGEST_CHAIN = 9
+LONGEST_CHAIN = 9
 
 
 class Pool(Op):
@@ -41,20 +40,17 @@ class Pool(Op):
         (window := Window(**params)).check(x.shape, "reduce_window")
         return x.update(window.out_shape(x.shape))
 
-    def lower(self, emit: Any, out: ShapedArray, x: Any, **params: Any) -> Any:
-        if 0 in (out.size, x.aval.size) or not out.ndim:
-            return emit.apply(functools.partial(self._by_patches, window=Window(**params)), x)
-        narrow_sum = self.reduction is reduce_sum and out.kind == "f" and dtypes.bits(out.dtype) < 32
-        dtype = dtypes.float32 if narrow_sum else out.dtype
-        start = emit.constant(self.reduction.identity(dtype), dtype)
-        region = emit.region(self.reduction.combine, [start.aval] * 2)
-        operands, attributes = [emit.convert(x, dtype), start], Window(**params).attributes()
-        return emit.convert(
-            emit.op("stablehlo.reduce_window", operands, out.update(dtype=dtype), attributes, [region]), out.dtype
+    def legalize(self, out: ShapedArray, x: Array, **params: Any) -> Array:
+        window, reduction = Window(**params), self.reduction
+        if 0 in (out.size, x.size) or not out.ndim:
+            return reduction(window.patches(x, reduction.identity(x.dtype)), offset_axes(x.ndim))
+        dtype = ops.accumulator(out.dtype) if reduction.accumulates else out.dtype
+        operands, region = (
+            [ops.convert(x, dtype), reduction.start(dtype)],
+            ops.scalar_region(reduction.combine, dtype, dtype),
         )
-
-    def _by_patches(self, x: Array, window: Window) -> Array:
-        return self.reduction(window.patches(x, self.reduction.identity(x.dtype)), offset_axes(x.ndim))
+        (result,) = ops.stablehlo("reduce_window", operands, [out.update(dtype=dtype)], region, **window.attributes())
+        return ops.convert(result, out.dtype)
 
     def host_kernel(self, avals: Sequence[ShapedArray], out: ShapedArray, params: dict[str, Any]) -> Callable | None:
         window = Window(**params)
@@ -90,19 +86,9 @@ class _SumPool(Pool, Linear):
 
 
 class _ExtremePool(Pool):
-    def lower(self, emit: Any, out: ShapedArray, x: Any, **params: Any) -> Any:
-        window = Window(**params)
-        if not out.size or not may_drop_nan(emit, x.aval.update(window.padded_shape(x.aval.shape))):
-            return super().lower(emit, out, x, **params)
-        if window.size <= _LONGEST_CHAIN:
-            combine, fill = self.reduction.combine, self.reduction.identity(out.dtype)
-            return emit.apply(lambda x: functools.reduce(combine, window.taps(x, fill)), x)
-        restore = functools.partial(with_nan_restored, add_up=lambda y: reduce_window_sum(y, window))
-        return emit.apply(restore, super().lower(emit, out, x, **params), x)
-
     def jvp(self, primals: Sequence[Any], tangents: Sequence[Any], **params: Any) -> tuple[Any, Any]:
         largest = self.reduction is reduce_max
-        return self.bind(*primals, **params), _gather_p.bind(*tangents, *primals, largest=largest, **params)
+        return self.bind(*primals, **params), select_and_gather_p.bind(*tangents, *primals, largest=largest, **params)
 
 
 reduce_window_sum = _SumPool("reduce_window_sum", reduce_sum, dtypes.NUMBER)
@@ -120,7 +106,7 @@ def _winners(x: Array, largest: bool, window: Window) -> Array:
     patches = window.patches(x, fill)
     slots = ops.reshape(ops.iota(dtypes.int32, [window.size]), window.window_dimensions)
     slots = ops.broadcast_in_dim(slots, patches.shape, axes)
-    if window.size <= _LONGEST_CHAIN and patches.size:
+    if window.size <= LONGEST_CHAIN and patches.size:
         best, *others = window.taps(x, fill)
         winner = ops.full(best.shape, 0, dtypes.int32)
         for slot, tap in enumerate(others, 1):
@@ -142,7 +128,10 @@ class _ThroughWinners(Op):
         return out, self.bind(tangents[0], primals[1], **params) if is_nonzero(tangents[0]) else zero_for(out)
 
     def transpose(self, cotangent: Any, values: Any, x: Any, **params: Any) -> list[Any]:
-        return [(_scatter_p if self is _gather_p else _gather_p).bind(cotangent, x, **params), None]
+        return [
+            (select_and_scatter_p if self is select_and_gather_p else select_and_gather_p).bind(cotangent, x, **params),
+            None,
+        ]
 
     def batch(self, args: Sequence[Any], dims: Dims, *, largest: bool, **params: Any) -> tuple[Any, int]:
         return self.bind(*all_to_front(args, dims), largest=largest, **Window(**params).with_axis(0)._asdict()), 0
@@ -154,10 +143,19 @@ class _SelectAndGather(_ThroughWinners):
 
     def expand(self, values: Array, x: Array, *, largest: bool, **params: Any) -> Array:
         window = Window(**params)
-        return reduce_sum(ops.select(_winners(x, largest, window), window.patches(values, 0), 0), offset_axes(x.ndim))
+        if window.is_tiling or 0 in window.out_shape(x.shape):
+            return reduce_sum(
+                ops.select(_winners(x, largest, window), window.patches(values, 0), 0), offset_axes(x.ndim)
+            )
+
+        def duel(held: Array, its_value: Array, new: Array, value: Array) -> list[Array]:
+            stays = _stays(largest, held, new)
+            return [ops.select(stays, held, new), ops.select(stays, its_value, value)]
+
+        return window.folded(duel, [x, values], [dtypes.extreme(x.dtype, not largest), 0])[1]
 
 
-def _scatter_by_patches(values: Array, x: Array, *, largest: bool, **params: Any) -> Array:
+def scatter_by_patches(values: Array, x: Array, *, largest: bool, **params: Any) -> Array:
     window = Window(**params)
     return window.overlap_add(ops.select(_winners(x, largest, window), _over_patches(values, window), 0), x.shape)
 
@@ -166,21 +164,28 @@ class _SelectAndScatter(_ThroughWinners):
     def infer(self, values: ShapedArray, x: ShapedArray, **params: Any) -> ShapedArray:
         return values.update(x.shape)
 
-    def lower(self, emit: Any, out: ShapedArray, values: Any, x: Any, *, largest: bool, **params: Any) -> Any:
+    def legalize(self, out: ShapedArray, values: Array, x: Array, *, largest: bool, **params: Any) -> Array:
         window = Window(**params)
-        is_native = window.spans == window.window_dimensions and values.aval.size != 0 and out.ndim
-        if not is_native or (emit.platform == "cpu" and window.is_tiling):  # There, XLA's own operation is slower.
-            return emit.apply(functools.partial(_scatter_by_patches, largest=largest, **params), values, x)
-        padded = emit.apply(lambda x: ops.pad(x, dtypes.extreme(x.dtype, not largest), window.pad_config), x)
-        zero = emit.constant(0, out.dtype)
-        regions = [emit.region(fun, [zero.aval] * 2) for fun in (functools.partial(_stays, largest), ops.add)]
-        attributes = ", ".join(f"{name} = {syntax.array(params[name])}" for name in Window._fields[:2])
-        spread = emit.op("stablehlo.select_and_scatter", [padded, values, zero], padded.aval, attributes, regions)
-        return emit.apply(window.unpadded, spread)
+        if window.spans != window.window_dimensions or values.size == 0 or not out.ndim:
+            return scatter_by_patches(values, x, largest=largest, **params)
+        padded = ops.pad(x, dtypes.extreme(x.dtype, not largest), window.pad_config)
+        dtype = ops.accumulator(out.dtype)
+        (spread,) = ops.stablehlo(
+            "select_and_scatter",
+            [ops.convert(padded, dtype), ops.convert(values, dtype), ops.scalar(0, dtype)],
+            [padded.aval.update(dtype=dtype)],
+            *[ops.scalar_region(fun, dtype, dtype) for fun in (functools.partial(_stays, largest), ops.add)],
+            window_dimensions=window.window_dimensions,
+            window_strides=window.window_strides,
+        )
+        return ops.convert(window.unpadded(spread), out.dtype)
 
     def host_kernel(self, avals: Sequence[ShapedArray], out: ShapedArray, params: dict[str, Any]) -> Callable | None:
-        kernel = program_kernel(trace_rule(functools.partial(_scatter_by_patches, **params), avals))
+        kernel = program_kernel(trace_rule(functools.partial(scatter_by_patches, **params), avals))
         return None if kernel is None else lambda *values: kernel(*values)[0]
 
 
-_gather_p, _scatter_p = _SelectAndGather("select_and_gather_add"), _SelectAndScatter("select_and_scatter_add")
+select_and_gather_p, select_and_scatter_p = (
+    _SelectAndGather("select_and_gather_add"),
+    _SelectAndScatter("select_and_scatter_add"),
+)

@@ -129,22 +129,28 @@ def spelled_out(algorithm: DotAlgorithm | DotAlgorithmPreset, x: Any, y: Any, re
     return DotAlgorithm(x, y, total, 1, 1, algorithm._passes, algorithm.name.endswith("FAST_ACCUM"))
 
 
-def algorithm_attribute(algorithm: DotAlgorithm, tensorfloat: bool) -> str:
-    """Returns the StableHLO for an algorithm. TensorFloat-32 has no dtype, so it is asked for apart."""
+def precision_attributes(precision: Any, x: Any, y: Any, result: Any) -> dict[str, str]:
+    """Returns the StableHLO for a canonical precision, given the dtypes of the operands and the result."""
+    if type(precision) is tuple:
+        return {"precision_config": syntax.ints(f"#stablehlo<precision {level.name}>" for level in precision)}
+    if not has_algorithm(precision, result):
+        return {}
     fields = {
         name: syntax.element_type(value) if name.endswith("type") else str(value).lower()
-        for name, value in algorithm._asdict().items()
+        for name, value in spelled_out(precision, x, y, result)._asdict().items()
     }
-    if tensorfloat:
+    if is_tensorfloat(precision):
         fields |= {"lhs_precision_type": "tf32", "rhs_precision_type": "tf32"}
-    return f"algorithm = #stablehlo.dot_algorithm<{', '.join(f'{k} = {v}' for k, v in fields.items())}>"
+    return {"algorithm": f"#stablehlo.dot_algorithm<{', '.join(f'{k} = {v}' for k, v in fields.items())}>"}
 
 
-def precision_attribute(precision: Any) -> str:
-    """Returns the StableHLO that follows an operation's other attributes, for a canonical precision."""
-    if type(precision) is not tuple:
-        return ""
-    return f", precision_config = {syntax.ints(f'#stablehlo<precision {level.name}>' for level in precision)}"
+def has_algorithm(precision: Any, result: Any) -> bool:
+    return type(precision) in (DotAlgorithm, DotAlgorithmPreset) and dtypes.kind(result) == "f"
+
+
+def is_tensorfloat(algorithm: Any) -> bool:
+    """TensorFloat-32 has no dtype, so only a preset's name says it."""
+    return str(algorithm).startswith("TF32")
 
 
 @functools.lru_cache(256)

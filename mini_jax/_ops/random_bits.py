@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mini_jax import _ops as ops
+from mini_jax._backend.emitter import Emitter, Value
 from mini_jax._core import dtypes
 from mini_jax._core.array import Array
 from mini_jax._core.primitive import Op
@@ -166,15 +167,11 @@ class _RngBitGenerator(Op):
             raise TypeError(f"rng_bit_generator makes unsigned integers of 8 to 64 bits, not {dtype}.")
         return [state, ShapedArray(shape, dtype)]
 
-    def lower(self, emit: Any, out: Any, state: Any, *, shape: Shape, dtype: Any, algorithm: str) -> list[Any]:
-        narrow = state.aval.dtype == dtypes.uint32
-        if narrow:
-            state = emit.apply(lambda x: ops.bitcast(ops.reshape(x, (2, 2)), _UINT64), state)
-        attributes = f"rng_algorithm = #stablehlo<rng_algorithm {algorithm}>"
-        state, bits = emit.op("stablehlo.rng_bit_generator", [state], [state.aval, out[1]], attributes)
-        if narrow:
-            state = emit.apply(lambda x: ops.reshape(ops.bitcast(x, dtypes.uint32), (4,)), state)
-        return [state, bits]
+    def legalize(self, out: Any, state: Array, *, shape: Shape, dtype: Any, algorithm: str) -> list[Array]:
+        wide = state if state.dtype == _UINT64 else ops.bitcast(ops.reshape(state, (2, 2)), _UINT64)
+        kind = f"#stablehlo<rng_algorithm {algorithm}>"
+        wide, bits = ops.stablehlo("rng_bit_generator", [wide], [wide.aval, out[1]], rng_algorithm=kind)
+        return [ops.reshape(ops.bitcast(wide, state.dtype), state.shape), bits]
 
     def batch(self, args: Sequence[Any], dims: Dims, *, shape: Shape, **params: Any) -> tuple[Any, list[int]]:
         # XLA's generator has no batched form, so, as in JAX, the first key draws for the whole batch.
@@ -187,15 +184,17 @@ class _RngBitGenerator(Op):
 
 
 class _RngUniform(Op):
+    is_deterministic = False
+
     def infer(self, low: ShapedArray, high: ShapedArray, *, shape: Shape) -> ShapedArray:
         if low.ndim or high.ndim or low.dtype != high.dtype:
             raise ValueError(f"rng_uniform: the bounds must be scalars of one dtype, but are {low} and {high}.")
         self.require(dtypes.REAL, low)
         return ShapedArray(shape, low.dtype, low.weak_type and high.weak_type)
 
-    def lower(self, emit: Any, out: ShapedArray, low: Any, high: Any, *, shape: Shape) -> Any:
+    def lower(self, emit: Emitter, out: ShapedArray, low: Value, high: Value, *, shape: Shape) -> Value:
         operands = [low, high, emit.constant(shape, dtypes.int64)]
-        return emit.op("stablehlo.rng", operands, out, "rng_distribution = #stablehlo<rng_distribution UNIFORM>")
+        return emit.op("stablehlo.rng", operands, out, {"rng_distribution": "#stablehlo<rng_distribution UNIFORM>"})
 
     def batch(self, args: Sequence[Any], dims: Dims, *, shape: Shape) -> tuple[Any, int]:
         low, high = (ops.reshape(x, x.shape + (1,) * len(shape)) for x in all_to_front(args, dims))

@@ -1,5 +1,6 @@
 """Reductions over axes with a fixed operation."""
 
+import functools
 import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -7,16 +8,14 @@ from typing import Any
 import numpy as np
 
 from mini_jax import _ops as ops
-from mini_jax._backend import syntax
 from mini_jax._core import dtypes
 from mini_jax._core.array import Array
 from mini_jax._core.primitive import Op
 from mini_jax._core.propagation import Correspondence, Types, surviving
-from mini_jax._core.types import ShapedArray, is_static, reaches, without
+from mini_jax._core.types import ShapedArray, reaches, without
 from mini_jax._core.zeros import zero_for
 from mini_jax._ops import arithmetic
 from mini_jax._ops.families import Elementwise, Linear, past
-from mini_jax._xla import compiler
 
 __all__ = [
     "Reduction", "accumulator", "argmax", "argmin", "reduce_and", "reduce_max", "reduce_min", "reduce_or",
@@ -24,24 +23,7 @@ __all__ = [
 ]  # fmt: skip
 
 
-def start_and_region(emit: Any, combine: Elementwise, identity: Callable[[Any], Any], dtype: Any) -> tuple[Any, str]:
-    """Writes the two things that StableHLO's folds take besides their data."""
-    scalar, start = ShapedArray((), dtype), emit.constant(np.array(identity(dtype)).astype(dtype))
-    if combine.hlo and combine.expansion([scalar]) is None:  # The usual case needs no tracing.
-        return start, emit.block([scalar] * 2, lambda a, b: [emit.op(combine.hlo, [a, b], scalar)])
-    return start, emit.region(combine, [scalar] * 2)
-
-
-def may_drop_nan(emit: Any, x: ShapedArray) -> bool:
-    """Whether XLA's largest or smallest element of such an array could pass over a NaN."""
-    is_small = is_static(x.size) and x.size < compiler.SMALLEST_LIBRARY_REDUCTION
-    return emit.drops_nan and x.kind == "f" and not is_small
-
-
-def with_nan_restored(result: Array, x: Array, add_up: Callable[[Array], Array]) -> Array:
-    """Puts NaN wherever `add_up` meets one in `x`. A sum of squares is quick, and is NaN only then."""
-    total = add_up(ops.square(ops.convert(x, accumulator(x.dtype))))
-    return ops.select(ops.eq(total, total), result, ops.convert(total, result.dtype))
+_LONGEST_CHAIN = 32  # The most terms that the host adds one after another in their own dtype.
 
 
 def accumulator(dtype: Any) -> Any:
@@ -67,6 +49,8 @@ class _OverAxes(Op):
 class Reduction(_OverAxes):
     """Folds an elementwise operation over axes. `identity(dtype)` is the result for no elements."""
 
+    accumulates = False  # Whether each step rounds.
+
     def __init__(self, name: str, combine: Elementwise, ufunc: np.ufunc, identity: Callable[[Any], Any]) -> None:
         super().__init__(name)
         self.combine, self.ufunc, self.identity = combine, ufunc, identity
@@ -79,9 +63,14 @@ class Reduction(_OverAxes):
         self.require(self.combine.kinds, x)
         return x.update(self.reduced_shape(x, axes))
 
-    def lower(self, emit: Any, out: ShapedArray, x: Any, *, axes: tuple) -> Any:
-        start, region = start_and_region(emit, self.combine, self.identity, out.dtype)
-        return emit.op("stablehlo.reduce", [x, start], out, f"dimensions = {syntax.array(axes)}", [region])
+    def start(self, dtype: Any) -> Array:
+        return ops.scalar(np.array(self.identity(dtype)).astype(dtype), dtype)
+
+    def legalize(self, out: ShapedArray, x: Array, *, axes: tuple) -> Array:
+        dtype = accumulator(out.dtype) if self.accumulates else out.dtype
+        operands, region = [ops.convert(x, dtype), self.start(dtype)], ops.scalar_region(self.combine, dtype, dtype)
+        (result,) = ops.stablehlo("reduce", operands, [out.update(dtype=dtype)], region, dimensions=axes)
+        return ops.convert(result, out.dtype)
 
     def host(self, x: np.ndarray, *, axes: tuple) -> np.ndarray:
         return self.ufunc.reduce(x, axes, x.dtype)
@@ -92,18 +81,28 @@ def _spread(x: Array, shape: tuple, axes: tuple) -> Array:
     return ops.broadcast_in_dim(x, shape, without(range(len(shape)), axes))
 
 
-class _Sum(Reduction, Linear):
-    mask_role = "carries"
+@functools.lru_cache(1024)
+def _run(shape: tuple, axes: tuple) -> int:
+    """Returns the number of results, times that of the terms of each that lie side by side in memory."""
+    last_kept = max([axis for axis, size in enumerate(shape) if axis not in axes and size > 1], default=-1)
+    return math.prod([size for axis, size in enumerate(shape) if axis not in axes or axis > last_kept])
 
-    def lower(self, emit: Any, out: ShapedArray, x: Any, *, axes: tuple) -> Any:
-        wide = accumulator(out.dtype)
-        return emit.convert(super().lower(emit, out.update(dtype=wide), emit.convert(x, wide), axes=axes), out.dtype)
+
+class _Sum(Reduction, Linear):
+    mask_role, accumulates = "carries", True
+
+    def host(self, x: np.ndarray, *, axes: tuple) -> np.ndarray:
+        # NumPy adds in pairs only along the last axis, and otherwise one term after another.
+        is_chain = x.dtype.kind in "fc" and x.size > _LONGEST_CHAIN and x.size > _LONGEST_CHAIN * _run(x.shape, axes)
+        return np.add.reduce(x, axes, np.promote_types(x.dtype, np.float64) if is_chain else x.dtype)
 
     def transpose(self, cotangent: Any, x: Any, *, axes: tuple) -> list[Any]:
         return [_spread(cotangent, x.aval.shape, axes)]
 
 
 class _Product(Reduction):
+    accumulates = True
+
     def jvp(self, primals: Sequence[Any], tangents: Sequence[Any], *, axes: tuple) -> tuple[Any, Any]:
         # The product rule over a balanced tree: dividing by each factor would fail at zeros.
         out, kept = self(primals[0], axes), without(range(primals[0].ndim), axes)
@@ -120,12 +119,6 @@ class _Product(Reduction):
 
 
 class _Extreme(Reduction):
-    def lower(self, emit: Any, out: ShapedArray, x: Any, *, axes: tuple) -> Any:
-        result = super().lower(emit, out, x, axes=axes)
-        if self is reduce_peak or not may_drop_nan(emit, x.aval):
-            return result
-        return emit.apply(lambda result, x: with_nan_restored(result, x, lambda y: reduce_sum(y, axes)), result, x)
-
     def host(self, x: np.ndarray, *, axes: tuple) -> np.ndarray:
         if x.size == 0:
             return np.full(without(x.shape, axes), self.identity(x.dtype), x.dtype)
@@ -189,15 +182,11 @@ class _ArgExtreme(_OverAxes):
         x_holds, y_holds = (ops.or_(reaches_other(a, b), ops.ne(a, a)) for a, b in ((x, y), (y, x)))
         return ops.select(x_holds, x, y), ops.select(x_holds, ops.select(y_holds, ops.min(i, j), i), j)
 
-    def lower(self, emit: Any, out: ShapedArray, x: Any, *, axes: tuple[int], index_dtype: Any) -> Any:
-        dtype = x.aval.dtype
-        positions = emit.apply(lambda: ops.iota(index_dtype, x.aval.shape, axes[0]))
-        starts = [emit.constant(dtypes.extreme(dtype, not self.largest), dtype), emit.constant(0, index_dtype)]
-        region = emit.region(self._better, [start.aval for start in starts] * 2)
-        results = [out.update(dtype=dtype), out]
-        return emit.op(
-            "stablehlo.reduce", [x, positions, *starts], results, f"dimensions = {syntax.array(axes)}", [region]
-        )[1]
+    def legalize(self, out: ShapedArray, x: Array, *, axes: tuple[int], index_dtype: Any) -> Array:
+        starts = [ops.scalar(dtypes.extreme(x.dtype, not self.largest), x.dtype), ops.scalar(0, index_dtype)]
+        operands = [x, ops.iota(index_dtype, x.shape, axes[0]), *starts]
+        region = ops.scalar_region(self._better, *[x.dtype, index_dtype] * 2)
+        return ops.stablehlo("reduce", operands, [out.update(dtype=x.dtype), out], region, dimensions=axes)[1]
 
     def host(self, x: np.ndarray, *, axes: tuple[int], index_dtype: Any) -> np.ndarray:
         return x.argmax(axes[0]) if self.largest else x.argmin(axes[0])

@@ -7,12 +7,11 @@ from typing import Any
 import numpy as np
 
 from mini_jax import _ops as ops
-from mini_jax._backend.narrow_floats import carrier, recast
 from mini_jax._core import dtypes
 from mini_jax._core.array import Array
 from mini_jax._core.primitive import Op
 from mini_jax._core.propagation import Correspondence, Types
-from mini_jax._core.types import Shape, ShapedArray, without
+from mini_jax._core.types import Shape, ShapedArray, is_static, without
 from mini_jax._core.zeros import is_linear, is_nonzero
 from mini_jax._ops import arithmetic, windows
 from mini_jax._ops.families import Dims, Movement, batch_at, batch_size
@@ -21,15 +20,23 @@ from mini_jax._ops.windows import GatherDimensionNumbers, Mode, ScatterDimension
 __all__ = ["Scatter", "scatter", "scatter_add", "scatter_max", "scatter_min", "scatter_mul", "scatter_sub"]
 
 
-# Narrow floats accumulate in float32, or a long sum stops growing. That costs a pass over the whole operand, so it is
-# not done for up to this many updates of one element.
-_SHALLOW = 16
+# Each update rounds. Past these counts the loss shows: in 16 bits, and in the fifth digit of 32.
+_FEW_UPDATES, _MANY_UPDATES = 16, 4096
 
 
-def _depth(indices: Any, params: dict[str, Any]) -> Any:
+def depth(indices: Any, params: dict[str, Any]) -> Any:
     """Returns the most updates that can land on one element."""
     rows = without(indices.shape[:-1], params["dimension_numbers"].scatter_indices_batching_dims)
     return 1 if params["unique_indices"] else math.prod(rows)
+
+
+def total_dtype(dtype: Any, count: Any) -> Any:
+    """Returns the dtype in which so many updates of one element are accumulated, one after another."""
+    if dtypes.kind(dtype) not in dtypes.INEXACT or (is_static(count) and count <= _FEW_UPDATES):
+        return dtype
+    if is_static(count) and count <= _MANY_UPDATES:
+        return ops.accumulator(dtype)
+    return dtypes.complex128 if dtypes.kind(dtype) == "c" else dtypes.float64
 
 
 class Scatter(Op):
@@ -78,26 +85,27 @@ class Scatter(Op):
             raise TypeError(f"{self.name}: a window of shape {sizes} does not fit in {x}.")
         return x
 
-    def lower(self, emit: Any, out: ShapedArray, x: Any, indices: Any, updates: Any, **params: Any) -> Any:
-        if out.size == 0 or updates.aval.size == 0:
+    def legalize(self, out: ShapedArray, x: Array, indices: Array, updates: Array, **params: Any) -> Array:
+        return self.folding(self.combine, x, indices, updates, **params)
+
+    def folding(self, combine: Callable, x: Array, indices: Array, updates: Array, **params: Any) -> Array:
+        """Returns XLA's scatter with any function of the old element and the update."""
+        if x.size == 0 or updates.size == 0:
             return x
-        numbers, unique = params["dimension_numbers"], params["unique_indices"]
-        sizes = windows.window_sizes(out.shape, updates.aval.shape, numbers)
+        numbers = params["dimension_numbers"]
         if params["mode"] is Mode.CLIP:
-            indices = emit.apply(lambda starts: windows.clipped(starts, out.shape, numbers, sizes), indices)
+            indices = windows.clipped(indices, x.shape, numbers, windows.window_sizes(x.shape, updates.shape, numbers))
         else:  # XLA drops the windows that are outside.
-            indices = emit.apply(lambda starts: windows.widened(starts, out.shape), indices)
-        attributes = (
-            f"scatter_dimension_numbers = {windows.attribute('scatter', numbers, indices.aval)}, "
-            f"indices_are_sorted = {str(params['indices_are_sorted']).lower()}, unique_indices = {str(unique).lower()}"
-        )
-        dtype = out.dtype
-        if self.accumulates and out.kind == "f" and dtypes.bits(dtype) < 32 and _depth(indices.aval, params) > _SHALLOW:
-            dtype = dtypes.float32
-        operands = [emit.convert(x, dtype), indices, emit.convert(updates, dtype)]
-        region = emit.region(self.combine, [ShapedArray((), dtype)] * 2)
-        result = emit.op("stablehlo.scatter", operands, out.update(dtype=dtype), attributes, [region])
-        return emit.convert(result, out.dtype)
+            indices = windows.widened(indices, x.shape)
+        return ops.stablehlo(
+            "scatter",
+            [x, indices, updates],
+            [x.aval],
+            ops.scalar_region(combine, x.dtype, x.dtype),
+            scatter_dimension_numbers=windows.attribute("scatter", numbers, indices.aval),
+            indices_are_sorted=bool(params["indices_are_sorted"]),
+            unique_indices=bool(params["unique_indices"]),
+        )[0]
 
     def host(self, x: np.ndarray, indices: np.ndarray, updates: np.ndarray, **params: Any) -> np.ndarray:
         if not (x.size and updates.size):
@@ -110,9 +118,10 @@ class Scatter(Op):
         if (window := numbers.update_window_dims) and window[0] < indices.ndim - 1:  # XLA goes window by window.
             order = without(range(updates.ndim), window) + window
             positions, updates = positions.transpose(order), updates.transpose(order)
-        flat = np.empty(x.size + 1, x.dtype)  # Dropped updates land in the last element.
+        dtype = total_dtype(x.dtype, depth(indices, params)) if self.accumulates else x.dtype
+        flat = np.empty(x.size + 1, dtype)  # Dropped updates land in the last element.
         flat[:-1], flat[-1:] = x.reshape(-1), x.flat[0]
-        self.host_at(flat, positions.reshape(-1), updates.reshape(-1))
+        self.host_at(flat, positions.reshape(-1), updates.reshape(-1).astype(dtype, copy=False))
         return flat[:-1].reshape(x.shape)
 
     def host_at(self, flat: np.ndarray, positions: np.ndarray, updates: np.ndarray) -> None:
@@ -156,10 +165,6 @@ def _read_back(x: Array, indices: Array, shape: Shape, params: dict[str, Any]) -
 class _Set(Scatter, Movement):
     mask_role = "discards"
 
-    def lower(self, emit: Any, out: ShapedArray, x: Any, indices: Any, updates: Any, **params: Any) -> Any:
-        x, updates = recast(emit, [x, updates], [moved := carrier(emit, out)] * 2)
-        return recast(emit, [super().lower(emit, moved, x, indices, updates, **params)], [out])[0]
-
     def host_at(self, flat: np.ndarray, positions: np.ndarray, updates: np.ndarray) -> None:
         flat[positions] = updates
 
@@ -181,7 +186,7 @@ class _Set(Scatter, Movement):
             shares[0] = self.bind(cotangent, indices, zeros, **params)
         if is_linear(updates):
             share: Any = _read_back(cotangent, indices, shape, params)
-            if _depth(indices, params) != 1 and zeros.size != 0:
+            if depth(indices, params) != 1 and zeros.size != 0:
                 share = ops.select(self._survivors(cotangent.shape, indices, shape, params), share, zeros)
             shares[2] = share
         return shares
@@ -202,7 +207,7 @@ class _Multiply(Scatter):
 
     def _other_factors(self, x: Array, indices: Array, updates: Array, params: dict[str, Any]) -> Array:
         """Returns for each update the product of all else that meets in its element."""
-        if _depth(indices, params) in (0, 1):
+        if depth(indices, params) in (0, 1):
             return _read_back(x, indices, updates.shape, params)
 
         def sum_of_others(values: Array) -> Array:
@@ -228,7 +233,7 @@ class _Multiply(Scatter):
     def transpose(self, cotangent: Any, x: Any, indices: Any, updates: Any, **params: Any) -> list[Any]:
         if not is_linear(updates):
             return [self.bind(cotangent, indices, updates, **params), None, None]
-        if is_linear(x) or _depth(indices, params) not in (0, 1):
+        if is_linear(x) or depth(indices, params) not in (0, 1):
             raise NotImplementedError(
                 "A scattered product is linear, and can be transposed, only in its operand or, with "
                 "unique_indices=True, in its updates."

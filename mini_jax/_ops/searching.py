@@ -12,7 +12,6 @@ from mini_jax._core.primitive import Op
 from mini_jax._core.propagation import Correspondence, Types
 from mini_jax._core.types import ShapedArray, is_static
 from mini_jax._core.zeros import zero_for
-from mini_jax._ops.cumulative import counted_loop
 from mini_jax._ops.families import Dims, all_to_front
 
 __all__ = ["is_passed", "searchsorted"]
@@ -33,25 +32,23 @@ class _SearchSorted(Op):
     def becomes(self, position: int, avals: Types, out: ShapedArray, /, **params: Any) -> Correspondence:
         return range(avals[position].ndim - (position == 0))
 
-    def lower(self, emit: Any, out: ShapedArray, rows: Any, queries: Any, *, right: bool, unrolled: bool) -> Any:
-        size = rows.aval.shape[-1]
+    def legalize(self, out: ShapedArray, rows: Array, queries: Array, *, right: bool, unrolled: bool) -> Array:
+        size = rows.shape[-1]
         steps = size.bit_length() if is_static(size) else 31
 
-        def settle_bit(step: Array, count: Array, rows: Array, queries: Array) -> Array:
+        def settle_bit(bit: Array, count: Array, rows: Array, queries: Array) -> list[Array]:
             """The count is built from its highest bit down, so no sum can overflow."""
-            trial = ops.or_(count, ops.shift_right_logical(1 << (steps - 1), step))
+            trial = ops.or_(count, bit)
             last = ops.take_along(rows, ops.sub(ops.min(trial, size), 1), rows.ndim - 1)
-            return ops.select(ops.and_(ops.le(trial, size), is_passed(last, queries, right)), trial, count)
+            count = ops.select(ops.and_(ops.le(trial, size), is_passed(last, queries, right)), trial, count)
+            return [ops.shift_right_logical(bit, 1), count, rows, queries]
 
-        def body(step: Any, count: Any) -> list[Any]:
-            return [emit.apply(settle_bit, step, count, rows, queries)]
-
-        count = emit.broadcast(emit.constant(0, out.dtype), out.shape)
+        state = [ops.scalar(1 << steps >> 1, out.dtype), ops.zeros(out), rows, queries]
         if steps > 1 and not unrolled:
-            return counted_loop(emit, steps, [count], body, out.dtype)[0]
-        for step in range(steps):
-            (count,) = body(emit.constant(step, out.dtype), count)
-        return count
+            return ops.loop_while(lambda bit, *_: ops.gt(bit, 0), settle_bit, *state)[1]
+        for _ in range(steps):
+            state = settle_bit(*state)
+        return state[1]
 
     def host(self, rows: np.ndarray, queries: np.ndarray, *, right: bool, unrolled: bool) -> np.ndarray:
         if rows.dtype.kind == "c":  # NumPy puts a NaN imaginary part last; as a pair of fields it sorts as we do.
@@ -69,9 +66,9 @@ class _SearchSorted(Op):
     def batch(self, args: Sequence[Any], dims: Dims, **params: Any) -> tuple[Any, int]:
         if dims[0] is not None:
             return self.bind(*all_to_front(args, dims), **params), 0
-        queries = ops.moveaxis(args[1], dims[1], -1)  # More queries for the same rows, which are not copied.
+        queries = ops.moveaxis(args[1], dims[1], -2)  # More queries for the same rows, which are not copied.
         longer = ops.reshape(queries, (*queries.shape[:-2], queries.shape[-2] * queries.shape[-1]))
-        return ops.reshape(self.bind(args[0], longer, **params), queries.shape), queries.ndim - 1
+        return ops.reshape(self.bind(args[0], longer, **params), queries.shape), queries.ndim - 2
 
 
 _searchsorted_p = _SearchSorted("searchsorted")

@@ -2,16 +2,16 @@
 
 import builtins
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from mini_jax import _ops as ops
-from mini_jax._backend import syntax
-from mini_jax._backend.narrow_floats import emit_read
+from mini_jax._backend.emitter import Emitter, Value
 from mini_jax._core import dtypes
 from mini_jax._core.array import Array
+from mini_jax._core.primitive import Target
 from mini_jax._core.propagation import Correspondence, Types, surviving
 from mini_jax._core.types import ShapedArray, inserted, replaced, without
 from mini_jax._core.zeros import is_linear
@@ -34,6 +34,7 @@ __all__ = [
     "unstack_p",
 ]
 
+_MOST_PARTS = 16  # XLA's compile time grows quadratically with the operands of one concatenation.
 _EVERY_KIND = dtypes.ANY + "x0"
 Padding = tuple[tuple[int, int, int], ...]  # For each axis: before, after and between the elements.
 
@@ -52,9 +53,8 @@ class _Slice(Movement):
             )
         return x.update([(limit - start + stride - 1) // stride for start, limit, stride in ranges])
 
-    def lower(self, emit: Any, out: ShapedArray, x: Any, **params: tuple) -> Any:
-        attributes = ", ".join(f"{k} = {syntax.array(v)}" for k, v in params.items())
-        return emit_read(emit, "stablehlo.slice", [x], out, attributes)
+    def lower(self, emit: Emitter, out: ShapedArray, x: Value, **params: tuple) -> Value:
+        return emit.op("stablehlo.slice", [x], out, params)
 
     def host(self, x: np.ndarray, *, start_indices: tuple, limit_indices: tuple, strides: tuple) -> np.ndarray:
         return x[tuple(map(builtins.slice, start_indices, limit_indices, strides))]
@@ -95,10 +95,10 @@ class _Pad(Movement):
             raise ValueError(f"pad: {padding_config} removes more than {x} has.")
         return x.update(shape, weak_type=x.weak_type and fill.weak_type)
 
-    def lower(self, emit: Any, out: ShapedArray, x: Any, fill: Any, *, padding_config: Padding) -> Any:
+    def lower(self, emit: Emitter, out: ShapedArray, x: Value, fill: Value, *, padding_config: Padding) -> Value:
         names = ("edge_padding_low", "edge_padding_high", "interior_padding")
-        attributes = [f"{name} = {syntax.array(p[i] for p in padding_config)}" for i, name in enumerate(names)]
-        return emit.op("stablehlo.pad", [x, fill], out, ", ".join(attributes))
+        attributes = {name: tuple([edges[i] for edges in padding_config]) for i, name in enumerate(names)}
+        return emit.op("stablehlo.pad", [x, fill], out, attributes)
 
     def host(self, x: np.ndarray, fill: np.ndarray, *, padding_config: Padding) -> np.ndarray:
         shape, sources, targets = [], [], []
@@ -152,15 +152,15 @@ class _Concatenate(Movement):
         shape = replaced(first.shape, dimension, sum(part.shape[dimension] for part in parts))
         return first.update(shape, weak_type=all(part.weak_type for part in parts))
 
-    def lower(self, emit: Any, out: ShapedArray, *parts: Any, dimension: int) -> Any:
-        if len(parts) > 16:  # XLA's compile time grows quadratically with the operands of one concatenation.
-            return emit.apply(
-                lambda *xs: concatenate(
-                    [concatenate(xs[i : i + 16], dimension) for i in range(0, len(xs), 16)], dimension
-                ),
-                *parts,
-            )
-        return emit.op("stablehlo.concatenate", parts, out, f"dimension = {dimension} : i64")
+    def legalizer(self, target: Target, out: ShapedArray, *parts: ShapedArray, dimension: int) -> Callable | None:
+        return self._in_groups if len(parts) > _MOST_PARTS else None
+
+    def _in_groups(self, out: ShapedArray, *parts: Array, dimension: int) -> Array:
+        groups = [parts[i : i + _MOST_PARTS] for i in range(0, len(parts), _MOST_PARTS)]
+        return concatenate([concatenate(group, dimension) for group in groups], dimension)
+
+    def lower(self, emit: Emitter, out: ShapedArray, *parts: Value, dimension: int) -> Value:
+        return emit.op("stablehlo.concatenate", parts, out, {"dimension": dimension})
 
     def host(self, *parts: np.ndarray, dimension: int) -> np.ndarray:
         return np.concatenate(parts, dimension)

@@ -3,7 +3,7 @@
 import functools
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,11 +20,6 @@ HOST_WORK = 2**20
 def dilated(size: Any, factor: int) -> Any:
     """Returns the length of `size` elements that lie `factor` apart."""
     return (size - 1) * factor + 1 if size != 0 else 0
-
-
-def padding_attribute(padding: tuple) -> str:
-    rows = syntax.ints(map(syntax.ints, padding)) if padding else ""
-    return f"padding = dense<{rows}> : tensor<{len(padding)}x2xi64>"
 
 
 class Window(NamedTuple):
@@ -101,11 +96,10 @@ class Window(NamedTuple):
         ]
         return Window(counts, self.window_dilation, tuple(padding), self.base_dilation, self.window_strides)
 
-    def attributes(self) -> str:
+    def attributes(self) -> dict[str, Any]:
         """Returns the attributes of a `reduce_window`."""
-        names = ("window_dimensions", "window_strides", "", "base_dilations", "window_dilations")
-        lists = [f"{name} = {syntax.array(field)}" for name, field in zip(names, self) if name]
-        return ", ".join([*lists, padding_attribute(self.padding)])
+        names = ("window_dimensions", "window_strides", "padding", "base_dilations", "window_dilations")
+        return dict(zip(names, self)) | {"padding": syntax.Padding(self.padding)}
 
     def view(self, x: np.ndarray, fill: Any) -> np.ndarray:
         """Returns a NumPy array's windows: an axis for each position, and then one for each offset."""
@@ -142,6 +136,28 @@ class Window(NamedTuple):
                     [ops.slice_axis(x, i, i + dilated(count, stride), axis, stride) for i in starts], axis + 1
                 )
         return x
+
+    def folded(self, combine: Callable, arrays: Sequence[Array], fills: Sequence[Any]) -> Sequence[Array]:
+        """Folds an associative `combine(*earlier, *later)` over the windows of several arrays, in row-major order.
+
+        Runs of 2, 4, 8, ... elements are shared between windows, so memory does not grow with their size.
+        """
+        counts = self.out_shape(arrays[0].shape)
+        runs: Any = [ops.pad(x, fill, self.pad_config) for x, fill in zip(arrays, fills)]
+        for axis in reversed(range(len(counts))):
+            size, stride, gap = (
+                field[axis] for field in (self.window_dimensions, self.window_strides, self.window_dilation)
+            )
+            totals, done = None, 0
+            for bit in range(size.bit_length()):
+                if bit:
+                    length, shift = runs[0].shape[axis], gap << bit - 1
+                    runs = combine(*[ops.slice_axis(x, i, i + length - shift, axis) for i in (0, shift) for x in runs])
+                if size >> bit & 1:
+                    parts = [ops.slice_axis(x, done, done + dilated(counts[axis], stride), axis, stride) for x in runs]
+                    totals, done = combine(*totals, *parts) if totals else parts, done + (gap << bit)
+            runs = totals
+        return runs
 
     def overlap_add(self, patches: Array, shape: Shape) -> Array:
         """Sums patches back into an array of this shape: the transposition of `patches`."""

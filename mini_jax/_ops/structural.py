@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from mini_jax import _ops as ops
-from mini_jax._backend import syntax
+from mini_jax._backend.emitter import Emitter, Value
 from mini_jax._core.array import Array
 from mini_jax._core.propagation import ROW_MAJOR, Correspondence, Types
 from mini_jax._core.types import Shape, ShapedArray, inserted, without
@@ -34,10 +34,8 @@ class _BroadcastInDim(Movement):
     def becomes(self, position: int, avals: Types, out: ShapedArray, /, **params: Any) -> Correspondence:
         return params["broadcast_dimensions"]
 
-    def lower(self, emit: Any, out: ShapedArray, x: Any, *, shape: Shape, broadcast_dimensions: tuple) -> Any:
-        return emit.op(
-            "stablehlo.broadcast_in_dim", [x], out, f"broadcast_dimensions = {syntax.array(broadcast_dimensions)}"
-        )
+    def lower(self, emit: Emitter, out: ShapedArray, x: Value, *, shape: Shape, broadcast_dimensions: tuple) -> Value:
+        return emit.op("stablehlo.broadcast_in_dim", [x], out, {"broadcast_dimensions": broadcast_dimensions})
 
     def host(self, x: np.ndarray, *, shape: Shape, broadcast_dimensions: tuple) -> np.ndarray:
         aligned = [1] * len(shape)
@@ -71,7 +69,7 @@ class _Reshape(Movement):
     def becomes(self, position: int, avals: Types, out: ShapedArray, /, **params: Any) -> Correspondence:
         return ROW_MAJOR
 
-    def lower(self, emit: Any, out: ShapedArray, x: Any, *, new_sizes: Shape) -> Any:
+    def lower(self, emit: Emitter, out: ShapedArray, x: Value, *, new_sizes: Shape) -> Value:
         return emit.op("stablehlo.reshape", [x], out)
 
     def host(self, x: np.ndarray, *, new_sizes: Shape) -> np.ndarray:
@@ -141,8 +139,8 @@ class _Transpose(Movement):
     def becomes(self, position: int, avals: Types, out: ShapedArray, /, *, permutation: tuple) -> Correspondence:
         return list(map(permutation.index, range(out.ndim)))
 
-    def lower(self, emit: Any, out: ShapedArray, x: Any, *, permutation: tuple) -> Any:
-        return emit.op("stablehlo.transpose", [x], out, f"permutation = {syntax.array(permutation)}")
+    def lower(self, emit: Emitter, out: ShapedArray, x: Value, *, permutation: tuple) -> Value:
+        return emit.op("stablehlo.transpose", [x], out, {"permutation": permutation})
 
     def host(self, x: np.ndarray, *, permutation: tuple) -> np.ndarray:
         return x.transpose(permutation)
@@ -161,8 +159,8 @@ class _Rev(Movement):
             raise TypeError(f"rev: {dimensions} must be distinct axes of {x}.")
         return x
 
-    def lower(self, emit: Any, out: ShapedArray, x: Any, *, dimensions: tuple) -> Any:
-        return emit.op("stablehlo.reverse", [x], out, f"dimensions = {syntax.array(dimensions)}")
+    def lower(self, emit: Emitter, out: ShapedArray, x: Value, *, dimensions: tuple) -> Value:
+        return emit.op("stablehlo.reverse", [x], out, {"dimensions": dimensions})
 
     def host(self, x: np.ndarray, *, dimensions: tuple) -> np.ndarray:
         return np.flip(x, dimensions)

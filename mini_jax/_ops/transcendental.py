@@ -11,6 +11,7 @@ from mini_jax import _ops as ops
 from mini_jax._core import dtypes
 from mini_jax._core.array import Array
 from mini_jax._core.dtypes import FLOAT, INEXACT
+from mini_jax._core.primitive import Target
 from mini_jax._core.types import ShapedArray
 from mini_jax._ops.arithmetic import add, div, mul, neg, reciprocal, square, sub
 from mini_jax._ops.families import Elementwise, times_slope
@@ -76,28 +77,30 @@ class _Function(Elementwise):
         super().__init__(name, kinds, partials=[partial or times_slope(slope, bounded)], **rules)
         self.careful_slope, self.of_parts, self.signs, self.undefined = careful_slope, of_parts, signs, undefined
 
-    def attributes(self, aval: ShapedArray, accuracy: Tolerance | AccuracyMode | None = None) -> str:
+    def attributes(self, aval: ShapedArray, accuracy: Tolerance | AccuracyMode | None = None) -> dict[str, Any] | None:
         if accuracy is None:
-            return ""
+            return None
         bounds, mode = "", getattr(accuracy, "name", "TOLERANCE")
         if isinstance(accuracy, Tolerance):
             bounds = f"atol = {accuracy.atol:.17e}, rtol = {accuracy.rtol:.17e}, ulps = {accuracy.ulps}, "
-        return f"result_accuracy = #stablehlo.result_accuracy<{bounds}mode = #stablehlo.result_accuracy_mode<{mode}>>"
+        mode = f"#stablehlo.result_accuracy_mode<{mode}>"
+        return {"result_accuracy": f"#stablehlo.result_accuracy<{bounds}mode = {mode}>"}
 
     def expansion(self, avals: Sequence[ShapedArray]) -> Callable | None:
         if avals[0].kind == "c" and self.of_parts:
             return lambda z, accuracy=None: self.of_parts(ops.real(z), ops.imag(z))
         return self.expand
 
-    def _signed(self, z: Array, result: Array) -> Array:
+    def legalizer(self, target: Target, out: ShapedArray, x: ShapedArray, **params: Any) -> Callable | None:
+        return self._with_signs if out.kind == "c" and any(self.signs) else None
+
+    def _with_signs(self, out: ShapedArray, z: Array, **params: Any) -> Array:
+        result = self(z, **params)
+
         def part(of: Callable, sign: int) -> Array:
             return ops.with_sign_of(of(result), of(z) if sign > 0 else neg(of(z))) if sign else of(result)
 
         return ops.complex(*map(part, (ops.real, ops.imag), self.signs))
-
-    def lower(self, emit: Any, out: ShapedArray, x: Any, **params: Any) -> Any:
-        result = super().lower(emit, out, x, **params)
-        return emit.apply(self._signed, x, result) if out.kind == "c" and any(self.signs) else result
 
     def host_kernel(self, avals: Sequence[ShapedArray], out: ShapedArray, params: dict[str, Any]) -> Callable | None:
         if out.kind == "c" and self.undefined:
@@ -214,14 +217,13 @@ def _host_pow(x: np.ndarray, y: np.ndarray) -> np.ndarray:
     return np.power(x, np.broadcast_to(y, x.shape).copy() if y.size == 1 <= x.size and y.ndim <= x.ndim else y)
 
 
-def _zero_at_zero(x: Array, y: Array, power: Array) -> Array:
-    return ops.select(ops.and_(ops.eq(x, 0), ops.gt(ops.real(y), 0)), 0, power)
-
-
 class _Pow(Elementwise):
-    def lower(self, emit: Any, out: ShapedArray, x: Any, y: Any) -> Any:
-        power = super().lower(emit, out, x, y)  # XLA gives NaN for 0 to a power that is not real.
-        return emit.apply(_zero_at_zero, x, y, power) if out.kind == "c" else power
+    def legalizer(self, target: Target, out: ShapedArray, x: ShapedArray, y: ShapedArray) -> Callable | None:
+        return self._zero_at_zero if out.kind == "c" else None
+
+    def _zero_at_zero(self, out: ShapedArray, x: Array, y: Array) -> Array:
+        """XLA gives NaN for 0 to a power that is not real."""
+        return ops.select(ops.and_(ops.eq(x, 0), ops.gt(ops.real(y), 0)), 0, self(x, y))
 
 
 class _Atan2(Elementwise):

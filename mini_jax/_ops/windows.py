@@ -134,10 +134,13 @@ def window_sizes(shape: Shape, windows: Shape, numbers: Numbers) -> Shape:
     return tuple(sizes)
 
 
+def is_wide(indices: ShapedArray, shape: Shape) -> bool:
+    """Whether the starts' dtype holds the operand's sizes, as some of XLA's passes assume."""
+    return dtypes.bits(indices.dtype) >= dtypes.bits(index_dtype(*shape))
+
+
 def widened(indices: Array, shape: Shape) -> Array:
-    """Returns the starts in a dtype that holds the operand's sizes, as some of XLA's passes assume."""
-    dtype = index_dtype(*shape)
-    return ops.convert(indices, dtype) if dtypes.bits(indices.dtype) < dtypes.bits(dtype) else indices
+    return indices if is_wide(indices.aval, shape) else ops.convert(indices, index_dtype(*shape))
 
 
 def clipped(indices: Array, shape: Shape, numbers: Numbers, sizes: Shape) -> Array:

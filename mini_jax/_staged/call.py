@@ -3,10 +3,11 @@
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
+from mini_jax._backend.emitter import Emitter, Value
 from mini_jax._backend.host import program_kernel
 from mini_jax._core.context import state
-from mini_jax._core.jaxpr import ClosedJaxpr, JaxprEqn, derived, subprograms
-from mini_jax._core.primitive import NO_EFFECTS, Effect, Primitive
+from mini_jax._core.jaxpr import ClosedJaxpr, JaxprEqn, derived, map_subprograms, subprograms
+from mini_jax._core.primitive import NO_EFFECTS, Effect, Primitive, Target
 from mini_jax._core.prune import prune
 from mini_jax._core.refs import Ref
 from mini_jax._core.types import ShapedArray
@@ -37,6 +38,12 @@ class Staged(Primitive):
     multiple_results = True
     # `confined(confiner, active, *args, **params)` applies it with its programs confined; see `confinement.py`.
     confined: Any = None
+    map_programs = staticmethod(map_subprograms)
+    can_be_called = False  # Whether it can be printed as a call, so that a program that is used twice is written once.
+
+    def inlined(self, target: Target, **params: Any) -> ClosedJaxpr | None:
+        """Returns a program of the last operands that can take the operation's place, if there is one."""
+        return None
 
     def bind(self, *args: Any, **params: Any) -> Any:
         if Ref._in_use and involves_refs(args, params):
@@ -61,7 +68,10 @@ class CallPrimitive(Staged):
     """Calls the program in the parameter `jaxpr`. Each rule calls a transformed program in the same way."""
 
     mask_role: str | None = "program"
-    propagates = False
+    propagates, can_be_called = False, True
+
+    def inlined(self, target: Target, *, jaxpr: ClosedJaxpr, **params: Any) -> ClosedJaxpr | None:
+        return jaxpr
 
     def settle(self, avals: Sequence[ShapedArray], params: dict[str, Any]) -> dict[str, Any]:
         program = params["jaxpr"]
@@ -71,7 +81,7 @@ class CallPrimitive(Staged):
         self.check_operands(avals, jaxpr.in_avals)
         return jaxpr.out_avals
 
-    def lower(self, emit: Any, out: Any, *operands: Any, jaxpr: ClosedJaxpr, name: str, **params: Any) -> Any:
+    def lower(self, emit: Emitter, out: Any, *operands: Value, jaxpr: ClosedJaxpr, name: str, **params: Any) -> Any:
         return emit.call(jaxpr, operands, name)
 
     def host_kernel(self, avals: Sequence[ShapedArray], out: Any, params: dict[str, Any]) -> Callable | None:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from mini_jax._backend.emitter import Emitter, Value
 from mini_jax._backend.executable import wait_for_ordered_effects
 from mini_jax._backend.host_calls import call_python
 from mini_jax._backend.sites import common_placement
@@ -149,7 +150,7 @@ class _Callback(Primitive):
             for aval, value in zip(results, values)
         ]
 
-    def lower(self, emit: Any, out: Any, *operands: Any, callback: Any, effect: Any, **params: Any) -> Any:
+    def lower(self, emit: Emitter, out: Any, *operands: Value, callback: Any, effect: Any, **params: Any) -> Any:
         name, partitioned = callback.__name__, params.get("partitioned", False)
         return call_python(emit, name, lambda values: callback(values, out), operands, out, effect, partitioned)
 

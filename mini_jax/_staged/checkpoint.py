@@ -8,13 +8,14 @@ from typing import Any, NamedTuple
 from mini_jax._core import context, source, tree
 from mini_jax._core.array import Array
 from mini_jax._core.functions import Call, as_argnames, as_argnums, check_callable, positional_names
-from mini_jax._core.jaxpr import ClosedJaxpr, Var, derived
-from mini_jax._core.primitive import Primitive
+from mini_jax._core.jaxpr import ClosedJaxpr, JaxprEqn, Var, derived
+from mini_jax._core.primitive import Primitive, Target
 from mini_jax._core.prune import prune
 from mini_jax._core.staging import lift_tracers, trace_to_jaxpr
 from mini_jax._core.tracebacks import api_boundary
 from mini_jax._core.types import ShapedArray
 from mini_jax._core.util import cut, like, merge, omit, pick
+from mini_jax._ops.barriers import optimization_barrier_p
 from mini_jax._ops.conversion import Identity
 from mini_jax._staged.call import CallPrimitive
 from mini_jax._staged.inspection import abstract_leaves
@@ -146,6 +147,8 @@ def _halves(program: ClosedJaxpr, unknown: tuple[bool, ...], policy: Policy) -> 
 
 
 class _Checkpoint(CallPrimitive):
+    can_be_called = False
+
     def split(self, trace: PartialTrace, args: Sequence[Any], *, jaxpr: ClosedJaxpr, **params: Any) -> list[Any] | None:
         unknown = trace.unknowns(args)
         if not any(unknown) or trace.hoisting:
@@ -162,19 +165,14 @@ class _Checkpoint(CallPrimitive):
         )
         return merge(unknown_outputs, outputs, later)
 
-    def lower(
-        self,
-        emit: Any,
-        out: Any,
-        *operands: Any,
-        jaxpr: ClosedJaxpr,
-        prevent_cse: bool,
-        differentiated: bool,
-        **params: Any,
+    def inlined(
+        self, target: Target, *, jaxpr: ClosedJaxpr, prevent_cse: bool, differentiated: bool, **params: Any
     ) -> Any:
-        if differentiated and prevent_cse and operands:  # Or XLA would merge the recomputation with the original.
-            operands = emit.op("stablehlo.optimization_barrier", operands, [x.aval for x in operands])
-        return emit.inline(jaxpr, operands)
+        if not (differentiated and prevent_cse and jaxpr.in_avals):
+            return jaxpr
+        inputs = list(map(Var, jaxpr.in_avals))  # Without a barrier, the recomputation is merged with the original.
+        barrier = JaxprEqn(optimization_barrier_p, inputs, jaxpr.jaxpr.invars, {})
+        return jaxpr.with_parts(invars=inputs, eqns=[barrier, *jaxpr.eqns])
 
 
 checkpoint_p = _Checkpoint("checkpoint")

@@ -6,14 +6,14 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from mini_jax import _ops as ops
-from mini_jax._backend.emitter import is_ordered
+from mini_jax._backend.emitter import Emitter, Value, is_ordered
 from mini_jax._backend.host import program_kernel
-from mini_jax._backend.narrow_floats import carried, carrier, recast
 from mini_jax._backend.syntax import TOKEN
 from mini_jax._core import dtypes
 from mini_jax._core.array import Array
 from mini_jax._core.context import state
 from mini_jax._core.jaxpr import ClosedJaxpr, JaxprEqn, Var, contains, derived
+from mini_jax._core.primitive import Target
 from mini_jax._core.prune import prune
 from mini_jax._core.refs import has_refs
 from mini_jax._core.staging import trace_to_jaxpr
@@ -142,13 +142,6 @@ def _reading_slots(staged: ClosedJaxpr, avals: tuple[ShapedArray, ...], slots: t
     return staged.with_parts(invars=[own.get(i) or Var(aval) for i, aval in enumerate(avals)] + inputs)
 
 
-def _for_platform(branches: Branches, platforms: tuple, platform: str) -> ClosedJaxpr:
-    for branch, names in zip(branches, platforms):
-        if names is None or platform in names:
-            return branch
-    raise NotImplementedError(f"platform_dependent has no branch for {platform}, and no default.")
-
-
 class _Cond(Staged):
     """With the parameter `platforms`, the platform chooses the branch when it is lowered, and the index is ignored."""
 
@@ -170,18 +163,24 @@ class _Cond(Staged):
         columns = zip(*[branch.out_avals for branch in branches])
         return [column[0].update(weak_type=all(aval.weak_type for aval in column)) for column in columns]
 
-    def lower(self, emit: Any, out: Any, index: Any, *operands: Any, branches: Branches, platforms: Any = None) -> Any:
-        if platforms is not None:
-            return emit.inline(_for_platform(branches, platforms, emit.platform), operands)
-        ordered, token = any(map(is_ordered, branches)), emit.token
-        inputs, avals = carried(emit, operands), [carrier(emit, aval) for aval in out] + [TOKEN] * ordered
+    def inlined(self, target: Target, *, branches: Branches, platforms: Any = None) -> ClosedJaxpr | None:
+        if platforms is None:
+            return None
+        for branch, names in zip(branches, platforms):
+            if names is None or target.platform in names:
+                return branch
+        raise NotImplementedError(f"platform_dependent has no branch for {target.platform}, and no default.")
 
-        def run(branch: ClosedJaxpr) -> list[Any]:
+    def lower(self, emit: Emitter, out: Any, index: Value, *operands: Value, branches: Branches) -> Any:
+        ordered, token = any(map(is_ordered, branches)), emit.token
+
+        def run(branch: ClosedJaxpr) -> list[Value]:
             emit.token = token
-            return emit.with_token(carried(emit, emit.inline(branch, recast(emit, inputs, branch.in_avals))), ordered)
+            return emit.with_token(emit.inline(branch, operands), ordered)
 
         regions = [emit.block([], functools.partial(run, branch)) for branch in branches]
-        return recast(emit, emit.take_token(emit.op("stablehlo.case", [index], avals, regions=regions), ordered), out)
+        avals = [*out, TOKEN] if ordered else out
+        return emit.take_token(emit.op("stablehlo.case", [index], avals, regions=regions), ordered)
 
     def host_kernel(self, avals: Sequence[ShapedArray], out: Any, params: dict[str, Any]) -> Callable | None:
         kernels: list[Any] = [] if "platforms" in params else list(map(program_kernel, params["branches"]))

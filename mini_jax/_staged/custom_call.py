@@ -13,7 +13,7 @@ from mini_jax._core import context, dtypes
 from mini_jax._core.array import Array
 from mini_jax._core.context import state
 from mini_jax._core.jaxpr import ClosedJaxpr, JaxprEqn
-from mini_jax._core.prune import without_dead_code
+from mini_jax._core.primitive import Target
 from mini_jax._core.refs import has_refs
 from mini_jax._core.staging import lift_tracers, trace_to_jaxpr
 from mini_jax._core.types import ShapedArray
@@ -165,8 +165,8 @@ class CustomCall(Staged):
         self.check_operands(avals, call_jaxpr.in_avals)
         return call_jaxpr.out_avals
 
-    def lower(self, emit: Any, out: Any, *operands: Any, call_jaxpr: ClosedJaxpr, rule: Rule, name: str) -> Any:
-        return emit.inline(without_dead_code(call_jaxpr)[0], operands)
+    def inlined(self, target: Target, *, call_jaxpr: ClosedJaxpr, **params: Any) -> ClosedJaxpr:
+        return call_jaxpr
 
     def host_kernel(self, avals: Sequence[ShapedArray], out: Any, params: dict[str, Any]) -> Callable | None:
         return program_kernel(params["call_jaxpr"])

@@ -229,7 +229,7 @@ def _with_static_arguments(dispatcher: Callable, jitted: _Jitted, /, *args: Any,
 
 @api_boundary
 def _first_call(owner: weakref.ref, dispatcher: Callable, jitted: _Jitted, /, *args: Any, **kwargs: Any) -> Any:
-    # A tree that contains itself is caught here. In the dispatcher it would do the harm of `_xla/recursion.py`.
+    # A tree that contains itself is caught here. In the dispatcher it would leave the thread no room to recurse.
     Call("jit", jitted.fun, args, kwargs, *jitted.static)
     call = functools.partial(_with_static_arguments, dispatcher, jitted) if any(jitted.static) else dispatcher
     if (function := owner()) is not None:

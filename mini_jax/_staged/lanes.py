@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from mini_jax import _ops as ops
+from mini_jax._backend.emitter import Emitter, Value
 from mini_jax._core.array import Array
 from mini_jax._core.jaxpr import JaxprEqn
 from mini_jax._core.primitive import Primitive
@@ -23,7 +24,7 @@ class _AnyLane(Primitive):
     def infer(self, flag: ShapedArray) -> ShapedArray:
         return flag
 
-    def lower(self, emit: Any, out: ShapedArray, flag: Any) -> Any:
+    def lower(self, emit: Emitter, out: ShapedArray, flag: Value) -> Value:
         return flag
 
     def batch(self, args: Sequence[Any], dims: Dims) -> tuple[Any, None]:
@@ -41,7 +42,7 @@ class _Borrow(Primitive):
     def infer(self, *pairs: ShapedArray) -> list[ShapedArray]:
         return self.impl(*pairs)
 
-    def lower(self, emit: Any, out: Any, *pairs: Any) -> Any:
+    def lower(self, emit: Emitter, out: Any, *pairs: Value) -> Any:
         return self.impl(*pairs)
 
     def host_kernel(self, avals: Sequence[ShapedArray], out: Any, params: dict[str, Any]) -> Any:

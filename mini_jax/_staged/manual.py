@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from mini_jax import _ops as ops
-from mini_jax._backend.emitter import is_ordered
+from mini_jax._backend.emitter import Emitter, Value, is_ordered
 from mini_jax._backend.syntax import TOKEN
 from mini_jax._core import context
 from mini_jax._core.array import Array
@@ -130,7 +130,14 @@ class _ShardMap(Staged):
         return list(map(region.whole, jaxpr.out_avals, out_specs))
 
     def lower(
-        self, emit: Any, out: Any, *operands: Any, jaxpr: ClosedJaxpr, in_specs: Specs, out_specs: Specs, **how: Any
+        self,
+        emit: Emitter,
+        out: Any,
+        *operands: Value,
+        jaxpr: ClosedJaxpr,
+        in_specs: Specs,
+        out_specs: Specs,
+        **how: Any,
     ) -> Any:
         region = Region.of(how)
         inputs, outputs = list(zip(operands, in_specs, jaxpr.in_avals)), list(zip(out, out_specs))
@@ -138,7 +145,7 @@ class _ShardMap(Staged):
             inputs.append((emit.token, PartitionSpec(), TOKEN))
             outputs.append((TOKEN, PartitionSpec()))
 
-        def write(inner: Any, *args: Any) -> list[Any]:
+        def write(inner: Emitter, *args: Any) -> list[Any]:
             return inner.with_token(inner.inline(jaxpr, inner.take_token(args, ordered)), ordered)
 
         return emit.take_token(emit.manual(region.inner, region.axes, write, inputs, outputs), ordered)

@@ -4,15 +4,15 @@ import functools
 import importlib
 import importlib.util
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from mini_jax import _ops as ops
-from mini_jax._backend.emitter import Emitter, Value
+from mini_jax._core.array import Array
 from mini_jax._core.types import ShapedArray
 from mini_jax._staged.callbacks import DebugEffect, debug_callback_p
-from mini_jax._staged.loop import emit_loop
+from mini_jax._staged.while_loop import while_flat
 
 MOST_UPDATES = 100
 
@@ -49,37 +49,29 @@ class _Reporter:
         return [np.array(values[0])]
 
 
-def emit_with_progress(
-    emit: Emitter,
-    state: Sequence[Value],
-    advance: Callable[..., Sequence[Value]],
-    stride: int,
-    limit: int,
-    label: str,
-    total: int,
-    ordered: bool,
-) -> list[Value]:
-    """Writes a loop that advances the count `state[0]` by `stride` until `limit`, and reports it now and then.
+class Progress(NamedTuple):
+    """The parameter of a scan that shows a bar."""
 
-    It is a loop of loops, since a test or a callback in the body would make a short body many times slower.
-    The few steps from `limit` to `total`, which the caller unrolls, are reported with the last stretch.
-    """
-    reporter, stretch = _Reporter(label, limit, total), -(-limit // (stride * MOST_UPDATES)) * stride
-    emit.module.reports_progress = True
+    label: str
 
-    def report(count: Value) -> Value:
-        # The loop goes on with the count that comes back, which keeps the reports in step with the work.
-        params = {"callback": reporter, "effect": DebugEffect()}
-        return debug_callback_p.lower(emit, [count.aval], count, **params)[0]
+    def backward(self) -> "Progress":
+        return Progress(f"{self.label} (backward)")
 
-    def below(end: Value) -> Callable[..., Value]:
-        return lambda count, *_: emit.apply(ops.lt, count, end)
+    def loop(self, advance: Callable, state: Sequence[Array], stride: int, limit: int, total: int) -> list[Array]:
+        """Advances the count `state[0]` by `stride` until `limit`, and reports it now and then.
 
-    def one_stretch(count: Value, *rest: Value) -> list[Value]:
-        end = emit.apply(lambda i: ops.add(i, ops.min(ops.sub(limit, i), stretch)), count)
-        count, *others = emit_loop(emit, [count, *rest], below(end), advance, ordered)
-        return [report(count), *others]
+        It is a loop of loops, since a test or a callback in the body would make a short body many times slower.
+        The few steps from `limit` to `total`, which the caller unrolls, are reported with the last stretch.
+        """
+        reporter, stretch = _Reporter(self.label, limit, total), -(-limit // (stride * MOST_UPDATES)) * stride
 
-    start = [report(state[0]), *state[1:]]
-    last = emit.constant(limit, state[0].aval.dtype)
-    return emit_loop(emit, start, below(last), one_stretch, ordered)
+        def reported(count: Array, *rest: Array) -> list[Array]:
+            # The loop goes on with the count that comes back, which keeps the reports in step with the work.
+            params = {"callback": reporter, "results": (count.aval,), "effect": DebugEffect(), "vmap_method": None}
+            return [*debug_callback_p.bind(count, **params), *rest]
+
+        def one_stretch(*state: Array) -> list[Array]:
+            end = ops.add(state[0], ops.min(ops.sub(limit, state[0]), stretch))
+            return reported(*while_flat(lambda count, *_: ops.lt(count, end), advance, state))
+
+        return while_flat(lambda count, *_: ops.lt(count, limit), one_stretch, reported(*state))

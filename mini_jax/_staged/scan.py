@@ -1,25 +1,21 @@
 """The `scan` primitive: a loop of known length over `(constants, carry, xs)`, giving `(carry, ys)`."""
 
-import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from mini_jax import _ops as ops
-from mini_jax._backend.emitter import is_ordered
-from mini_jax._core import context, dtypes
+from mini_jax._core import context
 from mini_jax._core.array import Array
 from mini_jax._core.jaxpr import ClosedJaxpr, JaxprEqn, derived
 from mini_jax._core.prune import prune
 from mini_jax._core.staging import trace_to_jaxpr
-from mini_jax._core.types import ShapedArray, is_static, reaches
+from mini_jax._core.types import ShapedArray
 from mini_jax._core.util import cut, fixed_point, omit, pick
 from mini_jax._core.zeros import is_linear, is_nonzero
 from mini_jax._ops.families import Dims, batch_at
 from mini_jax._staged import retyping
 from mini_jax._staged.bodies import interleave, share_constants
 from mini_jax._staged.call import Staged, spread
-from mini_jax._staged.loop import emit_loop
-from mini_jax._staged.progress import emit_with_progress
 from mini_jax._transforms.batching import Axis, batch_jaxpr, is_batched, leading
 from mini_jax._transforms.jvp import jvp_jaxpr, with_zeros
 from mini_jax._transforms.partial_eval import PartialTrace, Policy, split
@@ -129,57 +125,6 @@ class _Scan(Staged):
         self.check_operands(avals, consts + carry + [_stacked(aval, length) for aval in xs])
         return carry + [_stacked(aval, length) for aval in jaxpr.out_avals[num_carry:]]
 
-    def lower(
-        self,
-        emit: Any,
-        out: Any,
-        *operands: Any,
-        jaxpr: ClosedJaxpr,
-        length: int,
-        num_consts: int,
-        num_carry: int,
-        reverse: bool,
-        unroll: int,
-        progress: str | None = None,
-    ) -> Any:
-        consts, carry, xs = cut(operands, num_consts, num_carry)
-        index_dtype = dtypes.int64 if reaches(length, 2**31) else dtypes.int32
-        run_body = emit.inline if unroll == 1 else lambda program, args: emit.call(program, args, "scan_body")
-
-        def step(count: Any, *state: Any) -> list[Any]:
-            index = emit.apply(lambda i: ops.sub(length - 1, i), count) if reverse else count
-            rows = emit.apply(lambda i, *arrays: [ops.take_row(x, i) for x in arrays], index, *xs)
-            carried, ys = cut(run_body(jaxpr, [*consts, *state[:num_carry], *rows]), num_carry)
-            stacks = [emit.apply(ops.put_row, stack, index, y) for stack, y in zip(state[num_carry:], ys)]
-            return [emit.apply(lambda i: ops.add(i, 1), count), *carried, *stacks]
-
-        def steps(times: int, *state: Any) -> Sequence[Any]:
-            for _ in range(times):
-                state = tuple(step(*state))
-            return state
-
-        state: Sequence[Any] = [
-            emit.constant(0, index_dtype),
-            *carry,
-            *emit.apply(lambda: list(map(ops.zeros, out[num_carry:]))),
-        ]
-        if is_static(length):
-            looped = length - length % unroll if length >= 2 * unroll else 0
-        else:
-            looped, unroll = length, 1
-        if progress is not None:
-            advance = functools.partial(steps, unroll if looped else 0)
-            state = emit_with_progress(emit, state, advance, unroll, looped, progress, length, is_ordered(jaxpr))
-        elif looped != 0:
-            state = emit_loop(
-                emit,
-                state,
-                lambda count, *_: emit.apply(lambda i: ops.lt(i, looped), count),
-                lambda *values: steps(unroll, *values),
-                is_ordered(jaxpr),
-            )
-        return steps(length - looped, *state)[1:]
-
     def jvp(
         self,
         primals: Sequence[Any],
@@ -253,7 +198,7 @@ class _Scan(Staged):
         operands += pick(masked, masks[num_carry:])
         counts = {"num_consts": len(known_consts), "num_carry": len(sums) + num_carry}
         if "progress" in how:
-            how["progress"] += " (backward)"
+            how["progress"] = how["progress"].backward()
         shares = self.bind(*operands, jaxpr=body, **counts, reverse=not reverse, **how)
         return spread(linear, spread(nonzero, shares)), [None] * len(args)
 

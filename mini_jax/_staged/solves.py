@@ -10,7 +10,7 @@ from mini_jax._core.array import Array, to_array
 from mini_jax._core.functions import Call
 from mini_jax._core.jaxpr import ClosedJaxpr
 from mini_jax._core.mesh import ambient
-from mini_jax._core.prune import without_dead_code
+from mini_jax._core.primitive import Target
 from mini_jax._core.staging import trace_to_jaxpr
 from mini_jax._core.tracebacks import api_boundary
 from mini_jax._core.types import ShapedArray
@@ -37,8 +37,8 @@ class _LinearCall(Staged):
         self.check_operands(avals, maps[0].in_avals)
         return maps[0].out_avals
 
-    def lower(self, emit: Any, out: Any, *operands: Any, maps: Pair, **params: Any) -> Any:
-        return emit.inline(without_dead_code(maps[0])[0], operands)
+    def inlined(self, target: Target, *, maps: Pair, **params: Any) -> ClosedJaxpr:
+        return maps[0]
 
     def jvp(
         self, primals: Sequence[Any], tangents: Sequence[Any], *, maps: Pair, inverses: Pair, num_consts: int

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from mini_jax._backend.emitter import Emitter, Value
 from mini_jax._core import tree
 from mini_jax._core.array import Array, ArrayImpl, to_array
 from mini_jax._core.primitive import Effect, Primitive
@@ -26,7 +27,7 @@ class _InspectSharding(Primitive):
     def infer(self, x: ShapedArray, *, callback: Callable) -> list[ShapedArray]:
         return []
 
-    def lower(self, emit: Any, out: Any, x: Any, *, callback: Callable) -> list[Any]:
+    def lower(self, emit: Emitter, out: Any, x: Value, *, callback: Callable) -> list[Any]:
         emit.inspect(x, callback)
         return []
 

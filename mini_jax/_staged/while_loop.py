@@ -4,10 +4,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from mini_jax import _ops as ops
-from mini_jax._backend.emitter import is_ordered
+from mini_jax._backend.emitter import Emitter, Value, is_ordered
 from mini_jax._core import dtypes
 from mini_jax._core.array import Array
 from mini_jax._core.jaxpr import ClosedJaxpr, JaxprEqn, Var, derived
+from mini_jax._core.primitive import Target
 from mini_jax._core.prune import prune
 from mini_jax._core.staging import trace_to_jaxpr
 from mini_jax._core.types import ShapedArray
@@ -19,7 +20,6 @@ from mini_jax._staged.bodies import interleave, share_constants, without_effects
 from mini_jax._staged.call import Staged, fused_call, spread
 from mini_jax._staged.cond import anywhere_along, batch_axes_of, cond_p, select_branch
 from mini_jax._staged.lanes import active_for, any_lane
-from mini_jax._staged.loop import emit_loop
 from mini_jax._transforms.batching import Axis, batch_jaxpr, is_batched, leading
 from mini_jax._transforms.jvp import jvp_jaxpr, with_zeros
 from mini_jax._transforms.partial_eval import PartialTrace, split
@@ -187,6 +187,21 @@ def _reverse_sweep(
     return trace_to_jaxpr(sweep, back.program.in_avals), linear, back.nonzero
 
 
+def _testing_in_body(
+    out: Any, *operands: Array, cond_jaxpr: ClosedJaxpr, body_jaxpr: ClosedJaxpr, num_consts: int
+) -> list[Array]:
+    """XLA's test cannot have effects, so its answer becomes part of the carry."""
+    consts, carry = cut(operands, num_consts)
+
+    def tested(state: Sequence[Array]) -> list[Array]:
+        return [*fused_call(cond_jaxpr, [*consts, *state], "test"), *state]
+
+    def step(_: Array, *state: Array) -> list[Array]:
+        return tested(fused_call(body_jaxpr, [*consts, *state], "body"))
+
+    return while_flat(lambda going, *_: going, step, tested(carry))[1:]
+
+
 class _While(Staged):
     propagates = False
 
@@ -206,26 +221,28 @@ class _While(Staged):
             self.check_operands(avals, expected)
         return body_jaxpr.in_avals[num_consts:]
 
+    def legalizer(self, target: Target, out: Any, *avals: ShapedArray, cond_jaxpr: ClosedJaxpr, **params: Any) -> Any:
+        return _testing_in_body if cond_jaxpr.effects else None
+
     def lower(
-        self, emit: Any, out: Any, *operands: Any, cond_jaxpr: ClosedJaxpr, body_jaxpr: ClosedJaxpr, num_consts: int
+        self,
+        emit: Emitter,
+        out: Any,
+        *operands: Value,
+        cond_jaxpr: ClosedJaxpr,
+        body_jaxpr: ClosedJaxpr,
+        num_consts: int,
     ) -> Any:
-        consts, carry = cut(operands, num_consts)
-        ordered = is_ordered(cond_jaxpr) or is_ordered(body_jaxpr)
+        (consts, carry), ordered = cut(operands, num_consts), is_ordered(body_jaxpr)
+        start = emit.with_token(carry, ordered)
+        avals = [value.aval for value in start]
 
-        def test(*state: Any) -> Any:
-            return emit.inline(cond_jaxpr, [*consts, *state])[0]
+        def run(program: ClosedJaxpr, state: Sequence[Value]) -> list[Value]:
+            return emit.inline(program, [*consts, *emit.take_token(state, ordered)])
 
-        def step(*state: Any) -> list[Any]:
-            return emit.inline(body_jaxpr, [*consts, *state])
-
-        if not cond_jaxpr.effects:
-            return emit_loop(emit, carry, test, step, ordered)
-
-        def step_and_test(_: Any, *state: Any) -> list[Any]:  # XLA's test region cannot pass a token on.
-            new = step(*state)
-            return [test(*new), *new]
-
-        return emit_loop(emit, [test(*carry), *carry], lambda going, *_: going, step_and_test, ordered)[1:]
+        test = emit.block(avals, lambda *state: run(cond_jaxpr, state))
+        step = emit.block(avals, lambda *state: emit.with_token(run(body_jaxpr, state), ordered))
+        return emit.take_token(emit.op("stablehlo.while", start, avals, regions=[test, step]), ordered)
 
     def jvp(
         self,

@@ -9,11 +9,7 @@ from typing import Any
 import numpy as np
 from jaxlib import _jax
 
-from mini_jax._xla import JAXLIB_SERIES, channels, cpu_options, plugins
-
-# On the CPU, XLA hands a reduction of 4,096 elements or more to YNNPACK, with the elementwise operations around it.
-# That is many times faster than XLA's own loops, but in these versions its maximum and minimum drop NaN.
-CPU_DROPS_NAN, SMALLEST_LIBRARY_REDUCTION = JAXLIB_SERIES < (0, 12), 4096
+from mini_jax._xla import channels, cpu_options, plugins
 
 _MOST_TPU_ARGUMENTS = 2000  # More are passed as one tuple.
 # Options that are fields rather than flags. Newer jaxlibs have only the levels.

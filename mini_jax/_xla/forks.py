@@ -4,10 +4,11 @@ The child starts a CPU client of its own. But all clients share the compiler's t
 programs only if its parent never has.
 """
 
-import ctypes
 import os
 from collections.abc import Callable
 from typing import Any
+
+import numpy as np
 
 inherited: dict[Any, str] = {}  # The platform of each client that was started before this process was forked.
 _compiled_in: set[int] = set()  # The process, this one or an ancestor, that has compiled a program.
@@ -40,7 +41,9 @@ def abandon(clients: dict[str, Any]) -> None:
     """Notes that these clients are the parent's."""
     for platform, client in clients.items():
         inherited[client] = platform
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object(client))  # Freeing it, even at exit, would wait for its threads.
+        # Freeing it, even at exit, would wait for its threads. Python never collects a cycle through a NumPy array.
+        holder = np.empty(2, object)
+        holder[0], holder[1] = client, holder
 
 
 def require_own(device: Any) -> None:

@@ -5,7 +5,7 @@ from typing import Any
 
 from mini_jax import _ops as ops
 from mini_jax import lax
-from mini_jax._backend.emitter import Value
+from mini_jax._backend.emitter import Emitter, Value
 from mini_jax._backend.syntax import tensor_type
 from mini_jax._core import tree
 from mini_jax._core.primitive import NO_EFFECTS, Effect, Primitive
@@ -41,11 +41,11 @@ def _specialised(artifact: bytes, exported: Any, avals: Sequence[ShapedArray], p
     return artifacts.refined_definitions("\n".join([*lines, artifacts.definitions(artifact, "symbolic_")]), prefix)
 
 
-def _cast(emit: Any, value: Value, aval: ShapedArray) -> Value:
+def _cast(emit: Emitter, value: Value, aval: ShapedArray) -> Value:
     return value if value.type == tensor_type(aval) else emit.op("stablehlo.convert", [value], aval)
 
 
-def _constrained(emit: Any, values: Sequence[Value], shardings: Sequence[Any]) -> list[Value]:
+def _constrained(emit: Emitter, values: Sequence[Value], shardings: Sequence[Any]) -> list[Value]:
     return [x if sharding is None else emit.constrain(x, sharding) for x, sharding in zip(values, shardings)]
 
 
@@ -63,7 +63,7 @@ class _CallExported(Primitive):
         varying = frozenset().union(*[aval.vma for aval in avals])
         return [aval.update(vma=varying) for aval in _shapes.results_for(exported, avals)]
 
-    def lower(self, emit: Any, out: list[ShapedArray], *operands: Value, exported: Any) -> list[Value]:
+    def lower(self, emit: Emitter, out: list[ShapedArray], *operands: Value, exported: Any) -> list[Value]:
         if exported.nr_devices == 1:  # It states no shardings, so it fits any number of devices.
             return self._call(emit, out, operands, exported)
         if emit.mesh.manual_axes or exported.nr_devices != emit.module.site.size:
@@ -75,7 +75,7 @@ class _CallExported(Primitive):
         results = self._call(emit, out, _constrained(emit, operands, exported._in_named_shardings), exported)
         return _constrained(emit, results, exported._out_named_shardings)
 
-    def _call(self, emit: Any, out: list[ShapedArray], operands: Sequence[Value], exported: Any) -> list[Value]:
+    def _call(self, emit: Emitter, out: list[ShapedArray], operands: Sequence[Value], exported: Any) -> list[Value]:
         avals, module = tuple([x.aval for x in operands]), emit.module
         stays_symbolic = _shapes.scope_of(avals) is not None
         if (key := (exported, avals)) not in module.callees:
@@ -87,7 +87,7 @@ class _CallExported(Primitive):
             artifacts.load_kernels(text)
             module.functions.append(text)
             module.callees[key] = f"{prefix}main", []
-        callee = f"callee = @{module.callees[key][0]}"
+        callee = {"callee": f"@{module.callees[key][0]}"}
         if not stays_symbolic:
             return emit.op("func.call", operands, out, callee)
         args = [_cast(emit, x, aval) for x, aval in zip(operands, exported.in_avals)]

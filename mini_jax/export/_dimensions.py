@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from mini_jax import _ops as ops
+from mini_jax._backend.emitter import Emitter, Value
 from mini_jax._core import dtypes, errors
 from mini_jax._core.context import state
 from mini_jax._core.errors import InconclusiveDimensionOperation
@@ -319,7 +320,7 @@ class _DimensionValue(Primitive):
     def infer(self, *, size: Dimension, dtype: Any) -> ShapedArray:
         return ShapedArray((), dtype, True)
 
-    def lower(self, emit: Any, out: ShapedArray, *, size: Dimension, dtype: Any) -> Any:
+    def lower(self, emit: Emitter, out: ShapedArray, *, size: Dimension, dtype: Any) -> Value:
         if not hasattr(emit, "size"):
             raise ValueError(f"The function uses the symbolic size {size}, which no argument's shape determines.")
         return emit.convert(emit.size(size), dtype)

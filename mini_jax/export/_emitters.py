@@ -2,12 +2,12 @@
 
 import functools
 import math
-import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from mini_jax._backend import syntax
-from mini_jax._backend.emitter import Emitter, Module, Value
+from mini_jax._backend.emitter import Emitter, Module, Region, Value
+from mini_jax._backend.syntax import Attributes
 from mini_jax._core import dtypes
 from mini_jax._core.jaxpr import ClosedJaxpr
 from mini_jax._core.mesh import NO_MESH, AbstractMesh
@@ -19,8 +19,6 @@ from mini_jax.export._bounds import variables
 from mini_jax.export._dimensions import Dimension, evaluate, mixed_scopes
 
 _SIZE = ShapedArray((), dtypes.int64)
-_ARRAY = re.compile(r"(\w+) = array<i64:?([^>]*)>(?:, )?")
-_PADDING = re.compile(r"(?<!\w)padding = dense<([^>]*)> : tensor<\w+>(?:, )?")
 
 
 class StandaloneEmitter(Emitter):
@@ -33,15 +31,13 @@ class StandaloneEmitter(Emitter):
 class SymbolicEmitter(StandaloneEmitter):
     """Replaces each operation that has a symbolic size among its attributes with the form that takes it as an operand.
 
-    Rules spell a size in an attribute as users do, so it is read back with the same parser. All calls are inlined,
-    which lets every operation see the variables.
+    All calls are inlined, which lets every operation see the variables.
     """
 
     def __init__(self, module: Module, mesh: AbstractMesh = NO_MESH) -> None:
         super().__init__(module, mesh)
         self._variables: dict[str, Value] = {}
         self._symbols: Any = None
-        self._block_types: tuple[list, list] = [], []  # What the latest `shard_map` body takes and returns.
         self._arithmetic: dict[str, Callable] = {
             "constant": lambda value: self.constant(value, _SIZE.dtype),
             "add": self._binary("add"),
@@ -76,25 +72,23 @@ class SymbolicEmitter(StandaloneEmitter):
 
     def _vector(self, scalars: Sequence[Value]) -> Value:
         parts = [self.op("stablehlo.reshape", [x], x.aval.update((1,))) for x in scalars]
-        return self.op("stablehlo.concatenate", parts, parts[0].aval.update((len(parts),)), "dimension = 0 : i64")
+        return self.op("stablehlo.concatenate", parts, parts[0].aval.update((len(parts),)), {"dimension": 0})
 
     def _sizes(self, sizes: Sequence[Any]) -> Value:
         return self.constant(sizes, _SIZE.dtype) if is_static(*sizes) else self._vector(list(map(self.size, sizes)))
 
     def _require(self, a: Value, relation: str, b: Value, message: str) -> None:
-        direction = f"comparison_direction = #stablehlo<comparison_direction {relation}>"
+        direction = {"comparison_direction": f"#stablehlo<comparison_direction {relation}>"}
         holds = self.op("stablehlo.compare", [a, b], _SIZE.update(dtype=bool), direction)
-        attributes = f"error_message = {syntax.string(message)}, has_side_effect = true"
+        attributes = {"error_message": syntax.string(message), "has_side_effect": True}
         self._builtin("shape_assertion", [holds], [], attributes)
 
-    def _builtin(self, target: str, operands: Sequence[Value], out: Any, attributes: str = "") -> Any:
-        attributes = f'call_target_name = "{target}", api_version = 2 : i32{", " * bool(attributes)}{attributes}'
+    def _builtin(self, target: str, operands: Sequence[Value], out: Any, attributes: Attributes | None = None) -> Any:
+        attributes = {"call_target_name": syntax.string(target), "api_version": "2 : i32", **(attributes or {})}
         return super().op("stablehlo.custom_call", operands, out, attributes)
 
     def _actual(self, x: Value, axis: int) -> Value:
-        size = self.op(
-            "stablehlo.get_dimension_size", [x], _SIZE.update(dtype=dtypes.int32), f"dimension = {axis} : i64"
-        )
+        size = self.op("stablehlo.get_dimension_size", [x], _SIZE.update(dtype=dtypes.int32), {"dimension": axis})
         return self.convert(size, _SIZE.dtype)
 
     def _find_variables(self, args: Sequence[Value]) -> None:
@@ -133,29 +127,31 @@ class SymbolicEmitter(StandaloneEmitter):
         def body(inner: "SymbolicEmitter", *blocks: Value) -> Any:
             inner._symbols = self._symbols
             inner._variables = {name: inner._actual(blocks[-1], i + 1) for i, name in enumerate(self._variables)}
-            results = write(inner, *blocks[:-1])
-            self._block_types = [x.aval for x in blocks], [x.aval for x in results]
-            return results
+            return write(inner, *blocks[:-1])
 
         return super().manual(mesh, axes, body, [*inputs, (carrier, PartitionSpec(), carrier.aval)], outputs)
 
-    def _outlined(self, operands: Sequence[Value], out: Any, attributes: str, region: str) -> Any:
-        enter, leave = (f'call_target_name = "{name}", has_side_effect = true' for name in artifacts.MANUAL_MARKERS)
-        blocks = self._sized_call(operands, self._block_types[0], enter)
-        results = self.op("func.call", blocks, self._block_types[1], f"callee = @{self._as_function(region)}")
-        return self._sized_call(results, out, f"{leave}, {attributes}") if out else []
-
-    def _read(self, text: str) -> list[Any]:
-        return [self._symbols._parse(item) for item in _shapes.split_sizes(re.sub(r"[\[\]]", "", text))]
+    def _outlined(self, operands: Sequence[Value], out: Any, attributes: Attributes, body: Region) -> Any:
+        enter, leave = ({"call_target_name": f'"{name}"', "has_side_effect": True} for name in artifacts.MANUAL_MARKERS)
+        blocks = self._sized_call(operands, [x.aval for x in body.args], enter)
+        callee = {"callee": self.module.add_function("region", body)}
+        results = self.op("func.call", blocks, [x.aval for x in body.results], callee)
+        return self._sized_call(results, out, {**leave, **attributes}) if out else []
 
     def op(
-        self, name: str, operands: Sequence[Value], out: Any, attributes: str = "", regions: Sequence[str] = ()
+        self,
+        name: str,
+        operands: Sequence[Value],
+        out: Any,
+        attributes: Attributes | None = None,
+        regions: Sequence[Region] = (),
     ) -> Any:
+        attributes = attributes or {}
         plain, kind = super().op, name.partition(".")[2]
         if kind in ("broadcast_in_dim", "reshape", "iota"):
-            if is_static(*out.shape):
+            if is_static(*(shape := out.storage.shape)):
                 return plain(name, operands, out, attributes)
-            return plain(f"stablehlo.dynamic_{kind}", [*operands, self._sizes(out.storage.shape)], out, attributes)
+            return plain(f"stablehlo.dynamic_{kind}", [*operands, self._sizes(shape)], out, attributes)
         if kind == "manual_computation":
             return self._outlined(operands, out, attributes, regions[0])
         if kind == "custom_call" and not all(is_static(*aval.shape) for aval in out):
@@ -167,20 +163,26 @@ class SymbolicEmitter(StandaloneEmitter):
             return self._builtin("stablehlo.dynamic_rng_bit_generator", [*operands, shape], out, attributes)
         if kind == "custom_call":
             return plain(name, operands, out, attributes)
-        sizes = {key: self._read(text) for key, text in _ARRAY.findall(attributes)}
-        if padding := _PADDING.search(attributes):
-            sizes["padding"] = self._read(padding[1])
+        sizes = {
+            key: [edge for pair in value for edge in pair] if isinstance(value, syntax.Padding) else value
+            for key, value in attributes.items()
+            if isinstance(value, tuple)
+        }
+        sizes |= {key: (value,) for key, value in attributes.items() if isinstance(value, Dimension)}
         if all(is_static(*values) for values in sizes.values()):
             return plain(name, operands, out, attributes, regions)
         return self._with_size_operands(kind, list(operands), out, attributes, regions, sizes)
 
     def _with_size_operands(
-        self, kind: str, operands: list[Value], out: Any, attributes: str, regions: Sequence[str], sizes: dict
+        self, kind: str, operands: list[Value], out: Any, attributes: Attributes, regions: Sequence[Region], sizes: dict
     ) -> Any:
         plain = super().op
 
         def vectors(*keys: str) -> list[Value]:
             return [self._sizes(sizes[key]) for key in keys]
+
+        def without(key: str) -> Attributes:
+            return {name: value for name, value in attributes.items() if name != key}
 
         def padding() -> Value:
             edges = self._sizes(sizes["padding"])
@@ -204,41 +206,24 @@ class SymbolicEmitter(StandaloneEmitter):
             edges = vectors("edge_padding_low", "edge_padding_high", "interior_padding")
             return plain("stablehlo.dynamic_pad", operands + edges, out)
         if kind == "gather":
-            return plain("stablehlo.dynamic_gather", operands + vectors("slice_sizes"), out, _ARRAY.sub("", attributes))
+            return plain("stablehlo.dynamic_gather", operands + vectors("slice_sizes"), out, without("slice_sizes"))
         if kind == "convolution" and all(is_static(*sizes[key]) for key in sizes if key != "padding"):
-            rest = _PADDING.sub("", attributes).removesuffix(", ")
-            return plain("stablehlo.dynamic_conv", [*operands, padding()], out, rest)
+            return plain("stablehlo.dynamic_conv", [*operands, padding()], out, without("padding"))
         if kind == "reduce_window":
             rank = operands[0].aval.ndim
             defaults = dict.fromkeys(("window_strides", "base_dilations", "window_dilations"), [1] * rank)
             sizes = defaults | {"padding": [0, 0] * rank} | sizes
             window = vectors("window_dimensions", *defaults)
-            reducer = f"called_computations = [@{self._as_function(regions[0])}]"
+            reducer = {"called_computations": f"[{self.module.add_function('region', regions[0])}]"}
             return self._builtin("stablehlo.dynamic_reduce_window", [*operands, *window, padding()], out, reducer)
         symbolic = ", ".join(f"{key} {tuple(values)}" for key, values in sizes.items() if not is_static(*values))
         raise NotImplementedError(f"export: {kind} cannot have the symbolic {symbolic}; give that axis a fixed size.")
 
-    def _as_function(self, region: str) -> str:
-        """Defines a function with the body of a region, and returns its name."""
-        _, header, *body, last, _ = region.split("\n")
-        name, types = f"region_{next(self.module.numbers)}", re.findall(r"\) : (\(.*\)) -> \(\)", last)[0]
-        opening = f"  func.func private @{name}{header.strip()[len('^bb0') : -1]} -> {types} {{"
-        self.module.functions.append(
-            "\n".join([opening, *body, re.sub(r"\w+\.return", "func.return", last, count=1), "  }"])
-        )
-        return name
-
-    def _sized_call(self, operands: Sequence[Value], out: Sequence[ShapedArray], attributes: str) -> Any:
+    def _sized_call(self, operands: Sequence[Value], out: Sequence[ShapedArray], attributes: Attributes) -> Any:
         """Nothing can infer a kernel's result shapes, so they follow its operands until they are known."""
         shapes = [self._sizes(aval.storage.shape) for aval in out]
-        more = ", " * bool(operands) + syntax.layouts([[0]] * len(out))[1:]
-        attributes = re.sub(r"(operand_layouts = \[.*?)\](?=, result_layouts)", lambda m: m[1] + more, attributes)
         positions = list(range(len(operands), len(operands) + len(out)))
-        attributes += f", indices_of_shape_operands = dense<{positions}> : tensor<{len(out)}xi64>"
+        attributes = {**attributes, "indices_of_shape_operands": f"dense<{positions}> : tensor<{len(out)}xi64>"}
+        if "operand_layouts" in attributes:
+            attributes["operand_layouts"] = syntax.Layouts([*attributes["operand_layouts"], *[[0]] * len(out)])
         return super().op("stablehlo.custom_call", [*operands, *shapes], out, attributes)
-
-
-@functools.cache
-def emitter_for(is_symbolic: bool, has_solvers: bool) -> type[Emitter]:
-    base = SymbolicEmitter if is_symbolic else StandaloneEmitter
-    return base if has_solvers else type(base.__name__, (base,), {"has_solvers": False})

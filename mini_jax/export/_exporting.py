@@ -22,7 +22,7 @@ from mini_jax._staged.stages import Wrapped
 from mini_jax._transforms.derivatives import vjp
 from mini_jax._xla import artifacts
 from mini_jax.export import _shapes
-from mini_jax.export._emitters import emitter_for
+from mini_jax.export._emitters import StandaloneEmitter, SymbolicEmitter
 from mini_jax.export._exported import DisabledSafetyCheck, Exported, Side, assemble
 
 # The kernels of jaxlib and XLA whose meaning stays the same from release to release.
@@ -47,8 +47,10 @@ class Target(NamedTuple):
 
 def _artifact(program: ClosedJaxpr, name: str, platform: str, site: Site, target: Target) -> bytes:
     is_symbolic = _shapes.scope_of(program.in_avals) is not None
-    emitter = emitter_for(is_symbolic, target.has_solvers)
-    lowering = Lowering(program, f"jit_{name}", platform, keep_unused=True, emitter=emitter, site=site)
+    emitter = SymbolicEmitter if is_symbolic else StandaloneEmitter
+    lowering = Lowering(
+        program, f"jit_{name}", platform, keep_unused=True, emitter=emitter, has_solvers=target.has_solvers, site=site
+    )
     if lowering.callbacks or lowering.ordered or lowering.inspectors:
         raise NotImplementedError(f"{name} prints or calls back into Python, which an export cannot carry.")
     for kernel in artifacts.custom_call_targets(lowering.text):

@@ -1,7 +1,6 @@
 """Calling C++ and CUDA kernels from compiled programs, through XLA's foreign function interface."""
 
 from mini_jax.ffi._call import ffi_call
-from mini_jax.ffi._lowering import build_ffi_lowering_function, ffi_lowering
 from mini_jax.ffi._registration import (
     include_dir,
     pycapsule,
@@ -10,3 +9,4 @@ from mini_jax.ffi._registration import (
     register_ffi_type,
     register_ffi_type_id,
 )
+from mini_jax.ffi._rules import build_ffi_lowering_function, ffi_lowering

@@ -49,8 +49,13 @@ def _typed(value: Any) -> np.generic:
     raise TypeError
 
 
-def attributes(values: Mapping[str, Any]) -> str:
-    """Returns `"a" = 1 : i64, ...`. A NumPy value keeps its dtype, and a Python number has 64 bits."""
+def spelled(values: Mapping[str, Any]) -> tuple[tuple[str, str], ...]:
+    """Returns each name and value as StableHLO. A NumPy value keeps its dtype, and a Python number has 64 bits."""
     if not all(isinstance(name, str) and name for name in values):
         raise TypeError(f"Attributes are named by strings that are not empty, but got {list(values)}.")
-    return ", ".join(f"{syntax.string(name)} = {_attribute(name, value)}" for name, value in sorted(values.items()))
+    return tuple([(syntax.string(name), _attribute(name, value)) for name, value in sorted(values.items())])
+
+
+def attributes(values: Mapping[str, Any]) -> str:
+    """Returns `"a" = 1 : i64, ...`."""
+    return ", ".join(map(" = ".join, spelled(values)))

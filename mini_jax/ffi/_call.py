@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from mini_jax._backend.emitter import Emitter, Value
 from mini_jax._core import dtypes
 from mini_jax._core.array import to_array
 from mini_jax._core.primitive import NO_EFFECTS, Effect, Primitive
@@ -41,7 +42,7 @@ class _ForeignCall(Primitive):
     def plans(self, params: dict[str, Any]) -> BoundedCache:
         return _plans
 
-    def lower(self, emit: Any, out: Any, *operands: Any, kernel: Kernel, **params: Any) -> Any:
+    def lower(self, emit: Emitter, out: Any, *operands: Value, kernel: Kernel, **params: Any) -> Any:
         return kernel.write(emit, operands, out)
 
     def jvp(self, primals: Sequence[Any], tangents: Sequence[Any], **params: Any) -> tuple[Any, Any]:

@@ -1,10 +1,10 @@
 """A kernel's call as StableHLO, for `ffi_call` and for users' own primitives."""
 
-import types
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from mini_jax._backend import syntax
+from mini_jax._backend.emitter import Emitter
 from mini_jax._core.types import ShapedArray
 from mini_jax._xla import kernels
 from mini_jax.ffi._attributes import attributes
@@ -22,17 +22,18 @@ class Kernel(NamedTuple):
     aliases: tuple[tuple[int, int], ...]  # Each operand whose memory a result takes over, and that result.
     has_side_effect: bool
     api_version: int
+    extra: tuple[tuple[str, str], ...] = ()  # Further attributes of the call itself.
 
     def __str__(self) -> str:
         return f"{self.target}{self.config}"
 
-    def write(self, emit: Any, operands: Sequence[Any], out: Sequence[ShapedArray], extra: str = "") -> list[Any]:
+    def write(self, emit: Emitter, operands: Sequence[Any], out: Sequence[ShapedArray]) -> list[Any]:
         if self.has_side_effect and emit.module.partitioned and emit.mesh.empty:
             raise NotImplementedError(
                 f"The kernel {self.target} has a side effect, so on several devices it must be called inside shard_map."
             )
         kernels.prepare(self.target)
-        text = syntax.custom_call(*self) + f", {extra}" * bool(extra)
+        text = syntax.custom_call(*self[:-1]) | dict(self.extra)
         return (emit.pinned if self.has_side_effect else emit.op)("stablehlo.custom_call", operands, list(out), text)
 
 
@@ -75,58 +76,3 @@ def config_text(api_version: int, named: Mapping[str, Any], opaque: str | bytes 
     if api_version == 4 and opaque is not None:
         raise ValueError("A configuration that is a string needs a version of the custom call API below 4.")
     return f"{{{attributes(named)}}}" if api_version == 4 else syntax.string(opaque or "")
-
-
-def build_ffi_lowering_function(
-    call_target_name: str,
-    *,
-    operand_layouts: Sequence[Any] | None = None,
-    result_layouts: Sequence[Any] | None = None,
-    backend_config: Mapping[str, Any] | str | None = None,
-    skip_ffi_layout_processing: bool = False,
-    **lowering_args: Any,
-) -> Callable:
-    """Like `ffi_lowering`, but the rule returns an object with the values as its `results`."""
-    known = {"has_side_effect", "api_version", "operand_output_aliases", "extra_attributes"}
-    if unknown := lowering_args.keys() - known:
-        raise TypeError(f"ffi_lowering takes {', '.join(sorted(known))}, but not {', '.join(sorted(unknown))}.")
-    version, extra = lowering_args.get("api_version", 4), attributes(lowering_args.get("extra_attributes") or {})
-    named, opaque = (backend_config, None) if isinstance(backend_config, Mapping) else ({}, backend_config)
-
-    def build(ctx: Any, /, *operands: Any, **params: Any) -> Any:
-        ins, outs = [operand.aval for operand in operands], ctx.avals_out
-        layouts = (
-            orders("operand_layouts", operand_layouts, ins, False),
-            orders("result_layouts", result_layouts, outs, False),
-        )
-        aliases = checked_aliases(lowering_args.get("operand_output_aliases"), ins, outs, layouts)
-        config, has_side_effect = (
-            config_text(version, {**named, **params}, opaque),
-            lowering_args.get("has_side_effect"),
-        )
-        kernel = Kernel(call_target_name, config, *layouts, aliases, bool(has_side_effect), version)
-        return types.SimpleNamespace(results=kernel.write(ctx._emit, operands, outs, extra))
-
-    return build
-
-
-def ffi_lowering(
-    call_target_name: str,
-    *,
-    operand_layouts: Sequence[Any] | None = None,
-    result_layouts: Sequence[Any] | None = None,
-    backend_config: Mapping[str, Any] | str | None = None,
-    skip_ffi_layout_processing: bool = False,
-    **lowering_args: Any,
-) -> Callable:
-    """Returns a rule for `mlir.register_lowering` that calls a kernel, with the primitive's parameters as attributes.
-
-    Args:
-        operand_layouts, result_layouts: For each array, None or its axes from minor to major: the reverse of
-            `ffi_call`'s order. They are always taken as they are, so `skip_ffi_layout_processing` has no effect.
-        backend_config: More attributes, or the string for an untyped kernel.
-        lowering_args: `has_side_effect`, `api_version`, `operand_output_aliases` and `extra_attributes`.
-    """
-    options = {"operand_layouts": operand_layouts, "result_layouts": result_layouts, "backend_config": backend_config}
-    build = build_ffi_lowering_function(call_target_name, **options, **lowering_args)  # type: ignore[arg-type]
-    return lambda ctx, /, *operands, **params: build(ctx, *operands, **params).results

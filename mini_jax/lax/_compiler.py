@@ -8,11 +8,13 @@ import numpy as np
 
 from mini_jax import _ops as ops
 from mini_jax._backend import syntax
+from mini_jax._backend.emitter import Emitter, Value
 from mini_jax._core import errors, tree
 from mini_jax._core.array import Array
 from mini_jax._core.equivalence import reused
 from mini_jax._core.functions import Call, check_callable
 from mini_jax._core.jaxpr import ClosedJaxpr
+from mini_jax._core.primitive import Target
 from mini_jax._core.staging import lift_tracers
 from mini_jax._core.tracing import Tracer, concrete
 from mini_jax._core.types import ShapedArray, canonicalize_dim
@@ -66,8 +68,11 @@ class _Composite(CallPrimitive):
     split = prune = None  # type: ignore[assignment]
     mask_role = None  # type: ignore[assignment]
 
-    def lower(self, emit: Any, out: Any, *operands: Any, jaxpr: ClosedJaxpr, name: str, attributes: str) -> Any:
-        return emit.call(jaxpr, operands, name, "stablehlo.composite", f"{attributes}, decomposition")
+    def inlined(self, target: Target, **params: Any) -> None:
+        return None
+
+    def lower(self, emit: Emitter, out: Any, *operands: Value, jaxpr: ClosedJaxpr, name: str, attributes: tuple) -> Any:
+        return emit.call(jaxpr, operands, name, dict(attributes))
 
     def jvp(self, primals: Any, tangents: Any, *, jaxpr: ClosedJaxpr, **params: Any) -> tuple[Any, Any]:
         return jvp(jaxpr, primals, tangents)
@@ -75,7 +80,7 @@ class _Composite(CallPrimitive):
     def batch_over(self, axis: Axis, args: Any, dims: Dims, *, jaxpr: ClosedJaxpr, **params: Any) -> tuple[Any, Any]:
         return batch(jaxpr, axis, args, dims)
 
-    def transpose(self, cotangents: Any, *args: Any, jaxpr: ClosedJaxpr, name: str, attributes: str) -> Any:
+    def transpose(self, cotangents: Any, *args: Any, jaxpr: ClosedJaxpr, name: str, attributes: tuple) -> Any:
         return CallPrimitive("call").transpose(cotangents, *args, jaxpr=jaxpr, name=name)
 
 
@@ -119,11 +124,11 @@ def composite(decomposition: Callable, name: str, version: int = 0) -> Callable:
     check_callable(decomposition, "composite")
     if not isinstance(name, str) or "." not in name.strip("."):
         raise ValueError(f"composite: the name needs a namespace, as in 'my.tangent', but is {name!r}.")
-    heading = f"name = {syntax.string(name)}, version = {canonicalize_dim(version, 'composite: version')} : i32"
+    heading = ("name", syntax.string(name)), ("version", f"{canonicalize_dim(version, 'composite: version')} : i32")
 
     @like(decomposition)
     def operation(*args: Any, **kwargs: Any) -> Any:
-        attributes = f"{heading}, composite_attributes = {_attribute(kwargs)}"
+        attributes = (*heading, ("composite_attributes", _attribute(kwargs)))
         call = Call("composite", functools.partial(decomposition, **kwargs) if kwargs else decomposition, args)
         arrays = call.arrays()
         program, closed_over = lift_tracers(call.trace([x.aval for x in arrays]))

@@ -8,13 +8,12 @@ from typing import Any
 import numpy as np
 
 from mini_jax import _ops as ops
-from mini_jax._backend import syntax
 from mini_jax._backend.host import program_kernel
 from mini_jax._core import dtypes, tree
 from mini_jax._core.array import Array
 from mini_jax._core.functions import Call, check_callable
 from mini_jax._core.jaxpr import ClosedJaxpr, derived
-from mini_jax._core.primitive import REGISTRY
+from mini_jax._core.primitive import REGISTRY, Target
 from mini_jax._core.propagation import Correspondence, Types, surviving
 from mini_jax._core.prune import without_dead_code
 from mini_jax._core.staging import trace_rule
@@ -82,7 +81,7 @@ class _Fold(Staged):
     def out_shape(self, shape: Shape, **params: Any) -> Shape:
         raise NotImplementedError
 
-    def attributes(self, **params: Any) -> str:
+    def attributes(self, **params: Any) -> dict[str, Any]:
         raise NotImplementedError
 
     def with_leading_axis(self, **params: Any) -> dict[str, Any]:
@@ -105,13 +104,16 @@ class _Fold(Staged):
         shape = self.out_shape(avals[0].shape, **params)
         return [x.update(shape, weak_type=x.weak_type and y.weak_type) for x, y in zip(*cut(avals, len(avals) // 2))]
 
-    def lower(self, emit: Any, out: list[ShapedArray], *operands: Any, jaxpr: ClosedJaxpr, **params: Any) -> Any:
+    def legalizer(
+        self, target: Target, out: list[ShapedArray], x: ShapedArray, *others: Any, **params: Any
+    ) -> Callable:
         # Only XLA's CPU and TPU backends slide a window over several arrays at once.
-        is_lacking = self is reduce_window_p and len(out) > 1 and emit.platform not in ("cpu", "tpu")
-        if is_lacking or not operands[0].aval.ndim or 0 in (operands[0].aval.size, out[0].size):
-            return emit.apply(functools.partial(self.unrolled, jaxpr=jaxpr, **params), *operands)
-        region = emit.region(jaxpr, jaxpr.in_avals, plain=False)
-        return emit.op(f"stablehlo.{self.name}", operands, out, self.attributes(**params), [region])
+        is_lacking = self is reduce_window_p and len(out) > 1 and target.platform not in ("cpu", "tpu")
+        if is_lacking or not x.ndim or 0 in (x.size, out[0].size):
+            return lambda out, *operands, **params: self.unrolled(*operands, **params)
+        return lambda out, *operands, jaxpr, **params: ops.stablehlo(
+            self.name, operands, out, jaxpr, **self.attributes(**params)
+        )
 
     def host_kernel(self, avals: Sequence[ShapedArray], out: Any, params: dict[str, Any]) -> Callable | None:
         return program_kernel(trace_rule(functools.partial(self.unrolled, **params), avals))
@@ -142,8 +144,8 @@ class _Reduce(_Fold):
     def becomes(self, position: int, avals: Types, out: ShapedArray, /, **params: Any) -> Correspondence:
         return surviving(avals[position].ndim, params["dimensions"])
 
-    def attributes(self, *, dimensions: tuple[int, ...]) -> str:
-        return f"dimensions = {syntax.array(dimensions)}"
+    def attributes(self, *, dimensions: tuple[int, ...]) -> dict[str, Any]:
+        return {"dimensions": dimensions}
 
     def with_leading_axis(self, *, dimensions: tuple[int, ...]) -> dict[str, Any]:
         return {"dimensions": tuple(axis + 1 for axis in dimensions)}
@@ -156,7 +158,7 @@ class _ReduceWindow(_Fold):
     def out_shape(self, shape: Shape, **params: Any) -> Shape:
         return Window(**params).out_shape(shape)
 
-    def attributes(self, **params: Any) -> str:
+    def attributes(self, **params: Any) -> dict[str, Any]:
         return Window(**params).attributes()
 
     def with_leading_axis(self, **params: Any) -> dict[str, Any]:
@@ -164,9 +166,18 @@ class _ReduceWindow(_Fold):
 
     def fold(self, combine: Callable, operands: list[Array], starts: list[Array], **params: Any) -> list[Array]:
         window, axes = Window(**params), offset_axes(operands[0].ndim)
-        patches = list(map(window.patches, operands, starts))
+        is_shared = (
+            window.size > _LONGEST_CHAIN and not window.is_tiling and 0 not in window.out_shape(operands[0].shape)
+        )
+
+        def over_windows(combine: Callable, arrays: list[Array], starts: list[Array], fills: list[Any]) -> list[Array]:
+            if not is_shared:
+                return _fold(combine, list(map(window.patches, arrays, fills)), starts, axes)
+            totals = window.folded(combine, arrays, fills)
+            return combine(*[ops.broadcast_to(start, totals[0].shape) for start in starts], *totals)
+
         if all(max(edges) <= 0 for edges in window.pad_config):
-            return _fold(combine, patches, starts, axes)
+            return over_windows(combine, operands, starts, starts)
 
         def skipping_padding(*args: Array) -> list[Array]:
             (has_left, *left), (has_right, *right) = cut(args, len(args) // 2)
@@ -176,8 +187,8 @@ class _ReduceWindow(_Fold):
                 *(ops.select(has_right, ops.select(has_left, z, y), x) for z, x, y in values),
             ]
 
-        present = window.patches(ops.full(operands[0].shape, True, bool), False)
-        return _fold(skipping_padding, [present, *patches], [ops.scalar(True, dtypes.bool_), *starts], axes)[1:]
+        present, found = ops.full(operands[0].shape, True, bool), ops.scalar(True, dtypes.bool_)
+        return over_windows(skipping_padding, [present, *operands], [found, *starts], [False, *starts])[1:]
 
 
 reduce_p, reduce_window_p = _Reduce("reduce"), _ReduceWindow("reduce_window")

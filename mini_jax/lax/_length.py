@@ -15,6 +15,8 @@ from mini_jax._core.primitive import Op
 from mini_jax._core.propagation import Correspondence, Types, surviving
 from mini_jax._core.types import ShapedArray, reaches, without
 from mini_jax._ops.families import past
+from mini_jax._passes.cpu.tables import FASTER_FORMS
+from mini_jax._passes.driver import Node
 
 __all__ = ["length", "yardstick"]
 
@@ -73,18 +75,9 @@ class _Length(Op):
     def becomes(self, position: int, avals: Types, out: ShapedArray, /, **params: Any) -> Correspondence:
         return surviving(avals[0].ndim, params["axes"])
 
-    def lower(self, emit: Any, out: ShapedArray, x: Any, *, axes: tuple) -> Any:
-        if dtypes.bits(out.dtype) < 32:
-            x = emit.convert(x, dtypes.float32)
-        if not x.aval.size:
-            method = _plain
-        elif emit.platform != "cpu":
-            method = _scaled
-        elif out.dtype != dtypes.float64:
-            method = _widened
-        else:
-            method = _plain_if_safe if reaches(x.aval.size, _LARGE) else _scaled
-        return emit.convert(emit.apply(lambda x: method(x, axes), x), out.dtype)
+    def legalize(self, out: ShapedArray, x: Array, *, axes: tuple) -> Array:
+        method = _plain if x.size == 0 else _scaled
+        return ops.convert(method(ops.convert(x, ops.accumulator(x.dtype)), axes), out.dtype)
 
     def host(self, x: np.ndarray, *, axes: tuple) -> np.ndarray:
         sizes = np.abs(x).astype(np.float64, copy=False)
@@ -107,6 +100,14 @@ class _Length(Op):
 
 
 length_p = _Length("euclidean_length")
+
+
+@FASTER_FORMS.rule(length_p)
+def skip_the_scale(node: Node) -> Any:
+    (aval,), dtype, axes = node.avals, node.out.dtype, node.params["axes"]
+    if dtype != dtypes.float64:
+        return lambda x: ops.convert(_widened(x, axes), dtype)
+    return functools.partial(_plain_if_safe, axes=axes) if reaches(aval.size, _LARGE) else None
 
 
 def length(x: Array, axes: Iterable[int]) -> Array:

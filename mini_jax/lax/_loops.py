@@ -16,7 +16,7 @@ from mini_jax._core.tracing import concrete, concrete_value
 from mini_jax._core.types import canonicalize_axis, canonicalize_dim, is_static, replaced
 from mini_jax._core.util import cut, merge, omit, pick
 from mini_jax._staged.bodies import as_weak_as, share_constants, trace_loop_body, unchanged, with_carry_as_constants
-from mini_jax._staged.progress import MOST_UPDATES, bar_class
+from mini_jax._staged.progress import MOST_UPDATES, Progress, bar_class
 from mini_jax._staged.scan import scan_p
 from mini_jax._staged.solves import custom_linear_solve, custom_root, linear_solve_p
 from mini_jax._staged.while_loop import repeat, while_p
@@ -131,7 +131,7 @@ def _scan(
     if progress:
         if not is_static(steps):
             raise ValueError(f"scan: a progress bar needs a number of steps that is known, not {steps}.")
-        how["progress"] = function_name(f)
+        how["progress"] = Progress(function_name(f))
     last, ys = cut(scan_p.bind(*consts, *changing, *rows, jaxpr=body, **counts, **how), len(changing))
     results = as_weak_as(step.out_avals, merge(fixed, last, pick(fixed, carry))) + ys
     return tuple(call.out_tree.unflatten(results))

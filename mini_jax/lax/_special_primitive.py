@@ -9,22 +9,19 @@ from typing import Any
 import numpy as np
 
 from mini_jax import _ops as ops
-from mini_jax._backend import syntax
 from mini_jax._backend.host import program_kernel
 from mini_jax._core import dtypes
 from mini_jax._core.array import Array
 from mini_jax._core.jaxpr import ClosedJaxpr, JaxprEqn
+from mini_jax._core.primitive import Target
 from mini_jax._core.prune import without_dead_code
 from mini_jax._core.staging import trace_rule
-from mini_jax._core.types import ShapedArray, reaches
+from mini_jax._core.types import ShapedArray
 from mini_jax._core.zeros import Zero, zero_for
 from mini_jax._ops.families import Elementwise
 from mini_jax._transforms.derivatives import jvp
-from mini_jax.lax._special_vectorised import VECTORISED
 
 Kernel = Callable[..., Array]
-
-_WORTH_VECTORISING = 4096  # For fewer elements, the longer compilation is not repaid.
 
 
 def partial_derivative(kernel: Kernel, index: int) -> Kernel:
@@ -51,15 +48,6 @@ def slope_beside(kernel: Kernel, index: int, is_special: Kernel) -> Kernel:
 def _widest(aval: ShapedArray, platform: str = "cpu") -> Any:
     real = dtypes.float32 if platform == "tpu" and dtypes.to_real(aval.dtype) != dtypes.float64 else dtypes.float64
     return dtypes.to_complex(real) if aval.kind == "c" else real
-
-
-def _one_loop(emit: Any, out: ShapedArray, formula: ClosedJaxpr, operands: Sequence[Any]) -> Any:
-    """Writes a `map`, which XLA keeps whole. Otherwise it stores every quotient that is used twice in an array."""
-    emit.float64_forms = VECTORISED
-    region = emit.region(formula, formula.in_avals, plain=False)
-    emit.float64_forms = {}
-    operands = [emit.broadcast(x, out.shape) for x in operands]
-    return emit.op("stablehlo.map", operands, out, f"dimensions = {syntax.array(range(out.ndim))}", [region])
 
 
 class Special(Elementwise):
@@ -101,24 +89,24 @@ class Special(Elementwise):
         defined = [ops.eq(x, x) for x in args] + ([self.domain(*args)] if self.domain else [])
         return ops.select(functools.reduce(ops.and_, defined), kernel(*args), math.nan)
 
-    def _as_formula(self, count: int, params: Mapping[str, Any]) -> ClosedJaxpr | None:
+    @functools.cache  # noqa: B019 (a primitive lives for ever)
+    def formula(self, count: int, **params: Any) -> ClosedJaxpr | None:
         """Returns the program for one float64 element, unless it loops, branches or works on arrays."""
         program = trace_rule(functools.partial(self.evaluate, **params), [ShapedArray((), dtypes.float64)] * count)
         program = without_dead_code(program)[0]
 
         def is_formula(eqn: JaxprEqn) -> bool:
             if isinstance(eqn.primitive, Special):
-                return eqn.primitive._as_formula(len(eqn.invars), eqn.params) is not None
+                return eqn.primitive.formula(len(eqn.invars), **eqn.params) is not None
             return not eqn.primitive.multiple_results and not eqn.outvars[0].aval.ndim
 
         return program if all(map(is_formula, program.jaxpr.eqns)) else None
 
-    def lower(self, emit: Any, out: ShapedArray, *operands: Any, **params: Any) -> Any:
-        wide = [emit.convert(x, _widest(out, emit.platform)) for x in operands]
-        may_vectorise = emit.platform == "cpu" and out.kind == "f" and reaches(out.size, _WORTH_VECTORISING)
-        if may_vectorise and (formula := self._as_formula(len(wide), params)):
-            return emit.convert(_one_loop(emit, out.update(dtype=dtypes.float64), formula, wide), out.dtype)
-        return emit.convert(emit.apply(functools.partial(self.evaluate, **params), *wide), out.dtype)
+    def legalizer(self, target: Target, out: ShapedArray, *avals: ShapedArray, **params: Any) -> Callable:
+        dtype = _widest(out, target.platform)
+        return lambda out, *xs, **params: ops.convert(
+            self.evaluate(*[ops.convert(x, dtype) for x in xs], **params), out.dtype
+        )
 
     def host_kernel(self, avals: Sequence[ShapedArray], out: ShapedArray, params: dict[str, Any]) -> Callable | None:
         dtype = _widest(out)

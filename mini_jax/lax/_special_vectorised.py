@@ -1,13 +1,22 @@
 """Float64 functions written out in arithmetic, which vectorises. XLA's CPU backend calls a C library per element."""
 
 import math
-from collections.abc import Callable
+from typing import Any
 
 from mini_jax import _ops as ops
 from mini_jax._core import dtypes
 from mini_jax._core.array import Array
+from mini_jax._core.types import reaches
+from mini_jax._passes.cpu.tables import FASTER_FORMS
+from mini_jax._passes.driver import Node, Rules, Run, Scope
+from mini_jax._passes.expansion import EXPANSION, LEGALIZATION
+from mini_jax._passes.partitioning import PARTITIONING, per_device
+from mini_jax._passes.splits import Splits
+from mini_jax.lax._special import lgamma_p
+from mini_jax.lax._special_primitive import Special
 from mini_jax.lax._special_series import polynomial, sin_pi, where
 
+_WORTH_VECTORISING = 4096  # For fewer elements, the longer compilation is not repaid.
 _MANTISSA_BITS, _BITS_OF_ROOT_HALF = 52, 0x3FE6A09E667F3BCD
 _LOG_2_HEAD, _LOG_2_REST = 0.6931471803691238, 1.9082149292705877e-10  # The head times an exponent is exact.
 
@@ -69,5 +78,36 @@ def _erfc(x: Array) -> Array:
     return where(x < 0, 2 - tail, tail)
 
 
-# By the name of the primitive. They are used once derivatives have been taken, and need give only the value.
-VECTORISED: dict[str, Callable[[Array], Array]] = {"log": _log, "log1p": _log1p, "lgamma": _lgamma, "erfc": _erfc}
+# They are used once derivatives have been taken, and need give only the value.
+VECTORISED = {ops.log: _log, ops.log1p: _log1p, lgamma_p: _lgamma, ops.erfc: _erfc}
+_ARITHMETIC = Rules("float64 functions as arithmetic")
+
+
+@_ARITHMETIC.rule(*VECTORISED)
+def write_out(node: Node) -> Any:
+    return VECTORISED[node.primitive] if node.out.dtype == dtypes.float64 else None
+
+
+@PARTITIONING.rule(Special)
+def evaluate_own_block(node: Node) -> Any:
+    return per_device(node, range(node.out.ndim))
+
+
+@FASTER_FORMS.rule(Special)
+def evaluate_in_one_loop(node: Node) -> Any:
+    """XLA keeps a `map` whole. Otherwise it stores every quotient that is used twice in an array."""
+    out = node.out
+    if out.kind != "f" or not reaches(out.size, _WORTH_VECTORISING) or node.scope.is_partitioned:
+        return None
+    if (formula := node.primitive.formula(len(node.operands), **node.params)) is None:
+        return None
+
+    def mapped(*operands: Array) -> Array:
+        region, _ = Run([_ARITHMETIC, EXPANSION, LEGALIZATION], node.target).rewrite(formula, Scope(False), Splits())
+        wide = [ops.broadcast_to(ops.convert(x, dtypes.float64), out.shape) for x in operands]
+        (result,) = ops.stablehlo(
+            "map", wide, [out.update(dtype=dtypes.float64)], region, dimensions=tuple(range(out.ndim))
+        )
+        return ops.convert(result, out.dtype)
+
+    return mapped

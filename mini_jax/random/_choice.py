@@ -15,8 +15,8 @@ from mini_jax._core.tracing import concrete
 from mini_jax._core.types import Shape, canonicalize_axis, canonicalize_shape, inserted, is_static, reaches, without
 from mini_jax._core.typing import ArrayLike
 from mini_jax._ops.promotion import as_array, promote_dtypes
+from mini_jax._passes.cpu.ynnpack import SMALLEST_LIBRARY_REDUCTION
 from mini_jax._staged.fused import fused
-from mini_jax._xla.compiler import SMALLEST_LIBRARY_REDUCTION
 from mini_jax.random._continuous import gumbel_mode, unrounded_gumbel
 from mini_jax.random._integers import randint
 from mini_jax.random._keys import random_bits

@@ -34,6 +34,7 @@ def on_pairs(move):
 
 
 CASES = [
+    case("fence", ops.fence, data(2, 3, dtype="float64")),
     *(case(name, move, X) for name, move in MOVES.items()),
     *(case(f"{name}-extended", on_pairs(move), data(2, 3, 4, 2, dtype="int32")) for name, move in MOVES.items()),
     case(

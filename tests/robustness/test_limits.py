@@ -36,7 +36,9 @@ def endless_trees():
     row, table, box = [1.0], {"weight": jnp.ones(2)}, Box(None)
     row.append(row)
     table["parent"], box.item = table, box
-    return [row, table, box, nested(50_000), nested(50_000, lambda x: {"a": 0, "b": x})]
+    twice = []
+    twice += [twice, twice]
+    return [row, twice, table, box, nested(50_000), nested(50_000, lambda x: {"a": 0, "b": x})]
 
 
 def room():

@@ -83,7 +83,7 @@ def test_large_arrays_agree_with_small_ones(name, x64):
 def test_vectorised_forms(name, reference, x, tolerance, x64):
     x = np.r_[x, 0, -0.0, 1, -1, -2, INF, NAN]
     with np.errstate(all="ignore"):
-        assert_allclose(jax.jit(VECTORISED[name])(x), reference(x), **tolerance)
+        assert_allclose(jax.jit(VECTORISED[getattr(jax.lax, f"{name}_p")])(x), reference(x), **tolerance)
 
 
 def test_a_large_formula_takes_no_temporary_memory():

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mini_jax import _ops as ops
+from mini_jax._backend.emitter import Emitter, Value
 from mini_jax._core import dtypes, source, tree, tree_nodes
 from mini_jax._core.array import Array, from_numpy
 from mini_jax._core.primitive import Effect, Primitive
@@ -243,7 +244,7 @@ class _Check(Primitive):
             raise found.as_raised()
         return []
 
-    def lower(self, emit: Any, out: Any, *leaves: Any, error: _Layout, debug: bool) -> list[Any]:
+    def lower(self, emit: Emitter, out: Any, *leaves: Value, error: _Layout, debug: bool) -> list[Any]:
         if debug or error.categories == {BoundsError}:  # Calls of a program with bounds checks do not run this text.
             return []
         raise ValueError(

@@ -29,7 +29,7 @@ def _for_all_platforms(exported: export.Exported) -> bytes:
     out, prefixes = list(exported.out_avals), [f"platform_{i}_" for i in range(len(exported.platforms))]
 
     def call(prefix: str) -> list[Value]:
-        return emit.op("func.call", args, out, f"callee = @{prefix}main")
+        return emit.op("func.call", args, out, {"callee": f"@{prefix}main"})
 
     branches = [emit.block([], functools.partial(call, prefix)) for prefix in prefixes]
     emit.op("func.return", results := emit.op("stablehlo.case", [index], out, regions=branches), [])

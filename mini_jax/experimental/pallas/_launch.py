@@ -9,6 +9,7 @@ from mini_jax import _ops as ops
 from mini_jax._core import dtypes
 from mini_jax._core.array import Array
 from mini_jax._core.jaxpr import ClosedJaxpr
+from mini_jax._core.primitive import Target
 from mini_jax._core.staging import trace_to_jaxpr
 from mini_jax._core.types import Shape, ShapedArray
 from mini_jax._core.util import cut, merge, omit, pick
@@ -164,8 +165,8 @@ class _PallasCall(Staged):
     def infer(self, *avals: ShapedArray, jaxpr: ClosedJaxpr, **params: Any) -> list[ShapedArray]:
         return fused_p.infer(*avals, jaxpr=jaxpr)
 
-    def lower(self, emit: Any, out: Any, *operands: Any, jaxpr: ClosedJaxpr, launch: Launch, name: str) -> Any:
-        return emit.call(jaxpr, operands, name)
+    def inlined(self, target: Target, *, jaxpr: ClosedJaxpr, **params: Any) -> ClosedJaxpr:
+        return jaxpr
 
     def plans(self, params: dict[str, Any]) -> Any:
         return params["jaxpr"].memo

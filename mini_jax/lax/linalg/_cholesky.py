@@ -13,7 +13,7 @@ from mini_jax._staged.fused import fused
 from mini_jax.lax._length import length
 from mini_jax.lax.linalg import _unrolled
 from mini_jax.lax.linalg._family import MatrixOp
-from mini_jax.lax.linalg._kernels import STATUS, Result, like, native, operation, triangle
+from mini_jax.lax.linalg._kernels import STATUS, Result, like, native, triangle
 from mini_jax.lax.linalg._matrices import (
     check_matrix,
     diagonal,
@@ -55,9 +55,7 @@ class _Cholesky(MatrixOp):
 
     def portable(self, a: Array) -> Array:
         a = mirrored(a) if a.aval.kind == "c" else a  # XLA, unlike LAPACK, reads the diagonal's imaginary part.
-        (factor,) = operation(
-            [a], [like(a)], lambda emit, x, out: emit.op("stablehlo.cholesky", x, out, "lower = true")
-        )
+        (factor,) = ops.stablehlo("cholesky", [a], [a.aval], lower=True)
         return tril(nan_unless(ops.reduce_and(real(diagonal(factor)) > 0, [a.ndim - 2]), factor))
 
     def tangents(self, factor: Array, primals: Sequence[Array], tangents: Sequence[Any]) -> Array:

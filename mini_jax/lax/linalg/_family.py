@@ -1,13 +1,13 @@
 """What the primitives on stacks of matrices have in common."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from mini_jax import _ops as ops
 from mini_jax._core import config, dtypes
 from mini_jax._core.array import Array
-from mini_jax._core.primitive import Op
+from mini_jax._core.primitive import Op, Target
 from mini_jax._core.propagation import Correspondence, Types
 from mini_jax._core.types import ShapedArray
 from mini_jax._core.zeros import zero_for
@@ -69,14 +69,12 @@ class MatrixOp(Op):
         """Returns the results when an operand has no elements, which no kernel accepts."""
         return list(map(ops.zeros, outs))
 
-    def lower(self, emit: Any, out: Any, *operands: Any, **params: Any) -> Any:
-        if all(x.aval.size for x in operands):
-            has_rule = emit.platform == "tpu" or (emit.platform in ("cpu", "cuda") and emit.has_solvers)
-            rule = getattr(self, emit.platform, None) if has_rule else None
-            return emit.apply(functools.partial(rule or self.portable, **params), *operands)
-        outs = out if self.multiple_results else [out]
-        values = emit.apply(functools.partial(self.empty, outs, **params), *operands)
-        return values if self.multiple_results else values[0]
+    def legalizer(self, target: Target, out: Any, *avals: ShapedArray, **params: Any) -> Callable:
+        if not all(aval.size for aval in avals):
+            return self.empty if self.multiple_results else lambda out, *xs, **params: self.empty([out], *xs, **params)
+        has_kernels = target.platform == "tpu" or (target.platform in ("cpu", "cuda") and target.has_solvers)
+        rule = getattr(self, target.platform, self.portable) if has_kernels else self.portable
+        return lambda out, *operands, **params: rule(*operands, **params)
 
     def tangents(self, out: Any, primals: Sequence[Array], tangents: Sequence[Any], **params: Any) -> Any:
         """Returns the tangent of `out`."""

@@ -1,9 +1,11 @@
 """Calls of native kernels, as functions of arrays. Only the rules that lower for one platform use them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
+from mini_jax import _ops as ops
 from mini_jax._backend import syntax
+from mini_jax._backend.emitter import Emitter, Value
 from mini_jax._core import dtypes
 from mini_jax._core.array import Array
 from mini_jax._core.primitive import Primitive
@@ -20,21 +22,22 @@ _PREFIXES = {dtypes.float32: "s", dtypes.float64: "d", dtypes.complex64: "c", dt
 class _Kernel(Primitive):
     multiple_results, propagates = True, False
 
-    def infer(self, *avals: ShapedArray, out: tuple, write: Callable) -> list[ShapedArray]:
-        return list(out)
+    def infer(self, *avals: ShapedArray, results: tuple, **params: Any) -> list[ShapedArray]:
+        return list(results)
 
-    def lower(self, emit: Any, outs: Any, *operands: Any, out: tuple, write: Callable) -> Any:
-        return write(emit, operands, outs)
+    def lower(
+        self, emit: Emitter, out: Any, *operands: Value, results: tuple, target: str, config: str, **how: Any
+    ) -> Any:
+        return emit.custom_call(target, operands, out, config, **how)
 
 
 _kernel_p = _Kernel("kernel")
 
 
-def operation(operands: Sequence[Array], results: Sequence[Result], write: Callable, rank: int = 2) -> list[Array]:
-    """Returns what `write(emit, operands, result types)` emits. The first operand has `rank` axes after its batch."""
-    batch = operands[0].shape[: operands[0].ndim - rank]
-    out = tuple(ShapedArray(() if shape is None else (*batch, *shape), dtype) for shape, dtype in results)
-    return _kernel_p.bind(*operands, out=out, write=write)
+def _typed(first: Array, results: Sequence[Result], rank: int = 2) -> tuple[ShapedArray, ...]:
+    """Returns the results' types, given an operand that has `rank` axes after its batch."""
+    batch = first.shape[: first.ndim - rank]
+    return tuple(ShapedArray(() if shape is None else (*batch, *shape), dtype) for shape, dtype in results)
 
 
 def like(x: Array | ShapedArray, rank: int = 2) -> Result:
@@ -72,18 +75,14 @@ def native(
         order = list(range(ndim))[::-1]
         return [order[1], order[0], *order[2:]] if ndim == matrix_ndim and not by_rows else order
 
-    def write(emit: Any, values: Sequence[Any], out: Any) -> Any:
-        return emit.custom_call(name, values, out, config, layout=layout, in_place=in_place, batch=first.ndim - rank)
-
-    return operation(operands, results, write, rank)
+    how = {"layout": layout, "in_place": in_place, "batch": first.ndim - rank}
+    return _kernel_p.bind(*operands, results=_typed(first, results, rank), target=name, config=config, **how)
 
 
 def rewritten(target: str, operands: Sequence[Array], results: Sequence[Result], config: str = "") -> list[Array]:
     """Calls no kernel, but names a blocked algorithm that XLA writes out in the call's place."""
-    attributes = f"call_target_name = {syntax.string(target)}, backend_config = {syntax.string(config)}"
-    return operation(
-        operands, results, lambda emit, values, out: emit.op("stablehlo.custom_call", values, out, attributes)
-    )
+    attributes = {"call_target_name": syntax.string(target), "backend_config": syntax.string(config)}
+    return ops.stablehlo("custom_call", operands, _typed(operands[0], results), **attributes)
 
 
 def triangle(lower: bool) -> bytes:

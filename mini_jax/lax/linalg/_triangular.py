@@ -12,7 +12,7 @@ from mini_jax._core.zeros import is_linear, is_nonzero
 from mini_jax._ops.promotion import as_arrays
 from mini_jax.lax.linalg import _unrolled
 from mini_jax.lax.linalg._family import Solver
-from mini_jax.lax.linalg._kernels import Result, like, native, operation, triangle
+from mini_jax.lax.linalg._kernels import Result, like, native, triangle
 from mini_jax.lax.linalg._matrices import conj, product, transposed, tril, triu
 
 __all__ = ["triangular_solve", "triangular_solve_p"]
@@ -54,13 +54,8 @@ class _TriangularSolve(Solver):
 
     def portable(self, a: Array, b: Array, *, transpose_a: bool, conjugate_a: bool, **flags: bool) -> Array:
         mode = "NO_TRANSPOSE" if not transpose_a else "ADJOINT" if conjugate_a else "TRANSPOSE"
-        attributes = "".join(f"{name} = {str(flag).lower()}, " for name, flag in flags.items())
-        attributes += f"transpose_a = #stablehlo<transpose {mode}>"
-        return operation(
-            [conj(a) if conjugate_a and not transpose_a else a, b],
-            [like(b)],
-            lambda emit, values, out: emit.op("stablehlo.triangular_solve", values, out, attributes),
-        )[0]
+        operands, kind = [conj(a) if conjugate_a and not transpose_a else a, b], f"#stablehlo<transpose {mode}>"
+        return ops.stablehlo("triangular_solve", operands, [b.aval], transpose_a=kind, **flags)[0]
 
     def tangents(self, x: Array, primals: Sequence[Array], tangents: Sequence[Any], **params: bool) -> Array:
         da, change = tangents

@@ -7,18 +7,17 @@ from support import assert_close, data, edges
 import mini_jax as jax
 from mini_jax import _ops as ops
 from mini_jax import lax
-from mini_jax._backend.emitter import Emitter
+from mini_jax._core import config
 
 pytestmark = pytest.mark.usefixtures("x64")
 
 
 @pytest.fixture
-def both_forms(monkeypatch):
+def both_forms():
     def run(fun, *args):
         native = jax.jit(lambda *xs: fun(*xs))
         results, text = native(*args), native.lower(*args).as_text()
-        with monkeypatch.context() as patch:
-            patch.setattr(Emitter, "platform", property(lambda self: "tpu", lambda self, value: None), raising=False)
+        with config.optional_passes(False):
             portable = jax.jit(lambda *xs: fun(*xs))
             assert portable.lower(*args).as_text() != text
             return zip(jax.tree.leaves(results), jax.tree.leaves(portable(*args)), strict=True)

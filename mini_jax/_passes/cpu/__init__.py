@@ -1,0 +1,4 @@
+"""Rules for XLA's CPU backend, one family a file."""
+
+from mini_jax._passes.cpu import convolution, cumulative, narrow_floats, pooling, products, regrouping, sorting, ynnpack
+from mini_jax._passes.cpu.tables import FASTER_FORMS, WORKAROUNDS

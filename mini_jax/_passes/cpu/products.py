@@ -1,0 +1,103 @@
+"""Products in the forms that XLA's CPU backend runs without copies."""
+
+import functools
+import itertools
+import math
+from typing import Any
+
+from mini_jax import _ops as ops
+from mini_jax._core import dtypes
+from mini_jax._core.array import Array
+from mini_jax._core.types import ShapedArray, is_static, without
+from mini_jax._ops.contraction import DimensionNumbers, both_roles, multiplied_in
+from mini_jax._ops.precision import has_algorithm, is_tensorfloat, spelled_out
+from mini_jax._passes.cpu.tables import FASTER_FORMS, WORKAROUNDS
+from mini_jax._passes.driver import Node
+
+
+@functools.lru_cache(1024)
+def _merge_plan(x: ShapedArray, y: ShapedArray, numbers: DimensionNumbers) -> tuple[tuple, tuple, Any, list[set[int]]]:
+    """Returns the shapes and dimension numbers once neighbouring axes of one role are joined, and the axes that go."""
+    joined: list[set[int]] = [set(), set()]  # For each operand, the axes that join the one before them.
+    for (i, j), (next_i, next_j) in itertools.pairwise(zip(*numbers[0])):
+        if (next_i, next_j) == (i + 1, j + 1):
+            joined[0].add(next_i)
+            joined[1].add(next_j)
+    shapes = []
+    for aval, (_, free, _), axes in zip((x, y), both_roles(x, y, numbers), joined):
+        axes.update(axis for axis in free if axis - 1 in free)
+        bounds = itertools.pairwise(without(range(aval.ndim + 1), axes))
+        shapes.append(tuple(math.prod(aval.shape[start:end]) for start, end in bounds))
+
+    def renumbered(axes: tuple, gone: set[int]) -> tuple:
+        return tuple(axis - sum(other < axis for other in gone) for axis in axes if axis not in gone)
+
+    return shapes[0], shapes[1], tuple(tuple(map(renumbered, pair, joined)) for pair in numbers), joined
+
+
+@FASTER_FORMS.rule(ops.dot_general_p)
+def move_batch_to_front(node: Node) -> Any:
+    """Moves only the batch axes, so that a product and its gradients share one copy of each operand.
+
+    XLA would also order the other axes, for each product in its own way.
+    """
+    contracted, batch = node.params["dimension_numbers"]
+    front = tuple(range(len(batch[0])))
+    if batch == (front, front):
+        return None
+    orders = [axes + without(range(aval.ndim), axes) for aval, axes in zip(node.avals, batch)]
+    numbers = tuple([tuple(map(order.index, axes)) for order, axes in zip(orders, contracted)]), (front, front)
+    return lambda *operands: node.again(*map(ops.transpose, operands, orders), dimension_numbers=numbers)
+
+
+@FASTER_FORMS.rule(ops.dot_general_p)
+def merge_axes(node: Node) -> Any:
+    """Turns `[B,T,D] @ [D,E]` and its gradients into matrix products. Otherwise XLA copies, slowly."""
+    x, y = node.avals
+    *shapes, numbers, joined = _merge_plan(x, y, node.params["dimension_numbers"])
+    if shapes == [x.shape, y.shape] or any(node.split(side)[axis] for side in (0, 1) for axis in joined[side]):
+        return None
+    return lambda *xs: ops.reshape(node.again(*map(ops.reshape, xs, shapes), dimension_numbers=numbers), node.out.shape)
+
+
+def _is_many_small(x: ShapedArray, y: ShapedArray, numbers: DimensionNumbers) -> bool:
+    """Whether it is a batch of products with such short sums that calling a library for each costs more than they."""
+    if not numbers[1][0]:
+        return False
+    (x_batch, x_free, summed), (_, y_free, _) = both_roles(x, y, numbers)
+    if len(x_free) != 1 or len(y_free) != 1 or len(summed) != 1 or not is_static(*x.shape, *y.shape):
+        return False
+    is_plain = x.dtype == y.dtype and x.dtype in (dtypes.float32, dtypes.float64)
+    return is_plain and math.prod([x.shape[axis] for axis in x_batch]) >= 1024 and 0 < x.shape[summed[0]] <= 8
+
+
+def _term_by_term(x: Array, y: Array, numbers: DimensionNumbers) -> Array:
+    """Such a batch as elementwise operations. The batch axes come first."""
+    ((i,), (j,)), last = numbers[0], x.ndim - 1
+    terms = [
+        ops.mul(ops.expand_dims(ops.index_axis(x, k, i), [last]), ops.expand_dims(ops.index_axis(y, k, j), [last - 1]))
+        for k in range(x.shape[i])
+    ]
+    return functools.reduce(ops.add, terms)
+
+
+@FASTER_FORMS.rule(ops.dot_general_p)
+def multiply_term_by_term(node: Node) -> Any:
+    (x, y), numbers = node.avals, node.params["dimension_numbers"]
+    if node.scope.is_partitioned or x.dtype != node.out.dtype or has_algorithm(node.params["precision"], x.dtype):
+        return None
+    return functools.partial(_term_by_term, numbers=numbers) if _is_many_small(x, y, numbers) else None
+
+
+@WORKAROUNDS.rule(ops.dot_general_p)
+def follow_any_algorithm(node: Node) -> Any:
+    """The CPU has no such units. Rounded operands multiplied in the sum's type are at least as exact."""
+    (x, y), out, given = node.avals, node.out, node.params["precision"]
+    if not has_algorithm(given, out.dtype):
+        return None
+    *stored, total = multiplied_in(x, y, out, given)
+    is_whole = set(spelled_out(given, x.dtype, y.dtype, out.dtype)[:3]) in ({dtypes.float32}, {dtypes.float64})
+    if is_whole and not is_tensorfloat(given):
+        return None
+    params = node.params | {"precision": None}
+    return lambda *xs: node.primitive.in_dtypes([total] * 3, out, *map(ops.convert, xs, stored), **params)

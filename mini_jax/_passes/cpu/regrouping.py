@@ -1,0 +1,106 @@
+"""Keeping XLA from regrouping floating-point arithmetic, as every jaxlib from 0.10.2 to 0.12 does.
+
+It would divide by multiplying with a rounded reciprocal, turn `x / y / z` into `x / (y * z)`, and join the constants
+of two products or sums. A barrier stops that. It costs nothing on the CPU, where it is gone before fusion.
+"""
+
+from typing import Any
+
+from mini_jax import _ops as ops
+from mini_jax._core.array import Array
+from mini_jax._core.jaxpr import Atom, JaxprEqn, Literal
+from mini_jax._passes.cpu.tables import WORKAROUNDS
+from mini_jax._passes.driver import Apply, Node
+from mini_jax._staged.call import CallPrimitive
+
+# XLA sees through these.
+_TRANSPARENT = {
+    ops.broadcast_in_dim_p,
+    ops.reshape_p,
+    ops.transpose_p,
+    ops.copy_p,
+    ops.pvary_p,
+    ops.reshard_p,
+    ops.sharding_constraint_p,
+}
+
+
+def _origin(node: Node, atom: Atom) -> JaxprEqn | None:
+    producers = node.rewriter.producers
+    while (eqn := producers.get(atom)) is not None and eqn.primitive in _TRANSPARENT:
+        atom = eqn.invars[0]
+    return eqn
+
+
+def _is_hidden(node: Node, origin: JaxprEqn | None) -> bool:
+    """Whether a value comes across a call, behind which XLA will see what we cannot."""
+    return node.scope.is_called if origin is None else isinstance(origin.primitive, CallPrimitive)
+
+
+def _may_be_constant(node: Node, atom: Atom) -> bool:
+    if type(atom) is Literal or atom in node.rewriter.constants:
+        return True
+    return node.scope.is_called and _origin(node, atom) is None
+
+
+def _may_hold_constant(node: Node, atom: Atom, primitives: tuple) -> bool:
+    """Whether a value may come from one of these operations on a constant."""
+    if (origin := _origin(node, atom)) is not None and origin.primitive in primitives:
+        return _may_be_constant(node, origin.invars[0]) or _may_be_constant(node, origin.invars[1])
+    return type(atom) is not Literal and _is_hidden(node, origin)
+
+
+def _is_broadcast(node: Node, position: int) -> bool:
+    if node.operands[position].aval.shape != node.out.shape or not node.out.ndim:
+        return True
+    return (earlier := node.producer(position)) is not None and earlier.primitive is ops.broadcast_in_dim_p
+
+
+def _guarded(x: Array, y: Array, primitive: Any, flags: tuple[bool, bool], shape: Any) -> Array:
+    y = y if shape is None else ops.broadcast_to(y, shape)
+    x, y = (ops.optimization_barrier([v])[0] if flag else v for v, flag in zip((x, y), flags))
+    return primitive(x, y)
+
+
+def _with_barriers(node: Node, flags: tuple[bool, bool], shape: Any = None) -> Apply | None:
+    if not any(flags) or node.scope.is_region:
+        return None
+    return Apply(_guarded, node.operands, (node.primitive, flags, shape))
+
+
+@WORKAROUNDS.rule(ops.div)
+def divide_exactly(node: Node) -> Any:
+    """A barrier on a divisor works only once that has the full shape."""
+    x, y = node.operands
+    earlier = node.producer(1)
+    is_guarded = (
+        earlier is not None and earlier.primitive is ops.optimization_barrier_p and y.aval.shape == node.out.shape
+    )
+    if x.aval.kind not in "fc":
+        return None
+    origin = _origin(node, x)
+    may_be_quotient = type(x) is not Literal and (
+        _is_hidden(node, origin) or (origin is not None and origin.primitive is ops.div)
+    )
+    return _with_barriers(node, (may_be_quotient, not is_guarded), node.out.shape)
+
+
+@WORKAROUNDS.rule(ops.mul)
+def multiply_in_order(node: Node) -> Any:
+    x, y = node.eqn.invars
+    if x.aval.kind not in "fc":
+        return None
+    first, second = _may_hold_constant(node, x, (ops.mul,)), _may_hold_constant(node, y, (ops.mul,))
+    if not (first or second):
+        return None
+    other = int(first)  # XLA joins the constant with another such product, a constant or a broadcast.
+    joins = (first and second) or _may_be_constant(node, node.operands[other]) or _is_broadcast(node, other)
+    return _with_barriers(node, (first, second)) if joins else None
+
+
+@WORKAROUNDS.rule(ops.add, ops.sub)
+def add_in_order(node: Node) -> Any:
+    x, y = node.eqn.invars
+    first = _may_be_constant(node, y) and _may_hold_constant(node, x, (ops.add, ops.sub))
+    second = _may_be_constant(node, x) and _may_hold_constant(node, y, (ops.add, ops.sub))
+    return _with_barriers(node, (first, second)) if (first or second) and x.aval.kind in "fc" else None

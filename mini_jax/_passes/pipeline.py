@@ -1,0 +1,65 @@
+"""The passes, in their order."""
+
+import functools
+from collections.abc import Callable, Iterator
+
+from mini_jax._backend.sites import Site, committed_sharding
+from mini_jax._core import config
+from mini_jax._core.jaxpr import ClosedJaxpr, check_jaxpr
+from mini_jax._core.primitive import Target
+from mini_jax._core.prune import without_dead_code
+from mini_jax._core.shardings import NamedSharding
+from mini_jax._passes import cpu
+from mini_jax._passes.accumulation import ACCUMULATION
+from mini_jax._passes.driver import Rules, Run, Scope
+from mini_jax._passes.expansion import EXPANSION, LEGALIZATION
+from mini_jax._passes.partitioning import PARTITIONING, with_constraints
+from mini_jax._passes.platforms import NOT_CPU, NOT_TPU
+from mini_jax._passes.simplification import COMMON_SUBEXPRESSIONS, FOLDING
+from mini_jax._passes.splits import Splits
+
+
+def _platform_tables(platform: str) -> list[Rules]:
+    """Returns the tables of the last pass. What a rule writes may need any of them, so they are applied together."""
+    if platform == "cpu":
+        own = [cpu.FASTER_FORMS, cpu.WORKAROUNDS] if config.optional_passes.value else [cpu.WORKAROUNDS]
+    else:
+        own = [NOT_CPU]
+    return [EXPANSION, PARTITIONING, ACCUMULATION, *own, *([] if platform == "tpu" else [NOT_TPU]), LEGALIZATION]
+
+
+def _starting_splits(program: ClosedJaxpr, site: Site) -> Splits:
+    splits, jaxpr = Splits(site.mesh), program.jaxpr
+    shardings = [*map(committed_sharding, program.consts), *site.inputs]
+    for var, sharding in zip(jaxpr.constvars + jaxpr.invars, shardings):
+        if isinstance(sharding, NamedSharding):
+            splits.state(var, sharding.mesh, sharding.spec)
+    return splits
+
+
+def _passes(target: Target, site: Site | None) -> Iterator[tuple[str, Callable[[ClosedJaxpr], ClosedJaxpr]]]:
+    is_partitioned = site is not None and site.size > 1
+
+    def apply(tables: list[Rules], program: ClosedJaxpr) -> ClosedJaxpr:
+        splits = _starting_splits(program, site) if site and is_partitioned and PARTITIONING in tables else Splits()
+        return Run(tables, target).rewrite(program, Scope(is_partitioned), splits)[0]
+
+    for table in [EXPANSION, COMMON_SUBEXPRESSIONS, FOLDING] if config.optional_passes.value else [EXPANSION]:
+        yield table.name, functools.partial(apply, [table])
+    yield "dead code", lambda program: without_dead_code(program)[0]
+    if is_partitioned:
+        yield "explicit shardings", with_constraints
+    yield f"the rules for {target.platform}", functools.partial(apply, _platform_tables(target.platform))
+
+
+def run_passes(program: ClosedJaxpr, target: Target, site: Site | None) -> ClosedJaxpr:
+    """Returns a program of the same inputs and outputs, in which every equation can be printed."""
+    if config.print_passes.value:
+        print(f"Before the passes:\n{program}")
+    for name, run in _passes(target, site):
+        program, before = run(program), program
+        if config.enable_checks.value:
+            check_jaxpr(program.jaxpr)
+        if config.print_passes.value:
+            print(f"After {name}:", "no change." if program is before else f"\n{program}")
+    return program

@@ -1,0 +1,162 @@
+"""Every operation that changes its form at some size, with its meaning in NumPy.
+
+`differential/test_thresholds.py` checks each on both sides of that size, and `benchmarks/scaling.py` far above it.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+import scipy.special
+from numpy.lib.stride_tricks import sliding_window_view
+
+import mini_jax as jax
+import mini_jax.numpy as jnp
+from mini_jax import lax
+from mini_jax.scipy import special
+
+FLOATS = ("float32", "float64", "bfloat16", "float16")
+REALS = (*FLOATS, "int32", "uint8")
+NUMBERS = (*REALS, "complex64")
+STORED = (*NUMBERS, "float8_e4m3fn", "float8_e5m2")
+
+
+class FastPath(NamedTuple):
+    name: str
+    thresholds: tuple[int, ...]  # Values of `n` at which the form changes.
+    shape: Callable[[int], tuple]  # Of the operand. Its first axis is a multiple of 4, and its rows are independent.
+    fun: Callable
+    reference: Callable  # Of the operand in 64 bits.
+    dtypes: tuple[str, ...] = FLOATS
+    slack: float = 1  # How many times the usual rounding error is allowed.
+    centre: float = 100  # Of the data, whose spread is 1.
+
+
+def rows(n):
+    return 4, n
+
+
+def columns(n):
+    return 4, n, 2
+
+
+def both(name, thresholds, shape, use, *more, **options):
+    return FastPath(name, thresholds, shape, lambda x: use(jnp, x), lambda x: use(np, x), *more, **options)
+
+
+def _windows(x, size, stride=1):
+    return sliding_window_view(x, (size, size), (1, 2))[:, ::stride, ::stride]
+
+
+def _pool(x, size, stride=1, combine=lax.max, start=-np.inf, dilation=1):
+    sizes, strides, gaps = ((1, k, k) for k in (size, stride, dilation))
+    return lax.reduce_window(x, np.array(start, x.dtype), combine, sizes, strides, "VALID", None, gaps)
+
+
+def _winners(x, size, stride=1, dilation=1):
+    """Returns the flat position of the first largest element of each window."""
+    span = (size - 1) * dilation + 1
+    values, places = (
+        _windows(y, span, stride)[..., ::dilation, ::dilation].reshape(-1, size * size)
+        for y in (x, np.arange(x.size).reshape(x.shape))
+    )
+    return places[np.arange(len(places)), values.argmax(1)]
+
+
+def _pool_gradient(size, stride, dilation=1):
+    return (
+        lambda x: jax.grad(lambda x: _pool(x, size, stride, dilation=dilation).astype("float32").sum())(x),
+        lambda x: np.bincount(_winners(x, size, stride, dilation), minlength=x.size).reshape(x.shape),
+    )
+
+
+def _depthwise(x):
+    kernel = jnp.full((3, 3, 1, x.shape[-1]), 1 / 8, x.dtype)
+    return lax.conv_general_dilated(x, kernel, (1, 1), "VALID", None, None, ("NHWC", "HWIO", "NHWC"), x.shape[-1])
+
+
+def _filled_by_loop(x, write):
+    return lax.fori_loop(0, x.shape[1], lambda i, y: write(y, i, x[:, i]), jnp.zeros_like(x))
+
+
+def _set_if_even(y, i, column):
+    return lax.cond(i % 2 == 0, lambda y: y.at[:, i].set(column), lambda y: y, y)
+
+
+def _totals(xp, x, length):
+    """Adds each row's elements into two of many bins."""
+    if xp is np:
+        return np.pad(np.stack([x[:, ::2].sum(1), x[:, 1::2].sum(1)], 1), [(0, 0), (0, length - 2)]) / 1024
+    bins = jnp.arange(x.shape[1]) % 2
+    return jnp.zeros((len(x), length), x.dtype).at[:, bins].add(x / 1024)
+
+
+def _systems(xp, x):
+    """Returns symmetric matrices with a heavy diagonal."""
+    return (x + x.mT) / 200 + 8 * xp.eye(x.shape[-1], dtype=x.dtype)
+
+
+WIDE = ("float32", "float64")
+# fmt: off
+PATHS = [
+    both("mean of rows", (1024, 4096), rows, lambda xp, x: x.mean(1), NUMBERS),
+    both("mean of columns", (32, 512, 2048), columns, lambda xp, x: x.mean(1), NUMBERS),
+    both("deviation of columns", (32, 512, 2048), columns, lambda xp, x: x.std(1), slack=30),
+    both("maximum", (1024, 4096), rows, lambda xp, x: xp.maximum(x, 100).min(1) + x.max(1) / 2),
+    both("position of the maximum", (1024, 4096), rows, lambda xp, x: x.argmax(1), REALS),
+    both("sum over one of seven axes", (32,), lambda n: (4, 2, n, 2, 2, 2, 2), lambda xp, x: (x * x / 512).sum(3)),
+    both("length", (4096,), rows, lambda xp, x: xp.linalg.norm(x, axis=1), (*FLOATS, "complex64")),
+    both("quotients", (1024, 4096), rows, lambda xp, x: x / 41 / x[:, :1] * 3 * 5 + 7 - 2),
+    both("running sum of rows", (32, 4096), rows, lambda xp, x: xp.cumsum(x / 64, 1), (*FLOATS, "complex64")),
+    both("running sum of many rows", (8, 512), lambda n: (4, n, 256), lambda xp, x: xp.cumsum(x / 64, 2)),
+    both("running sum of columns", (32, 2048), columns, lambda xp, x: xp.cumsum(x / 64, 1)),
+    FastPath("running maximum", (32, 1024), rows, lambda x: lax.cummax(x, 1), lambda x: np.maximum.accumulate(x, 1), REALS),
+    both("sort", (512, 4096), rows, lambda xp, x: xp.sort(x), STORED),
+    both("argsort", (512, 4096), rows, lambda xp, x: xp.argsort(x, stable=True), NUMBERS),
+    FastPath("top three", (4096,), rows, lambda x: lax.top_k(x, 3)[0], lambda x: np.sort(x)[:, :-4:-1], REALS),
+    both("Fourier transform", (4096,), rows, lambda xp, x: xp.fft.ifft(xp.fft.fft(x)), (*WIDE, "complex64"), slack=4),
+    FastPath("special function", (1024, 4096), rows, special.log_ndtr, scipy.special.log_ndtr, centre=-20),
+    both("lengths of mapped points", (342, 8192), lambda n: (4, n, 3),
+         lambda xp, x: ((x @ xp.asarray(np.arange(9).reshape(3, 3) / 64, x.dtype)) ** 2).sum(2), slack=2),
+    both("many small products", (256,), lambda n: (4, n, 3, 3), lambda xp, x: x @ (x.mT / 64), (*FLOATS, "complex64")),
+    both("products of eight axes", (32,), lambda n: (4, n, 1, 2, 1, 2, 8, 4), lambda xp, x: x @ (x.mT / 64)),
+    both("product with batch axes inside", (64,), lambda n: (4, n, 2, 8), lambda xp, x: xp.einsum("abcd,abcd->ac", x, x / 1024 / x.shape[1])),
+    FastPath("product by a named algorithm", (128,), lambda n: (4, n, 8),
+             lambda x: jnp.matmul(x, jnp.ones((8, 2), x.dtype), precision="TF32_TF32_F32"), lambda x: x @ np.ones((8, 2)), ("float32",)),
+    both("small solves", (64,), lambda n: (4, n, 3, 3), lambda xp, x: xp.linalg.solve(_systems(xp, x), x), WIDE, slack=4),
+    both("small Cholesky factors", (64,), lambda n: (4, n, 3, 3), lambda xp, x: xp.linalg.cholesky(_systems(xp, x)), WIDE),
+    FastPath("depthwise convolution", (59,), lambda n: (4, n, 10, 8), _depthwise, lambda x: _windows(x, 3).sum((4, 5)) / 8),
+    FastPath("convolution with features first", (64,), lambda n: (4, 1, n, 16),
+             lambda x: lax.conv(x, jnp.full((1, 1, 3, 3), 1 / 8, x.dtype), (1, 1), "VALID")[:, 0],
+             lambda x: _windows(x[:, 0], 3).sum((3, 4)) / 8),
+    *[FastPath(f"max pool of {k}x{k}", (64,), lambda n: (4, n, 16), lambda x, k=k: _pool(x, k),
+               lambda x, k=k: _windows(x, k).max((3, 4))) for k in (3, 4)],
+    FastPath("sum pool", (64,), lambda n: (4, n, 16), lambda x: _pool(x, 9, 2, lax.add, 0), lambda x: _windows(x, 9, 2).sum((3, 4))),
+    *[FastPath(f"tangent of a {k}x{k} max pool", (64,), lambda n: (4, n, 16),
+               lambda x, k=k: jax.jvp(lambda x: _pool(x, k), (x,), (x[:, ::-1],))[1].ravel(),
+               lambda x, k=k: x[:, ::-1].ravel()[_winners(x, k)]) for k in (3, 9)],
+    FastPath("tangent of a pool by any function", (64,), lambda n: (4, n, 16),
+             lambda x: jax.jvp(lambda x: _pool(x, 7, 2, lambda a, b: 2 * (a / 2 + b / 2), 0), (x,), (x,))[1],
+             lambda x: _windows(x, 7, 2).sum((3, 4)), slack=2),
+    FastPath("gradient of a tiled pool", (64,), lambda n: (4, n, 16), *_pool_gradient(2, 2)),
+    FastPath("gradient of an overlapping pool", (64,), lambda n: (4, n, 16), *_pool_gradient(5, 1)),
+    FastPath("gradient of a dilated pool", (64,), lambda n: (4, n, 16), *_pool_gradient(5, 1, 2)),
+    both("scatter into few bins", (16, 4096), rows, lambda xp, x: _totals(xp, x, 2), (*FLOATS, "complex64"), slack=8),
+    both("scatter into many bins", (16, 4096), rows, lambda xp, x: _totals(xp, x, 65 * x.shape[1]), slack=8),
+    FastPath("loop that sets", (1024,), rows, lambda x: _filled_by_loop(x, lambda y, i, v: y.at[:, i].set(v)), lambda x: x, STORED),
+    FastPath("loop that adds", (1024,), rows, lambda x: _filled_by_loop(x, lambda y, i, v: y.at[:, i].add(v)), lambda x: x, STORED),
+    FastPath("loop that scatters", (1024,), rows,
+             lambda x: _filled_by_loop(x, lambda y, i, v: y.at[:, i[None]].add(v[:, None])), lambda x: x, STORED),
+    FastPath("loop that may set", (1024,), rows, lambda x: _filled_by_loop(x, _set_if_even),
+             lambda x: x * (np.arange(x.shape[1]) % 2 == 0), STORED),
+    FastPath("scan", (1024,), rows, lambda x: lax.scan(lambda c, r: (r, c), x[:, -1], x.T)[1].T, lambda x: np.roll(x, 1, 1), STORED),
+    both("many parts", (16,), rows, lambda xp, x: xp.concatenate(xp.split(x, x.shape[1], 1)[::-1], 1), ("float32",)),
+]
+# fmt: on
+
+
+def operand(path, n, dtype):
+    """Returns seeded data that lies far from zero."""
+    rng, shape = np.random.default_rng(n), path.shape(n)
+    x = path.centre + rng.standard_normal(shape)
+    return (x + 1j * rng.standard_normal(shape) if "complex" in dtype else x).astype(jnp.dtype(dtype))

@@ -11,19 +11,24 @@ from mini_jax._backend.executable import executable_for
 from mini_jax._backend.sites import common_placement, site_of
 from mini_jax._core import context
 from mini_jax._core.array import ArrayImpl, from_host, to_array
-from mini_jax._core.config import eager_on_host
+from mini_jax._core.config import debug_infs, debug_nans, eager_on_host
 from mini_jax._core.context import QUIET, state
 from mini_jax._core.devices import Placement, default_placement
+from mini_jax._core.hooks import hooks
 from mini_jax._core.jaxpr import ClosedJaxpr, Jaxpr, JaxprEqn, Var, subprograms
 from mini_jax._core.primitive import Op, Primitive, signature
 from mini_jax._core.tracing import Trace
 from mini_jax._core.util import BoundedCache
 
 
+def _may_raise(primitive: Primitive, params: dict[str, Any]) -> bool:
+    return any([effect.is_raised for effect in primitive.effects(params)])
+
+
 class Plan:
     """How one primitive runs on operands of given types: on the host if it can, and otherwise compiled."""
 
-    __slots__ = ("avals", "kernel", "out", "params", "primitive", "program", "watched")
+    __slots__ = ("avals", "kernel", "may_raise", "out", "params", "primitive", "program", "watched")
     watched: list[weakref.ref]
 
     def __init__(self, primitive: Primitive, args: Sequence[Any], params: dict[str, Any]) -> None:
@@ -32,6 +37,7 @@ class Plan:
         self.primitive, self.params, self.avals = primitive, params, [arg.aval for arg in args]
         self.out = primitive.result_type(args, params)
         self.kernel = host.kernel_for(primitive, self.avals, self.out, params)
+        self.may_raise = _may_raise(primitive, params)
         self.program: ClosedJaxpr | None = None
 
     def run(self, args: Sequence[Any], placement: Placement) -> Any:
@@ -81,8 +87,14 @@ class EagerTrace(Trace):
     def __init__(self) -> None:
         self.name, self.parent, self.stages, self.dead = "eager evaluation", None, False, False
 
-    def process(self, primitive: Primitive, args: Sequence[Any], params: dict[str, Any]) -> Any:
+    def process(
+        self, primitive: Primitive, args: Sequence[Any], params: dict[str, Any], is_watched: bool = False
+    ) -> Any:
+        if (debug_nans.value or debug_infs.value) and not is_watched:
+            return hooks.debugger.process(primitive, args, params)
         if primitive.impl is not None:
+            if primitive.map_programs and not is_watched and _may_raise(primitive, params):
+                return hooks.debugger.process(primitive, args, params)
             return self._interpret(primitive, args, params)
         placement = default_placement()
         for arg in args:
@@ -92,7 +104,10 @@ class EagerTrace(Trace):
         if (plans := primitive.plans(params)) is None:
             return Plan(primitive, args, params).run(args, placement)
         if not isinstance(primitive, Op):
-            return _staged_plan(plans, primitive, args, params).run(args, placement)
+            plan = _staged_plan(plans, primitive, args, params)
+            if plan.may_raise and not is_watched:
+                return hooks.debugger.process(primitive, args, params)
+            return plan.run(args, placement)
         key = signature(args, params)
         return (plans.get(key) or plans.store(key, Plan(primitive, args, params))).run(args, placement)
 

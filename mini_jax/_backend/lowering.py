@@ -1,25 +1,20 @@
 """Lowering a whole program to a StableHLO module."""
 
 import collections
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from mini_jax._backend import syntax
 from mini_jax._backend.emitter import Emitter, Module, is_ordered
 from mini_jax._backend.sites import Site, argument_sharding, committed_sharding
 from mini_jax._core import errors, events
+from mini_jax._core.hooks import hooks
 from mini_jax._core.jaxpr import ClosedJaxpr
 from mini_jax._core.primitive import Target
 from mini_jax._core.prune import prune
 from mini_jax._core.util import pick, rarer_collections
 
 _DONOR = "jax.buffer_donor = true"
-
-
-class Passes:
-    """The hook through which a program is rewritten before it is printed. `_passes`, a later layer, sets `run`."""
-
-    run: Callable[[ClosedJaxpr, Target, Site | None], ClosedJaxpr]
 
 
 def _aliases(program: ClosedJaxpr, donated: Sequence[bool]) -> dict[int, str]:
@@ -90,7 +85,7 @@ class Lowering:
         main = emitter(module)
         with rarer_collections(), events.timed("/jax/core/compile/jaxpr_to_mlir_module_duration", fun_name=name):
             takes = site and site._replace(inputs=tuple(pick(self.kept, site.inputs)))
-            printable = Passes.run(program, Target(platform, has_solvers), takes)
+            printable = hooks.run_passes(program, Target(platform, has_solvers), takes)
             main.define("public @main", printable, annotate)
         count = self.site.size if self.site else 1
         partitions = f" attributes {{mhlo.num_partitions = {count} : i32}}" if module.partitioned else ""

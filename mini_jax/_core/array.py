@@ -12,7 +12,7 @@ from mini_jax._core import config, dtypes, errors, memory, transfers
 from mini_jax._core.context import QUIET, state
 from mini_jax._core.devices import Placement, default_placement
 from mini_jax._core.shardings import Index
-from mini_jax._core.types import AbstractValue, ShapedArray, ShapeDtypeStruct, mesh_parts
+from mini_jax._core.types import AbstractValue, AnyRef, ShapedArray, ShapeDtypeStruct, mesh_parts
 from mini_jax._xla import buffers, forks
 
 
@@ -525,7 +525,7 @@ def to_array(x: Any, what: str = "An operand") -> Array:
         return to_array(x.__jax_array__(), what)
     if not is_array_like(x):
         advice = " Convert it with jnp.asarray." if isinstance(x, list | tuple | range) else ""
-        advice += " Read a ref with ref[...]." * hasattr(type(x), "addupdate")
+        advice = " Read a ref with ref[...]." if isinstance(x, AnyRef) else advice
         shown = "None" if x is None else f"the {type(x).__name__} {x!r:.60}"
         raise TypeError(f"{what} must be an array or a scalar, not {shown}.{advice}")
     refuse_masked(x, what)

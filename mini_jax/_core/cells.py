@@ -12,7 +12,7 @@ from mini_jax._core.context import TRACING, state
 
 def _after_cell(result: Any) -> None:
     if isinstance(getattr(result, "error_in_exec", None), KeyboardInterrupt):
-        state.trace, state.axes, state.scope, state.source, state.ended = state.eager, (), "", None, None
+        vars(state).clear()
         TRACING.set_local(False)
         config.leave_contexts()
 

@@ -49,7 +49,6 @@ class Option(Setting):
     ) -> None:
         super().__init__(f"mini_{name}", default, include_in_jit_key=affects_programs or affects_calls)
         self.option_name, self.__name__, self.__doc__, self._parse = name, name[4:], doc, parse
-        self._waiting: list[Callable[[], None]] = []
         self._unset = self.get_local()
         _options[name] = self
         if affects_programs:
@@ -59,20 +58,8 @@ class Option(Setting):
         if text := os.environ.get(name.upper(), "").strip():
             self.update(self.validate(text, f"The environment variable {name.upper()}"))
 
-    def when_first_set(self, start: Callable[[], None]) -> None:
-        """Has `start` called before the option first gets a true value, so that its feature costs nothing till then."""
-        self._waiting.append(start)
-        self._wake(self.value)
-
-    def _wake(self, value: Any) -> Any:
-        if value and self._waiting:
-            for start in self._waiting:
-                start()
-            self._waiting = []
-        return value
-
     def update(self, value: Any) -> None:
-        self.set_global(self._wake(self.validate(value)))
+        self.set_global(self.validate(value))
 
     def validate(self, value: Any, subject: str = "") -> Any:
         try:
@@ -81,7 +68,7 @@ class Option(Setting):
             raise ValueError(f"{subject or self.option_name} cannot be {value!r}: {error}.") from None
 
     def __call__(self, new_val: Any = True) -> overriding:
-        return overriding({self: self._wake(self.validate(new_val))})
+        return overriding({self: self.validate(new_val)})
 
 
 class _AllGuards(Option):
@@ -260,6 +247,11 @@ persistent_cache_min_compile_time_secs = Option(
 persistent_cache_min_entry_size_bytes = Option(
     "jax_persistent_cache_min_entry_size_bytes", 0, number(int), "Smaller executables are not stored.")
 # fmt: on
+
+
+def watches_values() -> bool:
+    """Whether results are searched for NaN or infinity."""
+    return debug_nans.value or debug_infs.value
 
 
 def program_key() -> tuple:

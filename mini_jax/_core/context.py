@@ -29,8 +29,11 @@ class _State(threading.local):
     eager: Any  # The trace beneath all others.
     trace: Any  # The trace that receives each primitive.
     axes: tuple[tuple[Hashable, Any, bool], ...] = ()  # Named axes, outermost first: size, and whether on a mesh.
+    grid: Any = None  # Inside a kernel, its grid and the indices of the step.
+    positions: dict[int, Any] = {}  # The index along each named axis of that grid, by its place in `axes`.
     scope = ""  # The enclosing `named_scope`s, joined by slashes.
     ended: list[Any] | None = None  # While leaks are checked, the traces that the current call has finished.
+    suspects: Any = None  # While NaNs are looked for, those that the running call into the library has made.
     source: Any = None  # While a program is replayed, the user's line for the current equation.
 
 

@@ -7,9 +7,10 @@ import weakref
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from mini_jax._core import config, context, errors, events, misses, tree
+from mini_jax._core import config, context, errors, events, tree
 from mini_jax._core.array import Array, is_array_like, to_array, typeof
 from mini_jax._core.context import state
+from mini_jax._core.hooks import hooks
 from mini_jax._core.jaxpr import ClosedJaxpr
 from mini_jax._core.primitive import Primitive
 from mini_jax._core.refs import Ref, check_distinct, has_refs, is_ref
@@ -130,7 +131,7 @@ class Call:
 
     def arrays(self) -> list[Array]:
         """Returns the leaves as arrays, or as the refs that they are; or says which argument is neither."""
-        if Ref._in_use and has_refs(self.leaves) and self.kind not in _DIFFERENTIATE:
+        if has_refs(self.leaves) and self.kind not in _DIFFERENTIATE:
             given = self.leaves
             check_distinct(self.title, given, self.leaf_names)
             self.leaves = [0 if is_ref(x) else x for x in given]
@@ -174,7 +175,11 @@ class Call:
                     kwargs[key] = value
                 else:
                     args.insert(key, value)
-        return (self.fun if fun is None else fun)(*args, **kwargs)
+        fun = self.fun if fun is None else fun
+        if state.suspects is None or str(getattr(fun, "__module__", "")).startswith("mini_jax."):
+            return fun(*args, **kwargs)
+        with context.changing("suspects", lambda _: None):  # Each call that a user's function makes is judged apart.
+            return fun(*args, **kwargs)
 
     def flat(self, *leaves: Any) -> list[Array]:
         """The function from leaves to leaves. It records `out_tree`."""
@@ -202,14 +207,14 @@ class Call:
         key = (self.in_tree, tuple(avals), self.static_key(), context.cache_key())
         if (found := cache.get(key)) is None or (found[2] and not self._passes(found[2])):
             if config.explain_cache_misses.value or config.no_tracing.value:
-                misses.before_tracing(self, key, cache)
+                hooks.debugger.before_tracing(self, key, cache)
             saved: dict[int, Ref] = {}
             flat = functools.partial(self._flat_on_refs, saved) if has_refs(self.leaves) else self.flat
             with events.timed("/jax/core/compile/jaxpr_trace_duration", fun_name=function_name(self.fun)):
                 found = trace_to_jaxpr(flat, avals, self.title, self.leaf_names), self.out_tree, saved
             if not any(isinstance(x, Tracer) or (is_ref(x) and x._is_traced()) for x in found[0].consts):
                 cache.store(key, found)
-        if Ref._in_use:
+        if has_refs(self.leaves):
             check_distinct(self.title, self.leaves, self.leaf_names, found[0].consts)
         self.out_tree = found[1]
         return found[0]

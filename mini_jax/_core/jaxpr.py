@@ -13,11 +13,12 @@ from mini_jax._core.array import Array, from_host, to_array
 from mini_jax._core.context import state
 from mini_jax._core.devices import default_placement
 from mini_jax._core.errors import JaxprTypeError
+from mini_jax._core.hooks import hooks
 from mini_jax._core.primitive import NO_EFFECTS, Effect, Primitive
 from mini_jax._core.printer import pretty
 from mini_jax._core.refs import REF_EFFECT, Ref
 from mini_jax._core.types import ShapedArray
-from mini_jax._core.util import BoundedCache, html_view
+from mini_jax._core.util import BoundedCache
 
 F = TypeVar("F", bound=Callable)
 
@@ -105,7 +106,7 @@ class Jaxpr:
     pretty_print = __repr__ = pretty
 
     def _repr_html_(self) -> str:
-        return html_view("program", self)
+        return hooks.debugger.html_view("program", self)
 
 
 class ClosedJaxpr:
@@ -147,7 +148,7 @@ class ClosedJaxpr:
     pretty_print = __repr__ = pretty
 
     def _repr_html_(self) -> str:
-        return html_view("program", self)
+        return hooks.debugger.html_view("program", self)
 
 
 _ITSELF = object()  # Stands for a program in its own memo, where it would make a cycle and keep its constants alive.

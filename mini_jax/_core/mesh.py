@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mini_jax._core.config import ambient_mesh, overriding
-from mini_jax._core.util import html_view
+from mini_jax._core.hooks import hooks
 from mini_jax._xla import Device
 
 _abstract: dict[tuple, "AbstractMesh"] = {}  # Abstract meshes are interned.
@@ -196,7 +196,7 @@ class Mesh(_Axes, contextlib.ContextDecorator):
         return Mesh(**{"devices": self.devices, "axis_names": self.axis_names, "axis_types": self.axis_types} | changes)
 
     def _repr_html_(self) -> str | None:
-        return html_view("mesh", self)
+        return hooks.debugger.html_view("mesh", self)
 
     def __enter__(self) -> "Mesh":
         vars(_entered).setdefault("stack", []).append(ambient_mesh.swap_local(ambient()._replace(entered=self)))

@@ -22,6 +22,8 @@ class Effect:
 
     ordered = False  # Whether it must happen in program order.
     repeatable = True  # Whether a transformation may drop or repeat it.
+    is_check = False  # Whether it is a check that may fail.
+    is_raised = False  # Whether its failure is raised even from a compiled program, which the debugger then runs.
 
     def __repr__(self) -> str:
         return type(self).__name__.removesuffix("Effect")
@@ -50,6 +52,8 @@ class Primitive:
     legalize: Any = None
     # `map_programs(fun, params)` returns the parameters with `fun` applied to each program that the operation runs.
     map_programs: Any = None
+    # `checked(checker, *args, **params)` returns the first error inside the operation, and its results.
+    checked: Any = None
     # Whether two applications to the same operands give the same results.
     is_deterministic = True
     # `split(trace, args, **params)` divides the operation between the known and staged sides of partial evaluation.

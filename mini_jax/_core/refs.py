@@ -1,12 +1,13 @@
-"""`Ref`, a mutable array, and its type. Its indexing is attached by `mini_jax._staged.refs`."""
+"""`Ref`, a mutable array, and its type."""
 
 import contextlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from mini_jax._core import errors
 from mini_jax._core.context import state
 from mini_jax._core.primitive import Effect
+from mini_jax._core.ref_methods import RefMethods
 from mini_jax._core.types import AbstractValue, ShapedArray
 
 
@@ -34,6 +35,9 @@ class AbstractRef(AbstractValue):
         """Returns this type with the given parts of the array's type replaced."""
         return AbstractRef(self.inner_aval.update(*args, **kwargs), self.memory_space, self.kind)
 
+    def without_dim(self, dim: int) -> "AbstractRef":
+        return AbstractRef(self.inner_aval.without_dim(dim), self.memory_space, self.kind)
+
     def strip_weak_type(self) -> "AbstractRef":
         return self.update(weak_type=False)
 
@@ -56,7 +60,14 @@ class AbstractRef(AbstractValue):
         return self.str_short()
 
 
-class Ref:
+def _of_array(name: str) -> property:
+    def getter(ref: "Ref") -> Any:
+        return getattr(ref.aval if ref._value is None else ref._value, name)
+
+    return property(getter, doc=f"`{name}` of the array that the ref holds.")
+
+
+class Ref(RefMethods):
     """A mutable array. Make one with `new_ref`, read it with `ref[...]` and write it with `ref[...] = value`.
 
     It belongs to the transformation under which it was made, where it simply holds its current value. In a program
@@ -65,11 +76,9 @@ class Ref:
 
     __slots__ = ("__weakref__", "_caller", "_lent", "_saved", "_trace", "_value", "_var", "aval")
     __module__ = "mini_jax"
-    # Whether any ref has been made. Until then, nothing spends time looking for one.
-    _in_use = False
+    sharding, committed, unsafe_buffer_pointer = map(_of_array, ("sharding", "committed", "unsafe_buffer_pointer"))
 
     def __init__(self, aval: AbstractRef, refs: Any) -> None:
-        Ref._in_use = True
         self.aval, self._trace = aval, state.trace
         self._value = refs  # None once it is frozen, and for a program's input.
         self._var: Any = None  # The input of `_trace`'s program that it stands for.
@@ -134,12 +143,6 @@ class Ref:
         """A copy is a new ref with the same contents."""
         return Ref, (self.aval, self[...])
 
-    if TYPE_CHECKING:
-
-        def __getattr__(self, name: str) -> Any: ...
-        def __getitem__(self, index: Any) -> Any: ...
-        def __setitem__(self, index: Any, value: Any) -> None: ...
-
 
 def input_ref(trace: Any, var: Any) -> Ref:
     """Returns the ref that stands for an input of the program that `trace` records."""
@@ -153,7 +156,7 @@ def is_ref(x: Any) -> bool:
 
 
 def has_refs(values: Iterable[Any]) -> bool:
-    return Ref._in_use and any(map(is_ref, values))
+    return Ref in map(type, values)
 
 
 @contextlib.contextmanager

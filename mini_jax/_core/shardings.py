@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from mini_jax._core import errors
+from mini_jax._core.hooks import hooks
 from mini_jax._core.mesh import AbstractMesh, AnyMesh, Mesh, current_mesh
 from mini_jax._core.partition_spec import UNCONSTRAINED, PartitionSpec, axes_by_dim, axes_in, padded, restricted
-from mini_jax._core.util import html_view
 from mini_jax._xla import Device
 
 Index = tuple[slice, ...]
@@ -92,7 +92,7 @@ class Sharding:
         return mine == theirs
 
     def _repr_html_(self) -> str | None:
-        return html_view("sharding", self)
+        return hooks.debugger.html_view("sharding", self)
 
 
 class SingleDeviceSharding(Sharding):

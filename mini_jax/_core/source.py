@@ -4,7 +4,7 @@ import itertools
 import linecache
 import os
 import sys
-from types import CodeType, FrameType
+from types import CodeType
 from typing import Any
 
 from mini_jax._core.context import state
@@ -109,20 +109,6 @@ def function_name(fun: Any) -> str:
         fun = fun.func
     name = getattr(fun, "__name__", None)
     return name if isinstance(name, str) else type(fun).__name__
-
-
-def is_ours(frame: FrameType) -> bool:
-    """Whether a frame runs mini_jax itself. `is_library` also holds for the libraries that have asked for it."""
-    return frame.f_code.co_filename.startswith(_excluded[0])
-
-
-def library_call() -> FrameType:
-    """Returns the outermost frame of the call into mini_jax that is running."""
-    frame = call = sys._getframe(1)
-    while frame.f_back is not None and frame.f_back.f_code.co_filename.startswith(tuple(_excluded[:3])):
-        frame = frame.f_back
-        call = frame if is_ours(frame) else call
-    return call
 
 
 def user_stacklevel() -> int:

@@ -6,7 +6,8 @@ from collections.abc import Callable
 from types import TracebackType
 from typing import Any, TypeVar, cast
 
-from mini_jax._core import config, context, errors, leaks, source
+from mini_jax._core import config, context, errors, source
+from mini_jax._core.hooks import hooks
 
 F = TypeVar("F", bound=Callable)
 _NOTE = "mini_jax's own frames are left out. Set JAX_TRACEBACK_FILTERING=off to see them."
@@ -52,14 +53,16 @@ def tidy(error: Exception) -> None:
 
 
 def api_boundary(fun: F) -> F:
-    """Marks a function that users call and that calls theirs, so that errors crossing it are tidied."""
+    """Marks a function that users call. Errors that cross it are tidied, and a NaN counts only once it has."""
 
     @functools.wraps(fun)
     def boundary(*args: Any, **kwargs: Any) -> Any:
         __tracebackhide__ = True
         saved = context.snapshot()
         try:
-            return leaks.checked_call(fun, args, kwargs) if config.check_tracer_leaks.value else fun(*args, **kwargs)
+            if config.check_tracer_leaks.value or config.watches_values():
+                return hooks.debugger.at_boundary(fun, args, kwargs)
+            return fun(*args, **kwargs)
         except BaseException as error:
             context.restore(saved)
             if isinstance(error, Exception):

@@ -14,6 +14,8 @@ from mini_jax._core.primitive import Primitive
 class Trace:
     """One running transformation. It receives every primitive inside its `with` block, and is dead after it."""
 
+    batches = False  # Whether it is a `vmap`.
+
     def __init__(self, name: str) -> None:
         self.name = name  # What the user called, for messages.
         self.parent: Any = state.trace

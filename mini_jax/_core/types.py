@@ -88,6 +88,12 @@ class AbstractValue:
     __slots__ = ()
 
 
+class AnyRef:
+    """The base of a ref and of its views."""
+
+    __slots__ = ()
+
+
 class ShapedArray(AbstractValue):
     """An array's shape and dtype, whether it is weakly typed, and how it lies on a mesh."""
 

@@ -2,7 +2,6 @@
 
 import functools
 import gc
-import importlib
 import threading
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, TypeVar
@@ -64,11 +63,6 @@ def like(fun: Callable, doc: str | None = None) -> Callable[[Any], Any]:
         return wrapper
 
     return decorate
-
-
-def html_view(kind: str, value: Any) -> Any:
-    """Returns what a notebook shows for a program, a mesh or a sharding. Only notebooks load the code for that."""
-    return getattr(importlib.import_module("mini_jax._core.html_views"), f"{kind}_view")(value)
 
 
 class rarer_collections:

@@ -88,9 +88,6 @@ def all_gather(x: Array, name: Hashable) -> Array:
 
 def axis_index(name: Hashable) -> Array:
     context.named_axis_size(name)  # Raises if there is no such axis.
-    trace = context.state.trace
-    while trace is not None and not (hasattr(trace, "axis") and trace.axis.name == name):
-        if name in getattr(trace, "positions", ()):  # An axis of a kernel's grid.
-            return trace.positions[name]
-        trace = trace.parent
-    return axis_index_p.bind(axis_name=name)
+    depth = max(i for i, axis in enumerate(context.state.axes) if axis[0] == name)
+    position = context.state.positions.get(depth)  # There is one along an axis of a kernel's grid.
+    return axis_index_p.bind(axis_name=name) if position is None else position

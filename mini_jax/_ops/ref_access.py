@@ -41,7 +41,7 @@ def route(ref: Ref) -> tuple[StagingTrace | None, list[Any]]:
     return (None if ref._var is None else owner), inside
 
 
-def _traced_by(traces: Sequence[Any], values: Sequence[Array]) -> Any:
+def traced_by(traces: Sequence[Any], values: Sequence[Array]) -> Any:
     return next((x._trace for x in values if isinstance(x, Tracer) and x._trace in traces), None)
 
 
@@ -50,16 +50,14 @@ def unshared(x: Array) -> Array:
     return copy.copy(x) if isinstance(x, ArrayImpl) and not state.trace.stages else x
 
 
-class _Access(Primitive):
-    propagates = False
-
+class Access(Primitive):
     propagates = False
 
     def effects(self, params: dict[str, Any]) -> frozenset[Effect]:
         return frozenset([REF_EFFECT])
 
 
-class _Read(_Access):
+class _Read(Access):
     def infer(self, ref: AbstractRef, *starts: ShapedArray, path: Path) -> ShapedArray:  # type: ignore[override]
         if any(aval.explicit or aval.vma for aval in (ref.inner_aval, *starts)):
             return trace_to_jaxpr(lambda x, *at: [read_path(x, path, at)], [ref.inner_aval, *starts]).out_avals[0]
@@ -70,12 +68,12 @@ class _Read(_Access):
         if recorder is None:
             part = read_path(ref._value, path, starts)
             return unshared(part) if part is ref._value else part
-        if _traced_by(inside, starts):
+        if traced_by(inside, starts):
             return read_path(self.bind(ref), path, starts)
         return recorder.stage(self, [ref, *map(to_array, starts)], {"path": path})  # type: ignore[list-item]
 
 
-class _Write(_Access):
+class _Write(Access):
     """Puts a value into a ref with the scatter operation of the given name."""
 
     multiple_results = True
@@ -91,10 +89,10 @@ class _Write(_Access):
         recorder, inside = route(ref)
         if ref.aval.kind == "no_grad_no_remat":
             value = ops.stop_gradient(value)
-        if (trace := _traced_by(inside, [value, *starts])) is not None:
+        if (trace := traced_by(inside, [value, *starts])) is not None:
             advice = (
                 "Pass the ref as a mapped argument, so that each element of the batch has its own part"
-                if hasattr(trace, "axis")
+                if trace.batches
                 else "Write lax.stop_gradient(value)"
             )
             message = (

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from mini_jax._core.types import Shape
+from mini_jax._core.types import AnyRef, Shape
 from mini_jax._ops.index_parsing import Index, Slice, parse_index
 
 
@@ -24,10 +24,6 @@ def parse_ref_index(shape: Shape, index: Any, title: Callable[[], str]) -> Index
         raise named from None
 
 
-def _is_ref(item: Any) -> bool:
-    return hasattr(item, "addupdate")
-
-
 class NDIndexer:
     """An index in normal form: for each axis of `shape`, a `Slice`, an integer or an integer array."""
 
@@ -37,7 +33,7 @@ class NDIndexer:
     @staticmethod
     def _parse(items: tuple, shape: Shape) -> Index:
         """Parses an index for its layout alone, to which only the shapes of its arrays matter."""
-        outlines = [np.zeros(x.shape, int) if _is_ref(x) or np.ndim(x) else x for x in items]
+        outlines = [np.zeros(x.shape, int) if isinstance(x, AnyRef) or np.ndim(x) else x for x in items]
         return parse_ref_index(shape, tuple(outlines), lambda: f"the shape {shape}")
 
     @classmethod
@@ -47,7 +43,7 @@ class NDIndexer:
         picks = [x for x in items if x is not ... and not isinstance(x, slice | Slice)]
         if any(x is None or np.issubdtype(getattr(x, "dtype", type(x)), bool) for x in picks):
             raise ValueError("An NDIndexer has one entry for each axis, so it cannot hold None or a boolean mask.")
-        if len(picks) > 1 and any(map(_is_ref, picks)):
+        if len(picks) > 1 and any(isinstance(x, AnyRef) for x in picks):
             raise NotImplementedError("A ref can be part of an NDIndexer only beside slices; read it with ref[...].")
         parsed, remaining = cls._parse(items, shape), iter(picks)
         normal = [

@@ -62,6 +62,11 @@ def with_carry_as_constants(
     return program.with_parts(invars=consts + pick(fixed, carry) + omit(fixed, carry) + rest, outvars=outvars)
 
 
+def written_last(items: Sequence[Any], written: Sequence[bool]) -> list[Any]:
+    """Moves the constants that a loop writes behind the others, where they begin its carry."""
+    return [*omit(written, items), *pick(written, items), *items[len(written) :]]
+
+
 def interleave(items: Sequence[Any], sizes: Sequence[int], other_sizes: Sequence[int]) -> list[Any]:
     """Given groups `a1 a2 ... b1 b2 ...` of these sizes, returns `a1 b1 a2 b2 ...`."""
     groups = cut(items, *sizes, *other_sizes)

@@ -9,17 +9,21 @@ from mini_jax._core.context import state
 from mini_jax._core.jaxpr import ClosedJaxpr, JaxprEqn, derived, map_subprograms, subprograms
 from mini_jax._core.primitive import NO_EFFECTS, Effect, Primitive, Target
 from mini_jax._core.prune import prune
-from mini_jax._core.refs import Ref
+from mini_jax._core.refs import REF_EFFECT, has_refs, is_ref
+from mini_jax._core.staging import lift_tracers
 from mini_jax._core.types import ShapedArray
 from mini_jax._core.util import BoundedCache, cut, merge, omit, pick
 from mini_jax._core.zeros import is_linear, is_nonzero
 from mini_jax._ops.families import Dims
+from mini_jax._ops.ref_access import route
 from mini_jax._staged import retyping
-from mini_jax._staged.ref_rules import bind_with_refs, involves_refs
 from mini_jax._transforms.batching import Axis, batch_jaxpr
+from mini_jax._transforms.discharge import Flags, discharge, values_of, write_back
 from mini_jax._transforms.jvp import jvp_jaxpr, with_zeros
 from mini_jax._transforms.partial_eval import PartialTrace, split
 from mini_jax._transforms.transpose import transpose_jaxpr
+
+Checked = tuple[Any, list[Any]]  # The first error, and the results.
 
 
 @derived
@@ -38,6 +42,9 @@ class Staged(Primitive):
     multiple_results = True
     # `confined(confiner, active, *args, **params)` applies it with its programs confined; see `confinement.py`.
     confined: Any = None
+    # `discharge(kept, *args, **params)` applies it to the values of its refs, but for the `kept`, and writes them back.
+    discharge: Any = None
+    keeps_refs = True  # Whether an equation of it can have refs as operands.
     map_programs = staticmethod(map_subprograms)
     can_be_called = False  # Whether it can be printed as a call, so that a program that is used twice is written once.
 
@@ -46,9 +53,20 @@ class Staged(Primitive):
         return None
 
     def bind(self, *args: Any, **params: Any) -> Any:
-        if Ref._in_use and involves_refs(args, params):
-            return bind_with_refs(self, args, params)
-        return super().bind(*args, **params)
+        # A program has refs among its constants only if a backward rule closed over them.
+        closes_over_refs = any([has_refs(program.consts) for program in subprograms(params)])
+        if not (closes_over_refs or has_refs(args)):
+            return super().bind(*args, **params)
+        if self.discharge is None:
+            raise NotImplementedError(f"The function given to {self} cannot use a ref from outside; read it first.")
+        # A ref that is a variable of the program being recorded stays one. Any other is passed by its value.
+        may_keep = self.keeps_refs and not closes_over_refs
+        kept = tuple([may_keep and is_ref(x) and route(x)[0] is state.trace for x in args])
+        if closes_over_refs or sum(kept) < sum(map(is_ref, args)):
+            return self.discharge(kept, *args, **params)
+        outputs = state.trace.stage(self, args, params)
+        state.trace.eqns[-1].effects |= {REF_EFFECT}
+        return outputs
 
     def effects(self, params: dict[str, Any]) -> frozenset[Effect]:
         return NO_EFFECTS.union(*[program.effects for program in subprograms(params)])
@@ -60,7 +78,7 @@ class Staged(Primitive):
         return next(subprograms(params)).memo
 
     def check_operands(self, given: Sequence[ShapedArray], expected: Sequence[ShapedArray]) -> None:
-        if len(given) != len(expected) or not all(map(ShapedArray.matches, given, expected)):
+        if len(given) != len(expected) or not all([x.matches(y) for x, y in zip(given, expected)]):
             raise TypeError(f"{self.name}: the program takes {list(expected)}, but was given {list(given)}.")
 
 
@@ -112,6 +130,21 @@ class CallPrimitive(Staged):
         staged = trace.stage(self, [*residuals, *args], {"jaxpr": halves.staged, **params})
         return trace.join(halves.unknown_outputs, known, staged)
 
+    def discharge(self, kept: Flags, *args: Any, jaxpr: ClosedJaxpr, **params: Any) -> list[Any]:
+        jaxpr, held = lift_tracers(jaxpr)
+        args, kept = (*held, *args), (False,) * len(held) + kept
+        pure, written = discharge(jaxpr, None, kept)
+        return self.call_discharged(pure, args, kept, written, params)
+
+    def call_discharged(
+        self, pure: ClosedJaxpr, args: Sequence[Any], kept: Flags, written: Flags, params: dict
+    ) -> list[Any]:
+        return write_back(pick(written, args), self.bind(*values_of(args, kept), jaxpr=pure, **params))
+
+    def checked(self, checker: Any, *args: Any, jaxpr: ClosedJaxpr, **params: Any) -> Checked:
+        inner = checker.instrument(jaxpr)
+        return inner.unpack(self.bind(*args, jaxpr=inner.program, **params))
+
     def confined(self, confiner: Any, active: Any, *args: Any, jaxpr: ClosedJaxpr, **params: Any) -> list[Any]:
         return self.bind(active, *args, jaxpr=confiner.program(jaxpr, active), **params)
 
@@ -144,7 +177,19 @@ class CallPrimitive(Staged):
         return spread(linear, spread(back.nonzero, shares)), spread(linear, spread(back.masked, in_masks))
 
 
-fused_p = CallPrimitive("fused")
+def checked_as_plain_call(self: Staged, checker: Any, *args: Any, jaxpr: ClosedJaxpr, **params: Any) -> Checked:
+    """The rule `checked` of a call whose other parameters would not fit a program with more results."""
+    inner = checker.instrument(jaxpr)
+    if not (inner.error_tree.num_leaves or jaxpr.effects):
+        return checker.earliest(), self.bind(*args, jaxpr=jaxpr, **params)
+    return inner.unpack(fused_call(inner.program, args, "checked"))
+
+
+class Fused(CallPrimitive):
+    checked = checked_as_plain_call
+
+
+fused_p = Fused("fused")
 
 
 def fused_call(program: ClosedJaxpr, args: Sequence[Any], name: str) -> list[Any]:

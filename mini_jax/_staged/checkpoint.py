@@ -5,6 +5,7 @@ import types
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from mini_jax import _ops as ops
 from mini_jax._core import context, source, tree
 from mini_jax._core.array import Array
 from mini_jax._core.functions import Call, as_argnames, as_argnums, check_callable, positional_names
@@ -73,12 +74,12 @@ def nothing_saveable(*_: Any, **params: Any) -> bool:
 
 def dots_saveable(prim: Primitive, *_: Any, **params: Any) -> bool:
     """Saves matrix products and convolutions."""
-    return prim.name in ("dot_general", "conv_general_dilated")
+    return prim in (ops.dot_general_p, ops.conv_general_dilated_p)
 
 
 def dots_with_no_batch_dims_saveable(prim: Primitive, *_: Any, **params: Any) -> bool:
     """Saves matrix products without batch dimensions, which in a transformer leaves out attention's."""
-    return prim.name == "dot_general" and not params["dimension_numbers"][1][0]
+    return prim is ops.dot_general_p and not params["dimension_numbers"][1][0]
 
 
 def offload_dot_with_no_batch_dims(offload_src: str, offload_dst: str) -> Callable:

@@ -12,6 +12,7 @@ from mini_jax._backend.syntax import TOKEN
 from mini_jax._core import dtypes
 from mini_jax._core.array import Array
 from mini_jax._core.context import state
+from mini_jax._core.hooks import hooks
 from mini_jax._core.jaxpr import ClosedJaxpr, JaxprEqn, Var, contains, derived
 from mini_jax._core.primitive import Target
 from mini_jax._core.prune import prune
@@ -23,18 +24,17 @@ from mini_jax._core.util import cut, either, merge, omit, pick
 from mini_jax._core.zeros import is_linear, is_nonzero
 from mini_jax._ops.families import Dims
 from mini_jax._staged import confinement, retyping
-from mini_jax._staged.call import Staged, spread
+from mini_jax._staged.bodies import share_constants
+from mini_jax._staged.call import Checked, Staged, spread
 from mini_jax._staged.lanes import borrow
 from mini_jax._staged.scan import scan_flat
 from mini_jax._transforms.batching import Axis, batch, batch_jaxpr, is_batched, leading
+from mini_jax._transforms.discharge import discharge, values_of, write_back
 from mini_jax._transforms.jvp import jvp_jaxpr, with_zeros
 from mini_jax._transforms.partial_eval import PartialTrace, Split, split
 from mini_jax._transforms.transpose import transpose_jaxpr
 
 Branches = tuple[ClosedJaxpr, ...]
-
-# For effects that can be kept to some lanes of a `vmap`: `run(program, active, *args)`, which does that.
-CONFINED_EFFECTS: dict[type, Callable] = {}
 
 
 def _run_for(branch: Callable, active: Array, args: Sequence[Array]) -> list[Array]:
@@ -42,9 +42,8 @@ def _run_for(branch: Callable, active: Array, args: Sequence[Array]) -> list[Arr
     program = branch if isinstance(branch, ClosedJaxpr) else trace_to_jaxpr(branch, [x.aval for x in args])
     operands = [active, *(args if confinement.exchanged_over(program) else borrow(active, args))]
     program = confinement.Confiner().program(program, active)
-    for effect in program.effects:
-        if run := CONFINED_EFFECTS.get(type(effect)):
-            return run(program, active, *operands)
+    if any(effect.is_check for effect in program.effects):
+        return hooks.debugger.only_where(program, active, *operands)
     return program(*operands)
 
 
@@ -140,6 +139,17 @@ def _reading_slots(staged: ClosedJaxpr, avals: tuple[ShapedArray, ...], slots: t
     residuals, inputs = cut(staged.jaxpr.invars, len(slots))
     own = dict(zip(slots, residuals))
     return staged.with_parts(invars=[own.get(i) or Var(aval) for i, aval in enumerate(avals)] + inputs)
+
+
+@derived
+def _checked_branches(first: ClosedJaxpr, others: Branches, checker: Any) -> list[Any]:
+    inners = list(map(checker.instrument, (first, *others)))
+
+    def conformed(inner: Any, *args: Array) -> Checked:
+        error, outputs = inner.run(*args)
+        return checker.earliest(*(each.blank() for each in inners), error), outputs
+
+    return [checker.trace(functools.partial(conformed, inner), first.in_avals) for inner in inners]
 
 
 class _Cond(Staged):
@@ -247,6 +257,18 @@ class _Cond(Staged):
             lambda *rows: self.bind(*merge(mapped, omit(mapped, args), rows), branches=branches), [], xs, axis.size
         )
         return results, leading([True] * len(results))
+
+    def discharge(self, kept: tuple, index: Array, *args: Any, branches: Branches, **params: Any) -> list[Array]:
+        branches, held = share_constants(branches)
+        args, kept = (*held, *args), (False,) * len(held) + kept[1:]
+        written = either(*[discharge(branch, None, kept)[1] for branch in branches])
+        pure = tuple(discharge(branch, written, kept)[0] for branch in branches)
+        return write_back(pick(written, args), self.bind(index, *values_of(args, kept), branches=pure, **params))
+
+    def checked(self, checker: Any, index: Array, *args: Any, branches: Branches, **params: Any) -> Checked:
+        inners = _checked_branches(branches[0], branches[1:], checker)
+        programs, consts = share_constants([inner.program for inner in inners])
+        return inners[0].unpack(self.bind(index, *consts, *args, branches=programs, **params))
 
     def confined(self, confiner: Any, active: Any, index: Any, *args: Any, branches: Branches, **params: Any) -> Any:
         return self.bind(

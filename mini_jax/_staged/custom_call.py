@@ -9,7 +9,7 @@ from typing import Any
 
 from mini_jax import _ops as ops
 from mini_jax._backend.host import program_kernel
-from mini_jax._core import context, dtypes
+from mini_jax._core import context, dtypes, tree
 from mini_jax._core.array import Array
 from mini_jax._core.context import state
 from mini_jax._core.jaxpr import ClosedJaxpr, JaxprEqn
@@ -18,18 +18,25 @@ from mini_jax._core.refs import has_refs
 from mini_jax._core.staging import lift_tracers, trace_to_jaxpr
 from mini_jax._core.types import ShapedArray
 from mini_jax._core.util import cut, either, pick
-from mini_jax._core.zeros import Zero, is_nonzero
+from mini_jax._core.zeros import Zero, is_nonzero, zero_for
 from mini_jax._ops.families import Dims, batch_at
 from mini_jax._staged import retyping
-from mini_jax._staged.call import Staged, fused_call
+from mini_jax._staged.call import Checked, Staged, fused_call
 from mini_jax._staged.lanes import active_for
-from mini_jax._staged.ref_rules import refuse_late_rule
 from mini_jax._transforms.batching import Axis, batch, batched_type
+from mini_jax._transforms.discharge import discharge, values_of, write_back
 from mini_jax._transforms.jvp import jvp, with_zeros
 from mini_jax._transforms.partial_eval import PartialTrace
 
 # (primals, tangents) -> (outputs, their tangents). Any tangent may be `Zero`.
 Rule = Callable[[Sequence[Any], Sequence[Any]], tuple[list[Any], list[Any]]]
+
+
+def refuse_late_rule(*args: Any) -> Any:
+    raise NotImplementedError(
+        "Inside jit or a loop, a function with a custom derivative cannot be differentiated if it or its forward rule "
+        "uses a ref from outside. Pass it ref[...] instead, or apply jit outside the differentiation."
+    )
 
 
 def trace_adopting(fun: Callable, held: Sequence[Array], avals: Sequence[ShapedArray], name: str) -> ClosedJaxpr:
@@ -130,7 +137,7 @@ class _BatchedCall:
 class CustomCall(Staged):
     """Calls `call_jaxpr`, and is differentiated by `rule`. It stays in the program until that is lowered."""
 
-    propagates = False
+    propagates = keeps_refs = False
 
     def settle(self, avals: Sequence[ShapedArray], params: dict[str, Any]) -> dict[str, Any]:
         program = params["call_jaxpr"]
@@ -183,6 +190,20 @@ class CustomCall(Staged):
     ) -> tuple[Any, Any]:
         batched = _BatchedCall(axis, dims, call_jaxpr, rule)
         return self.bind(*args, call_jaxpr=batched.fun, rule=batched.rule, name=name), batched.out_dims
+
+    def discharge(self, kept: tuple, *args: Any, call_jaxpr: ClosedJaxpr, rule: Rule, name: str) -> list[Array]:
+        pure, written = discharge(call_jaxpr)
+        results = self.bind(*values_of(args), call_jaxpr=pure, rule=refuse_late_rule, name=name)
+        return write_back(pick(written, args), results)
+
+    def checked(self, checker: Any, *args: Any, call_jaxpr: ClosedJaxpr, rule: Rule, name: str) -> Checked:
+        def checked_rule(primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[list[Any], list[Any]]:
+            leaves = tree.leaves(checker.aside(call_jaxpr, primals))
+            outputs, out_tangents = rule(primals, tangents)
+            return [*leaves, *outputs], [*map(zero_for, leaves), *out_tangents]
+
+        inner = checker.instrument(call_jaxpr)
+        return inner.unpack(self.bind(*args, call_jaxpr=inner.program, rule=checked_rule, name=name))
 
     def may_loop(self, eqn: JaxprEqn) -> bool:
         return getattr(eqn.params["rule"], "identity", None) is None

@@ -10,7 +10,7 @@ from mini_jax._core import dtypes, errors, tree
 from mini_jax._core.array import Array, to_array, typeof
 from mini_jax._core.context import state
 from mini_jax._core.functions import Call, as_argnames, as_argnums, flatten_result, positional_names, signature_of
-from mini_jax._core.refs import Ref, check_distinct, has_refs, is_ref
+from mini_jax._core.refs import check_distinct, has_refs, is_ref
 from mini_jax._core.source import function_name
 from mini_jax._core.tracebacks import api_boundary
 from mini_jax._core.tracing import Tracer
@@ -177,7 +177,7 @@ class CustomDerivative(Customizable):
         self._rules()
         args = self._by_position(args, kwargs)
         if state.trace is state.eager:
-            if not Ref._in_use or not has_refs(leaves := tree.leaves(args)):
+            if not has_refs(leaves := tree.leaves(args)):
                 return self.fun(*args)
             plain = Call(type(self).__name__, self.fun, args)
             check_distinct(plain.title, leaves, plain.leaf_names)

@@ -15,7 +15,7 @@ from mini_jax._core.tracebacks import api_boundary
 from mini_jax._core.util import cut, merge, omit, pick
 from mini_jax._core.zeros import is_nonzero
 from mini_jax._ops.families import Dims, batch_at
-from mini_jax._staged.call import CallPrimitive
+from mini_jax._staged.call import CallPrimitive, checked_as_plain_call
 from mini_jax._staged.custom_call import trace_adopting
 from mini_jax._staged.custom_jvp import Customizable
 from mini_jax._staged.scan import scan_flat
@@ -64,8 +64,8 @@ def _jvp_of_rule(
 
 
 class _CustomVmap(CallPrimitive):
-    mask_role = None
-    prune = confined = None  # type: ignore[assignment]  # The rule expects every operand and result.
+    mask_role, checked = None, checked_as_plain_call
+    prune = confined = discharge = None  # type: ignore[assignment]  # The rule expects every operand and result.
 
     def batch_over(self, axis: Axis, args: Sequence[Any], dims: Dims, *, rule: Rule, **params: Any) -> tuple[Any, Any]:
         outputs, batched = rule(

@@ -15,6 +15,7 @@ from mini_jax._core.array import ArrayImpl
 from mini_jax._core.context import state
 from mini_jax._core.devices import Placement
 from mini_jax._core.functions import Call, check_callable, resolve_arguments, trace_cache
+from mini_jax._core.hooks import hooks
 from mini_jax._core.jaxpr import ClosedJaxpr
 from mini_jax._core.mesh import Mesh
 from mini_jax._core.partition_spec import PartitionSpec
@@ -28,9 +29,8 @@ from mini_jax._core.types import ShapedArray, ShapeDtypeStruct
 from mini_jax._core.util import cache_clearers
 from mini_jax._staged import fast_path
 from mini_jax._staged.call import CallPrimitive
-from mini_jax._staged.checks import watch
+from mini_jax._staged.in_place import InPlace, run_in_place, staying
 from mini_jax._staged.inspection import abstract_leaves
-from mini_jax._staged.ref_rules import InPlace, staying
 from mini_jax._staged.stages import (
     Lowered,
     Specialization,
@@ -57,6 +57,13 @@ class _JitPrimitive(CallPrimitive):
         site = site_of(jaxpr, args, common_placement(args, placement))
         site = staying(site, in_place) if any(in_place) else site
         return executable_for(jaxpr, f"jit_{name}", site, in_place, any(in_place), options)(args)
+
+    def call_discharged(
+        self, pure: ClosedJaxpr, args: Sequence[Any], kept: tuple, written: tuple, params: dict
+    ) -> list[Any]:
+        if state.trace is not state.eager:
+            return super().call_discharged(pure, args, kept, written, params)
+        return run_in_place(lambda xs: self.bind(*xs, jaxpr=pure, in_place=written, **params), args, written)
 
     def host_kernel(self, avals: Any, out: Any, params: dict[str, Any]) -> None:
         return None  # A user's `jit` always compiles.
@@ -170,7 +177,7 @@ class _Jitted:
         check_not_deleted(call, arrays)
         program, inputs, outputs = self.specialize(call, [x.aval for x in arrays])
         program, tracers = lift_tracers(program)
-        if state.trace is not state.eager or tracers or has_refs(arrays) or watch.is_needed(program):
+        if state.trace is not state.eager or tracers or has_refs(arrays) or hooks.debugger.is_needed(program):
             operands = [*tracers, *_constrained(arrays, inputs)]
             if self.inline and state.trace.stages:
                 results = program(*operands)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from mini_jax import _ops as ops
 from mini_jax._backend.emitter import Emitter, Value, is_ordered
 from mini_jax._backend.syntax import TOKEN
-from mini_jax._core import context
+from mini_jax._core import context, tree
 from mini_jax._core.array import Array
 from mini_jax._core.jaxpr import ClosedJaxpr, JaxprEqn, contains, derived
 from mini_jax._core.mesh import AbstractMesh, AxisType, ambient_with, as_names
@@ -21,7 +21,7 @@ from mini_jax._core.util import cut, omit, pick
 from mini_jax._core.zeros import is_linear, is_nonzero
 from mini_jax._ops.mesh_collectives import Peers, psum_p
 from mini_jax._staged import retyping
-from mini_jax._staged.call import Staged, spread
+from mini_jax._staged.call import Checked, Staged, spread
 from mini_jax._transforms.batching import Axis, batch_jaxpr
 from mini_jax._transforms.jvp import jvp_jaxpr, with_zeros
 from mini_jax._transforms.partial_eval import PartialTrace, Policy, split
@@ -111,6 +111,15 @@ def _summing_copies(back: ClosedJaxpr, region: Region, in_specs: Specs, out_spec
         return list(map(summed, back(*known, *map(shared, cotangents, out_specs)), in_specs))
 
     return trace_to_jaxpr(run, back.in_avals)
+
+
+@derived
+def _checked_body(program: ClosedJaxpr, checker: Any) -> Any:
+    def stacked(*args: Array) -> Checked:
+        error, outputs = checker.instrument(program).run(*args)
+        return tree.map(lambda x: ops.expand_dims(x, [0]), error), outputs
+
+    return checker.trace(stacked, program.in_avals)
 
 
 class _ShardMap(Staged):
@@ -212,6 +221,14 @@ class _ShardMap(Staged):
 
         specs = {"in_specs": batched(in_specs, dims), "out_specs": batched(out_specs, out_dims)}
         return self.bind(*args, **self.settle([x.aval for x in args], {"jaxpr": program, **specs, **how})), out_dims
+
+    def checked(self, checker: Any, *args: Any, jaxpr: ClosedJaxpr, out_specs: Specs, **how: Any) -> Checked:
+        region = Region.of(how)
+        with region.entered():
+            inner = _checked_body(jaxpr, checker)
+        specs = (PartitionSpec(region.axes or None),) * inner.error_tree.num_leaves + out_specs
+        errors, outputs = inner.unpack(self.bind(*args, jaxpr=inner.program, out_specs=specs, **how))
+        return checker.first_of(errors, "shard {} of a shard_map"), outputs
 
     def prune(self, eqn: JaxprEqn, used_outputs: Flags) -> JaxprEqn:
         program, used = prune(eqn.params["jaxpr"], used_outputs)

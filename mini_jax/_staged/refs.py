@@ -1,114 +1,25 @@
 """What users do with refs: making, viewing, reading, writing and freezing them."""
 
-import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from mini_jax import _ops as ops
 from mini_jax._core import dtypes, errors, tree_nodes
 from mini_jax._core.array import Array, to_array, typeof
 from mini_jax._core.context import state
+from mini_jax._core.hooks import hooks
+from mini_jax._core.propagation import joined
+from mini_jax._core.ref_methods import RefMethods
 from mini_jax._core.refs import AbstractRef, Ref, is_ref
 from mini_jax._core.tracebacks import api_boundary
-from mini_jax._core.types import Shape, ShapedArray, canonicalize_axes, canonicalize_dim
+from mini_jax._core.types import Shape, ShapedArray
 from mini_jax._ops import ref_paths
-from mini_jax._ops.ref_access import addupdate_p, get_p, route, set_p, unshared
+from mini_jax._ops.ref_access import Access, addupdate_p, get_p, route, set_p, traced_by, unshared
 from mini_jax._ops.ref_indexing import RefIndexError, parse_ref_index
-from mini_jax._staged.checks.bounds import check_index
 from mini_jax._staged.jit import jit
 
 
-class _At:
-    def __init__(self, ref: Any) -> None:
-        self._ref = ref
-
-    def __getitem__(self, index: Any) -> "TransformedRef":
-        return view(self._ref, index)
-
-
-class _Methods:
-    """What refs and their views have in common."""
-
-    __slots__ = ()
-    shape: Shape
-    dtype: Any
-
-    @property
-    def ndim(self) -> int:
-        """The number of dimensions."""
-        return len(self.shape)
-
-    @property
-    def size(self) -> int:
-        """The number of elements."""
-        return math.prod(self.shape)
-
-    @property
-    def at(self) -> _At:
-        """`ref.at[index]` is a view of those elements, which reads and writes the same memory."""
-        return _At(self)
-
-    @property
-    def T(self) -> "TransformedRef":
-        """A view with the axes in reverse order."""
-        return self.transpose(range(self.ndim)[::-1])
-
-    def __len__(self) -> int:
-        if not self.shape:
-            raise TypeError("A 0-d ref has no length.")
-        return self.shape[0]
-
-    def __bool__(self) -> bool:
-        return True
-
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
-        raise TypeError("A ref is not an array; read it with ref[...].")
-
-    def __getitem__(self, index: Any) -> Array:
-        return read(view(self, index))
-
-    def __setitem__(self, index: Any, value: Any) -> None:
-        write(view(self, index), value)
-
-    def get(self, idx: Any = None) -> Array:
-        """Returns `ref[idx]`, or the whole array."""
-        return get(self, idx)
-
-    def set(self, value: Any, idx: Any = None) -> None:
-        """Does `ref[idx] = value`."""
-        set(self, idx, value)
-
-    def swap(self, value: Any, idx: Any = None) -> Array:
-        """Does `ref[idx] = value`, and returns what was there."""
-        return swap(self, idx, value)
-
-    def addupdate(self, x: Any, idx: Any = None) -> None:
-        """Adds `x` to `ref[idx]`."""
-        addupdate(self, idx, x)
-
-    def reshape(self, *shape: Any) -> "TransformedRef":
-        """Returns a view of another shape, in which one size may be -1."""
-        given = shape[0] if len(shape) == 1 and isinstance(shape[0], Sequence) else shape
-        dims = [canonicalize_dim(dim, "reshape: each size") for dim in given]
-        if dims.count(-1) == 1 and (others := -math.prod(dims)) > 0:
-            dims[dims.index(-1)] = self.size // others
-        if math.prod(dims) != self.size or min(dims, default=0) < 0:
-            raise ValueError(f"A ref of shape {self.shape} cannot be viewed with the shape {tuple(given)}.")
-        return view(self)._then(ref_paths.Reshaped(tuple(dims)))
-
-    def transpose(self, permutation: Sequence[int]) -> "TransformedRef":
-        """Returns a view with the axes in another order."""
-        if len(order := canonicalize_axes(permutation, self.ndim, "transpose")) != self.ndim:
-            raise ValueError(f"transpose: {order} is not an order for the axes of a ref of shape {self.shape}.")
-        return view(self)._then(ref_paths.Transposed(tuple([self.shape[axis] for axis in order]), order))
-
-    def bitcast(self, dtype: Any) -> "TransformedRef":
-        """Returns a view of the same bits as another dtype. A change of width scales the second-to-last axis."""
-        dtype = dtypes.permitted(dtypes.as_dtype(dtype))
-        return view(self)._then(ref_paths.Bitcast(ref_paths.bitcast_shape(self.shape, self.dtype, dtype), dtype))
-
-
-class TransformedRef(_Methods):
+class TransformedRef(RefMethods):
     """A view of a ref. It is a pytree, whose leaves are the ref and the positions in its indices."""
 
     __slots__ = ("_path", "_starts", "_unchecked", "_whole", "ref")
@@ -130,6 +41,21 @@ class TransformedRef(_Methods):
     def dtype(self) -> Any:  # type: ignore[override]
         return self._type.dtype
 
+    def _read(self) -> Array:
+        return read(self)
+
+    def _write(self, value: Any, accumulate: bool = False) -> None:
+        write(self, value, None, addupdate_p if accumulate else set_p)
+
+    def _reshaped(self, shape: Shape) -> "TransformedRef":
+        return self._then(ref_paths.Reshaped(shape))
+
+    def _transposed(self, order: tuple[int, ...]) -> "TransformedRef":
+        return self._then(ref_paths.Transposed(tuple([self.shape[axis] for axis in order]), order))
+
+    def _reinterpreted(self, dtype: Any) -> "TransformedRef":
+        return self._then(ref_paths.Bitcast(ref_paths.bitcast_shape(self.shape, self.dtype, dtype), dtype))
+
     def _then(self, step: Any) -> "TransformedRef":
         return self._moved((*self._path, step), self._starts)
 
@@ -140,7 +66,7 @@ class TransformedRef(_Methods):
 
     def _check_bounds(self) -> None:
         for shape, index in self._unchecked:
-            check_index(shape, index, "")
+            hooks.debugger.check_index(shape, index, "")
 
     def __repr__(self) -> str:
         return f"TransformedRef({self._type} of {self.ref.aval})"
@@ -161,26 +87,8 @@ def _unflatten_view(static: tuple, leaves: Sequence[Any]) -> TransformedRef:
 tree_nodes.register_pytree_node(TransformedRef, _flatten_view, _unflatten_view)
 
 
-def _of_array(name: str) -> property:
-    def getter(ref: Ref) -> Any:
-        return getattr(ref.aval if ref._value is None else ref._value, name)
-
-    return property(getter, doc=f"`{name}` of the array that the ref holds.")
-
-
-def _attach_methods() -> None:
-    for name, method in vars(_Methods).items():
-        if callable(method) or isinstance(method, property):
-            setattr(Ref, name, method)
-    for name in ("sharding", "committed", "unsafe_buffer_pointer"):
-        setattr(Ref, name, _of_array(name))
-
-
-_attach_methods()
-
-
 def _read_index(item: Any) -> Any:
-    return item[...] if isinstance(item, Ref | TransformedRef) else item
+    return item[...] if isinstance(item, RefMethods) else item
 
 
 @api_boundary
@@ -196,6 +104,9 @@ def view(ref: Any, index: Any = ...) -> TransformedRef:
     parsed = parse_ref_index(ref.shape, items, ref.ref._title)
     unchecked = [] if parsed.layout.known else [(ref.shape, parsed)]
     return ref._moved(*ref_paths.with_index(ref._path, ref._starts, ref.shape, parsed), *unchecked)
+
+
+hooks.view_of = view
 
 
 def view_at(ref: Any, idx: Any) -> TransformedRef:
@@ -222,7 +133,7 @@ def _access(primitive: Any, part: TransformedRef, *value: Array) -> Any:
 def stored_value(part: TransformedRef, value: Any) -> Array:
     """Returns a value to be written, which must have the view's type unless it is a scalar or weakly typed."""
     aval = part._type
-    if isinstance(value, Ref | TransformedRef):
+    if isinstance(value, RefMethods):
         raise errors.located(ValueError(f"A ref cannot be stored in {part.ref._title()}; read it with [...] first."))
     if type(value) in (int, float) and aval.kind in ("fc" if type(value) is float else dtypes.NUMBER):
         value = ops.scalar(value, aval.dtype)
@@ -236,42 +147,83 @@ def stored_value(part: TransformedRef, value: Any) -> Array:
     return ops.broadcast_to(value, aval.shape)
 
 
-def _masked(part: TransformedRef, mask: Any) -> tuple[TransformedRef | None, Array]:
+def _mask_for(part: TransformedRef, mask: Any) -> Array:
     mask = to_array(mask, "A mask")
     if mask.aval.kind != "b":
         raise errors.located(ValueError(f"A mask for {part.ref._title()} must be boolean, not {mask.aval}."))
-    mask = ops.broadcast_to(mask, part.shape)
+    return ops.broadcast_to(mask, part.shape)
+
+
+def _one_by_one(part: TransformedRef, mask: Array) -> TransformedRef | None:
     each = ref_paths.with_mask(part.ref.aval.inner_aval, part._path, part._starts, mask)
-    return each and TransformedRef(part.ref, *each), mask
+    return each and TransformedRef(part.ref, *each)
+
+
+def read_where(part: TransformedRef, mask: Array, other: Array) -> Array:
+    return ops.select(mask, _access(get_p, _one_by_one(part, mask) or part), other)
+
+
+def write_where(part: TransformedRef, mask: Array, value: Array, primitive: Any = set_p) -> list[Array]:
+    if (each := _one_by_one(part, mask)) is None:
+        old = _access(get_p, part)
+        new = ref_paths.write_path(old, (), (), value, getattr(ops, primitive.scatter))
+        value, primitive = ops.select(mask, new, old), set_p
+    return _access(primitive, each or part, value)
+
+
+class CompoundAccess(Access):
+    """An access that stays one equation where it is recorded, and elsewhere is done by `meaning(view, *arrays)`."""
+
+    def __init__(self, name: str, meaning: Callable, reads: bool = True) -> None:
+        super().__init__(name)
+        self.meaning, self.multiple_results = meaning, not reads
+
+    def __call__(self, part: TransformedRef, *arrays: Array, **params: Any) -> Any:
+        return self.bind(part.ref, *arrays, *part._starts, path=part._path, num_arrays=len(arrays), **params)
+
+    def infer(self, ref: Any, *avals: ShapedArray, path: ref_paths.Path, num_arrays: int, **params: Any) -> Any:
+        if self.multiple_results:
+            return []
+        return joined(get_p.infer(ref, *avals[num_arrays:], path=path), *avals[:num_arrays])
+
+    def bind(self, ref: Any, *args: Any, path: ref_paths.Path, num_arrays: int, **params: Any) -> Any:
+        recorder, inside = route(ref)
+        if recorder is None or traced_by(inside, args):
+            return self.meaning(TransformedRef(ref, path, args[num_arrays:]), *args[:num_arrays], **params)
+        return recorder.stage(self, [ref, *map(to_array, args)], {"path": path, "num_arrays": num_arrays, **params})
+
+
+masked_get_p, masked_set_p = CompoundAccess("masked_get", read_where), CompoundAccess("masked_set", write_where, False)
+
+
+def in_bounds_or_masked(part: TransformedRef, mask: Any) -> list[Array]:
+    """Returns a user's mask as a list of one array; or checks the view's bounds, if there is none."""
+    if mask is None:
+        part._check_bounds()
+    return [] if mask is None else [_mask_for(part, mask)]
 
 
 @api_boundary
 def read(part: TransformedRef, mask: Any = None, other: Any = None) -> Array:
     """Returns a view's elements, with `other` (by default zero) where `mask` is false."""
-    if mask is None:
-        if other is not None:
-            raise ValueError("other stands in where a mask is false, so it needs a mask.")
-        part._check_bounds()
+    if mask is None and other is not None:
+        raise ValueError("other stands in where a mask is false, so it needs a mask.")
+    if not (masks := in_bounds_or_masked(part, mask)):
         return _access(get_p, part)
-    each, mask = _masked(part, mask)
     other = ops.convert(to_array(0 if other is None else other, "other"), part.dtype)
-    return ops.select(mask, _access(get_p, each or part), ops.broadcast_to(other, part.shape))
+    return masked_get_p(part, *masks, ops.broadcast_to(other, part.shape))
 
 
 @api_boundary
 def write(part: TransformedRef, value: Any, mask: Any = None, primitive: Any = set_p) -> None:
     """Stores or accumulates a value in a view's elements, except where `mask` is false."""
     value = stored_value(part, value)
-    if mask is None:
-        part._check_bounds()
+    if not (masks := in_bounds_or_masked(part, mask)):
+        _access(primitive, part, value)
+    elif primitive is set_p:
+        masked_set_p(part, *masks, value)
     else:
-        each, mask = _masked(part, mask)
-        if each is None:
-            old = _access(get_p, part)
-            new = ref_paths.write_path(old, (), (), value, getattr(ops, primitive.scatter))
-            value, primitive = ops.select(mask, new, old), set_p
-        part = each or part
-    _access(primitive, part, value)
+        write_where(part, masks[0], value, primitive)
 
 
 def get(ref: Any, idx: Any = None) -> Array:

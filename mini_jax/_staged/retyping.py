@@ -19,7 +19,10 @@ Types = tuple[ShapedArray, ...]
 def widened(expected: Iterable[Any], given: Iterable[Any], axes: frozenset = frozenset()) -> Types:
     """Returns types that can stand for both lists, and vary over `axes` too."""
     return tuple(
-        [joined(a, b).update(vma=a.vma | b.vma | axes) if a is not b or axes else a for a, b in zip(expected, given)]
+        [
+            joined(a, b).update(vma=a.vma | b.vma | axes) if (a is not b or axes) and type(a) is ShapedArray else a
+            for a, b in zip(expected, given)
+        ]
     )
 
 

@@ -4,24 +4,26 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from mini_jax import _ops as ops
-from mini_jax._core import context
+from mini_jax._core import context, dtypes, tree
 from mini_jax._core.array import Array
 from mini_jax._core.jaxpr import ClosedJaxpr, JaxprEqn, derived
 from mini_jax._core.prune import prune
-from mini_jax._core.staging import trace_to_jaxpr
+from mini_jax._core.staging import lift_tracers, trace_to_jaxpr
 from mini_jax._core.types import ShapedArray
 from mini_jax._core.util import cut, fixed_point, omit, pick
 from mini_jax._core.zeros import is_linear, is_nonzero
 from mini_jax._ops.families import Dims, batch_at
 from mini_jax._staged import retyping
-from mini_jax._staged.bodies import interleave, share_constants
-from mini_jax._staged.call import Staged, spread
+from mini_jax._staged.bodies import interleave, share_constants, written_last
+from mini_jax._staged.call import Checked, Staged, spread
 from mini_jax._transforms.batching import Axis, batch_jaxpr, is_batched, leading
+from mini_jax._transforms.discharge import discharge, values_of, write_back
 from mini_jax._transforms.jvp import jvp_jaxpr, with_zeros
 from mini_jax._transforms.partial_eval import PartialTrace, Policy, split
 from mini_jax._transforms.transpose import transpose_jaxpr
 
 Flags = tuple[bool, ...]
+_STEP = "step {} of a scan"
 
 
 def _stacked(aval: ShapedArray, length: Any) -> ShapedArray:
@@ -108,6 +110,35 @@ def _transpose_body(
         return [*map(ops.add_tangents, sums, shares), *shares[num_sums:]]
 
     return trace_to_jaxpr(step, known_consts + back.program.out_avals[:num_sums] + carry + known_xs + ys), back.nonzero
+
+
+@derived
+def _discharged_body(body: ClosedJaxpr, kept: Flags, num_consts: int, num_carry: int) -> tuple[ClosedJaxpr, Flags]:
+    pure, written = discharge(body, None, kept)
+    consts = written[:num_consts]
+    new_consts, new_xs, carry, ys = cut(pure.jaxpr.outvars, sum(consts), sum(written[num_consts:]), num_carry)
+    invars = written_last(pure.jaxpr.invars, consts)
+    return pure.with_parts(invars=invars, outvars=new_consts + carry + new_xs + ys), written
+
+
+def _before_first_step(body: ClosedJaxpr, checker: Any, index: int) -> tuple[list[Array], Any]:
+    """Returns the leaves and the structure of the error so far and the step's number."""
+    first = ops.scalar(index, dtypes.int32)
+    return tree.flatten((checker.numbered(checker.instrument(body).blank(), _STEP, first), first))
+
+
+@derived
+def _checked_body(body: ClosedJaxpr, checker: Any, num_consts: int, reverse: bool) -> ClosedJaxpr:
+    """Returns the body whose carry starts with those."""
+    inner, (start, layout) = checker.instrument(body), _before_first_step(body, checker, 0)
+
+    def step(*args: Array) -> list[Array]:
+        consts, ours, theirs = cut(args, num_consts, len(start))
+        (error, index), (found, outputs) = layout.unflatten(ours), inner.run(*consts, *theirs)
+        error = checker.earliest(error, checker.numbered(found, _STEP, index))
+        return [*tree.leaves(error), ops.add(index, -1 if reverse else 1), *outputs]
+
+    return trace_to_jaxpr(step, [*body.in_avals[:num_consts], *(x.aval for x in start), *body.in_avals[num_consts:]])
 
 
 class _Scan(Staged):
@@ -227,6 +258,25 @@ class _Scan(Staged):
         carry = [batch_at(x, dim, axis.size) if flag else x for x, dim, flag in zip(carry, carry_dims, batched)]
         results = self.bind(*consts, *carry, *xs, jaxpr=body, num_consts=num_consts, num_carry=num_carry, **how)
         return results, [dim if dim is None or i < num_carry else dim + 1 for i, dim in enumerate(out_dims)]
+
+    def discharge(
+        self, kept: Flags, *args: Any, jaxpr: ClosedJaxpr, num_consts: int, num_carry: int, **how: Any
+    ) -> Any:
+        jaxpr, held = lift_tracers(jaxpr)
+        args, kept, num_consts = (*held, *args), (False,) * len(held) + kept, num_consts + len(held)
+        body, written = _discharged_body(jaxpr, kept, num_consts, num_carry)
+        moved, operands = sum(written[:num_consts]), written_last(values_of(args, kept), written[:num_consts])
+        results = self.bind(*operands, jaxpr=body, num_consts=num_consts - moved, num_carry=num_carry + moved, **how)
+        new_consts, carry, new_xs, ys = cut(results, moved, num_carry, sum(written) - moved)
+        return write_back(pick(written, args), new_consts + new_xs + carry + ys)
+
+    def checked(self, checker: Any, *args: Any, jaxpr: ClosedJaxpr, num_consts: int, **how: Any) -> Checked:
+        start, layout = _before_first_step(jaxpr, checker, max(how["length"] - 1, 0) if how["reverse"] else 0)
+        (body,), extra = share_constants([_checked_body(jaxpr, checker, num_consts, how["reverse"])])
+        counts = {"num_consts": len(extra) + num_consts, "num_carry": len(start) + how["num_carry"]}
+        results = self.bind(*extra, *args[:num_consts], *start, *args[num_consts:], jaxpr=body, **how | counts)
+        ours, outputs = cut(results, len(start))
+        return layout.unflatten(ours)[0], outputs
 
     def confined(self, confiner: Any, active: Any, *args: Any, jaxpr: ClosedJaxpr, num_consts: int, **how: Any) -> Any:
         return self.bind(active, *args, jaxpr=confiner.program(jaxpr, active), num_consts=num_consts + 1, **how)

@@ -18,7 +18,7 @@ from mini_jax._core.util import cut
 from mini_jax._core.zeros import Zero, is_linear, is_nonzero, zero_for
 from mini_jax._ops.families import Dims, batch_at
 from mini_jax._staged.bodies import share_constants
-from mini_jax._staged.call import Staged
+from mini_jax._staged.call import Checked, Staged
 from mini_jax._staged.custom_call import custom_jvp_call_p
 from mini_jax._transforms.batching import Axis, batch_jaxpr
 from mini_jax._transforms.derivatives import linear_transpose, linearize
@@ -89,6 +89,10 @@ class _LinearCall(Staged):
         }
         outputs = self.bind(*args[:num_consts], *b, **params)
         return outputs, [0] * len(outputs)
+
+    def checked(self, checker: Any, *args: Any, **params: Any) -> Checked:
+        plain = self.map_programs(lambda program: checker.unchecked(program) if program.effects else program, params)
+        return checker.aside(params["maps"][0], args), self.bind(*args, **plain)
 
     def confined(self, confiner: Any, active: Any, *args: Any, num_consts: int, **pairs: Pair) -> list[Any]:
         params = {name: tuple([confiner.program(p, active) for p in pair]) for name, pair in pairs.items()}

@@ -12,6 +12,7 @@ from mini_jax._core.array import Array, ArrayImpl
 from mini_jax._core.context import state
 from mini_jax._core.devices import Placement, local_devices
 from mini_jax._core.functions import Call
+from mini_jax._core.hooks import hooks
 from mini_jax._core.jaxpr import ClosedJaxpr
 from mini_jax._core.refs import check_distinct
 from mini_jax._core.tracebacks import api_boundary
@@ -19,8 +20,7 @@ from mini_jax._core.tracing import Tracer
 from mini_jax._core.types import ShapedArray, ShapeDtypeStruct
 from mini_jax._staged import fast_path
 from mini_jax._staged.call import fused_p
-from mini_jax._staged.checks import watch
-from mini_jax._staged.ref_rules import InPlace, run_in_place
+from mini_jax._staged.in_place import InPlace, run_in_place
 from mini_jax._xla import compiler
 
 CompilerOptions = dict[str, str | bool | int | float]
@@ -215,7 +215,7 @@ class Compiled(_Stage):
             if not x.aval.matches(aval):
                 raise TypeError(f"{call.title} was compiled for {aval} as {call.leaf_names()[i]}, but got {x.aval}.")
         check_not_deleted(call, arrays)
-        is_watched = watch.is_needed(spec.program)
+        is_watched = hooks.debugger.is_needed(spec.program)
         if refs := spec.refs:
             check_distinct(call.title, arrays, call.leaf_names, refs.held)
             run = self._run_watched if is_watched else self._executable

@@ -5,22 +5,23 @@ from typing import Any
 
 from mini_jax import _ops as ops
 from mini_jax._backend.emitter import Emitter, Value, is_ordered
-from mini_jax._core import dtypes
+from mini_jax._core import dtypes, tree
 from mini_jax._core.array import Array
 from mini_jax._core.jaxpr import ClosedJaxpr, JaxprEqn, Var, derived
 from mini_jax._core.primitive import Target
 from mini_jax._core.prune import prune
 from mini_jax._core.staging import trace_to_jaxpr
 from mini_jax._core.types import ShapedArray
-from mini_jax._core.util import cut, either, fixed_point, omit, pick
+from mini_jax._core.util import cut, either, fixed_point, merge, omit, pick
 from mini_jax._core.zeros import is_linear, is_nonzero
 from mini_jax._ops.families import Dims, batch_at
 from mini_jax._staged import retyping
-from mini_jax._staged.bodies import interleave, share_constants, without_effects
-from mini_jax._staged.call import Staged, fused_call, spread
+from mini_jax._staged.bodies import interleave, share_constants, without_effects, written_last
+from mini_jax._staged.call import Checked, Fused, Staged, fused_call, spread
 from mini_jax._staged.cond import anywhere_along, batch_axes_of, cond_p, select_branch
 from mini_jax._staged.lanes import active_for, any_lane
 from mini_jax._transforms.batching import Axis, batch_jaxpr, is_batched, leading
+from mini_jax._transforms.discharge import discharge, values_of, write_back
 from mini_jax._transforms.jvp import jvp_jaxpr, with_zeros
 from mini_jax._transforms.partial_eval import PartialTrace, split
 from mini_jax._transforms.transpose import transpose_jaxpr
@@ -187,6 +188,60 @@ def _reverse_sweep(
     return trace_to_jaxpr(sweep, back.program.in_avals), linear, back.nonzero
 
 
+@derived
+def _discharged_loop(body: ClosedJaxpr, cond: ClosedJaxpr, kept: Flags, num_consts: int) -> tuple[Any, Any, Any, Flags]:
+    """Returns the loop's test and body; a program to run first, if the test writes; and the written constants."""
+    test, by_test = discharge(cond, None, kept)
+    written = either(discharge(body, None, kept)[1], by_test)
+    step, consts = discharge(body, written, kept)[0], written[:num_consts]
+    if not any(by_test):
+        test, step = (p.with_parts(invars=written_last(p.jaxpr.invars, consts)) for p in (test, step))
+        return test, step, None, consts
+    # The test's writes must be kept, so it runs after each step, and its answer is the last of the carry.
+    first, fixed = discharge(cond, written, kept)[0], consts.count(False)
+
+    def step_and_test(*args: Array) -> list[Array]:
+        unwritten, changing, carry = cut(args[:-1], fixed, sum(consts))
+        changing, carry = cut(step(*merge(consts, unwritten, changing), *carry), sum(consts))
+        *changing, going = first(*merge(consts, unwritten, changing), *carry)
+        return [*changing, *carry, going]
+
+    avals = [*written_last(step.in_avals, consts), first.out_avals[-1]]
+    return trace_to_jaxpr(lambda *xs: xs[-1:], avals), trace_to_jaxpr(step_and_test, avals), first, consts
+
+
+class _ReverseSweep(Fused):
+    def checked(self, checker: Any, *args: Any, **params: Any) -> Checked:
+        error, outputs = super().checked(checker, *args, **params)
+        return checker.renaming_loop(error, "step {} from the end of a while_loop"), outputs
+
+
+reverse_while_p = _ReverseSweep("reverse_while")
+
+
+@derived
+def _checked_loop(body: ClosedJaxpr, cond: ClosedJaxpr, checker: Any, num_consts: int) -> Any:
+    advance, test, phrase = checker.instrument(body), checker.instrument(cond), "step {} of a while_loop"
+
+    def loop(*args: Array) -> Checked:
+        (error, (going,)), zero = test.run(*args), ops.scalar(0, dtypes.int32)
+        start, layout = tree.flatten(
+            (going, zero, checker.numbered(checker.earliest(advance.blank(), error), phrase, zero))
+        )
+
+        def step(*values: Array) -> list[Array]:
+            _, index, error = layout.unflatten(values[: len(start)])
+            in_body, carry = advance.run(*args[:num_consts], *values[len(start) :])
+            in_test, (going,) = test.run(*args[:num_consts], *carry)
+            error = checker.earliest(error, checker.numbered(checker.earliest(in_body, in_test), phrase, index))
+            return [going, ops.add(index, 1), *tree.leaves(error), *carry]
+
+        ours, outputs = cut(while_flat(lambda going, *_: going, step, [*start, *args[num_consts:]]), len(start))
+        return layout.unflatten(ours)[2], outputs
+
+    return checker.trace(loop, body.in_avals)
+
+
 def _testing_in_body(
     out: Any, *operands: Array, cond_jaxpr: ClosedJaxpr, body_jaxpr: ClosedJaxpr, num_consts: int
 ) -> list[Array]:
@@ -292,7 +347,7 @@ class _While(Staged):
     ) -> list[Any]:
         sweep, linear, nonzero = _reverse_sweep(body_jaxpr, cond_jaxpr, tuple(map(is_linear, args)), num_consts)
         operands = [*omit(linear, args), *map(ops.instantiate, pick(linear[num_consts:], cotangents))]
-        return spread(linear, spread(nonzero, fused_call(sweep, operands, "reverse_while")))
+        return spread(linear, spread(nonzero, reverse_while_p.bind(*operands, jaxpr=sweep, name="reverse_while")))
 
     def batch_over(
         self,
@@ -324,6 +379,22 @@ class _While(Staged):
 
     def may_loop(self, eqn: JaxprEqn) -> bool:
         return True
+
+    def discharge(
+        self, kept: Flags, *args: Any, cond_jaxpr: ClosedJaxpr, body_jaxpr: ClosedJaxpr, num_consts: int
+    ) -> Any:
+        cond, body, first, written = _discharged_loop(body_jaxpr, cond_jaxpr, kept, num_consts)
+        operands, fixed = written_last(values := values_of(args, kept), written), written.count(False)
+        if first is not None:
+            *changing, going = first(*values)
+            operands = [*operands[:fixed], *changing, *operands[num_consts:], going]
+        results = self.bind(*operands, cond_jaxpr=cond, body_jaxpr=body, num_consts=fixed)
+        return write_back(pick(written, args), results[: len(args) - fixed])
+
+    def checked(
+        self, checker: Any, *args: Any, cond_jaxpr: ClosedJaxpr, body_jaxpr: ClosedJaxpr, num_consts: int
+    ) -> Checked:
+        return _checked_loop(body_jaxpr, cond_jaxpr, checker, num_consts).run(*args)
 
     def confined(
         self, confiner: Any, active: Any, *args: Any, cond_jaxpr: ClosedJaxpr, body_jaxpr: ClosedJaxpr, num_consts: int

@@ -43,6 +43,8 @@ class BatchTracer(Tracer):
 
 
 class BatchTrace(Trace):
+    batches = True
+
     def __init__(self, name: str, axis: Axis) -> None:
         super().__init__(name)
         self.axis = axis

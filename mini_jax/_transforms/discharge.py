@@ -21,9 +21,9 @@ def value_type(aval: Any) -> Any:
     return aval.inner_aval if type(aval) is AbstractRef else aval
 
 
-def values_of(args: Sequence[Any]) -> list[Any]:
-    """Returns the arguments with each ref replaced by what it holds now."""
-    return [get_p.bind(x) if is_ref(x) else x for x in args]
+def values_of(args: Sequence[Any], kept: Flags = ()) -> list[Any]:
+    """Returns the arguments with each ref replaced by what it holds now, except those that are `kept`."""
+    return [get_p.bind(x) if is_ref(x) and not (kept and kept[i]) else x for i, x in enumerate(args)]
 
 
 def run_on_refs(fun: Callable, avals: Sequence[Any], values: Sequence[Any]) -> tuple[Any, list[Any], Flags]:
@@ -40,19 +40,22 @@ def run_on_refs(fun: Callable, avals: Sequence[Any], values: Sequence[Any]) -> t
 
 
 @derived
-def discharge(program: ClosedJaxpr, force: Flags | None = None) -> tuple[ClosedJaxpr, Flags]:
+def discharge(program: ClosedJaxpr, force: Flags | None = None, kept: Flags = ()) -> tuple[ClosedJaxpr, Flags]:
     """Returns the program from values to the new values of the refs it writes and then its outputs; and those refs.
 
-    The inputs marked in `force` count as written.
+    The inputs marked in `force` count as written. Those that are `kept` stay refs, and never count.
     """
     written: list[bool] = []
+    gone = [None if kept and kept[i] else aval for i, aval in enumerate(program.in_avals)]
 
     def pure(*values: Array) -> list[Array]:
-        outputs, last, changed = run_on_refs(program, program.in_avals, values)
+        outputs, last, changed = run_on_refs(program, gone, values)
         written.extend(either(changed, force or changed))
         return pick(written, last) + outputs
 
-    return trace_to_jaxpr(pure, list(map(value_type, program.in_avals))), tuple(written)
+    return trace_to_jaxpr(
+        pure, [aval if old is None else value_type(aval) for old, aval in zip(gone, program.in_avals)]
+    ), tuple(written)
 
 
 def write_back(refs: Sequence[Any], results: Sequence[Array]) -> list[Array]:

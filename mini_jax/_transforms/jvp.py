@@ -6,7 +6,9 @@ from typing import Any
 from mini_jax import _ops as ops
 from mini_jax._core import context
 from mini_jax._core.array import Array
+from mini_jax._core.config import watches_values
 from mini_jax._core.context import state
+from mini_jax._core.hooks import hooks
 from mini_jax._core.jaxpr import ClosedJaxpr, derived
 from mini_jax._core.primitive import Primitive
 from mini_jax._core.staging import trace_to_jaxpr
@@ -61,6 +63,8 @@ class JVPTrace(Trace):
                 break
         else:
             return self.parent.process(primitive, args, params)
+        if watches_values() and state.suspects is None:  # What the rule makes and discards does not count.
+            return hooks.debugger.judged(self.process, primitive, args, params)
         previous, state.trace = state.trace, self.parent
         try:
             out, tangent = primitive.jvp(*self.unpair(args), **params)

@@ -12,8 +12,8 @@ from mini_jax._core.tracebacks import api_boundary
 from mini_jax._core.util import like, pick
 from mini_jax._staged.checks import failures
 from mini_jax._staged.checks.failures import Error, JaxRuntimeError
-from mini_jax._staged.checks.instrument import Wanted, run_checked
-from mini_jax._staged.ref_rules import InPlace
+from mini_jax._staged.checks.instrument import Checker, run_checked
+from mini_jax._staged.in_place import InPlace
 from mini_jax._transforms.discharge import values_of, write_back
 
 __all__ = [
@@ -96,7 +96,7 @@ def checkify(f: Callable, errors: Iterable[ErrorCategory] = user_checks) -> Call
         call = Call("checkify", like(f)(lambda: f(*args, **kwargs)), ())  # So the arguments need not be arrays.
         traced = trace_to_jaxpr(call.flat, [], call.title)
         program, held, written = InPlace.of(traced) or (traced, [], ())
-        error, outputs = run_checked(program, Wanted(categories, True), values_of(held))
+        error, outputs = run_checked(program, Checker(categories, True), values_of(held))
         return error, call.out_tree.unflatten(write_back(pick(written, held), outputs))
 
     return checked

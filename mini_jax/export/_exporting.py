@@ -16,8 +16,8 @@ from mini_jax._core.tracebacks import api_boundary
 from mini_jax._core.tracing import Tracer
 from mini_jax._core.types import ShapeDtypeStruct
 from mini_jax._core.util import cut
+from mini_jax._staged.in_place import InPlace
 from mini_jax._staged.jit import jit
-from mini_jax._staged.ref_rules import InPlace
 from mini_jax._staged.stages import Wrapped
 from mini_jax._transforms.derivatives import vjp
 from mini_jax._xla import artifacts

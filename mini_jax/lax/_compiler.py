@@ -23,7 +23,7 @@ from mini_jax._core.util import like
 from mini_jax._ops.barriers import optimization_barrier_p, reduce_precision_p
 from mini_jax._ops.families import Dims
 from mini_jax._ops.promotion import as_array, as_arrays
-from mini_jax._staged.call import CallPrimitive
+from mini_jax._staged.call import CallPrimitive, checked_as_plain_call, fused_p
 from mini_jax._transforms.batching import Axis, batch
 from mini_jax._transforms.jvp import jvp
 
@@ -65,7 +65,8 @@ def reduce_precision(operand: ArrayLike, exponent_bits: int, mantissa_bits: int)
 class _Composite(CallPrimitive):
     """A call that keeps its name in the program. A transformed one is another operation, so it loses that name."""
 
-    split = prune = None  # type: ignore[assignment]
+    split = prune = discharge = None  # type: ignore[assignment]
+    checked = checked_as_plain_call
     mask_role = None  # type: ignore[assignment]
 
     def inlined(self, target: Target, **params: Any) -> None:
@@ -81,7 +82,7 @@ class _Composite(CallPrimitive):
         return batch(jaxpr, axis, args, dims)
 
     def transpose(self, cotangents: Any, *args: Any, jaxpr: ClosedJaxpr, name: str, attributes: tuple) -> Any:
-        return CallPrimitive("call").transpose(cotangents, *args, jaxpr=jaxpr, name=name)
+        return fused_p.transpose(cotangents, *args, jaxpr=jaxpr, name=name)
 
 
 _composite_p = _Composite("composite")

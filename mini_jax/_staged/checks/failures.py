@@ -206,7 +206,7 @@ class ErrorEffect(Effect):
     """A check whose failure has not been turned into a value yet."""
 
     def __init__(self, category: Category) -> None:
-        self.category = category
+        self.category, self.is_check, self.is_raised = category, True, category is BoundsError
 
     def __eq__(self, other: object) -> bool:
         return type(other) is ErrorEffect and other.category is self.category
@@ -243,6 +243,12 @@ class _Check(Primitive):
         if not debug and (found := error.treedef.unflatten(leaves).get_exception()) is not None:
             raise found.as_raised()
         return []
+
+    def checked(self, checker: Any, *leaves: Array, error: _Layout, debug: bool) -> tuple[Error, list[Array]]:
+        found = error.treedef.unflatten(leaves)
+        if not checker.by_checkify:
+            return NO_ERROR if debug else found, []
+        return only_sites(lambda site: site.category in {*checker.categories, BoundsError}, found), []
 
     def lower(self, emit: Emitter, out: Any, *leaves: Value, error: _Layout, debug: bool) -> list[Any]:
         if debug or error.categories == {BoundsError}:  # Calls of a program with bounds checks do not run this text.

@@ -2,16 +2,15 @@
 
 Programs run as usual and only their results are searched for bad values. One that is found counts if it is still there
 when the call into the library returns to the user's line; the program behind it then runs again, with checks.
+Such a call is one primitive, which a `@fused` function is too, or a function marked `@api_boundary`.
 """
 
 import contextlib
 import functools
-import sys
-import threading
-from collections.abc import Iterator, Sequence
-from types import FrameType
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+from mini_jax import _ops as ops
 from mini_jax._backend.eager import EagerTrace
 from mini_jax._core import config, context, errors, source, tree
 from mini_jax._core.array import Array, ArrayImpl, local_blocks
@@ -20,7 +19,7 @@ from mini_jax._core.jaxpr import ClosedJaxpr, subprograms
 from mini_jax._core.primitive import Primitive
 from mini_jax._core.prune import without_dead_code
 from mini_jax._core.staging import trace_to_jaxpr
-from mini_jax._core.tracebacks import tidy
+from mini_jax._core.tracebacks import api_boundary
 from mini_jax._staged.bodies import without_effects
 from mini_jax._staged.call import fused_call
 from mini_jax._staged.checks import failures
@@ -33,12 +32,12 @@ from mini_jax._staged.checks.bad_values import (
     can_make_values,
 )
 from mini_jax._staged.checks.failures import Category, JaxException
-from mini_jax._staged.checks.instrument import Wanted, check_equation, instrument
+from mini_jax._staged.checks.instrument import Checker, check_equation, instrument
 from mini_jax._transforms.batching import BatchTracer
 from mini_jax._transforms.jvp import JVPTracer
 
 _OPTIONS = {failures.DebugNaNError: config.debug_nans, failures.DebugInfError: config.debug_infs}
-_run = functools.partial(EagerTrace.process, state.eager)
+_run = functools.partial(EagerTrace.process, state.eager, is_watched=True)
 
 
 def _categories() -> list[Category]:
@@ -47,7 +46,7 @@ def _categories() -> list[Category]:
 
 def is_needed(program: ClosedJaxpr) -> bool:
     """Whether a call of this program must go through eager evaluation, rather than straight to its executable."""
-    return config.debug_nans.value or config.debug_infs.value or failures.BOUNDS_EFFECT in program.effects
+    return config.watches_values() or failures.BOUNDS_EFFECT in program.effects
 
 
 def _unwatched(line: Any) -> contextlib.ExitStack:
@@ -89,7 +88,7 @@ class _Origin(NamedTuple):
             return [out[self.position] if self.primitive.multiple_results else out]
 
         program = without_dead_code(without_effects(trace_to_jaxpr(once_more, [x.aval for x in self.args])))[0]
-        checked = instrument(program, Wanted(frozenset([category])))
+        checked = instrument(program, Checker(frozenset([category])))
         return checked.unpack(fused_call(checked.program, self.args, "search"))[0].get_exception()
 
     def error(self) -> Exception:
@@ -118,48 +117,39 @@ def _arrays_in(value: Any) -> Iterator[Any]:
             yield x
 
 
-class _Suspects(threading.local):
-    """The bad values that unfinished calls into the library have made, and may yet discard."""
+class _Suspects:
+    """The bad values that an unfinished call into the library has made, and may yet discard."""
 
     def __init__(self) -> None:
-        self.calls: dict[FrameType, list[_Origin]] = {}
         self.origins: dict[tuple[Category, int], _Origin] = {}  # By the id of a result, which the origin keeps alive.
 
     def add(self, origin: _Origin) -> None:
-        self.calls.setdefault(source.library_call(), []).append(origin)
         self.origins[origin.category, id(origin.results[origin.position])] = origin
-        sys.setprofile(_on_event)
 
     def behind(self, category: Category, arrays: Sequence[Any]) -> _Origin | None:
         return next(filter(None, [self.origins.get((category, id(x))) for x in arrays]), None)
 
-    def judge(self, call: FrameType, result: Any) -> None:
-        """Raises if a call that has made bad values returns one."""
-        made, blamed = self.calls.pop(call), None
-        try:
-            for category, first in {origin.category: origin for origin in reversed(made)}.items():
-                if bad := [x for x in _arrays_in(result) if _holds(category, x)]:
-                    blamed = self.behind(category, bad) or first
-                    raise blamed.error()
-        except FloatingPointError as error:
-            tidy(error)
-            raise
-        finally:
-            if blamed or not self.calls:  # Python drops a hook that raises.
-                sys.setprofile(None)
-                self.calls, self.origins = {}, {}
+    def judge(self, result: Any) -> None:
+        """Raises if the call returns one."""
+        for category, first in {origin.category: origin for origin in reversed(self.origins.values())}.items():
+            if bad := [x for x in _arrays_in(result) if _holds(category, x)]:
+                raise (self.behind(category, bad) or first).error()
 
 
-_suspects = _Suspects()
+def judged(fun: Callable, /, *args: Any, **kwargs: Any) -> Any:
+    """Makes a call into the library. Unless that is part of another, it raises if it returns a bad value."""
+    if state.suspects is not None:
+        return fun(*args, **kwargs)
+    suspects = _Suspects()
+    with context.changing("suspects", lambda _: suspects):
+        result = fun(*args, **kwargs)
+    suspects.judge(result)
+    return result
 
 
-def _on_event(frame: FrameType, event: str, result: Any) -> None:
-    """Python's profiling hook, which is the one way to see a running function return without wrapping it."""
-    if event == "return" and frame in _suspects.calls:
-        _suspects.judge(frame, result)
-
-
-def _watched(primitive: Primitive, args: Sequence[Array], params: dict[str, Any]) -> Any:
+@api_boundary
+def process(primitive: Primitive, args: Sequence[Array], params: dict[str, Any]) -> Any:
+    """Computes a primitive at once, and notes the bad values that it makes."""
     categories, holds_programs = _categories(), any(subprograms(params))
     effects = primitive.effects(params) if holds_programs else ()
     if not (categories or failures.BOUNDS_EFFECT in effects) or (primitive.close and not holds_programs):
@@ -169,7 +159,7 @@ def _watched(primitive: Primitive, args: Sequence[Array], params: dict[str, Any]
     known, once_only = None, not all(effect.repeatable for effect in effects)
     if failures.BOUNDS_EFFECT in effects or once_only:
         with _unwatched(source.current()):
-            found, results = check_equation(Wanted(frozenset(categories * once_only)), primitive, args, params)
+            found, results = check_equation(Checker(frozenset(categories * once_only)), primitive, args, params)
             known = functools.reduce(failures.earliest, found or [], failures.NO_ERROR).get_exception()
         if known is not None and type(known) not in BAD_VALUES:
             raise known.as_raised()
@@ -180,19 +170,11 @@ def _watched(primitive: Primitive, args: Sequence[Array], params: dict[str, Any]
         results = out if primitive.multiple_results else [out]
     for category in categories:
         for index in [i for i, x in enumerate(results) if _holds(category, x)]:
-            earlier = _suspects.behind(category, args)
-            is_converted = primitive.name == "convert_element_type" and _holds(category, args[0])
+            earlier = state.suspects.behind(category, args)
+            is_converted = primitive is ops.convert_element_type_p and _holds(category, args[0])
             if earlier or (can_make_values(primitive) and not is_converted):
                 origin = _Origin(category, primitive, args, params, results, index, source.current(), earlier, known)
-                if index < stored or sys.getprofile() not in (None, _on_event):  # Or a profiler has the hook.
+                if index < stored:
                     raise origin.error()
-                _suspects.add(origin)
+                state.suspects.add(origin)
     return out
-
-
-def _start_watching() -> None:
-    vars(state.eager)["process"] = _watched
-
-
-for _option in (*_OPTIONS.values(), config.check_bounds):
-    _option.when_first_set(_start_watching)

@@ -26,6 +26,7 @@ class Grid:
     """A user's grid: one size, several, or several `(name, size)` pairs. A size may be traced."""
 
     def __init__(self, given: Any, title: str) -> None:
+        self.title = title
         axes = given if isinstance(given, tuple | list) else (given,)
         named = [axis if isinstance(axis, tuple) and len(axis) == 2 else (None, axis) for axis in axes]
         self.names, self.sizes = [name for name, _ in named], [_size(size, title) for _, size in named]
@@ -34,22 +35,23 @@ class Grid:
 
     def entered(self, ids: Sequence[Array]) -> contextlib.ExitStack:
         """Makes the indices known within the program that is being recorded."""
-        state.trace.grid = self, ids
-        state.trace.positions = {name: index for name, index in zip(self.names, ids) if name is not None}
-        axes = [context.named_axis(name if type(n) is int else None, n) for name, n in zip(self.names, self.sizes)]
         # As a named axis the grid is part of each cache's key, which a jitted helper's `num_programs` needs.
-        return context.all_of(context.named_axis("the grid", self.static), *axes)
+        named = [(name, size, i) for name, size, i in zip(self.names, self.static, ids) if None not in (name, size)]
+        positions = {depth: index for depth, (_, _, index) in enumerate(named, len(state.axes) + 1)}
+        return context.all_of(
+            context.named_axis("the grid", self.static),
+            *[context.named_axis(name, size) for name, size, _ in named],
+            context.changing("grid", lambda _: (self, ids)),
+            context.changing("positions", lambda outer: outer | positions),
+        )
 
 
 def _along(axis: int, caller: str) -> tuple[Any, Array]:
-    trace = state.trace
-    while trace is not None and not hasattr(trace, "grid"):
-        trace = trace.parent
-    if trace is None:
+    if state.grid is None:
         raise errors.located(ValueError(f"{caller} has a meaning only inside a kernel that pallas_call runs."))
-    grid, ids = trace.grid
+    grid, ids = state.grid
     if not 0 <= axis < len(ids):
-        raise errors.located(ValueError(f"{caller}({axis}): the grid of {trace.name} has {len(ids)} axes."))
+        raise errors.located(ValueError(f"{caller}({axis}): the grid of {grid.title} has {len(ids)} axes."))
     return grid.sizes[axis], ids[axis]
 
 

@@ -14,7 +14,7 @@ from mini_jax._core.staging import trace_to_jaxpr
 from mini_jax._core.types import Shape, ShapedArray
 from mini_jax._core.util import cut, merge, omit, pick
 from mini_jax._ops.families import Dims, batch_at
-from mini_jax._staged.call import Staged, fused_p
+from mini_jax._staged.call import Staged, checked_as_plain_call, fused_p
 from mini_jax._staged.scan import scan_flat
 from mini_jax._staged.while_loop import while_flat
 from mini_jax._transforms.batching import Axis
@@ -161,6 +161,7 @@ class _PallasCall(Staged):
     """`jaxpr` is the loop for `launch`. A native lowering would read `launch` instead."""
 
     propagates, settle = False, fused_p.settle
+    checked = checked_as_plain_call
 
     def infer(self, *avals: ShapedArray, jaxpr: ClosedJaxpr, **params: Any) -> list[ShapedArray]:
         return fused_p.infer(*avals, jaxpr=jaxpr)

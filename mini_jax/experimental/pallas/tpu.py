@@ -9,6 +9,7 @@ from typing import Any
 from mini_jax import numpy as jnp
 from mini_jax._core import dtypes, tree
 from mini_jax._core.array import Array, to_array
+from mini_jax._core.types import AnyRef
 from mini_jax._ops.ref_paths import bitcast_rows
 from mini_jax._staged import refs
 from mini_jax.experimental.pallas import _specs
@@ -141,7 +142,7 @@ def store(ref: Any, val: Any, *, mask: Any = None) -> None:
 
 def sync_copy(src_ref: Any, dst_ref: Any) -> None:
     """Copies each ref or view in one pytree to its counterpart in another."""
-    tree.map(lambda src, dst: store(dst, load(src)), src_ref, dst_ref, is_leaf=lambda x: hasattr(x, "addupdate"))
+    tree.map(lambda src, dst: store(dst, load(src)), src_ref, dst_ref, is_leaf=lambda x: isinstance(x, AnyRef))
 
 
 def bitcast(x: Any, ty: Any) -> Array:

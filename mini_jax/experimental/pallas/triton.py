@@ -44,54 +44,66 @@ def store(ref: Any, val: Any, *, mask: Any = None, eviction_policy: str | None =
     refs.write(refs.view(ref), val, mask)
 
 
-def _atomic(name: str, does: str, update: Callable[[refs.TransformedRef, Any, Any], None]) -> Callable:
+_SCATTERED = {
+    "add": ref_access.addupdate_p,
+    "max": ref_access.maxupdate_p,
+    "min": ref_access.minupdate_p,
+    "xchg": ref_access.set_p,
+}
+_BITWISE = {"and": jnp.bitwise_and, "or": jnp.bitwise_or, "xor": jnp.bitwise_xor}
+
+
+def _read_and_update(part: refs.TransformedRef, val: Array, mask: Any = None, *, op: str) -> Array:
+    old = refs.read(part, mask)
+    if op in _SCATTERED:
+        refs.write(part, val, mask, _SCATTERED[op])
+    elif all(step.layout.unique for step in part._path if type(step) is ref_paths.Indexed):
+        refs.write(part, _BITWISE[op](old, val), mask)
+    else:  # XLA has no such scatter, so elements that may be named twice are updated one at a time.
+        wanted, positions = True if mask is None else mask, jnp.arange(val.size).reshape(val.shape)
+
+        def one(i: Array, _: None) -> None:
+            only = wanted & (positions == i)
+            refs.write(part, _BITWISE[op](refs.read(part, only), val), only)
+
+        lax.fori_loop(0, val.size, one, None)
+    return old
+
+
+def _compare_and_swap(part: refs.TransformedRef, expected: Array, val: Array) -> Array:
+    old = refs.read(part)
+    refs.write(part, val, old == expected)
+    return old
+
+
+atomic_rmw_p, atomic_cas_p = (
+    refs.CompoundAccess("atomic_rmw", _read_and_update),
+    refs.CompoundAccess("atomic_cas", _compare_and_swap),
+)
+
+
+def _atomic(op: str, does: str) -> Callable:
     def atomic(x_ref_or_view: Any, idx: Any, val: Any, *, mask: Any = None) -> Array:
         part = refs.view_at(x_ref_or_view, idx)
-        old = refs.read(part, mask)
-        update(part, val, mask)
-        return old
+        return atomic_rmw_p(part, refs.stored_value(part, val), *refs.in_bounds_or_masked(part, mask), op=op)
 
-    atomic.__name__ = atomic.__qualname__ = f"atomic_{name}"
+    atomic.__name__ = atomic.__qualname__ = f"atomic_{op}"
     atomic.__doc__ = f"{does} where `mask` is true, and returns what `ref[idx]` held before the whole call."
     return atomic
 
 
-def _scattered(primitive: Any) -> Callable:
-    return lambda part, val, mask: refs.write(part, val, mask, primitive)
-
-
-def _bitwise(combine: Callable) -> Callable:
-    """XLA has no such scatter, so elements that may be named twice are updated one at a time."""
-
-    def update(part: refs.TransformedRef, val: Any, mask: Any) -> None:
-        val = refs.stored_value(part, val)
-        if all(step.layout.unique for step in part._path if type(step) is ref_paths.Indexed):
-            return refs.write(part, combine(refs.read(part, mask), val), mask)
-        wanted, positions = jnp.broadcast_to(True if mask is None else mask, val.shape), jnp.arange(val.size)
-
-        def one(i: Array, _: None) -> None:
-            only = wanted & (positions == i).reshape(val.shape)
-            refs.write(part, combine(refs.read(part, only), val), only)
-
-        return lax.fori_loop(0, val.size, one, None)
-
-    return update
-
-
-atomic_add = _atomic("add", "Adds `val` to `ref[idx]`", _scattered(ref_access.addupdate_p))
-atomic_max = _atomic("max", "Raises `ref[idx]` to at least `val`", _scattered(ref_access.maxupdate_p))
-atomic_min = _atomic("min", "Lowers `ref[idx]` to at most `val`", _scattered(ref_access.minupdate_p))
-atomic_xchg = _atomic("xchg", "Does `ref[idx] = val`", _scattered(ref_access.set_p))
-atomic_and = _atomic("and", "Does `ref[idx] &= val`", _bitwise(jnp.bitwise_and))
-atomic_or = _atomic("or", "Does `ref[idx] |= val`", _bitwise(jnp.bitwise_or))
-atomic_xor = _atomic("xor", "Does `ref[idx] ^= val`", _bitwise(jnp.bitwise_xor))
+atomic_add, atomic_xchg = _atomic("add", "Adds `val` to `ref[idx]`"), _atomic("xchg", "Does `ref[idx] = val`")
+atomic_max = _atomic("max", "Raises `ref[idx]` to at least `val`")
+atomic_min = _atomic("min", "Lowers `ref[idx]` to at most `val`")
+atomic_and, atomic_or = _atomic("and", "Does `ref[idx] &= val`"), _atomic("or", "Does `ref[idx] |= val`")
+atomic_xor = _atomic("xor", "Does `ref[idx] ^= val`")
 
 
 def atomic_cas(ref: Any, cmp: Any, val: Any) -> Array:
     """Writes `val` where the ref equals `cmp`, and returns what it held."""
-    old = load(ref)
-    store(ref, val, mask=old == cmp)
-    return old
+    part = refs.view(ref)
+    part._check_bounds()
+    return atomic_cas_p(part, jnp.broadcast_to(cmp, part.shape), refs.stored_value(part, val))
 
 
 def approx_tanh(x: Any) -> Array:

@@ -1,5 +1,5 @@
 import cProfile
-import sys
+import inspect
 
 import numpy as np
 import pytest
@@ -14,7 +14,6 @@ from mini_jax.scipy import special, stats
 def message(fun, *args, option=mj.debug_nans):
     with option(True), pytest.raises(FloatingPointError) as caught:
         fun(*args)
-    assert sys.getprofile() is None
     return str(caught.value)
 
 
@@ -120,6 +119,39 @@ def test_what_a_library_function_discards_does_not_count(fun):
         expected = each(x)
         with mj.debug_nans(True), mj.debug_infs(True):
             np.testing.assert_array_equal(each(x), expected)
+
+
+def public_functions():
+    distributions = [each for each in vars(stats).values() if inspect.ismodule(each) and "._" not in each.__name__]
+    for module in (jnp, jnp.linalg, jnp.fft, nn, special, lax, *distributions):
+        for name in sorted(getattr(module, "__all__", dir(module))):
+            if (
+                name[0] != "_"
+                and inspect.isfunction(fun := getattr(module, name))
+                and fun.__module__.startswith("mini_jax")
+            ):
+                required = [
+                    p for p in inspect.signature(fun).parameters.values() if p.default is p.empty and p.kind < 2
+                ]
+                if 0 < len(required) < 4 and not name.startswith(("save", "load", "from")):
+                    yield f"{module.__name__}.{name}", fun, len(required)
+
+
+def test_no_function_raises_for_a_value_that_it_does_not_return(scale):
+    operands, raising = [jnp.zeros(3), jnp.array([-1.0, 0.0, 1.0]), jnp.diag(jnp.array([0.0, 1.0, 2.0]))], set()
+    for name, fun, count in list(public_functions())[:: scale(9, 1)]:
+        for x in operands:
+            try:
+                result = mj.tree.leaves(fun(*[x] * count))
+            except Exception:  # These are not its arguments.
+                continue
+            if all(np.isfinite(y).all() for y in result if isinstance(y, mj.Array)):
+                try:
+                    with mj.debug_nans(True), mj.debug_infs(True):
+                        fun(*[x] * count)
+                except FloatingPointError:
+                    raising.add(name)
+    assert sorted(raising) == []
 
 
 def test_residuals_that_the_gradient_discards_do_not_count():

@@ -10,7 +10,7 @@ from mini_jax._core.mesh import (
     set_mesh,
     use_abstract_mesh,
 )
+from mini_jax._core.mesh_types import ManualAxisType
 from mini_jax._core.partition_spec import PartitionSpec
 from mini_jax._core.shardings import NamedSharding, Sharding, SingleDeviceSharding, make_single_device_sharding
-from mini_jax._core.types import ManualAxisType
 from mini_jax._staged.axis_types import auto_axes, explicit_axes, reshard

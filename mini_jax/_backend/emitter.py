@@ -56,7 +56,8 @@ class Module:
     """What the functions of one program share."""
 
     def __init__(self, platform: str, with_lines: bool, site: Site | None = None) -> None:
-        self.platform, self.with_lines, self.site = platform, with_lines, site
+        self.platform, self.with_lines = platform, with_lines
+        self.site: Any = site  # None only for a program that is not partitioned.
         self.partitioned, self.meshes = site is not None and site.size > 1, shardy.Meshes()
         self.inspectors: list[Callable] = []  # What XLA calls with shardings while it compiles.
         self.numbers = itertools.count()
@@ -273,7 +274,7 @@ class Emitter:
 
     def inspect(self, value: Value, callback: Callable) -> None:
         """Has `callback` told the sharding that a value ends up with."""
-        site: Any = self.module.site
+        site = self.module.site
         if not self.module.partitioned or not self.mesh.empty:
             callback(site.home.sharding if self.mesh.empty else value.aval.sharding)
             return

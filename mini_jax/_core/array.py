@@ -11,8 +11,9 @@ import numpy as np
 from mini_jax._core import config, dtypes, errors, memory, transfers
 from mini_jax._core.context import QUIET, state
 from mini_jax._core.devices import Placement, default_placement
+from mini_jax._core.mesh_types import MeshType
 from mini_jax._core.shardings import Index
-from mini_jax._core.types import AbstractValue, AnyRef, ShapedArray, ShapeDtypeStruct, mesh_parts
+from mini_jax._core.types import AbstractValue, AnyRef, ShapedArray, ShapeDtypeStruct
 from mini_jax._xla import buffers, forks
 
 
@@ -546,5 +547,5 @@ def typeof(x: Any) -> ShapedArray:
     if isinstance(aval := getattr(x, "aval", None), AbstractValue) and not isinstance(aval, ShapedArray):
         return aval  # type: ignore[return-value]  # A ref.
     if isinstance(x, ShapeDtypeStruct) or type(x) is np.ndarray:
-        return ShapedArray(x.shape, *dtypes.type_of(x), **mesh_parts(x))
+        return ShapedArray(x.shape, *dtypes.type_of(x), MeshType.of(x))
     return to_array(x, "The value").aval

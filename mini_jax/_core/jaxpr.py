@@ -182,15 +182,16 @@ def subprograms(params: dict[str, Any]) -> Iterator[ClosedJaxpr]:
                 yield item
 
 
+def _mapped(fun: Callable[[ClosedJaxpr], ClosedJaxpr], value: Any) -> Any:
+    if type(value) is tuple:
+        items = tuple([_mapped(fun, item) for item in value])
+        return value if all(map(operator.is_, items, value)) else items
+    return fun(value) if isinstance(value, ClosedJaxpr) else value
+
+
 def map_subprograms(fun: Callable[[ClosedJaxpr], ClosedJaxpr], params: dict[str, Any]) -> dict[str, Any]:
     """Returns the parameters with `fun` applied to each program; the same dictionary if that changes none."""
-
-    def mapped(value: Any) -> Any:
-        if type(value) is tuple:
-            return value if all(map(operator.is_, items := tuple(map(mapped, value)), value)) else items
-        return fun(value) if isinstance(value, ClosedJaxpr) else value
-
-    new = {name: mapped(value) for name, value in params.items()}
+    new = {name: _mapped(fun, value) for name, value in params.items()}
     return params if all(map(operator.is_, new.values(), params.values())) else new
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from mini_jax._core import dtypes, errors
 from mini_jax._core.array import Array, to_array
 from mini_jax._core.context import state
+from mini_jax._core.mesh_types import WHOLE
 from mini_jax._core.propagation import Correspondence, aligned, propagated
 from mini_jax._core.types import ShapedArray
 from mini_jax._core.util import BoundedCache, cache_clearers
@@ -114,7 +115,7 @@ class Primitive:
         return aligned(avals[position], out)
 
     def _on_mesh(self, out: Any, avals: Sequence[ShapedArray], params: dict[str, Any]) -> Any:
-        if not self.propagates or not any(type(aval) is ShapedArray and (aval.vma or aval.explicit) for aval in avals):
+        if not self.propagates or not any(type(aval) is ShapedArray and aval.mesh_type is not WHOLE for aval in avals):
             return out
 
         def one(result: ShapedArray) -> ShapedArray:

@@ -27,7 +27,18 @@ class AbstractRef(AbstractValue):
         self.inner_aval, self.memory_space, self.kind = inner_aval, memory_space, kind
 
     def __getattr__(self, name: str) -> Any:
-        if name in ("shape", "dtype", "ndim", "size", "weak_type", "sharding", "explicit", "vma", "manual_axis_type"):
+        if name in (
+            "shape",
+            "dtype",
+            "ndim",
+            "size",
+            "weak_type",
+            "sharding",
+            "explicit",
+            "vma",
+            "manual_axis_type",
+            "mesh_type",
+        ):
             return getattr(self.inner_aval, name)
         raise AttributeError(f"The type of a ref has no attribute {name!r}.")
 

@@ -4,15 +4,16 @@ import math
 import operator
 import threading
 import weakref
-from collections.abc import Hashable, Iterable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 
 from mini_jax._core import dtypes
-from mini_jax._core.mesh import as_names, get_abstract_mesh
-from mini_jax._core.partition_spec import PartitionSpec, axes_by_dim, with_entry
-from mini_jax._core.shardings import NamedSharding, as_sharding, check_fits, explicit_part, unless_meshless
+from mini_jax._core.mesh import get_abstract_mesh
+from mini_jax._core.mesh_types import NO_AXES, WHOLE, Axes, ManualAxisType, MeshType
+from mini_jax._core.partition_spec import PartitionSpec
+from mini_jax._core.shardings import NamedSharding, as_sharding, check_fits, unless_meshless
 from mini_jax._xla import forks
 
 Shape = tuple[Any, ...]  # Each dimension is an int, or a symbolic expression that supports arithmetic.
@@ -23,7 +24,6 @@ SMALL = 16384
 _interned: weakref.WeakValueDictionary[tuple, "ShapedArray"] = weakref.WeakValueDictionary()
 _lock = threading.RLock()
 forks.hold(_lock)
-_NO_AXES: frozenset[Hashable] = frozenset()
 
 
 class SymbolicDim:
@@ -62,26 +62,6 @@ def min_dim(a: Any, b: Any) -> Any:
     return b.extreme(a, False) if isinstance(b, SymbolicDim) else min(a, b)
 
 
-class _ManualAxes(NamedTuple):
-    varying: frozenset[Hashable]
-    unreduced: frozenset[Hashable] = _NO_AXES
-    reduced: frozenset[Hashable] = _NO_AXES
-
-
-class ManualAxisType(_ManualAxes):
-    """The manual mesh axes over which a value varies."""
-
-    __slots__ = ()
-
-    def __new__(cls, *, varying: Any = _NO_AXES, unreduced: Any = _NO_AXES, reduced: Any = _NO_AXES) -> Any:
-        PartitionSpec(unreduced=unreduced, reduced=reduced)  # Raises for what is not supported.
-        return super().__new__(cls, frozenset(varying))
-
-    def invarying(self, mesh: Any) -> frozenset[Hashable]:
-        """Returns a mesh's manual axes along which every device has the same value."""
-        return frozenset(mesh.manual_axes).difference(*self)
-
-
 class AbstractValue:
     """What is known about a value while it is traced."""
 
@@ -97,12 +77,11 @@ class AnyRef:
 class ShapedArray(AbstractValue):
     """An array's shape and dtype, whether it is weakly typed, and how it lies on a mesh."""
 
-    __slots__ = ("__weakref__", "dtype", "explicit", "kind", "ndim", "shape", "size", "small", "vma", "weak_type")
+    __slots__ = ("__weakref__", "dtype", "kind", "mesh_type", "ndim", "shape", "size", "small", "weak_type")
     shape: Shape
     dtype: Any
     weak_type: bool
-    explicit: Any  # The sharding over explicit mesh axes, or None if it is not split over any.
-    vma: frozenset[Hashable]  # The manual mesh axes over which the value varies.
+    mesh_type: MeshType
     ndim: int
     size: Any
     kind: str  # `dtypes.kind(dtype)`
@@ -113,46 +92,63 @@ class ShapedArray(AbstractValue):
         shape: Iterable[Any],
         dtype: Any,
         weak_type: bool = False,
+        mesh_type: MeshType = WHOLE,
         *,
         sharding: Any = None,
-        vma: frozenset[Hashable] = _NO_AXES,
+        vma: Axes = NO_AXES,
     ) -> "ShapedArray":
-        if (known := _interned.get((shape := tuple(shape), dtype, weak_type, sharding, vma))) is not None:
+        shape = tuple(shape)
+        if sharding is not None or vma:
+            mesh_type = mesh_type.replace(len(shape), sharding=sharding, vma=vma)
+        if (known := _interned.get((shape, dtype, weak_type, mesh_type))) is not None:
             return known
         self = object.__new__(cls)
         self.shape, self.dtype = canonicalize_shape(shape), dtypes.as_dtype(dtype)
         self.kind = dtypes.kind(self.dtype)
         self.weak_type = bool(weak_type) and self.kind in dtypes.NUMBER
-        self.explicit, self.vma = (sharding := sharding and explicit_part(sharding, len(shape))), vma
-        self.ndim, self.size = len(shape), math.prod(self.shape)
-        self.small = type(self.size) is int and self.size <= SMALL and sharding is None
+        self.mesh_type, self.ndim, self.size = mesh_type, len(shape), math.prod(self.shape)
+        self.small = type(self.size) is int and self.size <= SMALL and mesh_type.explicit is None
         with _lock:
-            return _interned.setdefault((self.shape, self.dtype, self.weak_type, sharding, vma), self)
+            return _interned.setdefault((self.shape, self.dtype, self.weak_type, mesh_type), self)
 
-    def update(self, shape: Any = None, dtype: Any = None, weak_type: bool | None = None, **mesh: Any) -> "ShapedArray":
+    def update(
+        self,
+        shape: Any = None,
+        dtype: Any = None,
+        weak_type: bool | None = None,
+        mesh_type: MeshType | None = None,
+        **parts: Any,
+    ) -> "ShapedArray":
         """Returns this type with the given parts replaced. A sharding follows trailing dimensions that it divides."""
-        if self.explicit is not None and shape is not None and "sharding" not in mesh:
-            entries = [None] * len(shape := tuple(shape)) + list(self.explicit.spec)
-            pairs, count = zip(shape, entries[len(entries) - len(shape) :]), self.explicit.mesh._count
-            mesh["sharding"] = self.explicit.update(spec=[None if n % count(as_names(e)) else e for n, e in pairs])
+        shape = self.shape if shape is None else tuple(shape)
+        if mesh_type is None:
+            mesh_type = self.mesh_type
+            if mesh_type is not WHOLE and shape is not self.shape:
+                mesh_type = mesh_type.moved(range(len(shape) - self.ndim, len(shape)), shape)
         return ShapedArray(
-            self.shape if shape is None else shape,
+            shape,
             self.dtype if dtype is None else dtype,
             self.weak_type if weak_type is None else weak_type,
-            sharding=mesh.get("sharding", self.explicit),
-            vma=mesh.get("vma", self.vma),
+            mesh_type.replace(len(shape), **parts) if parts else mesh_type,
         )
 
     def with_dim(self, dim: int, size: Any) -> "ShapedArray":
         """Returns this type with one more dimension, which is not split."""
-        sharding = self.explicit and self.explicit.update(spec=with_entry(self.explicit.spec, dim, None))
-        return self.update(inserted(self.shape, dim, size), sharding=sharding)
+        return self.update(inserted(self.shape, dim, size), mesh_type=self.mesh_type.with_dim(dim, self.ndim + 1))
 
     def without_dim(self, dim: int) -> "ShapedArray":
-        sharding = self.explicit and self.explicit.update(spec=without(self.explicit.spec, [dim]))
-        return ShapedArray(
-            self.shape[:dim] + self.shape[dim + 1 :], self.dtype, self.weak_type, sharding=sharding, vma=self.vma
-        )
+        shape = without(self.shape, [dim])
+        return self.update(shape, mesh_type=self.mesh_type.moved(inserted(range(len(shape)), dim, None), shape))
+
+    @property
+    def explicit(self) -> Any:
+        """The sharding over explicit mesh axes, or None if it is not split over any."""
+        return self.mesh_type.explicit
+
+    @property
+    def vma(self) -> Axes:
+        """The manual mesh axes over which the value varies."""
+        return self.mesh_type.varying
 
     @property
     def sharding(self) -> NamedSharding:
@@ -175,7 +171,8 @@ class ShapedArray(AbstractValue):
     def storage(self) -> "ShapedArray":
         """The type of the buffer that holds such an array."""
         if self.kind == "x":
-            return self.update(self.shape + self.dtype.storage_shape, self.dtype.storage_dtype, sharding=self.explicit)
+            shape = self.shape + self.dtype.storage_shape
+            return self.update(shape, self.dtype.storage_dtype, mesh_type=self.mesh_type.moved(range(self.ndim), shape))
         return self.update(dtype=dtypes.bool_) if self.kind == "0" else self
 
     def matches(self, other: "ShapedArray") -> bool:
@@ -186,10 +183,7 @@ class ShapedArray(AbstractValue):
         name = "float0" if self.kind == "0" else self.dtype.name
         if short_dtypes and self.kind != "0":
             name = name.replace("float", "f").replace("uint", "u").replace("int", "i").replace("complex", "c")
-        dims = list(map(str, self.shape))
-        for dim, names in enumerate(axes_by_dim(self.explicit.spec, self.ndim) if self.explicit else ()):
-            dims[dim] += f"@{_listed(names)}" if names else ""
-        return f"{name}[{','.join(dims)}]" + (f"{{V:{_listed(sorted(self.vma, key=str))}}}" if self.vma else "")
+        return name + self.mesh_type.describe(self.shape)
 
     def __str__(self) -> str:
         return self.str_short()
@@ -207,16 +201,6 @@ class ShapedArray(AbstractValue):
 
     def __reduce__(self) -> tuple:
         return ShapedArray, (self.shape, self.dtype, self.weak_type)
-
-
-def _listed(names: Sequence[Any]) -> str:
-    return f"({','.join(map(str, names))})" if len(names) > 1 else str(names[0])
-
-
-def mesh_parts(x: Any) -> dict[str, Any]:
-    """Returns what the type of a stand-in for an array says about meshes, as arguments for `ShapedArray`."""
-    sharding, manual = getattr(x, "sharding", None), getattr(x, "manual_axis_type", None)
-    return {"sharding": explicit_part(sharding, len(x.shape)), "vma": manual.varying if manual else _NO_AXES}
 
 
 class ShapeDtypeStruct:

@@ -37,7 +37,7 @@ class _Vary(_Annotation):
         return x
 
     def infer(self, x: ShapedArray, *, axes: frozenset) -> ShapedArray:
-        return x.update(vma=x.vma | axes)
+        return x.update(mesh_type=x.mesh_type.varying_also(axes))
 
     def lower(self, emit: Emitter, out: ShapedArray, x: Value, *, axes: frozenset) -> Value:
         return x

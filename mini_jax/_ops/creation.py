@@ -12,6 +12,7 @@ from mini_jax._core import config, dtypes, transfers
 from mini_jax._core.array import Array, from_host, from_numpy
 from mini_jax._core.context import QUIET
 from mini_jax._core.devices import default_placement
+from mini_jax._core.mesh_types import WHOLE
 from mini_jax._core.primitive import Op
 from mini_jax._core.types import ShapedArray, SymbolicDim, replaced
 from mini_jax._core.zeros import Zero
@@ -60,7 +61,7 @@ def zeros(aval: ShapedArray) -> Array:
     else:
         zero = from_numpy(0, aval.dtype, aval.weak_type)
     result = ops.broadcast_to(zero, aval.shape)
-    return ops.typed_like(result, aval) if aval.vma or aval.explicit else result
+    return result if aval.mesh_type is WHOLE else ops.typed_like(result, aval)
 
 
 def instantiate(tangent: Any) -> Array:

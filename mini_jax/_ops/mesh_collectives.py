@@ -222,7 +222,7 @@ all_to_all_p, ppermute_p, axis_index_p = _AllToAll("all_to_all"), _Permute("pper
 
 def as_cotangent_of(share: Array, aval: ShapedArray) -> Array:
     """Gives a cotangent its variable's type. Where one value served many devices, their shares are summed."""
-    mesh = get_abstract_mesh()
-    if (extra := mesh._in_order(share.aval.vma - aval.vma)) and share.aval.kind in dtypes.NUMBER:
+    mesh, wanted = get_abstract_mesh(), aval.mesh_type.cotangent()
+    if (extra := mesh._in_order(share.aval.mesh_type.beyond(wanted))) and share.aval.kind in dtypes.NUMBER:
         share = psum_p.bind(share, peers=Peers(extra, mesh._count(extra)))
-    return ops.typed_like(share, aval)
+    return ops.typed_like(share, aval.update(mesh_type=wanted))

@@ -13,6 +13,7 @@ from mini_jax._backend.executable import resharded
 from mini_jax._core import errors
 from mini_jax._core.array import Array, ArrayImpl, to_array
 from mini_jax._core.context import state
+from mini_jax._core.mesh_types import WHOLE
 from mini_jax._core.primitive import Effect, Primitive
 from mini_jax._core.refs import REF_EFFECT, AbstractRef, Ref
 from mini_jax._core.staging import StagingTrace, trace_to_jaxpr
@@ -59,7 +60,7 @@ class Access(Primitive):
 
 class _Read(Access):
     def infer(self, ref: AbstractRef, *starts: ShapedArray, path: Path) -> ShapedArray:  # type: ignore[override]
-        if any(aval.explicit or aval.vma for aval in (ref.inner_aval, *starts)):
+        if any(aval.mesh_type is not WHOLE for aval in (ref.inner_aval, *starts)):
             return trace_to_jaxpr(lambda x, *at: [read_path(x, path, at)], [ref.inner_aval, *starts]).out_avals[0]
         return type_at(ref.inner_aval, path)
 

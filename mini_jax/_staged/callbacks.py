@@ -15,6 +15,7 @@ from mini_jax._core.context import state
 from mini_jax._core.devices import local_devices, placement_on
 from mini_jax._core.functions import Call, check_callable
 from mini_jax._core.jaxpr import JaxprEqn
+from mini_jax._core.mesh_types import WHOLE
 from mini_jax._core.primitive import NO_EFFECTS, Effect, Primitive
 from mini_jax._core.types import ShapedArray
 from mini_jax._core.util import merge, omit, pick
@@ -67,7 +68,7 @@ class _PythonFunction:
         self.operands = [to_array(x, f"{call.title}: each argument") for x in pick(self.is_operand, call.leaves)]
         self.others, self.avals, call.leaves = (
             omit(self.is_operand, call.leaves),
-            [x.aval.update(sharding=None, vma=frozenset()) for x in self.operands],
+            [x.aval.update(mesh_type=WHOLE) for x in self.operands],
             [],
         )
 

@@ -186,7 +186,7 @@ def _as_cotangent(value: Any, aval: ShapedArray, what: Callable[[], str]) -> Any
         return Zero(aval.to_tangent_aval())
     if is_array_like(value) and (value := to_array(value)).aval.kind == aval.kind and aval.kind in dtypes.INEXACT:
         value = ops.convert(value, aval.dtype, value.weak_type)  # Mixed-precision rules often leave this to us.
-    if isinstance(value, Array) and (axes := sorted(value.aval.vma - aval.vma, key=str)):
+    if isinstance(value, Array) and (axes := sorted(value.aval.mesh_type.beyond(aval.mesh_type), key=str)):
         raise ValueError(
             f"{what()} differs along the mesh axes {axes}, but its argument is the same there. "
             "Sum it with psum, or pass that argument through pcast(..., to='varying')."

@@ -9,10 +9,11 @@ from mini_jax._core.array import Array
 from mini_jax._core.context import changing
 from mini_jax._core.functions import Call, as_argnums, check_callable
 from mini_jax._core.jaxpr import join_scopes
+from mini_jax._core.mesh_types import MeshType
 from mini_jax._core.refs import AbstractRef, is_ref
 from mini_jax._core.source import function_name
 from mini_jax._core.tracebacks import api_boundary
-from mini_jax._core.types import ShapedArray, mesh_parts
+from mini_jax._core.types import ShapedArray
 from mini_jax._core.util import like
 from mini_jax._staged.stages import describe_outputs
 
@@ -20,7 +21,7 @@ from mini_jax._staged.stages import describe_outputs
 def _described_by(x: Any) -> Any:
     if type(x) is AbstractRef:
         return x
-    aval = ShapedArray(x.shape, *dtypes.type_of(x), **mesh_parts(x))
+    aval = ShapedArray(x.shape, *dtypes.type_of(x), MeshType.of(x))
     return AbstractRef(aval) if getattr(x, "is_ref", False) else aval
 
 

@@ -35,7 +35,7 @@ def taking(program: ClosedJaxpr, avals: Types) -> ClosedJaxpr:
 @derived
 def giving(program: ClosedJaxpr, avals: Types) -> ClosedJaxpr:
     """Returns the program whose first outputs have the mesh parts of these types."""
-    if all(a.vma == b.vma and a.explicit == b.explicit for a, b in zip(avals, program.out_avals)):
+    if all(a.mesh_type is b.mesh_type for a, b in zip(avals, program.out_avals)):
         return program
 
     def run(*args: Any) -> list[Any]:

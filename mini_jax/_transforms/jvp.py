@@ -42,7 +42,7 @@ class JVPTrace(Trace):
     def pair(self, primal: Array, tangent: Any) -> Array:
         if type(tangent) is Zero or tangent.aval.kind == "0":
             return primal
-        if primal.aval.vma and tangent.aval.vma != primal.aval.vma:
+        if (lies := primal.aval.mesh_type) is not tangent.aval.mesh_type and lies.beyond(tangent.aval.mesh_type):
             with context.using(self.parent):
                 tangent = ops.pvary(tangent, primal.aval.vma)
         tracer = _new(JVPTracer)

@@ -42,10 +42,8 @@ def backward_pass(
     def accumulate(atom: Any, share: Any, mask: Any = None) -> None:
         if share is None or type(share) is Zero or type(atom) is not Var or atom in known:
             return
-        if share.aval is not atom.aval and (
-            share.aval.vma != atom.aval.vma or share.aval.explicit != atom.aval.explicit
-        ):
-            mask = mask if share.aval.vma <= atom.aval.vma else None
+        if share.aval is not atom.aval and share.aval.mesh_type is not atom.aval.mesh_type.cotangent():
+            mask = None if share.aval.mesh_type.beyond(atom.aval.mesh_type) else mask
             share = ops.as_cotangent_of(share, atom.aval)
         if atom in wanted:
             masked[atom] = masking.union(masked[atom], mask) if atom in sums else mask

@@ -57,8 +57,8 @@ class _Weigh(Bilinear):
             return surviving(out.ndim, [params["axis"]])
         return [*range(avals[1].ndim - 2), None, out.ndim - 1]
 
-    def lower(self, emit: Any, out: ShapedArray, x: Any, weights: Any, *, axis: int, precision: Any) -> Any:
-        return emit.apply(lambda x, weights: _guarded_product(x, weights, axis, precision), x, weights)
+    def legalize(self, out: ShapedArray, x: Array, weights: Array, *, axis: int, precision: Any) -> Array:
+        return _guarded_product(x, weights, axis, precision)
 
     def host(self, x: np.ndarray, weights: np.ndarray, *, axis: int, precision: Any) -> np.ndarray:
         rows = np.moveaxis(x, axis, -1)[..., None, :]

@@ -8,8 +8,9 @@ from mini_jax._core import dtypes
 from mini_jax._core.array import Array, ArrayImpl, from_numpy
 from mini_jax._core.context import state
 from mini_jax._core.mesh import AbstractMesh
+from mini_jax._core.mesh_types import MeshType
 from mini_jax._core.shardings import NamedSharding, as_sharding, unless_meshless
-from mini_jax._core.types import ShapedArray, ShapeDtypeStruct, canonicalize_dim, canonicalize_shape, mesh_parts
+from mini_jax._core.types import ShapedArray, ShapeDtypeStruct, canonicalize_dim, canonicalize_shape
 from mini_jax._core.typing import ArrayLike, DTypeLike
 from mini_jax._ops.creation import iota_p
 from mini_jax._ops.promotion import as_array
@@ -42,7 +43,7 @@ def type_like(x: Any, caller: str) -> ShapedArray:
     if isinstance(x, Array):
         return x.aval
     if hasattr(x, "shape") and hasattr(x, "dtype"):
-        return ShapedArray(x.shape, dtypes.type_of(x)[0], getattr(x, "weak_type", False), **mesh_parts(x))
+        return ShapedArray(x.shape, dtypes.type_of(x)[0], getattr(x, "weak_type", False), MeshType.of(x))
     return as_array(x, caller).aval
 
 

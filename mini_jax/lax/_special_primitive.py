@@ -104,8 +104,10 @@ class Special(Elementwise):
 
     def legalizer(self, target: Target, out: ShapedArray, *avals: ShapedArray, **params: Any) -> Callable:
         dtype = _widest(out, target.platform)
+        if all(aval.dtype == dtype for aval in avals):
+            return lambda out, *xs, **params: self.evaluate(*xs, **params)
         return lambda out, *xs, **params: ops.convert(
-            self.evaluate(*[ops.convert(x, dtype) for x in xs], **params), out.dtype
+            self.bind(*[ops.convert(x, dtype) for x in xs], **params), out.dtype
         )
 
     def host_kernel(self, avals: Sequence[ShapedArray], out: ShapedArray, params: dict[str, Any]) -> Callable | None:

@@ -236,3 +236,8 @@ def test_kernels_work_in_float32_as_on_a_tpu():
 def test_bad_arguments(call, error, words):
     with pytest.raises(error, match=words):
         call()
+
+
+def test_a_compiled_kernel_keeps_its_constants_in_float64():
+    x = np.linspace(4, 50, 20_000, dtype=np.float32)
+    assert (jax.jit(special.sici)(x)[0] == scipy.special.sici(x.astype(np.float64))[0].astype(np.float32)).all()

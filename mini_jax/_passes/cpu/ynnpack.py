@@ -68,7 +68,7 @@ def multiply_stacks_of_matrices(node: Node) -> Any:
     """A product with eight axes aborts the process."""
     if max(aval.ndim for aval in (*node.avals, node.out)) <= _MOST_AXES:
         return None
-    roles = both_roles(*node.avals, node.params["dimension_numbers"])  # type: ignore[call-arg]
+    roles = both_roles(node.avals[0], node.avals[1], node.params["dimension_numbers"])
 
     def stacked(x: Array, groups: tuple) -> Array:
         sizes = [math.prod([x.shape[axis] for axis in axes]) for axes in groups]

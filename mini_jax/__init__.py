@@ -7,14 +7,10 @@ import importlib as _importlib
 import os as _os
 import typing as _typing
 
-from mini_jax import _passes, dtypes, errors, lax, numpy, tree, tree_util
+from mini_jax import _debug, _moved, _passes, dtypes, errors, lax, numpy, tree, tree_util
 from mini_jax._backend.eager import ensure_compile_time_eval
 from mini_jax._backend.executable import effects_barrier
-from mini_jax._core import inert_options as _inert_options
-from mini_jax._core.array import Array, typeof
-from mini_jax._core.cells import recover_from_interrupts as _recover_from_interrupts
-from mini_jax._core.census import live_arrays
-from mini_jax._core.config import (
+from mini_jax._base.config import (
     check_bounds,
     check_tracer_leaks,
     config,
@@ -38,7 +34,23 @@ from mini_jax._core.config import (
     transfer_guard_device_to_host,
     transfer_guard_host_to_device,
 )
-from mini_jax._core.devices import (
+from mini_jax._base.interrupts import recover_from_interrupts as _recover_from_interrupts
+from mini_jax._core.array import Array, typeof
+from mini_jax._core.dtypes import float0
+from mini_jax._core.refs import Ref
+from mini_jax._core.shards import (
+    Shard,
+    make_array_from_callback,
+    make_array_from_process_local_data,
+    make_array_from_single_device_arrays,
+)
+from mini_jax._core.types import ShapeDtypeStruct
+from mini_jax._debug.environment import print_environment_info
+from mini_jax._debug.leaks import checking_leaks
+from mini_jax._debug.live_arrays import live_arrays
+from mini_jax._ops.index_parsing import dslice as ds
+from mini_jax._ops.transfer import block_until_ready, copy_to_host_async, device_get, device_put
+from mini_jax._sharding.devices import (
     default_backend,
     device_count,
     devices,
@@ -48,37 +60,25 @@ from mini_jax._core.devices import (
     process_index,
     process_indices,
 )
-from mini_jax._core.dtypes import float0
-from mini_jax._core.environment import print_environment_info
-from mini_jax._core.leaks import checking_leaks
-from mini_jax._core.mesh import set_mesh
-from mini_jax._core.mesh_layout import make_mesh
-from mini_jax._core.partition_spec import PartitionSpec as P
-from mini_jax._core.refs import Ref
-from mini_jax._core.shardings import NamedSharding
-from mini_jax._core.shards import (
-    Shard,
-    make_array_from_callback,
-    make_array_from_process_local_data,
-    make_array_from_single_device_arrays,
-)
-from mini_jax._core.types import ShapeDtypeStruct
-from mini_jax._ops.index_parsing import dslice as ds
-from mini_jax._ops.transfer import block_until_ready, copy_to_host_async, device_get, device_put
-from mini_jax._staged.axis_types import reshard
+from mini_jax._sharding.mesh import set_mesh
+from mini_jax._sharding.mesh_layout import make_mesh
+from mini_jax._sharding.partition_spec import PartitionSpec as P
+from mini_jax._sharding.shardings import NamedSharding
 from mini_jax._staged.callbacks import pure_callback
 from mini_jax._staged.checkpoint import checkpoint, checkpoint_policies
-from mini_jax._staged.custom_jvp import custom_jvp
-from mini_jax._staged.custom_vjp import closure_convert, custom_gradient, custom_vjp, fwd_and_bwd
-from mini_jax._staged.inspection import eval_shape, make_jaxpr, named_call, named_scope
-from mini_jax._staged.jit import clear_caches, disable_jit, jit
-from mini_jax._staged.pmap import device_put_replicated, device_put_sharded, pmap
+from mini_jax._staged.custom.custom_jvp import custom_jvp
+from mini_jax._staged.custom.custom_vjp import closure_convert, custom_gradient, custom_vjp, fwd_and_bwd
+from mini_jax._staged.jit.dispatch import clear_caches, disable_jit, jit
+from mini_jax._staged.jit.inspection import eval_shape, make_jaxpr, named_call, named_scope
 from mini_jax._staged.refs import empty_ref, free_ref, freeze, new_ref
-from mini_jax._staged.shard_map import shard_map, smap
+from mini_jax._staged.spmd.axis_types import reshard
+from mini_jax._staged.spmd.pmap import device_put_replicated, device_put_sharded, pmap
+from mini_jax._staged.spmd.shard_map import shard_map, smap
 from mini_jax._transforms.derivatives import grad, jvp, linear_transpose, linearize, value_and_grad, vjp
 from mini_jax._transforms.jacobians import hessian, jacfwd, jacobian, jacrev
 from mini_jax._transforms.vmap import vmap
 from mini_jax._xla import Device
+from mini_jax.compat import _inert_options
 from mini_jax.version import __version__, __version_info__
 
 if _typing.TYPE_CHECKING:  # Editors then complete the names in the lazy modules that programs use most.

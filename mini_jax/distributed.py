@@ -1,3 +1,3 @@
 """Running one computation in several processes."""
 
-from mini_jax._core.processes import initialize, is_initialized, shutdown
+from mini_jax._sharding.processes import initialize, is_initialized, shutdown

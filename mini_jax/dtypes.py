@@ -2,9 +2,9 @@
 
 from typing import Any as _Any
 
+from mini_jax._base.errors import TypePromotionError
 from mini_jax._core import dtypes as _dtypes
 from mini_jax._core.dtypes import canonicalize_dtype, extended, finfo, float0, iinfo, issubdtype, prng_key, result_type
-from mini_jax._core.errors import TypePromotionError
 
 
 def itemsize_bits(dtype: _Any) -> int:

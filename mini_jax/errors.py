@@ -1,6 +1,6 @@
 """The exceptions that are particular to tracing and running programs."""
 
-from mini_jax._core.errors import (
+from mini_jax._base.errors import (
     ConcretizationTypeError,
     InconclusiveDimensionOperation,
     JAXIndexError,

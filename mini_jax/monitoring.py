@@ -2,7 +2,7 @@
 
 from collections.abc import Callable as _Callable
 
-from mini_jax._core import events as _events
+from mini_jax._base import events as _events
 
 
 def record_event(event: str, **kwargs: str | int) -> None:

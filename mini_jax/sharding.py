@@ -1,6 +1,6 @@
 """How arrays lie on devices."""
 
-from mini_jax._core.mesh import (
+from mini_jax._sharding.mesh import (
     AbstractDevice,
     AbstractMesh,
     AxisType,
@@ -10,7 +10,7 @@ from mini_jax._core.mesh import (
     set_mesh,
     use_abstract_mesh,
 )
-from mini_jax._core.mesh_types import ManualAxisType
-from mini_jax._core.partition_spec import PartitionSpec
-from mini_jax._core.shardings import NamedSharding, Sharding, SingleDeviceSharding, make_single_device_sharding
-from mini_jax._staged.axis_types import auto_axes, explicit_axes, reshard
+from mini_jax._sharding.mesh_types import ManualAxisType
+from mini_jax._sharding.partition_spec import PartitionSpec
+from mini_jax._sharding.shardings import NamedSharding, Sharding, SingleDeviceSharding, make_single_device_sharding
+from mini_jax._staged.spmd.axis_types import auto_axes, explicit_axes, reshard

@@ -22,7 +22,7 @@ def x64():
 @pytest.fixture(params=["host", "xla"])
 def tier(request):
     """Runs a test with small eager operations on the host, and again with all of them compiled."""
-    with mini_jax._core.config.eager_on_host(request.param == "host"):
+    with mini_jax._base.config.eager_on_host(request.param == "host"):
         yield request.param
 
 

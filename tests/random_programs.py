@@ -13,7 +13,8 @@ import numpy as np
 from support import TOLERANCE, edges
 
 import mini_jax
-from mini_jax._core import config, dtypes
+from mini_jax._base import config
+from mini_jax._core import dtypes
 
 
 def each(template, names):

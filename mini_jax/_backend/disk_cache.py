@@ -12,7 +12,7 @@ from typing import Any
 
 import platformdirs
 
-from mini_jax._core import config
+from mini_jax._base import config
 from mini_jax._xla import JAXLIB_VERSION
 from mini_jax.version import __version__
 

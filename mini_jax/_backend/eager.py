@@ -9,16 +9,16 @@ from typing import Any
 from mini_jax._backend import host
 from mini_jax._backend.executable import executable_for
 from mini_jax._backend.sites import common_placement, site_of
-from mini_jax._core import context
+from mini_jax._base import context
+from mini_jax._base.config import debug_infs, debug_nans, eager_on_host
+from mini_jax._base.context import QUIET, state
+from mini_jax._base.hooks import hooks
+from mini_jax._base.util import BoundedCache
 from mini_jax._core.array import ArrayImpl, from_host, to_array
-from mini_jax._core.config import debug_infs, debug_nans, eager_on_host
-from mini_jax._core.context import QUIET, state
-from mini_jax._core.devices import Placement, default_placement
-from mini_jax._core.hooks import hooks
 from mini_jax._core.jaxpr import ClosedJaxpr, Jaxpr, JaxprEqn, Var, subprograms
 from mini_jax._core.primitive import Op, Primitive, signature
 from mini_jax._core.tracing import Trace
-from mini_jax._core.util import BoundedCache
+from mini_jax._sharding.devices import Placement, default_placement
 
 
 def _may_raise(primitive: Primitive, params: dict[str, Any]) -> bool:

@@ -9,13 +9,13 @@ import numpy as np
 from mini_jax._backend import shardy, syntax
 from mini_jax._backend.sites import Site, named
 from mini_jax._backend.syntax import TOKEN, Attributes, tensor_type
-from mini_jax._core import source
+from mini_jax._base import source
 from mini_jax._core.jaxpr import ClosedJaxpr, JaxprEqn, Var, join_scopes
-from mini_jax._core.mesh import NO_MESH, AbstractMesh, AxisType
-from mini_jax._core.partition_spec import PartitionSpec
-from mini_jax._core.shardings import NamedSharding
 from mini_jax._core.tracing import Tracer, escaped
 from mini_jax._core.types import ShapedArray, is_static
+from mini_jax._sharding.mesh import NO_MESH, AbstractMesh, AxisType
+from mini_jax._sharding.partition_spec import PartitionSpec
+from mini_jax._sharding.shardings import NamedSharding
 from mini_jax._xla import buffers, compiler, kernels
 
 

@@ -13,14 +13,15 @@ import numpy as np
 
 from mini_jax._backend.lowering import Lowering
 from mini_jax._backend.sites import Site, argument_sharding, committed_sharding, is_settled, meshes_in, named, site_for
-from mini_jax._core import config, errors, events, memory, transfers
+from mini_jax._base import config, errors, events, memory
+from mini_jax._core import transfers
 from mini_jax._core.array import ArrayImpl, from_blocks, from_buffer, from_numpy, moved, typed_at
-from mini_jax._core.devices import Placement, placement_for
 from mini_jax._core.jaxpr import ClosedJaxpr, Jaxpr, JaxprEqn, Var, contains
-from mini_jax._core.mesh import AbstractMesh
-from mini_jax._core.shardings import DEFAULT_MEMORY, keeping_type
 from mini_jax._core.sharing import for_donation
 from mini_jax._core.types import ShapedArray, reaches
+from mini_jax._sharding.devices import Placement, placement_for
+from mini_jax._sharding.mesh import AbstractMesh
+from mini_jax._sharding.shardings import DEFAULT_MEMORY, keeping_type
 from mini_jax._xla import JaxRuntimeError, buffers, compiler, forks
 
 _TOKEN_STORAGE = ShapedArray((0,), bool)

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from mini_jax._core.array import ArrayImpl
+from mini_jax._core.dce import without_dead_code
 from mini_jax._core.jaxpr import ClosedJaxpr, Literal, derived
 from mini_jax._core.primitive import Primitive
-from mini_jax._core.prune import without_dead_code
 from mini_jax._core.staging import trace_rule
 from mini_jax._core.types import ShapedArray
 

@@ -7,8 +7,8 @@ import numpy as np
 
 from mini_jax._backend.emitter import Emitter, Value
 from mini_jax._backend.syntax import TOKEN
+from mini_jax._base.util import merge, pick
 from mini_jax._core.types import ShapedArray
-from mini_jax._core.util import merge, pick
 from mini_jax._xla.channels import HostCall
 
 _KERNELS = {"cpu": "python_cpu_callback", "cuda": "python_gpu_callback", "rocm": "python_gpu_callback"}

@@ -7,12 +7,12 @@ from typing import Any
 from mini_jax._backend import syntax
 from mini_jax._backend.emitter import Emitter, Module, is_ordered
 from mini_jax._backend.sites import Site, argument_sharding, committed_sharding
-from mini_jax._core import errors, events
-from mini_jax._core.hooks import hooks
+from mini_jax._base import errors, events
+from mini_jax._base.hooks import hooks
+from mini_jax._base.util import pick, rarer_collections
+from mini_jax._core.dce import prune
 from mini_jax._core.jaxpr import ClosedJaxpr
 from mini_jax._core.primitive import Target
-from mini_jax._core.prune import prune
-from mini_jax._core.util import pick, rarer_collections
 
 _DONOR = "jax.buffer_donor = true"
 

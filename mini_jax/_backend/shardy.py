@@ -5,10 +5,10 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from mini_jax._backend import syntax
-from mini_jax._core.mesh import AnyMesh
-from mini_jax._core.partition_spec import UNCONSTRAINED, axes_by_dim, padded
-from mini_jax._core.shardings import NamedSharding
 from mini_jax._core.types import ShapedArray, is_static
+from mini_jax._sharding.mesh import AnyMesh
+from mini_jax._sharding.partition_spec import UNCONSTRAINED, axes_by_dim, padded
+from mini_jax._sharding.shardings import NamedSharding
 
 
 def axis(name: Any) -> str:

@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from mini_jax._core import errors
+from mini_jax._base import errors
 from mini_jax._core.array import ArrayImpl
-from mini_jax._core.devices import Placement, default_placement, placement_for
 from mini_jax._core.jaxpr import ClosedJaxpr, derived, subprograms
-from mini_jax._core.mesh import AbstractMesh, AnyMesh, Mesh, ambient, with_current_devices
-from mini_jax._core.partition_spec import UNCONSTRAINED, PartitionSpec
-from mini_jax._core.shardings import DEFAULT_MEMORY, NamedSharding, Sharding
 from mini_jax._core.tracing import escaped
+from mini_jax._sharding.devices import Placement, default_placement, placement_for
+from mini_jax._sharding.mesh import AbstractMesh, AnyMesh, Mesh, ambient, with_current_devices
+from mini_jax._sharding.partition_spec import UNCONSTRAINED, PartitionSpec
+from mini_jax._sharding.shardings import DEFAULT_MEMORY, NamedSharding, Sharding
 
 
 class Site(NamedTuple):

@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from mini_jax._core import config, dtypes, errors, memory, transfers
-from mini_jax._core.context import QUIET, state
-from mini_jax._core.devices import Placement, default_placement
-from mini_jax._core.mesh_types import MeshType
-from mini_jax._core.shardings import Index
+from mini_jax._base import config, errors, memory
+from mini_jax._base.context import QUIET, state
+from mini_jax._core import dtypes, transfers
 from mini_jax._core.types import AbstractValue, AnyRef, ShapedArray, ShapeDtypeStruct
+from mini_jax._sharding.devices import Placement, default_placement
+from mini_jax._sharding.mesh_types import MeshType
+from mini_jax._sharding.shardings import Index
 from mini_jax._xla import buffers, forks
 
 

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from mini_jax._core import config, errors
-from mini_jax._core.errors import TypePromotionError
+from mini_jax._base import config, errors
+from mini_jax._base.errors import TypePromotionError
 
 # Sets of kinds, for saying what an operation accepts. Keys and the like are "x", and float0 is "0".
 BOOL, INTEGER, FLOAT, COMPLEX = "b", "iu", "f", "c"

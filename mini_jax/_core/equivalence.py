@@ -3,9 +3,9 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from mini_jax._core import context
+from mini_jax._base import context
+from mini_jax._base.context import state
 from mini_jax._core.array import ArrayImpl
-from mini_jax._core.context import state
 from mini_jax._core.functions import trace_cache
 from mini_jax._core.jaxpr import ClosedJaxpr
 from mini_jax._core.structure import program_key

@@ -7,18 +7,19 @@ import weakref
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from mini_jax._core import config, context, errors, events, tree
+from mini_jax._base import config, context, errors, events
+from mini_jax._base.context import state
+from mini_jax._base.hooks import hooks
+from mini_jax._base.source import function_name
+from mini_jax._base.util import BoundedCache, cache_clearers
+from mini_jax._core import tree
 from mini_jax._core.array import Array, is_array_like, to_array, typeof
-from mini_jax._core.context import state
-from mini_jax._core.hooks import hooks
 from mini_jax._core.jaxpr import ClosedJaxpr
 from mini_jax._core.primitive import Primitive
 from mini_jax._core.refs import Ref, check_distinct, has_refs, is_ref
-from mini_jax._core.source import function_name
 from mini_jax._core.staging import trace_to_jaxpr
 from mini_jax._core.tracing import Tracer
 from mini_jax._core.types import ShapedArray, ShapeDtypeStruct
-from mini_jax._core.util import BoundedCache, cache_clearers
 
 # These take arrays only: they return derivatives shaped like their arguments, and refs cannot be returned.
 _DIFFERENTIATE = {"grad", "value_and_grad", "jacfwd", "jacrev", "hessian"}

@@ -8,17 +8,17 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from mini_jax._core import context, source
+from mini_jax._base import context, source
+from mini_jax._base.context import state
+from mini_jax._base.errors import JaxprTypeError
+from mini_jax._base.hooks import hooks
+from mini_jax._base.util import BoundedCache
 from mini_jax._core.array import Array, from_host, to_array
-from mini_jax._core.context import state
-from mini_jax._core.devices import default_placement
-from mini_jax._core.errors import JaxprTypeError
-from mini_jax._core.hooks import hooks
 from mini_jax._core.primitive import NO_EFFECTS, Effect, Primitive
 from mini_jax._core.printer import pretty
 from mini_jax._core.refs import REF_EFFECT, Ref
 from mini_jax._core.types import ShapedArray
-from mini_jax._core.util import BoundedCache
+from mini_jax._sharding.devices import default_placement
 
 F = TypeVar("F", bound=Callable)
 

@@ -6,13 +6,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mini_jax._core import dtypes, errors
+from mini_jax._base import errors
+from mini_jax._base.context import state
+from mini_jax._base.util import BoundedCache, cache_clearers
+from mini_jax._core import dtypes
 from mini_jax._core.array import Array, to_array
-from mini_jax._core.context import state
-from mini_jax._core.mesh_types import WHOLE
 from mini_jax._core.propagation import Correspondence, aligned, propagated
 from mini_jax._core.types import ShapedArray
-from mini_jax._core.util import BoundedCache, cache_clearers
+from mini_jax._sharding.mesh_types import WHOLE
 
 NO_EFFECTS: frozenset["Effect"] = frozenset()
 REGISTRY: dict[str, "Op"] = {}

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from mini_jax._core import source
+from mini_jax._base import source
 
 
 def _names() -> Iterator[str]:

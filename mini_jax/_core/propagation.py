@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Sequence
 
-from mini_jax._core.mesh_types import MeshType
 from mini_jax._core.types import ShapedArray
+from mini_jax._sharding.mesh_types import MeshType
 
 Types = Sequence[ShapedArray]
 # For each dimension of an operand, the dimension of the result that it becomes. None, or no entry, says that it ends.

@@ -4,8 +4,8 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from mini_jax._base.hooks import hooks
 from mini_jax._core import dtypes
-from mini_jax._core.hooks import hooks
 from mini_jax._core.types import AnyRef, Shape, canonicalize_axes, canonicalize_dim
 
 

@@ -4,8 +4,8 @@ import contextlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
-from mini_jax._core import errors
-from mini_jax._core.context import state
+from mini_jax._base import errors
+from mini_jax._base.context import state
 from mini_jax._core.primitive import Effect
 from mini_jax._core.ref_methods import RefMethods
 from mini_jax._core.types import AbstractValue, ShapedArray

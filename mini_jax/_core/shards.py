@@ -7,9 +7,9 @@ import numpy as np
 
 from mini_jax._core import dtypes, tree
 from mini_jax._core.array import Array, ArrayImpl, from_blocks, from_buffer, part_of, to_array
-from mini_jax._core.devices import placement_for
-from mini_jax._core.shardings import Index, NamedSharding, Sharding, as_sharding
 from mini_jax._core.types import ShapedArray, ShapeDtypeStruct
+from mini_jax._sharding.devices import placement_for
+from mini_jax._sharding.shardings import Index, NamedSharding, Sharding, as_sharding
 from mini_jax._xla import buffers
 
 

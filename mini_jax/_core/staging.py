@@ -4,16 +4,17 @@ import contextlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from mini_jax._core import config, dtypes, source
+from mini_jax._base import config, source
+from mini_jax._base.context import restoring, state, using
+from mini_jax._base.util import rarer_collections
+from mini_jax._core import dtypes
 from mini_jax._core.array import Array, ArrayImpl, to_array
-from mini_jax._core.context import restoring, state, using
 from mini_jax._core.jaxpr import Atom, ClosedJaxpr, Jaxpr, JaxprEqn, Literal, Var, check_jaxpr
 from mini_jax._core.primitive import Primitive
 from mini_jax._core.refs import AbstractRef, has_refs, input_ref, is_ref
 from mini_jax._core.sharing import keeper_of
 from mini_jax._core.tracing import Trace, Tracer, escaped
 from mini_jax._core.types import ShapedArray
-from mini_jax._core.util import rarer_collections
 
 _new = object.__new__
 

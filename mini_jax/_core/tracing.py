@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from mini_jax._core import errors
+from mini_jax._base import errors
+from mini_jax._base.context import TRACING, state
 from mini_jax._core.array import Array, ArrayImpl
-from mini_jax._core.context import TRACING, state
 from mini_jax._core.primitive import Primitive
 
 

@@ -5,8 +5,8 @@ import threading
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
-from mini_jax._core import config, errors, source
-from mini_jax._core.context import state
+from mini_jax._base import config, errors, source
+from mini_jax._base.context import state
 from mini_jax._xla import JaxRuntimeError
 
 F = TypeVar("F", bound=Callable)

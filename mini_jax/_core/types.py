@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from mini_jax._core import dtypes
-from mini_jax._core.mesh import get_abstract_mesh
-from mini_jax._core.mesh_types import NO_AXES, WHOLE, Axes, ManualAxisType, MeshType
-from mini_jax._core.partition_spec import PartitionSpec
-from mini_jax._core.shardings import NamedSharding, as_sharding, check_fits, unless_meshless
+from mini_jax._sharding.mesh import get_abstract_mesh
+from mini_jax._sharding.mesh_types import NO_AXES, WHOLE, Axes, ManualAxisType, MeshType
+from mini_jax._sharding.partition_spec import PartitionSpec
+from mini_jax._sharding.shardings import NamedSharding, as_sharding, check_fits, unless_meshless
 from mini_jax._xla import forks
 
 Shape = tuple[Any, ...]  # Each dimension is an int, or a symbolic expression that supports arithmetic.

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from mini_jax._backend.emitter import Emitter, Value
+from mini_jax._base.util import merge, omit, pick
 from mini_jax._core import dtypes
 from mini_jax._core.array import Array
 from mini_jax._core.primitive import Op
 from mini_jax._core.types import ShapedArray
-from mini_jax._core.util import merge, omit, pick
 from mini_jax._core.zeros import is_linear, is_nonzero
 from mini_jax._ops.conversion import Identity
 from mini_jax._ops.families import Dims

@@ -4,7 +4,8 @@ from collections.abc import Hashable, Sequence
 from typing import Any
 
 from mini_jax import _ops as ops
-from mini_jax._core import context, dtypes
+from mini_jax._base import context
+from mini_jax._core import dtypes
 from mini_jax._core.array import Array
 from mini_jax._core.primitive import Primitive
 from mini_jax._core.types import ShapedArray

@@ -8,9 +8,9 @@ import numpy as np
 
 from mini_jax import _ops as ops
 from mini_jax._backend.emitter import Emitter, Value
+from mini_jax._base.context import state
 from mini_jax._core import dtypes
 from mini_jax._core.array import Array, to_array
-from mini_jax._core.context import state
 from mini_jax._core.primitive import Target
 from mini_jax._core.types import ShapedArray
 from mini_jax._core.zeros import Zero, is_linear

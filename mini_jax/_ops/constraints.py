@@ -7,14 +7,14 @@ from mini_jax._backend.emitter import Emitter, Value
 from mini_jax._backend.executable import executable_for, resharded
 from mini_jax._backend.sites import is_settled, site_of
 from mini_jax._core.array import Array, ArrayImpl
-from mini_jax._core.devices import placement_for
-from mini_jax._core.mesh import Mesh, ambient, as_names, with_current_devices
-from mini_jax._core.partition_spec import UNCONSTRAINED, axes_in, with_entry
 from mini_jax._core.primitive import Primitive
-from mini_jax._core.shardings import NamedSharding, check_fits, explicit_part
 from mini_jax._core.staging import trace_to_jaxpr
 from mini_jax._core.types import ShapedArray
 from mini_jax._ops.families import Dims
+from mini_jax._sharding.devices import placement_for
+from mini_jax._sharding.mesh import Mesh, ambient, as_names, with_current_devices
+from mini_jax._sharding.partition_spec import UNCONSTRAINED, axes_in, with_entry
+from mini_jax._sharding.shardings import NamedSharding, check_fits, explicit_part
 
 __all__ = ["for_here", "pvary", "pvary_p", "reshard_p", "sharding_constraint_p", "typed_like"]
 

@@ -7,9 +7,10 @@ import numpy as np
 
 from mini_jax import _ops as ops
 from mini_jax._backend.emitter import Emitter, Value
-from mini_jax._core import dtypes, errors
+from mini_jax._base import errors
+from mini_jax._base.context import QUIET, state
+from mini_jax._core import dtypes
 from mini_jax._core.array import Array, ArrayImpl
-from mini_jax._core.context import QUIET, state
 from mini_jax._core.primitive import Op, Target, is_exotic
 from mini_jax._core.types import ShapedArray
 from mini_jax._core.zeros import Zero, zero_for

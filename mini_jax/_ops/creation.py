@@ -8,14 +8,15 @@ import numpy as np
 
 from mini_jax import _ops as ops
 from mini_jax._backend.emitter import Emitter, Value
-from mini_jax._core import config, dtypes, transfers
+from mini_jax._base import config
+from mini_jax._base.context import QUIET
+from mini_jax._core import dtypes, transfers
 from mini_jax._core.array import Array, from_host, from_numpy
-from mini_jax._core.context import QUIET
-from mini_jax._core.devices import default_placement
-from mini_jax._core.mesh_types import WHOLE
 from mini_jax._core.primitive import Op
 from mini_jax._core.types import ShapedArray, SymbolicDim, replaced
 from mini_jax._core.zeros import Zero
+from mini_jax._sharding.devices import default_placement
+from mini_jax._sharding.mesh_types import WHOLE
 
 __all__ = ["add_tangents", "full", "full_like", "instantiate", "iota", "iota_p", "scalar", "zeros"]
 

@@ -5,9 +5,9 @@ from typing import Any
 
 from mini_jax import _ops as ops
 from mini_jax._backend.emitter import Emitter, Value
+from mini_jax._base.context import state
 from mini_jax._core import dtypes
 from mini_jax._core.array import Array, to_array
-from mini_jax._core.context import state
 from mini_jax._core.primitive import Op
 from mini_jax._core.propagation import Correspondence, Types, trailing
 from mini_jax._core.types import ShapedArray, SymbolicDim, broadcast_shapes, without

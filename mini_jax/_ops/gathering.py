@@ -9,13 +9,13 @@ from mini_jax import _ops as ops
 from mini_jax._backend.emitter import Emitter, Value
 from mini_jax._core import dtypes
 from mini_jax._core.array import Array, from_host, from_numpy
-from mini_jax._core.devices import default_placement
 from mini_jax._core.primitive import Target
 from mini_jax._core.propagation import Correspondence, Types
 from mini_jax._core.types import Shape, ShapedArray, inserted, without
 from mini_jax._ops import windows
 from mini_jax._ops.families import Dims, Movement
 from mini_jax._ops.windows import GatherDimensionNumbers, Mode, ScatterDimensionNumbers
+from mini_jax._sharding.devices import default_placement
 
 __all__ = ["as_fill", "gather", "gather_p"]
 

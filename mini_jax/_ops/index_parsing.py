@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mini_jax import _ops as ops
-from mini_jax._core import config, dtypes, errors, tree, tree_nodes
+from mini_jax._base import config, errors
+from mini_jax._core import dtypes, tree, tree_nodes
 from mini_jax._core.array import Array, from_numpy, is_array_like, to_array
 from mini_jax._core.tracing import Tracer, concrete_value
 from mini_jax._core.types import Shape, broadcast_shapes, canonicalize_dim, is_static, max_dim, min_dim

@@ -11,11 +11,11 @@ from mini_jax._backend import syntax
 from mini_jax._backend.emitter import Emitter, Value
 from mini_jax._core import dtypes
 from mini_jax._core.array import Array, to_array
-from mini_jax._core.mesh import AbstractMesh, get_abstract_mesh
 from mini_jax._core.primitive import Primitive
 from mini_jax._core.propagation import joined
 from mini_jax._core.types import ShapedArray, replaced
 from mini_jax._ops.families import past
+from mini_jax._sharding.mesh import AbstractMesh, get_abstract_mesh
 
 __all__ = ["as_cotangent_of"]
 

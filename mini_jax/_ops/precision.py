@@ -5,7 +5,8 @@ import functools
 from typing import Any, NamedTuple
 
 from mini_jax._backend import syntax
-from mini_jax._core import config, dtypes
+from mini_jax._base import config
+from mini_jax._core import dtypes
 from mini_jax._core.typing import DTypeLike
 
 __all__ = ["DotAlgorithm", "DotAlgorithmPreset", "Precision", "canonical_precision"]

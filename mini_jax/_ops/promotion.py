@@ -4,7 +4,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from mini_jax import _ops as ops
-from mini_jax._core import config, dtypes, errors
+from mini_jax._base import config, errors
+from mini_jax._core import dtypes
 from mini_jax._core.array import Array, to_array
 from mini_jax._core.dtypes import PYTHON_KINDS
 

@@ -10,16 +10,16 @@ from typing import Any
 
 from mini_jax import _ops as ops
 from mini_jax._backend.executable import resharded
-from mini_jax._core import errors
+from mini_jax._base import errors
+from mini_jax._base.context import state
 from mini_jax._core.array import Array, ArrayImpl, to_array
-from mini_jax._core.context import state
-from mini_jax._core.mesh_types import WHOLE
 from mini_jax._core.primitive import Effect, Primitive
 from mini_jax._core.refs import REF_EFFECT, AbstractRef, Ref
 from mini_jax._core.staging import StagingTrace, trace_to_jaxpr
 from mini_jax._core.tracing import Tracer
 from mini_jax._core.types import ShapedArray
 from mini_jax._ops.ref_paths import Path, read_path, type_at, write_path
+from mini_jax._sharding.mesh_types import WHOLE
 
 
 def _outwards(trace: Any) -> Iterator[Any]:

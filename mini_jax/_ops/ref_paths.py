@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from mini_jax import _ops as ops
+from mini_jax._base.util import cut, merge
 from mini_jax._core import dtypes
 from mini_jax._core.array import Array
 from mini_jax._core.types import Shape, ShapedArray
-from mini_jax._core.util import cut, merge
 from mini_jax._ops.index_parsing import Index, Layout, Span
 from mini_jax._ops.windows import Mode
 

@@ -6,15 +6,15 @@ import numpy as np
 
 from mini_jax import _ops as ops
 from mini_jax._backend.executable import resharded
+from mini_jax._base.context import state
 from mini_jax._core import dtypes, transfers, tree
 from mini_jax._core.array import Array, ArrayImpl, is_foreign, moved, narrowed, to_array
-from mini_jax._core.context import state
-from mini_jax._core.devices import Placement, default_placement, placement_for
-from mini_jax._core.mesh import AbstractMesh
-from mini_jax._core.shardings import NamedSharding, as_sharding, check_fits, in_full, unless_meshless
 from mini_jax._core.tracing import Tracer
 from mini_jax._core.types import ShapedArray
 from mini_jax._ops.conversion import Identity
+from mini_jax._sharding.devices import Placement, default_placement, placement_for
+from mini_jax._sharding.mesh import AbstractMesh
+from mini_jax._sharding.shardings import NamedSharding, as_sharding, check_fits, in_full, unless_meshless
 
 __all__ = ["block_until_ready", "copy_to_host_async", "device_get", "device_put", "device_put_p", "place"]
 

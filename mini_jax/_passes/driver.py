@@ -7,16 +7,16 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from mini_jax import _ops as ops
-from mini_jax._core import context
+from mini_jax._base import context
+from mini_jax._base.util import BoundedCache, cache_clearers
+from mini_jax._core.dce import without_dead_code
 from mini_jax._core.jaxpr import Atom, ClosedJaxpr, Jaxpr, JaxprEqn, Literal, Var, join_scopes
 from mini_jax._core.primitive import Op, Primitive, Target, signature
-from mini_jax._core.prune import without_dead_code
 from mini_jax._core.staging import trace_rule
 from mini_jax._core.types import ShapedArray
-from mini_jax._core.util import BoundedCache, cache_clearers
 from mini_jax._passes.splits import Splits
 from mini_jax._staged.call import CallPrimitive
-from mini_jax._staged.manual import Region, shard_map_p
+from mini_jax._staged.spmd.manual import Region, shard_map_p
 from mini_jax._xla import JAXLIB_RELEASE
 
 R = TypeVar("R", bound=Callable)

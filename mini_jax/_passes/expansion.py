@@ -6,17 +6,17 @@ from collections.abc import Sequence
 from typing import Any
 
 from mini_jax import _ops as ops
+from mini_jax._base.util import cut
 from mini_jax._core import dtypes
 from mini_jax._core.array import Array
+from mini_jax._core.dce import without_dead_code
 from mini_jax._core.jaxpr import ClosedJaxpr, derived
 from mini_jax._core.primitive import Primitive
-from mini_jax._core.prune import without_dead_code
 from mini_jax._core.types import ShapedArray, is_static, reaches
-from mini_jax._core.util import cut
 from mini_jax._passes.driver import Node, Rules
 from mini_jax._staged.call import CallPrimitive, Staged, fused_call
-from mini_jax._staged.scan import scan_p
-from mini_jax._staged.while_loop import while_flat
+from mini_jax._staged.control_flow.scan import scan_p
+from mini_jax._staged.control_flow.while_loop import while_flat
 
 EXPANSION, LEGALIZATION = Rules("expansion and inlining"), Rules("legalization")
 

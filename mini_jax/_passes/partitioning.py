@@ -11,13 +11,13 @@ import numpy as np
 from mini_jax import _ops as ops
 from mini_jax._core.array import Array
 from mini_jax._core.jaxpr import ClosedJaxpr, JaxprEqn, Var
-from mini_jax._core.partition_spec import PartitionSpec
 from mini_jax._core.staging import trace_to_jaxpr
 from mini_jax._core.types import ShapedArray, is_static
 from mini_jax._ops.pooling import select_and_scatter_p
 from mini_jax._ops.sliding import Window
 from mini_jax._passes.driver import Apply, Node, Rules
-from mini_jax._staged.manual import Region, shard_map_p
+from mini_jax._sharding.partition_spec import PartitionSpec
+from mini_jax._staged.spmd.manual import Region, shard_map_p
 
 PARTITIONING = Rules("partitioning")
 

@@ -4,11 +4,10 @@ import functools
 from collections.abc import Callable, Iterator
 
 from mini_jax._backend.sites import Site, committed_sharding
-from mini_jax._core import config
+from mini_jax._base import config
+from mini_jax._core.dce import without_dead_code
 from mini_jax._core.jaxpr import ClosedJaxpr, check_jaxpr
 from mini_jax._core.primitive import Target
-from mini_jax._core.prune import without_dead_code
-from mini_jax._core.shardings import NamedSharding
 from mini_jax._passes import cpu
 from mini_jax._passes.accumulation import ACCUMULATION
 from mini_jax._passes.driver import Rules, Run, Scope
@@ -17,6 +16,7 @@ from mini_jax._passes.partitioning import PARTITIONING, with_constraints
 from mini_jax._passes.platforms import NOT_CPU, NOT_TPU
 from mini_jax._passes.simplification import COMMON_SUBEXPRESSIONS, FOLDING
 from mini_jax._passes.splits import Splits
+from mini_jax._sharding.shardings import NamedSharding
 
 
 def _platform_tables(platform: str) -> list[Rules]:

@@ -6,13 +6,13 @@ import numpy as np
 
 from mini_jax import _ops as ops
 from mini_jax._backend.host import kernel_for
-from mini_jax._core.context import QUIET
+from mini_jax._base.context import QUIET
 from mini_jax._core.jaxpr import JaxprEqn, Literal, contains, subprograms
 from mini_jax._core.primitive import Op
 from mini_jax._core.structure import operands_key, params_key
 from mini_jax._passes.driver import Apply, Node, Rules
 from mini_jax._staged.call import Staged
-from mini_jax._staged.cond import cond_p
+from mini_jax._staged.control_flow.cond import cond_p
 
 COMMON_SUBEXPRESSIONS, FOLDING = Rules("common subexpressions"), Rules("folding")
 

@@ -7,13 +7,13 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from mini_jax._core.jaxpr import Atom, ClosedJaxpr, JaxprEqn, Var
-from mini_jax._core.mesh import AxisType
-from mini_jax._core.partition_spec import PartitionSpec, axes_by_dim
 from mini_jax._core.propagation import propagated
-from mini_jax._core.shardings import NamedSharding
 from mini_jax._core.types import ShapedArray
 from mini_jax._ops import reshard_p, sharding_constraint_p
-from mini_jax._staged.manual import shard_map_p
+from mini_jax._sharding.mesh import AxisType
+from mini_jax._sharding.partition_spec import PartitionSpec, axes_by_dim
+from mini_jax._sharding.shardings import NamedSharding
+from mini_jax._staged.spmd.manual import shard_map_p
 
 
 class Splits:

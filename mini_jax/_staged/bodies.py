@@ -4,13 +4,14 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from mini_jax import _ops as ops
-from mini_jax._core import dtypes, errors, source, tree
+from mini_jax._base import errors, source
+from mini_jax._base.context import state
+from mini_jax._base.util import cut, omit, pick
+from mini_jax._core import dtypes, tree
 from mini_jax._core.array import Array
-from mini_jax._core.context import state
 from mini_jax._core.functions import Call
 from mini_jax._core.jaxpr import ClosedJaxpr, JaxprEqn, Var, derived, subprograms
 from mini_jax._core.types import ShapedArray
-from mini_jax._core.util import cut, omit, pick
 
 
 def share_constants(programs: Sequence[ClosedJaxpr]) -> tuple[tuple[ClosedJaxpr, ...], list[Any]]:

@@ -5,14 +5,14 @@ from typing import Any
 
 from mini_jax._backend.emitter import Emitter, Value
 from mini_jax._backend.host import program_kernel
-from mini_jax._core.context import state
+from mini_jax._base.context import state
+from mini_jax._base.util import BoundedCache, cut, merge, omit, pick
+from mini_jax._core.dce import prune
 from mini_jax._core.jaxpr import ClosedJaxpr, JaxprEqn, derived, map_subprograms, subprograms
 from mini_jax._core.primitive import NO_EFFECTS, Effect, Primitive, Target
-from mini_jax._core.prune import prune
 from mini_jax._core.refs import REF_EFFECT, has_refs, is_ref
 from mini_jax._core.staging import lift_tracers
 from mini_jax._core.types import ShapedArray
-from mini_jax._core.util import BoundedCache, cut, merge, omit, pick
 from mini_jax._core.zeros import is_linear, is_nonzero
 from mini_jax._ops.families import Dims
 from mini_jax._ops.ref_access import route

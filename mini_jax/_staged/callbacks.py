@@ -9,19 +9,20 @@ from mini_jax._backend.emitter import Emitter, Value
 from mini_jax._backend.executable import wait_for_ordered_effects
 from mini_jax._backend.host_calls import call_python
 from mini_jax._backend.sites import common_placement
-from mini_jax._core import config, context, dtypes, tree
+from mini_jax._base import config, context
+from mini_jax._base.context import state
+from mini_jax._base.util import merge, omit, pick
+from mini_jax._core import dtypes, tree
 from mini_jax._core.array import Array, ArrayImpl, from_host, is_array_like, moved, to_array
-from mini_jax._core.context import state
-from mini_jax._core.devices import local_devices, placement_on
 from mini_jax._core.functions import Call, check_callable
 from mini_jax._core.jaxpr import JaxprEqn
-from mini_jax._core.mesh_types import WHOLE
 from mini_jax._core.primitive import NO_EFFECTS, Effect, Primitive
 from mini_jax._core.types import ShapedArray
-from mini_jax._core.util import merge, omit, pick
 from mini_jax._core.zeros import zero_for
 from mini_jax._ops.families import Dims, batch_at
 from mini_jax._ops.slicing import unstack
+from mini_jax._sharding.devices import local_devices, placement_on
+from mini_jax._sharding.mesh_types import WHOLE
 from mini_jax._transforms.batching import Axis, batched_type
 from mini_jax._xla import JaxRuntimeError
 

@@ -6,20 +6,21 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from mini_jax import _ops as ops
-from mini_jax._core import context, source, tree
+from mini_jax._base import context, source
+from mini_jax._base.tracebacks import api_boundary
+from mini_jax._base.util import cut, like, merge, omit, pick
+from mini_jax._core import tree
 from mini_jax._core.array import Array
+from mini_jax._core.dce import prune
 from mini_jax._core.functions import Call, as_argnames, as_argnums, check_callable, positional_names
 from mini_jax._core.jaxpr import ClosedJaxpr, JaxprEqn, Var, derived
 from mini_jax._core.primitive import Primitive, Target
-from mini_jax._core.prune import prune
 from mini_jax._core.staging import lift_tracers, trace_to_jaxpr
-from mini_jax._core.tracebacks import api_boundary
 from mini_jax._core.types import ShapedArray
-from mini_jax._core.util import cut, like, merge, omit, pick
 from mini_jax._ops.barriers import optimization_barrier_p
 from mini_jax._ops.conversion import Identity
 from mini_jax._staged.call import CallPrimitive
-from mini_jax._staged.inspection import abstract_leaves
+from mini_jax._staged.jit.inspection import abstract_leaves
 from mini_jax._transforms.partial_eval import PartialTrace, Policy, linearize, split
 
 

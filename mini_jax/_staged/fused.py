@@ -5,15 +5,16 @@ import inspect
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
-from mini_jax._core import config, context, errors, source, tree
+from mini_jax._base import config, context, errors, source
+from mini_jax._base.context import state
+from mini_jax._base.util import BoundedCache, cache_clearers
+from mini_jax._core import tree
 from mini_jax._core.array import Array, is_array_like, to_array
-from mini_jax._core.context import state
+from mini_jax._core.dce import without_dead_code
 from mini_jax._core.jaxpr import ClosedJaxpr, JaxprEqn
 from mini_jax._core.primitive import Op
-from mini_jax._core.prune import without_dead_code
 from mini_jax._core.sharing import apart
 from mini_jax._core.staging import trace_to_jaxpr
-from mini_jax._core.util import BoundedCache, cache_clearers
 from mini_jax._staged.call import fused_call
 
 F = TypeVar("F", bound=Callable)

@@ -4,19 +4,20 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from mini_jax import _ops as ops
-from mini_jax._core import dtypes, errors, tree_nodes
+from mini_jax._base import errors
+from mini_jax._base.context import state
+from mini_jax._base.hooks import hooks
+from mini_jax._base.tracebacks import api_boundary
+from mini_jax._core import dtypes, tree_nodes
 from mini_jax._core.array import Array, to_array, typeof
-from mini_jax._core.context import state
-from mini_jax._core.hooks import hooks
 from mini_jax._core.propagation import joined
 from mini_jax._core.ref_methods import RefMethods
 from mini_jax._core.refs import AbstractRef, Ref, is_ref
-from mini_jax._core.tracebacks import api_boundary
 from mini_jax._core.types import Shape, ShapedArray
 from mini_jax._ops import ref_paths
 from mini_jax._ops.ref_access import Access, addupdate_p, get_p, route, set_p, traced_by, unshared
 from mini_jax._ops.ref_indexing import RefIndexError, parse_ref_index
-from mini_jax._staged.jit import jit
+from mini_jax._staged.jit.dispatch import jit
 
 
 class TransformedRef(RefMethods):

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
-from mini_jax._core import context
+from mini_jax._base import context
+from mini_jax._base.context import state
 from mini_jax._core.array import Array
-from mini_jax._core.context import state
 from mini_jax._core.jaxpr import ClosedJaxpr, derived
 from mini_jax._core.primitive import Primitive
 from mini_jax._core.staging import trace_to_jaxpr

@@ -6,19 +6,19 @@ from typing import Any
 import numpy as np
 
 from mini_jax import _ops as ops
+from mini_jax._base.context import state
+from mini_jax._base.source import function_name
+from mini_jax._base.tracebacks import api_boundary
+from mini_jax._base.util import cut, like, merge, omit, pick
 from mini_jax._core import dtypes, tree
 from mini_jax._core.array import Array, to_array, typeof
-from mini_jax._core.context import state
 from mini_jax._core.functions import Call, as_argnums, check_callable, flatten_result
 from mini_jax._core.jaxpr import Jaxpr, eval_jaxpr
 from mini_jax._core.refs import has_refs
 from mini_jax._core.sharing import apart, distinct
-from mini_jax._core.source import function_name
 from mini_jax._core.staging import trace_to_jaxpr
-from mini_jax._core.tracebacks import api_boundary
 from mini_jax._core.tree_nodes import Partial
 from mini_jax._core.types import ShapedArray
-from mini_jax._core.util import cut, like, merge, omit, pick
 from mini_jax._core.zeros import UndefinedPrimal, Zero
 from mini_jax._transforms import jvp as forward
 from mini_jax._transforms import partial_eval

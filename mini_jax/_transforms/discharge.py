@@ -4,12 +4,12 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from mini_jax import _ops as ops
+from mini_jax._base.context import state
+from mini_jax._base.util import cut, either, pick
 from mini_jax._core.array import Array
-from mini_jax._core.context import state
 from mini_jax._core.jaxpr import ClosedJaxpr, derived
 from mini_jax._core.refs import AbstractRef, Ref, has_refs, is_ref, lent
 from mini_jax._core.staging import trace_to_jaxpr
-from mini_jax._core.util import cut, either, pick
 from mini_jax._ops.families import Dims, batch_at
 from mini_jax._ops.ref_access import get_p, set_p
 from mini_jax._transforms.batching import Axis, batch

@@ -5,11 +5,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from mini_jax import _ops as ops
+from mini_jax._base.tracebacks import api_boundary
+from mini_jax._base.util import like, pick
 from mini_jax._core import dtypes
 from mini_jax._core.array import Array
 from mini_jax._core.functions import as_argnums, check_callable
-from mini_jax._core.tracebacks import api_boundary
-from mini_jax._core.util import like, pick
 from mini_jax._ops.families import batch_at
 from mini_jax._transforms.batching import Axis, batch
 from mini_jax._transforms.derivatives import Differentiated, WithAux, for_user

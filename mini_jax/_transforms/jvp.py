@@ -4,16 +4,16 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from mini_jax import _ops as ops
-from mini_jax._core import context
+from mini_jax._base import context
+from mini_jax._base.config import watches_values
+from mini_jax._base.context import state
+from mini_jax._base.hooks import hooks
+from mini_jax._base.util import cut, merge, omit, pick
 from mini_jax._core.array import Array
-from mini_jax._core.config import watches_values
-from mini_jax._core.context import state
-from mini_jax._core.hooks import hooks
 from mini_jax._core.jaxpr import ClosedJaxpr, derived
 from mini_jax._core.primitive import Primitive
 from mini_jax._core.staging import trace_to_jaxpr
 from mini_jax._core.tracing import Trace, Tracer
-from mini_jax._core.util import cut, merge, omit, pick
 from mini_jax._core.zeros import Zero, is_nonzero, zero_for
 
 _new = object.__new__

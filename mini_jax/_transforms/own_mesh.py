@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from mini_jax._core.array import ArrayImpl
-from mini_jax._core.mesh import current_mesh
+from mini_jax._sharding.mesh import current_mesh
 
 _NOTHING = contextlib.nullcontext()
 

@@ -3,12 +3,12 @@
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from mini_jax._base.util import either, merge, omit, pick
 from mini_jax._core.array import Array
+from mini_jax._core.dce import without_dead_code
 from mini_jax._core.jaxpr import ClosedJaxpr, Var, derived
 from mini_jax._core.primitive import Primitive
-from mini_jax._core.prune import without_dead_code
 from mini_jax._core.staging import StagedTracer, StagingTrace, lift_tracers, trace_to_jaxpr
-from mini_jax._core.util import either, merge, omit, pick
 from mini_jax._core.zeros import Zero, is_nonzero
 from mini_jax._transforms.jvp import jvp
 

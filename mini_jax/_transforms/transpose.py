@@ -4,14 +4,14 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from mini_jax import _ops as ops
-from mini_jax._core import source
+from mini_jax._base import source
+from mini_jax._base.context import state
+from mini_jax._base.util import cut, merge, omit, pick
 from mini_jax._core.array import Array
-from mini_jax._core.context import state
+from mini_jax._core.dce import without_dead_code
 from mini_jax._core.jaxpr import ClosedJaxpr, Jaxpr, Var, derived, join_scopes
-from mini_jax._core.prune import without_dead_code
 from mini_jax._core.staging import trace_to_jaxpr
 from mini_jax._core.types import ShapedArray
-from mini_jax._core.util import cut, merge, omit, pick
 from mini_jax._core.zeros import UndefinedPrimal, Zero, is_linear, is_nonzero
 from mini_jax._transforms import masks as masking
 from mini_jax._transforms.partial_eval import PartialTrace

@@ -8,16 +8,16 @@ from typing import Any
 import numpy as np
 
 from mini_jax import _ops as ops
+from mini_jax._base.tracebacks import api_boundary
+from mini_jax._base.util import like
 from mini_jax._core import tree
 from mini_jax._core.array import Array, to_array
 from mini_jax._core.functions import Call, check_callable
-from mini_jax._core.partition_spec import axes_in
 from mini_jax._core.refs import check_distinct, has_refs
 from mini_jax._core.sharing import apart
-from mini_jax._core.tracebacks import api_boundary
 from mini_jax._core.types import canonicalize_dim, replaced
-from mini_jax._core.util import like
 from mini_jax._ops.families import batch_at
+from mini_jax._sharding.partition_spec import axes_in
 from mini_jax._transforms.batching import Axis, batch
 from mini_jax._transforms.discharge import batch_with_refs, values_of
 from mini_jax._transforms.own_mesh import own_mesh

@@ -7,8 +7,8 @@ import numpy as np
 
 from mini_jax._core import dtypes
 from mini_jax._core.array import ArrayImpl, narrowed, restore
-from mini_jax._core.partition_spec import UNCONSTRAINED, PartitionSpec
-from mini_jax._core.shardings import NamedSharding
+from mini_jax._sharding.partition_spec import UNCONSTRAINED, PartitionSpec
+from mini_jax._sharding.shardings import NamedSharding
 from mini_jax.numpy import _sets
 from mini_jax.numpy.linalg import _factorizations, _systems
 from mini_jax.random._generators import GENERATORS, Generator

@@ -4,8 +4,8 @@ import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from mini_jax._base.context import state, using
 from mini_jax._core.array import is_array_like, to_array
-from mini_jax._core.context import state, using
 from mini_jax._core.jaxpr import ClosedJaxpr, Jaxpr, subprograms
 from mini_jax._core.tracing import Trace, Tracer, concrete, concrete_value
 from mini_jax._core.types import ShapedArray, without

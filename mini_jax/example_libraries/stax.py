@@ -13,7 +13,7 @@ from mini_jax import lax, random
 from mini_jax import numpy as jnp
 from mini_jax._core.array import Array
 from mini_jax._core.types import Shape, ShapeDtypeStruct, canonicalize_axes, replaced, without
-from mini_jax._staged.inspection import eval_shape
+from mini_jax._staged.jit.inspection import eval_shape
 from mini_jax.nn import elu, gelu, leaky_relu, log_softmax, relu, selu, sigmoid, softmax, softplus, standardize
 from mini_jax.nn.initializers import glorot_normal, normal, ones, zeros
 

@@ -4,16 +4,16 @@ from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 from mini_jax import _ops as ops
+from mini_jax._base.tracebacks import api_boundary
+from mini_jax._base.util import like, pick
 from mini_jax._core import tree
 from mini_jax._core.array import is_array_like, to_array
 from mini_jax._core.functions import Call, check_callable
 from mini_jax._core.staging import trace_to_jaxpr
-from mini_jax._core.tracebacks import api_boundary
-from mini_jax._core.util import like, pick
-from mini_jax._staged.checks import failures
-from mini_jax._staged.checks.failures import Error, JaxRuntimeError
-from mini_jax._staged.checks.instrument import Checker, run_checked
-from mini_jax._staged.in_place import InPlace
+from mini_jax._debug.checks import failures
+from mini_jax._debug.checks.failures import Error, JaxRuntimeError
+from mini_jax._debug.checks.instrument import Checker, run_checked
+from mini_jax._staged.jit.in_place import InPlace
 from mini_jax._transforms.discharge import values_of, write_back
 
 __all__ = [

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from mini_jax import _ops as ops
-from mini_jax._core import devices as _devices
 from mini_jax._core import shards, tree
 from mini_jax._core.array import ArrayImpl, to_array
-from mini_jax._core.mesh import NO_MESH, Mesh, ambient_with
-from mini_jax._core.partition_spec import PartitionSpec
-from mini_jax._core.shardings import NamedSharding
 from mini_jax._core.types import ShapedArray
+from mini_jax._sharding import devices as _devices
+from mini_jax._sharding.mesh import NO_MESH, Mesh, ambient_with
+from mini_jax._sharding.partition_spec import PartitionSpec
+from mini_jax._sharding.shardings import NamedSharding
 from mini_jax._xla import cluster
 
 __all__ = [

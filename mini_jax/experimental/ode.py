@@ -12,17 +12,22 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mini_jax import _ops as ops
-from mini_jax import custom_vjp, jit, lax, vjp, vmap
+from mini_jax import lax
 from mini_jax import numpy as jnp
-from mini_jax._core import config, dtypes, tree
+from mini_jax._base import config
+from mini_jax._base.util import merge, omit, pick
+from mini_jax._core import dtypes, tree
 from mini_jax._core.array import Array
 from mini_jax._core.functions import check_callable
 from mini_jax._core.jaxpr import ClosedJaxpr
 from mini_jax._core.staging import lift_tracers, trace_to_jaxpr
 from mini_jax._core.typing import ArrayLike
-from mini_jax._core.util import merge, omit, pick
 from mini_jax._ops.promotion import as_array
-from mini_jax._staged.custom_jvp import self_contained
+from mini_jax._staged.custom.custom_jvp import self_contained
+from mini_jax._staged.custom.custom_vjp import custom_vjp
+from mini_jax._staged.jit import jit
+from mini_jax._transforms.derivatives import vjp
+from mini_jax._transforms.vmap import vmap
 from mini_jax.flatten_util import ravel_pytree
 
 __all__ = ["odeint"]

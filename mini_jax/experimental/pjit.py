@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from mini_jax._staged.jit import jit
+from mini_jax._staged.jit.dispatch import jit
 
 __all__ = ["pjit"]
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from mini_jax._staged import shard_map as _current
+from mini_jax._staged.spmd import shard_map as _current
 
 __all__ = ["shard_map"]
 

@@ -7,12 +7,12 @@ from mini_jax import _ops as ops
 from mini_jax import lax
 from mini_jax._backend.emitter import Emitter, Value
 from mini_jax._backend.syntax import tensor_type
+from mini_jax._base.util import BoundedCache, merge, omit, pick
 from mini_jax._core import tree
 from mini_jax._core.primitive import NO_EFFECTS, Effect, Primitive
 from mini_jax._core.types import ShapedArray
-from mini_jax._core.util import BoundedCache, merge, omit, pick
 from mini_jax._ops.families import Dims
-from mini_jax._staged.custom_vjp import custom_vjp
+from mini_jax._staged.custom.custom_vjp import custom_vjp
 from mini_jax._xla import artifacts
 from mini_jax.export import _shapes
 

@@ -12,9 +12,10 @@ import numpy as np
 
 from mini_jax import _ops as ops
 from mini_jax._backend.emitter import Emitter, Value
-from mini_jax._core import dtypes, errors
-from mini_jax._core.context import state
-from mini_jax._core.errors import InconclusiveDimensionOperation
+from mini_jax._base import errors
+from mini_jax._base.context import state
+from mini_jax._base.errors import InconclusiveDimensionOperation
+from mini_jax._core import dtypes
 from mini_jax._core.primitive import Primitive
 from mini_jax._core.types import ShapedArray, SymbolicDim, max_dim, min_dim
 from mini_jax.export import _bounds

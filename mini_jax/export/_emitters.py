@@ -10,9 +10,9 @@ from mini_jax._backend.emitter import Emitter, Module, Region, Value
 from mini_jax._backend.syntax import Attributes
 from mini_jax._core import dtypes
 from mini_jax._core.jaxpr import ClosedJaxpr
-from mini_jax._core.mesh import NO_MESH, AbstractMesh
-from mini_jax._core.partition_spec import PartitionSpec
 from mini_jax._core.types import ShapedArray, is_static
+from mini_jax._sharding.mesh import NO_MESH, AbstractMesh
+from mini_jax._sharding.partition_spec import PartitionSpec
 from mini_jax._xla import artifacts
 from mini_jax.export import _shapes
 from mini_jax.export._bounds import variables

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 
 from mini_jax._backend import sites
 from mini_jax._backend.syntax import tensor_type
-from mini_jax._core.devices import default_placement
-from mini_jax._core.shardings import NamedSharding
+from mini_jax._base.util import BoundedCache
 from mini_jax._core.types import ShapedArray
-from mini_jax._core.util import BoundedCache
-from mini_jax._staged.jit import jit
+from mini_jax._sharding.devices import default_placement
+from mini_jax._sharding.shardings import NamedSharding
+from mini_jax._staged.jit.dispatch import jit
 from mini_jax._xla import JAXLIB_VERSION, JaxRuntimeError, artifacts, buffers
 from mini_jax.export import _container, _shapes, _trees, _types
 from mini_jax.export._calling import caller_of

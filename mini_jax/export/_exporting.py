@@ -7,18 +7,19 @@ from typing import Any, NamedTuple
 from mini_jax._backend import syntax
 from mini_jax._backend.lowering import Lowering
 from mini_jax._backend.sites import Site, is_settled
-from mini_jax._core import config, errors, tree
-from mini_jax._core.devices import default_placement
+from mini_jax._base import config, errors
+from mini_jax._base.tracebacks import api_boundary
+from mini_jax._base.util import cut
+from mini_jax._core import tree
 from mini_jax._core.jaxpr import ClosedJaxpr
-from mini_jax._core.shardings import NamedSharding
 from mini_jax._core.staging import trace_rule
-from mini_jax._core.tracebacks import api_boundary
 from mini_jax._core.tracing import Tracer
 from mini_jax._core.types import ShapeDtypeStruct
-from mini_jax._core.util import cut
-from mini_jax._staged.in_place import InPlace
-from mini_jax._staged.jit import jit
-from mini_jax._staged.stages import Wrapped
+from mini_jax._sharding.devices import default_placement
+from mini_jax._sharding.shardings import NamedSharding
+from mini_jax._staged.jit.dispatch import jit
+from mini_jax._staged.jit.in_place import InPlace
+from mini_jax._staged.jit.stages import Wrapped
 from mini_jax._transforms.derivatives import vjp
 from mini_jax._xla import artifacts
 from mini_jax.export import _shapes

@@ -5,9 +5,9 @@ import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from mini_jax._base.errors import InconclusiveDimensionOperation
 from mini_jax._core import tree
 from mini_jax._core.array import typeof
-from mini_jax._core.errors import InconclusiveDimensionOperation
 from mini_jax._core.types import Shape, ShapedArray, ShapeDtypeStruct
 from mini_jax.export._bounds import Factor, Polynomial, add, product_of, variables
 from mini_jax.export._dimensions import Dimension, SymbolicScope, evaluate, mixed_scopes, terms_of

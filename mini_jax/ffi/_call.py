@@ -4,11 +4,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from mini_jax._backend.emitter import Emitter, Value
+from mini_jax._base.util import BoundedCache, cache_clearers, merge, omit, pick
 from mini_jax._core import dtypes
 from mini_jax._core.array import to_array
 from mini_jax._core.primitive import NO_EFFECTS, Effect, Primitive
 from mini_jax._core.types import ShapedArray
-from mini_jax._core.util import BoundedCache, cache_clearers, merge, omit, pick
 from mini_jax._core.zeros import zero_for
 from mini_jax._ops.families import Dims, batch_at
 from mini_jax._staged.callbacks import check_vmap_method

@@ -4,16 +4,17 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from mini_jax import _ops as ops
-from mini_jax._core import config, dtypes, tree
+from mini_jax._base import config
+from mini_jax._base.tracebacks import api_boundary
+from mini_jax._core import dtypes, tree
 from mini_jax._core.array import Array, is_array_like, to_array
 from mini_jax._core.equivalence import reused
 from mini_jax._core.functions import Call
 from mini_jax._core.jaxpr import ClosedJaxpr
 from mini_jax._core.sharing import unless_kept
-from mini_jax._core.tracebacks import api_boundary
 from mini_jax._core.tracing import concrete_value
 from mini_jax._staged.bodies import as_weak_as, made_at, share_constants
-from mini_jax._staged.cond import choose, cond_p
+from mini_jax._staged.control_flow.cond import choose, cond_p
 
 __all__ = ["cond", "cond_p", "platform_dependent", "switch"]
 

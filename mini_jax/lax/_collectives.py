@@ -11,15 +11,16 @@ from typing import Any
 import numpy as np
 
 from mini_jax import _ops as ops
-from mini_jax._core import context, dtypes, tree
+from mini_jax._base import context
+from mini_jax._base.context import state
+from mini_jax._core import dtypes, tree
 from mini_jax._core.array import Array, to_array
-from mini_jax._core.context import state
-from mini_jax._core.mesh import ambient
 from mini_jax._core.sharing import new_result
 from mini_jax._core.types import canonicalize_axis
 from mini_jax._ops import mesh_collectives as between
 from mini_jax._ops.mesh_collectives import Peers
-from mini_jax._staged.axis_types import with_sharding_constraint
+from mini_jax._sharding.mesh import ambient
+from mini_jax._staged.spmd.axis_types import with_sharding_constraint
 
 __all__ = [
     "all_gather", "all_to_all", "axis_index", "axis_size", "pbroadcast", "pcast", "pmax", "pmean", "pmin", "ppermute",

@@ -9,7 +9,9 @@ import numpy as np
 from mini_jax import _ops as ops
 from mini_jax._backend import syntax
 from mini_jax._backend.emitter import Emitter, Value
-from mini_jax._core import errors, tree
+from mini_jax._base import errors
+from mini_jax._base.util import like
+from mini_jax._core import tree
 from mini_jax._core.array import Array
 from mini_jax._core.equivalence import reused
 from mini_jax._core.functions import Call, check_callable
@@ -19,7 +21,6 @@ from mini_jax._core.staging import lift_tracers
 from mini_jax._core.tracing import Tracer, concrete
 from mini_jax._core.types import ShapedArray, canonicalize_dim
 from mini_jax._core.typing import ArrayLike
-from mini_jax._core.util import like
 from mini_jax._ops.barriers import optimization_barrier_p, reduce_precision_p
 from mini_jax._ops.families import Dims
 from mini_jax._ops.promotion import as_array, as_arrays

@@ -4,16 +4,16 @@ from collections.abc import Sequence
 from typing import Any
 
 from mini_jax import _ops as ops
+from mini_jax._base.context import state
 from mini_jax._core import dtypes
 from mini_jax._core.array import Array, ArrayImpl, from_numpy
-from mini_jax._core.context import state
-from mini_jax._core.mesh import AbstractMesh
-from mini_jax._core.mesh_types import MeshType
-from mini_jax._core.shardings import NamedSharding, as_sharding, unless_meshless
 from mini_jax._core.types import ShapedArray, ShapeDtypeStruct, canonicalize_dim, canonicalize_shape
 from mini_jax._core.typing import ArrayLike, DTypeLike
 from mini_jax._ops.creation import iota_p
 from mini_jax._ops.promotion import as_array
+from mini_jax._sharding.mesh import AbstractMesh
+from mini_jax._sharding.mesh_types import MeshType
+from mini_jax._sharding.shardings import NamedSharding, as_sharding, unless_meshless
 from mini_jax._staged.fused import fused
 
 __all__ = ["broadcasted_iota", "empty", "full", "full_like", "iota", "iota_p", "shape_as_value"]

@@ -6,15 +6,16 @@ from typing import Any
 import numpy as np
 
 from mini_jax import _ops as ops
-from mini_jax._core import config, dtypes
+from mini_jax._base import config
+from mini_jax._core import dtypes
 from mini_jax._core.array import Array
 from mini_jax._core.sharing import distinct
 from mini_jax._core.types import canonicalize_axis, canonicalize_dim, is_static, replaced
 from mini_jax._core.typing import ArrayLike
+from mini_jax._debug.checks.bounds import check_windows
+from mini_jax._debug.checks.detectors import Window
 from mini_jax._ops.dynamic_slices import dynamic_slice_p, dynamic_update_slice_p
 from mini_jax._ops.promotion import as_array, as_arrays
-from mini_jax._staged.checks.bounds import check_windows
-from mini_jax._staged.checks.detectors import Window
 
 __all__ = [
     "dynamic_index_in_dim", "dynamic_slice", "dynamic_slice_in_dim", "dynamic_slice_p", "dynamic_update_index_in_dim",

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from mini_jax import _ops as ops
-from mini_jax._core import dtypes, errors, tree
+from mini_jax._base import errors
+from mini_jax._core import dtypes, tree
 from mini_jax._core.array import Array, from_numpy, to_array
 from mini_jax._core.sharing import new_result
 from mini_jax._core.tracing import concrete

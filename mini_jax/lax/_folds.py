@@ -9,17 +9,17 @@ import numpy as np
 
 from mini_jax import _ops as ops
 from mini_jax._backend.host import program_kernel
+from mini_jax._base.util import cut
 from mini_jax._core import dtypes, tree
 from mini_jax._core.array import Array
+from mini_jax._core.dce import without_dead_code
 from mini_jax._core.functions import Call, check_callable
 from mini_jax._core.jaxpr import ClosedJaxpr, derived
 from mini_jax._core.primitive import REGISTRY, Target
 from mini_jax._core.propagation import Correspondence, Types, surviving
-from mini_jax._core.prune import without_dead_code
 from mini_jax._core.staging import trace_rule
 from mini_jax._core.tracing import Tracer
 from mini_jax._core.types import Shape, ShapedArray, canonicalize_axes, without
-from mini_jax._core.util import cut
 from mini_jax._ops.families import Dims, all_to_front
 from mini_jax._ops.pooling import reduce_window_max, reduce_window_min, reduce_window_sum
 from mini_jax._ops.promotion import as_arrays

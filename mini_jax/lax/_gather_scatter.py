@@ -6,16 +6,17 @@ from typing import Any, TypeVar
 
 from mini_jax import _ops as ops
 from mini_jax import lax
-from mini_jax._core import config, dtypes
+from mini_jax._base import config
+from mini_jax._core import dtypes
 from mini_jax._core.array import Array
 from mini_jax._core.types import canonicalize_axes, canonicalize_dim, canonicalize_shape, without
 from mini_jax._core.typing import ArrayLike
+from mini_jax._debug.checks.bounds import check_windows
+from mini_jax._debug.checks.detectors import table_windows
 from mini_jax._ops.gathering import gather_p
 from mini_jax._ops.promotion import as_array, as_arrays
 from mini_jax._ops.scattering import Scatter
 from mini_jax._ops.windows import GatherDimensionNumbers, GatherScatterMode, Mode, ScatterDimensionNumbers, window_sizes
-from mini_jax._staged.checks.bounds import check_windows
-from mini_jax._staged.checks.detectors import table_windows
 from mini_jax._transforms.vmap import vmap
 
 __all__ = [

@@ -5,21 +5,22 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from mini_jax import _ops as ops
-from mini_jax._core import config, dtypes, tree
+from mini_jax._base import config
+from mini_jax._base.source import function_name
+from mini_jax._base.tracebacks import api_boundary
+from mini_jax._base.util import cut, merge, omit, pick
+from mini_jax._core import dtypes, tree
 from mini_jax._core.array import Array, is_array_like, to_array
 from mini_jax._core.equivalence import reused
 from mini_jax._core.functions import Call, trace_cache
 from mini_jax._core.refs import is_ref
-from mini_jax._core.source import function_name
-from mini_jax._core.tracebacks import api_boundary
 from mini_jax._core.tracing import concrete, concrete_value
 from mini_jax._core.types import canonicalize_axis, canonicalize_dim, is_static, replaced
-from mini_jax._core.util import cut, merge, omit, pick
+from mini_jax._debug.progress import MOST_UPDATES, Progress, bar_class
 from mini_jax._staged.bodies import as_weak_as, share_constants, trace_loop_body, unchanged, with_carry_as_constants
-from mini_jax._staged.progress import MOST_UPDATES, Progress, bar_class
-from mini_jax._staged.scan import scan_p
-from mini_jax._staged.solves import custom_linear_solve, custom_root, linear_solve_p
-from mini_jax._staged.while_loop import repeat, while_p
+from mini_jax._staged.control_flow.scan import scan_p
+from mini_jax._staged.control_flow.while_loop import repeat, while_p
+from mini_jax._staged.custom.solves import custom_linear_solve, custom_root, linear_solve_p
 from mini_jax._transforms.vmap import vmap
 
 __all__ = [

@@ -12,9 +12,9 @@ from mini_jax import _ops as ops
 from mini_jax._backend.host import program_kernel
 from mini_jax._core import dtypes
 from mini_jax._core.array import Array
+from mini_jax._core.dce import without_dead_code
 from mini_jax._core.jaxpr import ClosedJaxpr, JaxprEqn
 from mini_jax._core.primitive import Target
-from mini_jax._core.prune import without_dead_code
 from mini_jax._core.staging import trace_rule
 from mini_jax._core.types import ShapedArray
 from mini_jax._core.zeros import Zero, zero_for

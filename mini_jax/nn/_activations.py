@@ -12,7 +12,7 @@ from mini_jax._core.sharing import new_result
 from mini_jax._core.types import canonicalize_axis
 from mini_jax._core.typing import ArrayLike
 from mini_jax._ops.promotion import as_array, in_32_bits, promote
-from mini_jax._staged.custom_jvp import custom_jvp, self_contained
+from mini_jax._staged.custom.custom_jvp import custom_jvp, self_contained
 from mini_jax._staged.fused import fused
 from mini_jax._transforms.derivatives import jvp
 

@@ -18,8 +18,8 @@ from mini_jax._core.array import Array
 from mini_jax._core.types import without
 from mini_jax._core.typing import ArrayLike, DTypeLike
 from mini_jax._ops.promotion import as_arrays
-from mini_jax._staged.custom_vjp import custom_vjp
-from mini_jax._staged.inspection import eval_shape
+from mini_jax._staged.custom.custom_vjp import custom_vjp
+from mini_jax._staged.jit.inspection import eval_shape
 from mini_jax.lax._products import DotDimensionNumbers, canonical_numbers
 
 __all__ = ["get_scaled_dot_general_config", "scaled_dot_general", "scaled_matmul"]

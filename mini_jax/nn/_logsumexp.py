@@ -10,7 +10,7 @@ from mini_jax._core.array import Array
 from mini_jax._core.types import broadcast_shapes, canonicalize_axes
 from mini_jax._core.typing import ArrayLike
 from mini_jax._ops.promotion import as_array, in_32_bits, promote, widened
-from mini_jax._staged.custom_jvp import custom_jvp, self_contained
+from mini_jax._staged.custom.custom_jvp import custom_jvp, self_contained
 from mini_jax._staged.fused import fused
 
 __all__ = ["logmeanexp", "logsumexp"]

@@ -8,13 +8,14 @@ from typing import Any
 from mini_jax import _ops as ops
 from mini_jax import lax
 from mini_jax import numpy as jnp
-from mini_jax._core import dtypes, errors
+from mini_jax._base import errors
+from mini_jax._core import dtypes
 from mini_jax._core.array import Array
 from mini_jax._core.tracing import concrete
 from mini_jax._core.types import canonicalize_axes, canonicalize_axis, canonicalize_dim, inserted
 from mini_jax._core.typing import ArrayLike, DTypeLike
 from mini_jax._ops.promotion import as_array, in_32_bits, promote, widened
-from mini_jax._staged.custom_jvp import custom_jvp, self_contained
+from mini_jax._staged.custom.custom_jvp import custom_jvp, self_contained
 from mini_jax._staged.fused import fused
 from mini_jax.nn._logsumexp import Axes, kept_sum, masked, shifted
 from mini_jax.numpy._moments import centred

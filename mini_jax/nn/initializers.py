@@ -10,12 +10,12 @@ from typing import Any, Protocol, runtime_checkable
 from mini_jax import _ops as ops
 from mini_jax import numpy as jnp
 from mini_jax import random
+from mini_jax._base.context import state
 from mini_jax._core import dtypes
 from mini_jax._core.array import Array
-from mini_jax._core.context import state
-from mini_jax._core.shardings import NamedSharding, as_sharding, unless_meshless
 from mini_jax._core.types import Shape, canonicalize_axes, canonicalize_axis, canonicalize_shape, without
 from mini_jax._core.typing import ArrayLike, DTypeLike
+from mini_jax._sharding.shardings import NamedSharding, as_sharding, unless_meshless
 from mini_jax._staged.fused import fused
 
 __all__ = [

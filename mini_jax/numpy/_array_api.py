@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from mini_jax._core import devices, dtypes
+from mini_jax._core import dtypes
+from mini_jax._sharding import devices
 from mini_jax.numpy._scalar_types import isdtype
 
 __all__ = ["__array_api_version__", "__array_namespace_info__"]

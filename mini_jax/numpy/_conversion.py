@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 
 from mini_jax import _ops as ops
-from mini_jax._core import dtypes, errors
+from mini_jax._base import errors
+from mini_jax._core import dtypes
 from mini_jax._core.array import (
     Array,
     ArrayImpl,
@@ -16,10 +17,10 @@ from mini_jax._core.array import (
     to_array,
     warn_if_too_wide,
 )
-from mini_jax._core.devices import committed_to, default_placement
 from mini_jax._core.typing import ArrayLike, DTypeLike
 from mini_jax._ops.conversion import convert_with_warning
 from mini_jax._ops.promotion import as_array
+from mini_jax._sharding.devices import committed_to, default_placement
 from mini_jax.numpy._dlpack import import_array
 
 __all__ = ["array", "asarray", "astype", "copy"]

@@ -7,9 +7,9 @@ import numpy as np
 from mini_jax import _ops as ops
 from mini_jax._core import dtypes
 from mini_jax._core.array import Array, ArrayImpl, from_buffer, from_numpy, moved
-from mini_jax._core.devices import committed_to, local_devices, placement_on
 from mini_jax._core.types import ShapedArray
 from mini_jax._core.typing import DTypeLike
+from mini_jax._sharding.devices import committed_to, local_devices, placement_on
 from mini_jax._xla import JaxRuntimeError, buffers, dlpack
 
 __all__ = ["from_dlpack"]

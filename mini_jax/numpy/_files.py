@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from mini_jax._base.context import state
 from mini_jax._core import dtypes
 from mini_jax._core.array import Array, for_numpy
-from mini_jax._core.context import state
 from mini_jax._core.typing import DTypeLike
 from mini_jax.numpy._conversion import asarray
 

@@ -4,7 +4,8 @@ from collections.abc import Callable
 from typing import Any
 
 from mini_jax import _ops as ops
-from mini_jax._core import config, dtypes
+from mini_jax._base import config
+from mini_jax._core import dtypes
 from mini_jax._core.array import Array
 from mini_jax._core.sharing import new_result
 from mini_jax._core.tracing import concrete

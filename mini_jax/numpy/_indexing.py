@@ -8,19 +8,20 @@ import numpy as np
 from mini_jax import _ops as ops
 from mini_jax import lax
 from mini_jax import numpy as jnp
-from mini_jax._core import config, dtypes, errors
+from mini_jax._base import config, errors
+from mini_jax._base.context import state
+from mini_jax._core import dtypes
 from mini_jax._core.array import Array, ArrayImpl, from_host
-from mini_jax._core.context import state
-from mini_jax._core.devices import default_placement
 from mini_jax._core.sharing import distinct
 from mini_jax._core.tracing import concrete_value
 from mini_jax._core.types import Shape, ShapedArray
 from mini_jax._core.typing import ArrayLike
+from mini_jax._debug.checks.bounds import check_index
 from mini_jax._ops.index_parsing import Index, Layout, parse_index
 from mini_jax._ops.promotion import as_array
 from mini_jax._ops.scattering import Scatter
 from mini_jax._ops.windows import Mode, windows_shape
-from mini_jax._staged.checks.bounds import check_index
+from mini_jax._sharding.devices import default_placement
 from mini_jax._staged.fused import fused
 
 __all__ = ["index_exp", "s_"]

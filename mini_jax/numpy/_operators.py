@@ -4,9 +4,9 @@ from collections.abc import Callable
 from typing import Any
 
 from mini_jax import _ops as ops
+from mini_jax._base.config import numpy_rank_promotion
+from mini_jax._base.context import state
 from mini_jax._core.array import Array, is_array_like
-from mini_jax._core.config import numpy_rank_promotion
-from mini_jax._core.context import state
 from mini_jax._core.dtypes import ANY, BITS, BOOL, INEXACT, INTEGER, NUMBER, REAL
 from mini_jax._core.sharing import distinct
 from mini_jax.numpy._arithmetic import (

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from mini_jax import _ops as ops
-from mini_jax._core import dtypes, errors
+from mini_jax._base import errors
+from mini_jax._core import dtypes
 from mini_jax._core.array import Array
 from mini_jax._core.types import Shape, broadcast_shapes, canonicalize_axes, canonicalize_axis, canonicalize_dim
 from mini_jax._core.typing import ArrayLike, DTypeLike

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from mini_jax import _ops as ops
-from mini_jax._core import errors, types
+from mini_jax._base import errors
+from mini_jax._core import types
 from mini_jax._core.array import Array, is_array_like
 from mini_jax._core.sharing import distinct, new_result
 from mini_jax._core.types import canonicalize_axes, canonicalize_axis, canonicalize_shape, without

@@ -7,15 +7,16 @@ import numpy as np
 
 from mini_jax import _ops as ops
 from mini_jax import numpy as jnp
-from mini_jax._core import config, dtypes
+from mini_jax._base import config
+from mini_jax._core import dtypes
 from mini_jax._core.array import Array
 from mini_jax._core.tracing import concrete
 from mini_jax._core.types import Shape, broadcast_shapes, canonicalize_axis, replaced, without
 from mini_jax._core.typing import ArrayLike
+from mini_jax._debug.checks.bounds import check_windows
+from mini_jax._debug.checks.detectors import Window
 from mini_jax._ops.promotion import as_array, as_arrays, promote_dtypes, refuse_out
 from mini_jax._ops.windows import GatherDimensionNumbers, Mode
-from mini_jax._staged.checks.bounds import check_windows
-from mini_jax._staged.checks.detectors import Window
 from mini_jax._staged.fused import fused
 
 __all__ = ["choose", "fill_diagonal", "place", "put", "put_along_axis", "take", "take_along_axis"]

@@ -8,14 +8,14 @@ from typing import Any
 from mini_jax import _ops as ops
 from mini_jax import lax
 from mini_jax import numpy as jnp
+from mini_jax._base.source import function_name
 from mini_jax._core import dtypes
 from mini_jax._core.array import Array
-from mini_jax._core.source import function_name
 from mini_jax._core.types import ShapeDtypeStruct, canonicalize_axes, canonicalize_axis, without
 from mini_jax._core.typing import ArrayLike, DTypeLike
 from mini_jax._ops.promotion import as_array, as_arrays, refuse_out
 from mini_jax._staged.fused import fused
-from mini_jax._staged.inspection import eval_shape
+from mini_jax._staged.jit.inspection import eval_shape
 from mini_jax.numpy._vectorize import vectorize
 
 __all__ = ["frompyfunc", "ufunc"]

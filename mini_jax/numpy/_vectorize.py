@@ -5,10 +5,10 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from mini_jax import _ops as ops
+from mini_jax._base.util import like
 from mini_jax._core.array import Array, to_array
 from mini_jax._core.types import ShapeDtypeStruct, broadcast_shapes, canonicalize_axis, without
 from mini_jax._core.typing import ArrayLike
-from mini_jax._core.util import like
 from mini_jax._ops.promotion import as_array, check_ranks
 from mini_jax._transforms.vmap import vmap
 from mini_jax.numpy._conversion import asarray

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from mini_jax._core.source import function_name
+from mini_jax._base.source import function_name
 from mini_jax._xla import profiling
 
 

@@ -4,7 +4,7 @@ import gzip
 import os
 from pathlib import Path
 
-from mini_jax._core.devices import local_devices
+from mini_jax._sharding.devices import local_devices
 
 
 def device_memory_profile(backend: str | None = None) -> bytes:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from mini_jax._core.devices import local_devices
+from mini_jax._sharding.devices import local_devices
 from mini_jax._xla import profiling
 from mini_jax.profiler import _perfetto
 

@@ -9,7 +9,8 @@ import numpy as np
 from mini_jax import _ops as ops
 from mini_jax import lax
 from mini_jax import numpy as jnp
-from mini_jax._core import config, dtypes
+from mini_jax._base import config
+from mini_jax._core import dtypes
 from mini_jax._core.array import Array
 from mini_jax._core.tracing import concrete
 from mini_jax._core.types import Shape, canonicalize_axis, canonicalize_shape, inserted, is_static, reaches, without

@@ -8,7 +8,8 @@ import numpy as np
 
 from mini_jax import _ops as ops
 from mini_jax import lax
-from mini_jax._core import config, dtypes
+from mini_jax._base import config
+from mini_jax._core import dtypes
 from mini_jax._core.array import Array
 from mini_jax._core.types import Shape
 from mini_jax._core.typing import ArrayLike, DTypeLike

@@ -12,7 +12,7 @@ from mini_jax._core.array import Array
 from mini_jax._core.types import Shape, canonicalize_dim
 from mini_jax._core.typing import ArrayLike, DTypeLike
 from mini_jax._ops.promotion import as_array
-from mini_jax._staged.custom_jvp import custom_jvp, self_contained
+from mini_jax._staged.custom.custom_jvp import custom_jvp, self_contained
 from mini_jax._transforms.vmap import vmap
 from mini_jax.random._continuous import unrounded_exponential, unrounded_normal
 from mini_jax.random._integers import rademacher

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from mini_jax import _ops as ops
-from mini_jax._core import config, dtypes, errors
+from mini_jax._base import config, errors
+from mini_jax._core import dtypes
 from mini_jax._core.array import Array, is_array_like, to_array
 from mini_jax._core.types import Shape, canonicalize_shape
 from mini_jax._core.typing import ArrayLike

@@ -11,11 +11,12 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from mini_jax import _ops as ops
-from mini_jax._core import config, dtypes, errors
+from mini_jax._base import config, errors
+from mini_jax._core import dtypes
 from mini_jax._core.array import Array
-from mini_jax._core.shardings import NamedSharding, as_sharding, unless_meshless
 from mini_jax._core.types import Shape, broadcast_shapes, canonicalize_shape
 from mini_jax._ops.promotion import as_array
+from mini_jax._sharding.shardings import NamedSharding, as_sharding, unless_meshless
 from mini_jax._staged.fused import fused
 from mini_jax.random._keys import as_key, key_impl, random_bits, split
 

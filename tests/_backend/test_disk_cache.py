@@ -10,7 +10,7 @@ from support import run_python
 
 import mini_jax as jax
 from mini_jax._backend import disk_cache
-from mini_jax._core import config
+from mini_jax._base import config
 from mini_jax._xla import compiler
 
 

@@ -5,7 +5,7 @@ from support import assert_close, run_python
 import mini_jax as jax
 import mini_jax.numpy as jnp
 from mini_jax._backend import executable
-from mini_jax._core import config
+from mini_jax._base import config
 
 
 @pytest.fixture

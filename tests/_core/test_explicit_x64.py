@@ -7,7 +7,7 @@ import scipy.special
 import mini_jax as jax
 import mini_jax.numpy as jnp
 from mini_jax import lax
-from mini_jax._core.config import explicit_x64_dtypes
+from mini_jax._base.config import explicit_x64_dtypes
 
 DATA = np.array([-1.1, 2.2, 3.3])
 WIDE = jax.ShapeDtypeStruct((3,), "float64")

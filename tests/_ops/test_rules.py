@@ -9,7 +9,7 @@ import pytest
 from support import assert_close, data
 
 import mini_jax as jax
-from mini_jax._core import config
+from mini_jax._base import config
 from mini_jax._core.array import to_array
 from mini_jax._core.jaxpr import subprograms
 from mini_jax._core.primitive import REGISTRY

@@ -7,7 +7,7 @@ from support import assert_close, data, edges
 import mini_jax as jax
 from mini_jax import _ops as ops
 from mini_jax import lax
-from mini_jax._core import config
+from mini_jax._base import config
 
 pytestmark = pytest.mark.usefixtures("x64")
 

@@ -9,7 +9,7 @@ import mini_jax as jax
 import mini_jax.numpy as jnp
 from mini_jax import _ops as ops
 from mini_jax import lax
-from mini_jax._core import config
+from mini_jax._base import config
 from mini_jax._core.primitive import Target
 from mini_jax._passes.driver import Apply, Rules, Run, Scope
 from mini_jax._passes.splits import Splits

@@ -5,7 +5,7 @@ import pytest
 from random_programs import differences, generate, run
 
 import mini_jax as jax
-from mini_jax._core import config
+from mini_jax._base import config
 
 
 def pytest_generate_tests(metafunc):

@@ -9,7 +9,7 @@ from support import assert_close, data
 import mini_jax as jax
 from mini_jax import export, lax, nn
 from mini_jax import numpy as jnp
-from mini_jax._core.errors import InconclusiveDimensionOperation
+from mini_jax._base.errors import InconclusiveDimensionOperation
 from mini_jax._core.types import max_dim
 
 W, KEY = data(4, 4), jax.random.key(0)

@@ -11,7 +11,7 @@ from mini_jax import numpy as jnp
 from mini_jax._backend.executable import Executable
 from mini_jax._backend.lowering import Lowering
 from mini_jax._backend.sites import Site
-from mini_jax._core.devices import default_placement
+from mini_jax._sharding.devices import default_placement
 
 NHWC = ("NHWC", "HWIO", "NHWC")
 

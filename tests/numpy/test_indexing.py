@@ -7,7 +7,7 @@ from support import assert_close, check, data
 import mini_jax as jax
 import mini_jax.numpy as jnp
 from mini_jax._backend import eager
-from mini_jax._core import config
+from mini_jax._base import config
 
 X = data(3, 4, 5)
 UFUNCS = {"add": np.add, "subtract": np.subtract, "multiply": np.multiply, "min": np.minimum, "max": np.maximum}

@@ -9,7 +9,7 @@ from support import run_python
 
 import mini_jax as jax
 import mini_jax.numpy as jnp
-from mini_jax._core import memory
+from mini_jax._base import memory
 
 
 @jax.tree_util.register_pytree_node_class
@@ -111,7 +111,7 @@ def test_an_allocation_that_fails_is_an_error():
         code="""
         import math, resource, numpy as np, mini_jax as jax, mini_jax.numpy as jnp
         resource.setrlimit(resource.RLIMIT_AS, (2**36, 2**36))
-        jax._core.memory.capacity = lambda: math.inf
+        jax._base.memory.capacity = lambda: math.inf
         outer, n = jax.jit(lambda x: x[:, None] * x), 2**20
         for make in (lambda: jnp.zeros((n, n)), lambda: outer(jnp.ones(n)), lambda: outer(jnp.ones(n)).sum()):
             for read in (np.asarray, np.from_dlpack, jax.block_until_ready, lambda x: x.unsafe_buffer_pointer()):

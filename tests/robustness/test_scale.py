@@ -14,7 +14,7 @@ import mini_jax as jax
 import mini_jax.numpy as jnp
 from mini_jax import lax
 from mini_jax._backend import executable
-from mini_jax._core import config
+from mini_jax._base import config
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="It reads /proc.")
 GROWTH = """

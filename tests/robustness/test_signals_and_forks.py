@@ -7,7 +7,7 @@ from support import run_python
 
 import mini_jax as jax
 import mini_jax.numpy as jnp
-from mini_jax._core.context import QUIET
+from mini_jax._base.context import QUIET
 
 pytestmark = pytest.mark.skipif(not hasattr(os, "fork"), reason="It needs POSIX.")
 PLACES = {

@@ -13,7 +13,7 @@ from support import assert_close
 import mini_jax as jax
 import mini_jax.numpy as jnp
 from mini_jax import lax
-from mini_jax._core import config, context
+from mini_jax._base import config, context
 from mini_jax.sharding import Mesh
 from mini_jax.sharding import PartitionSpec as P
 

@@ -18,6 +18,24 @@ VALUES = {
 }
 
 
+def layouts():
+    """A tree of what a checkpoint may keep beside its arrays."""
+    mesh = jax.sharding.AbstractMesh((2,), "x", (jax.sharding.AxisType.Explicit,))
+    return {
+        "specs": [jax.P("x", None), jax.P(jax.P.UNCONSTRAINED)],
+        "target": jax.ShapeDtypeStruct((4,), np.float32, sharding=jax.NamedSharding(mesh, jax.P("x"))),
+        "type": jax.typeof(jnp.ones(2)),
+        "varying": jax.sharding.ManualAxisType(varying={"x"}),
+        "settings": [
+            jax.lax.Precision.HIGHEST,
+            jax.checkpoint_policies.dots_saveable,
+            jax.nn.relu,
+            jax.jit,
+            jax.ds(0, 1),
+        ],
+    }
+
+
 def model(params, x, *, key):
     """For `x` of shape (b, 2*d) with b >= 2."""
     y = jnp.tanh(x[1:].reshape(-1, 2) @ params["w"] + np.float32([1, 2]))
@@ -35,7 +53,7 @@ def exports():
 
 if __name__ == "__main__":
     (folder := Path(__file__).parent / jax.version.__version__).mkdir()
-    for name, make in VALUES.items():
+    for name, make in (VALUES | {"layouts": layouts}).items():
         (folder / f"{name}.pickle").write_bytes(pickle.dumps(make(), 4))
     for name, blob in exports():
         (folder / f"{name}.export").write_bytes(blob)

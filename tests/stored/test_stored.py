@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from stored.make import VALUES
+from stored.make import VALUES, layouts
 from support import assert_close, data, run_python
 
 import mini_jax as jax
@@ -24,6 +24,13 @@ def test_pickles(folder):
     assert (str(key.dtype), jax.random.key_data(key).tolist()) == ("key<fry>", [0, 7])
     assert (str(rbg.dtype), rbg.shape) == ("key<rbg>", (2,))
     assert treedef == VALUES["treedef"]()
+
+
+@releases
+def test_a_tree_of_layouts(folder):
+    assert pickle.loads((path := folder / "layouts.pickle").read_bytes()) == layouts()
+    done = run_python(code=f"import pickle; pickle.load(open({str(path)!r}, 'rb'))")  # Before mini_jax is imported.
+    assert done.returncode == 0, done.stderr
 
 
 @releases

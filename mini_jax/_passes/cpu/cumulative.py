@@ -11,7 +11,7 @@ from mini_jax._core.array import Array
 from mini_jax._core.types import ShapedArray, is_static, reaches, replaced
 from mini_jax._passes.cpu.tables import FASTER_FORMS
 from mini_jax._passes.driver import Node
-from mini_jax._staged.while_loop import while_flat
+from mini_jax._staged.control_flow.while_loop import while_flat
 
 _SHORTEST_LOOP = 32  # A shorter axis stays a window, which XLA can fuse.
 

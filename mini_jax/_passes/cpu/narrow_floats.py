@@ -19,8 +19,8 @@ from mini_jax._core.types import ShapedArray, reaches
 from mini_jax._passes.cpu.tables import WORKAROUNDS
 from mini_jax._passes.driver import Apply, Node
 from mini_jax._staged.call import fused_call
-from mini_jax._staged.cond import cond_p
-from mini_jax._staged.while_loop import while_p
+from mini_jax._staged.control_flow.cond import cond_p
+from mini_jax._staged.control_flow.while_loop import while_p
 
 _LEAST_SIZE = 4096
 

@@ -14,7 +14,7 @@ from mini_jax._core.types import reaches
 from mini_jax._ops.sorting import real_keys
 from mini_jax._passes.cpu.tables import FASTER_FORMS
 from mini_jax._passes.driver import Node
-from mini_jax._staged.cond import cond_p
+from mini_jax._staged.control_flow.cond import cond_p
 
 _LEAST_SIZE, _MOST_PASSES = 2048, 3
 _UINT64 = np.dtype("uint64")

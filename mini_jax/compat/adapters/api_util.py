@@ -3,9 +3,9 @@
 from collections.abc import Callable as _Callable
 from typing import Any as _Any
 
+from mini_jax._base.source import function_name as _function_name
 from mini_jax._core import tree as _tree
 from mini_jax._core.array import typeof as _typeof
-from mini_jax._core.source import function_name as _function_name
 from mini_jax.compat._wrapped import WrappedFun as _WrappedFun
 
 

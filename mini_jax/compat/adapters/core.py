@@ -1,7 +1,7 @@
 """Types, tracers and the evaluation of programs."""
 
 from mini_jax._backend.eager import ensure_compile_time_eval
-from mini_jax._core.errors import InconclusiveDimensionOperation, JaxprTypeError
+from mini_jax._base.errors import InconclusiveDimensionOperation, JaxprTypeError
 from mini_jax._core.jaxpr import Atom, check_jaxpr, eval_jaxpr
 from mini_jax._core.primitive import Effect
 from mini_jax._core.tracing import Trace, Tracer

@@ -9,13 +9,13 @@ import tensorflow as tf
 
 from mini_jax import _ops as ops
 from mini_jax._backend.syntax import tensor_type
+from mini_jax._base.context import state
+from mini_jax._base.source import function_name
 from mini_jax._core import dtypes, tree
 from mini_jax._core.array import Array, ArrayImpl, from_numpy, to_array, typeof
-from mini_jax._core.context import state
-from mini_jax._core.source import function_name
 from mini_jax._core.types import ShapedArray, is_static
 from mini_jax._staged.call import spread
-from mini_jax._staged.custom_vjp import custom_vjp
+from mini_jax._staged.custom.custom_vjp import custom_vjp
 from mini_jax._xla import artifacts
 from mini_jax.experimental.jax2tf._values import as_tensor, plain, tf_dtype
 from mini_jax.export import DisabledSafetyCheck, default_export_platform

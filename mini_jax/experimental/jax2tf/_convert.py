@@ -9,11 +9,12 @@ from tensorflow.compiler.tf2xla.python import xla
 
 from mini_jax import export
 from mini_jax._backend.emitter import Emitter, Module, Value
-from mini_jax._core import config, dtypes, tree
+from mini_jax._base import config
+from mini_jax._base.util import BoundedCache
+from mini_jax._core import dtypes, tree
 from mini_jax._core.types import ShapedArray, is_static
-from mini_jax._core.util import BoundedCache
-from mini_jax._staged.jit import jit
-from mini_jax._staged.stages import Wrapped
+from mini_jax._staged.jit.dispatch import jit
+from mini_jax._staged.jit.stages import Wrapped
 from mini_jax._xla import artifacts
 from mini_jax.experimental.jax2tf._values import as_tensor, plain, stand_ins, tf_dtype
 from mini_jax.export import _shapes

@@ -9,7 +9,7 @@ import tensorflow as tf
 from mini_jax._core import dtypes, tree
 from mini_jax._core.array import ArrayImpl, typeof
 from mini_jax._core.types import ShapedArray, ShapeDtypeStruct
-from mini_jax._staged.inspection import eval_shape
+from mini_jax._staged.jit.inspection import eval_shape
 from mini_jax.export import _shapes
 from mini_jax.export._dimensions import SymbolicScope
 

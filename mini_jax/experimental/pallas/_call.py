@@ -5,17 +5,17 @@ from types import MappingProxyType
 from typing import Any
 
 from mini_jax import _ops as ops
+from mini_jax._base.source import function_name
+from mini_jax._base.util import cut
 from mini_jax._core import dtypes, tree
 from mini_jax._core.array import Array
 from mini_jax._core.functions import Call, check_callable
 from mini_jax._core.jaxpr import ClosedJaxpr
 from mini_jax._core.refs import AbstractRef
-from mini_jax._core.source import function_name
 from mini_jax._core.staging import trace_to_jaxpr
 from mini_jax._core.types import ShapedArray
-from mini_jax._core.util import cut
 from mini_jax._staged.bodies import share_constants
-from mini_jax._staged.jit import jit
+from mini_jax._staged.jit.dispatch import jit
 from mini_jax._transforms.discharge import values_of
 from mini_jax.experimental.pallas._blocks import block_for, specs_for
 from mini_jax.experimental.pallas._grid import Grid

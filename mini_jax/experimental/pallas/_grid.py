@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from mini_jax import _ops as ops
-from mini_jax._core import context, dtypes, errors
+from mini_jax._base import context, errors
+from mini_jax._base.context import state
+from mini_jax._core import dtypes
 from mini_jax._core.array import Array, is_array_like, to_array
-from mini_jax._core.context import state
 from mini_jax._core.tracing import concrete_value
 from mini_jax._core.types import ShapedArray
 

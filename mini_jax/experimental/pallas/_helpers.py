@@ -9,11 +9,12 @@ from typing import Any
 
 from mini_jax import debug, lax
 from mini_jax import numpy as jnp
-from mini_jax._core import config, dtypes, tree
+from mini_jax._base import config
+from mini_jax._core import dtypes, tree
 from mini_jax._core.array import Array
 from mini_jax._core.refs import Ref
 from mini_jax._staged import refs
-from mini_jax._staged.jit import jit
+from mini_jax._staged.jit.dispatch import jit
 from mini_jax.experimental.pallas._launch import unwritten
 from mini_jax.experimental.pallas._specs import hardware_only, ref_type
 

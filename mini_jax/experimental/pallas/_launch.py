@@ -6,17 +6,17 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from mini_jax import _ops as ops
+from mini_jax._base.util import cut, merge, omit, pick
 from mini_jax._core import dtypes
 from mini_jax._core.array import Array
 from mini_jax._core.jaxpr import ClosedJaxpr
 from mini_jax._core.primitive import Target
 from mini_jax._core.staging import trace_to_jaxpr
 from mini_jax._core.types import Shape, ShapedArray
-from mini_jax._core.util import cut, merge, omit, pick
 from mini_jax._ops.families import Dims, batch_at
 from mini_jax._staged.call import Staged, checked_as_plain_call, fused_p
-from mini_jax._staged.scan import scan_flat
-from mini_jax._staged.while_loop import while_flat
+from mini_jax._staged.control_flow.scan import scan_flat
+from mini_jax._staged.control_flow.while_loop import while_flat
 from mini_jax._transforms.batching import Axis
 from mini_jax._transforms.discharge import discharge
 

@@ -7,8 +7,8 @@ import tempfile
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from mini_jax._core import config
-from mini_jax._staged.jit import jit
+from mini_jax._base import config
+from mini_jax._staged.jit.dispatch import jit
 from mini_jax.experimental.source_mapper._format import MappingsGenerator, SourceMap
 
 __all__ = [

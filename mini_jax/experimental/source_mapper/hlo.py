@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from mini_jax._staged.stages import Lowered
+from mini_jax._staged.jit.stages import Lowered
 from mini_jax._xla.profiling import unescaped
 from mini_jax.experimental.source_mapper._format import SourceMap
 from mini_jax.experimental.source_mapper.common import (

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from mini_jax._core import source
+from mini_jax._base import source
 from mini_jax._core.printer import Printer
 from mini_jax.experimental.source_mapper.common import Pass, SourceMapDump, _Origin, _source_map, _traced, register_pass
 

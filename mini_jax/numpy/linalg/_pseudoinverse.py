@@ -9,7 +9,7 @@ from mini_jax._core.array import Array
 from mini_jax._core.types import max_dim
 from mini_jax._core.typing import ArrayLike
 from mini_jax._ops.promotion import as_array, promote_dtypes
-from mini_jax._staged.custom_jvp import custom_jvp, self_contained
+from mini_jax._staged.custom.custom_jvp import custom_jvp, self_contained
 from mini_jax._staged.fused import fused
 from mini_jax.lax.linalg._matrices import (
     adjoint,

@@ -9,7 +9,7 @@ from mini_jax._core.array import Array
 from mini_jax._core.types import canonicalize_axes, canonicalize_dim, without
 from mini_jax._core.typing import ArrayLike
 from mini_jax._ops.promotion import as_array, as_arrays, in_32_bits
-from mini_jax._staged.custom_jvp import custom_jvp, self_contained
+from mini_jax._staged.custom.custom_jvp import custom_jvp, self_contained
 from mini_jax._staged.fused import fused
 from mini_jax.lax.linalg import _lu
 from mini_jax.lax.linalg._determinant import determinant, factors_of_determinant, sign_and_log

@@ -13,7 +13,7 @@ from mini_jax._core.tracing import concrete
 from mini_jax._core.types import canonicalize_dim
 from mini_jax._core.typing import ArrayLike
 from mini_jax._ops.promotion import promote_dtypes
-from mini_jax._staged.custom_jvp import custom_jvp, self_contained
+from mini_jax._staged.custom.custom_jvp import custom_jvp, self_contained
 from mini_jax._staged.fused import fused
 from mini_jax._transforms.derivatives import jvp
 from mini_jax.lax import linalg as lax_linalg

@@ -7,7 +7,7 @@ from mini_jax import lax
 from mini_jax._core import dtypes
 from mini_jax._core.array import Array
 from mini_jax._core.typing import ArrayLike
-from mini_jax._staged.custom_jvp import custom_jvp, self_contained
+from mini_jax._staged.custom.custom_jvp import custom_jvp, self_contained
 from mini_jax._staged.fused import fused
 from mini_jax.lax import linalg as lax_linalg
 from mini_jax.lax.linalg._matrices import (

@@ -10,7 +10,8 @@ import numpy as np
 
 from mini_jax import _ops as ops
 from mini_jax import numpy as jnp
-from mini_jax._core import dtypes, errors
+from mini_jax._base import errors
+from mini_jax._core import dtypes
 from mini_jax._core.array import Array
 from mini_jax._core.tracing import concrete
 from mini_jax._core.types import broadcast_shapes, canonicalize_axes, canonicalize_axis

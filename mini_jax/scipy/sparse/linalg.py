@@ -7,11 +7,12 @@ from typing import Any
 from mini_jax import _ops as ops
 from mini_jax import lax
 from mini_jax import numpy as jnp
-from mini_jax._core import config, dtypes, tree
+from mini_jax._base import config
+from mini_jax._core import dtypes, tree
 from mini_jax._core.array import Array, is_array_like
 from mini_jax._core.tracing import concrete
 from mini_jax._ops.promotion import as_arrays
-from mini_jax._staged.inspection import eval_shape
+from mini_jax._staged.jit.inspection import eval_shape
 from mini_jax.flatten_util import ravel_pytree
 from mini_jax.lax._length import length
 from mini_jax.scipy.sparse import _krylov

@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 
 from mini_jax import _ops as ops
-from mini_jax._core import context, dtypes
+from mini_jax._base import context
+from mini_jax._base.errors import TypePromotionError
+from mini_jax._core import dtypes
 from mini_jax._core.dtypes import extended, finfo
-from mini_jax._core.errors import TypePromotionError
 
 DType = np.dtype
 

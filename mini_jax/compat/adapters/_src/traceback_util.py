@@ -2,9 +2,9 @@
 
 from types import FrameType
 
-from mini_jax._core.source import _excluded as _exclude_paths
-from mini_jax._core.source import is_library, register_exclusion
-from mini_jax._core.tracebacks import api_boundary
+from mini_jax._base.source import _excluded as _exclude_paths
+from mini_jax._base.source import is_library, register_exclusion
+from mini_jax._base.tracebacks import api_boundary
 
 
 def include_frame(frame: FrameType) -> bool:

@@ -2,7 +2,7 @@
 
 from typing import Any as _Any
 
-from mini_jax._core import devices as _devices
+from mini_jax._sharding import devices as _devices
 from mini_jax._xla import clients as _clients
 
 

@@ -1,3 +1,3 @@
 """Keeping a library's lines out of error messages."""
 
-from mini_jax._core.source import register_exclusion
+from mini_jax._base.source import register_exclusion

@@ -3,14 +3,14 @@
 from collections.abc import Sequence as _Sequence
 from typing import Any as _Any
 
+from mini_jax._base.util import pick as _pick
 from mini_jax._core.array import Array as _Array
 from mini_jax._core.array import typeof as _typeof
+from mini_jax._core.dce import without_dead_code as _without_dead_code
 from mini_jax._core.jaxpr import ClosedJaxpr as _ClosedJaxpr
 from mini_jax._core.jaxpr import Jaxpr as _Jaxpr
-from mini_jax._core.prune import without_dead_code as _without_dead_code
 from mini_jax._core.staging import StagedTracer as DynamicJaxprTracer
 from mini_jax._core.staging import trace_to_jaxpr as _trace_to_jaxpr
-from mini_jax._core.util import pick as _pick
 from mini_jax._transforms.partial_eval import PartialTrace as _PartialTrace
 from mini_jax.compat._wrapped import WrappedFun as _WrappedFun
 

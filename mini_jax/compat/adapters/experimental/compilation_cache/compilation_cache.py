@@ -1,6 +1,6 @@
 """The older way to place the disk cache."""
 
-from mini_jax._core.config import config as _config
+from mini_jax._base.config import config as _config
 
 
 def set_cache_dir(path: str) -> None:

@@ -1,6 +1,6 @@
 """Primitives and programs."""
 
-from mini_jax._core.errors import InconclusiveDimensionOperation, JaxprTypeError
+from mini_jax._base.errors import InconclusiveDimensionOperation, JaxprTypeError
 from mini_jax._core.jaxpr import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, Var, check_jaxpr
 from mini_jax._core.primitive import NO_EFFECTS as no_effects
 from mini_jax._core.primitive import Effect, Primitive

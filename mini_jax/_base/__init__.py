@@ -1,0 +1,1 @@
+"""Options, errors, source lines, the ambient state and small helpers."""

@@ -1,0 +1,1 @@
+"""Devices, processes, meshes, specs and shardings."""

@@ -1,0 +1,142 @@
+"""Devices, and the placement that says where an array lives."""
+
+import functools
+from typing import Any
+
+from mini_jax._base import config
+from mini_jax._sharding.mesh import Mesh
+from mini_jax._sharding.partition_spec import PartitionSpec
+from mini_jax._sharding.shardings import DEFAULT_MEMORY, NamedSharding, Sharding, SingleDeviceSharding, as_sharding
+from mini_jax._xla import Device, buffers, clients, forks
+
+
+class Placement:
+    """Where an array lives, and whether the user chose that. Interned by `placement_for`."""
+
+    __slots__ = ("committed", "device", "devices", "local", "mesh", "on_host", "platform", "sharding", "xla_sharding")
+
+    def __init__(self, sharding: Sharding, committed: bool) -> None:
+        self.sharding, self.committed, self.mesh = _interned(sharding), committed, getattr(sharding, "mesh", None)
+        self.devices = sharding._devices
+        self.local = list(filter(sharding.addressable_devices.__contains__, self.devices))
+        self.device = (self.local or self.devices)[0]
+        self.platform = clients.platform_of(self.device)
+        self.on_host = self.platform == "cpu" and not (committed and self.mesh)
+        self.xla_sharding = _for_xla(self.sharding, len(getattr(sharding, "spec", ())))
+
+    def xla_for(self, aval: Any) -> Any:
+        """Returns jaxlib's sharding for a buffer of this type. `xla_sharding` is that for any, if there is no mesh."""
+        return self.xla_sharding if self.mesh is None else _for_xla(self.sharding, aval.storage.ndim)
+
+    @property
+    def parts(self) -> list["Placement"]:
+        """The placement of the block on each of this process's devices."""
+        return [placement_for(SingleDeviceSharding(d, memory_kind=self.sharding.memory_kind)) for d in self.local]
+
+    @property
+    def whole(self) -> "Placement":
+        """The placement of an array that lies whole in the usual memory of each of the same devices."""
+        if self.mesh is None and self.sharding.memory_kind == DEFAULT_MEMORY:
+            return self
+        sharding = NamedSharding(self.mesh, PartitionSpec()) if self.mesh else SingleDeviceSharding(self.device)
+        return _placements(sharding, self.committed)
+
+
+@functools.cache
+def _interned(sharding: Sharding) -> Any:
+    return sharding
+
+
+@functools.cache
+def _for_xla(sharding: Sharding, ndim: int) -> Any:
+    kind = None if sharding.memory_kind == DEFAULT_MEMORY else sharding.memory_kind
+    return buffers.sharding(sharding._devices, sharding._counts(ndim), sharding._tiles(ndim), kind)
+
+
+_placements = functools.cache(Placement)
+
+
+def placement_for(sharding: Sharding, committed: bool = True) -> Placement:
+    return _placements(sharding, committed)
+
+
+def placement_on(device: Any, committed: bool) -> Placement:
+    return _placements(SingleDeviceSharding(device), committed)
+
+
+@functools.cache
+def _default_platform() -> str:
+    names = config.platforms.value or config.platform_name.value or ""
+    return clients.choose_default(names.lower().replace(",", " ").split())
+
+
+def _client(backend: Any) -> Any:
+    if backend is not None and not isinstance(backend, str):
+        return backend
+    count = config.num_cpu_devices.value
+    asynchronous = config.cpu_enable_async_dispatch.value
+    return clients.get(backend or _default_platform(), count if count > 0 else None, asynchronous)
+
+
+@functools.cache
+def _default_for(choice: Any) -> Placement:
+    if isinstance(choice, Mesh):
+        return placement_for(NamedSharding(choice, PartitionSpec()), False)
+    return placement_on(choice if isinstance(choice, Device) else _client(choice).local_devices()[0], False)
+
+
+forks.in_child(_default_for.cache_clear)
+
+
+def default_placement() -> Placement:
+    """Returns where an array goes that nobody has placed: on the default device, or on each of the current mesh's."""
+    meshes = config.ambient_mesh.value
+    return _default_for((meshes and meshes.concrete) or config.default_device.value)
+
+
+def committed_to(target: Any, caller: str) -> Placement:
+    """Returns the placement for a user's device, sharding or `PartitionSpec`."""
+    return placement_for(as_sharding(target, caller))
+
+
+def default_backend() -> str:
+    """Returns the platform that computations use by default: "cpu", "gpu" or "tpu"."""
+    return _client(None).platform
+
+
+def devices(backend: Any = None) -> list[Any]:
+    """Returns all the devices of a platform, by default the default one."""
+    return _client(backend).devices()
+
+
+def local_devices(process_index: int | None = None, backend: Any = None, host_id: int | None = None) -> list[Any]:
+    """Returns the devices attached to one process, by default this one."""
+    wanted = next((i for i in (process_index, host_id) if i is not None), _client(backend).process_index())
+    if wanted not in process_indices(backend):
+        raise ValueError(f"local_devices: there is no process {wanted}, only {process_indices(backend)}.")
+    return [device for device in devices(backend) if device.process_index == wanted]
+
+
+def device_count(backend: Any = None) -> int:
+    """Returns the number of devices in all processes."""
+    return _client(backend).device_count()
+
+
+def local_device_count(backend: Any = None) -> int:
+    """Returns the number of devices in this process."""
+    return _client(backend).local_device_count()
+
+
+def process_index(backend: Any = None) -> int:
+    """Returns this process's number, from 0."""
+    return _client(backend).process_index()
+
+
+def process_indices(backend: Any = None) -> list[int]:
+    """Returns the numbers of all processes."""
+    return sorted({device.process_index for device in devices(backend)})
+
+
+def process_count(backend: Any = None) -> int:
+    """Returns the number of processes."""
+    return len(process_indices(backend))

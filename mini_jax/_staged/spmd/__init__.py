@@ -1,0 +1,1 @@
+"""Programs written for one device's block, and changes of how arrays lie on a mesh."""

@@ -1,0 +1,207 @@
+"""`shard_map` and `smap`."""
+
+import functools
+from collections.abc import Callable, Collection, Hashable, Sequence
+from typing import Any
+
+from mini_jax._base import errors
+from mini_jax._base.context import state
+from mini_jax._base.tracebacks import api_boundary
+from mini_jax._base.util import like, pick
+from mini_jax._core import tree
+from mini_jax._core.array import Array, ArrayImpl
+from mini_jax._core.equivalence import reused
+from mini_jax._core.functions import Call, check_callable
+from mini_jax._core.jaxpr import ClosedJaxpr
+from mini_jax._core.refs import has_refs
+from mini_jax._core.staging import lift_constants, lift_tracers
+from mini_jax._sharding.mesh import AbstractMesh, AnyMesh, Mesh, current_mesh, get_abstract_mesh
+from mini_jax._sharding.partition_spec import UNCONSTRAINED, PartitionSpec, axes_in, restricted, with_entry
+from mini_jax._sharding.shardings import NamedSharding, check_fits
+from mini_jax._staged.bodies import made_at
+from mini_jax._staged.spmd.manual import Region, shard_map_p
+from mini_jax._transforms.discharge import discharge, values_of, write_back
+
+
+class _Infer:
+    def __repr__(self) -> str:
+        return "Infer"
+
+
+INFER: Any = _Infer()
+
+
+def _is_none(node: Any) -> bool:
+    return node is None
+
+
+def _mesh_for(given: AnyMesh | None) -> AnyMesh:
+    """Returns the mesh to map over, with the axis types that hold here."""
+    if given is not None and not isinstance(given, Mesh | AbstractMesh):
+        raise TypeError(f"shard_map: mesh must be a Mesh or an AbstractMesh, not {given!r:.80}.")
+    here, mesh = get_abstract_mesh(), current_mesh() if given is None else given
+    if mesh.empty:
+        raise ValueError("shard_map needs a mesh with at least one axis. Pass mesh=, or call set_mesh(mesh).")
+    if not here.empty and here.shape_tuple != mesh.shape_tuple:
+        raise ValueError(f"shard_map was given {mesh}, but the current mesh is {here}. Leave out mesh= to use that.")
+    return here if here.manual_axes else mesh
+
+
+def _region(mesh: AnyMesh, axis_names: Collection[Hashable], checked: bool) -> Region:
+    free = [name for name in mesh.axis_names if name not in mesh.manual_axes]
+    if not set(axis_names) <= set(mesh.axis_names):
+        raise ValueError(f"shard_map: axis_names is {set(axis_names)}, but the mesh has only {mesh.axis_names}.")
+    if not set(axis_names) <= set(free):
+        raise ValueError(f"shard_map: some of {set(axis_names)} are manual already, in an enclosing shard_map.")
+    return Region(mesh.abstract_mesh, mesh._in_order(axis_names or free), checked)
+
+
+def _check_specs(specs: Any, name: str, region: Region) -> None:
+    for spec in tree.leaves(specs):
+        if spec is INFER and name == "in_specs":
+            continue
+        if not isinstance(spec, PartitionSpec):
+            raise TypeError(f"shard_map: {name} must be a PartitionSpec or a pytree of them, but holds {spec!r}.")
+        if UNCONSTRAINED in spec or not set(axes_in(spec)) <= set(region.axes):
+            raise ValueError(f"shard_map: {name} has {spec}, but may name only the axes it maps over, {region.axes}.")
+        NamedSharding(region.outer, spec)
+
+
+def _inferred(x: Array, region: Region) -> PartitionSpec:
+    if auto := [name for name in region.axes if name not in region.outer.explicit_axes]:
+        raise TypeError(f"shard_map needs in_specs, as types do not say how arrays lie on the Auto axes {auto}.")
+    return restricted(x.aval.sharding.spec, region.axes, x.ndim)
+
+
+def _check_outputs(call: Call, program: ClosedJaxpr, specs: Sequence[Any], region: Region) -> None:
+    first = len(program.out_avals) - len(specs)  # The new values of refs come before the results.
+    for i, (aval, spec) in enumerate(zip(program.out_avals[first:], specs)):
+        if spec is None:
+            problem = "is an array, but out_specs has None for it. Use P() for a value that every device has."
+        elif len(spec) > aval.ndim:
+            problem = f"is {aval}, with fewer dimensions than its {spec} has entries. x[None] adds one to stack along."
+        elif differing := [name for name in region.unnamed(spec) if name in aval.vma]:
+            problem = (
+                f"may differ along the axes {differing}, but its {spec} says that it is the same there. "
+                "Name them in out_specs, reduce it with psum or pmean, or pass check_vma=False."
+                f"{made_at(program, first + i)}"
+            )
+        else:
+            continue
+        raise errors.located(ValueError(f"{call.title}: the {tree.leaf_paths(call.out_tree, 'result')[i]} {problem}"))
+
+
+def _check_writes(
+    call: Call, program: ClosedJaxpr, written: Sequence[Any], specs: Sequence[Any], region: Region
+) -> None:
+    for i, (ref, aval, spec) in enumerate(zip(written, program.out_avals, specs)):
+        if differing := [name for name in region.unnamed(spec) if name in aval.vma]:
+            message = (
+                f"{call.title}: devices may write different values along the axes {differing} to {ref._title()}, "
+                f"which they share. Pass it split over those, or reduce with psum first.{made_at(program, i)}"
+            )
+            raise errors.located(ValueError(message))
+
+
+def _can_be_passed(x: Any) -> bool:
+    """Whether a closed-over value can be an operand, so that the next call's is no reason to compile again."""
+    return type(x) is not ArrayImpl or not x.committed or x._placement.mesh is not None
+
+
+def map_call(call: Call, mesh: AnyMesh, region: Region, in_specs: Sequence[Any], out_specs: Any) -> Any:
+    """Maps a call over a region, given a spec for each of its leaves."""
+    arrays = call.arrays()
+    in_specs = [_inferred(x, region) if spec is INFER else spec for x, spec in zip(arrays, in_specs)]
+    for x, spec, name in zip(arrays, in_specs, call.leaf_names()):
+        check_fits(NamedSharding(region.outer, spec), x.shape, f"{call.title}: the argument {name}")
+    with region.entered():
+        program = call.trace([region.block(x.aval, s) for x, s in zip(arrays, in_specs)])
+        program, tracers = lift_tracers(program) if state.trace.stages else lift_constants(program, _can_be_passed)
+        operands, in_specs = [*tracers, *arrays], [*[PartitionSpec()] * len(tracers), *in_specs]
+        program, written = discharge(program) if has_refs(operands) else (program, ())
+    specs = tree.spread(out_specs, call.out_tree, _is_none, ("out_specs", f"the result of {call.title}"))
+    _check_outputs(call, program, specs, region)
+    refs, operands = pick(written, operands), values_of(operands)
+    _check_writes(call, program, refs, pick(written, in_specs), region)
+    program = reused(call.fun, program, tracers)
+    params = {"jaxpr": program, "in_specs": tuple(in_specs), "out_specs": (*pick(written, in_specs), *specs)}
+    params |= {"mesh": mesh, "manual_axes": region.axes, "check_vma": region.checked}
+    results = shard_map_p.bind(*operands, **shard_map_p.settle([x.aval for x in operands], params))
+    return call.out_tree.unflatten(write_back(refs, results))
+
+
+def _mapped(kind: str, f: Callable, args: tuple, mesh: AnyMesh, region: Region, in_specs: Any, out_specs: Any) -> Any:
+    call = Call(kind, f, args)
+    given = tuple(in_specs) if isinstance(in_specs, list) else in_specs
+    specs = tree.spread(given, call.in_tree.children()[0], _is_none, ("in_specs", f"the arguments of {call.title}"))
+    if None in specs:  # Those leaves are passed as they are.
+        whole, leaves = call, call.leaves
+
+        def partly(*blocks: Any) -> Any:
+            rest = iter(blocks)
+            return whole.apply([x if spec is None else next(rest) for x, spec in zip(leaves, specs)])
+
+        call = Call(kind, like(f)(partly), [x for x, spec in zip(leaves, specs) if spec is not None])
+    return map_call(call, mesh, region, [spec for spec in specs if spec is not None], out_specs)
+
+
+def shard_map(
+    f: Callable | None = None,
+    /,
+    *,
+    out_specs: Any,
+    in_specs: Any = INFER,
+    mesh: AnyMesh | None = None,
+    axis_names: Collection[Hashable] = frozenset(),
+    check_vma: bool = True,
+) -> Callable:
+    """Returns a function that runs `f` on each device's block of its arguments, and joins the blocks of the results.
+
+    `f` is always traced, and communicates through collectives such as `lax.psum`.
+
+    Args:
+        out_specs: A `PartitionSpec` for each result, or a prefix tree of them. Along an axis that one leaves out,
+            every device must return the same block.
+        in_specs: The same for the arguments; None passes one as it is. On explicit axes the types supply it.
+        mesh: By default, the current one.
+        axis_names: The mesh axes to map over, by default all. The compiler keeps the rest.
+        check_vma: Records in types which axes each value varies over, which checks `out_specs` and saves
+            communication in derivatives.
+    """
+    if f is None:
+        options = {"in_specs": in_specs, "mesh": mesh, "axis_names": axis_names, "check_vma": check_vma}
+        return functools.partial(shard_map, out_specs=out_specs, **options)
+    check_callable(f, "shard_map")
+    if not isinstance(axis_names, set | frozenset):
+        raise TypeError(f"shard_map: axis_names is a set, such as {{'x'}}, not {axis_names!r}.")
+
+    @like(f)
+    @api_boundary
+    def mapped(*args: Any) -> Any:
+        region = _region(chosen := _mesh_for(mesh), axis_names, check_vma)
+        _check_specs(in_specs, "in_specs", region)
+        _check_specs(out_specs, "out_specs", region)
+        return _mapped("shard_map", f, args, chosen, region, in_specs, out_specs)
+
+    return mapped
+
+
+def spec_along(name: Hashable, dim: int | None) -> PartitionSpec:
+    """Returns the spec that splits one dimension, or none, over one axis."""
+    return PartitionSpec() if dim is None else with_entry(PartitionSpec(), dim, name)
+
+
+def smap(f: Callable | None = None, /, *, in_axes: Any = INFER, out_axes: Any, axis_name: Hashable) -> Callable:
+    """`shard_map` over one axis of the current mesh, with the dimensions to split given as `vmap` takes them."""
+    if f is None:
+        return functools.partial(smap, in_axes=in_axes, out_axes=out_axes, axis_name=axis_name)
+    if isinstance(axis_name, tuple | list):
+        raise TypeError(f"smap maps over one axis, not {axis_name!r}; nest it, or use shard_map.")
+
+    def spec(dim: Any) -> Any:
+        if dim is not None and dim is not INFER and not (isinstance(dim, int) and dim >= 0):
+            raise TypeError(f"smap: in_axes and out_axes hold None or dimensions counted from 0, not {dim!r}.")
+        return dim if dim is INFER else spec_along(axis_name, dim)
+
+    in_specs, out_specs = (tree.map(spec, axes, is_leaf=_is_none) for axes in (in_axes, out_axes))
+    return shard_map(f, in_specs=in_specs, out_specs=out_specs, axis_names={axis_name})

@@ -32,8 +32,8 @@ class Plan:
     watched: list[weakref.ref]
 
     def __init__(self, primitive: Primitive, args: Sequence[Any], params: dict[str, Any]) -> None:
-        if primitive.settle is not None:
-            params = primitive.settle([arg.aval for arg in args], params)
+        if primitive.retype_programs is not None:
+            params = primitive.retype_programs([arg.aval for arg in args], params)
         self.primitive, self.params, self.avals = primitive, params, [arg.aval for arg in args]
         self.out = primitive.result_type(args, params)
         self.kernel = host.kernel_for(primitive, self.avals, self.out, params)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mini_jax._backend import shardy, syntax
-from mini_jax._backend.sites import Site, named
+from mini_jax._backend.sites import Site, sharding_with_tiles
 from mini_jax._backend.syntax import TOKEN, Attributes, tensor_type
 from mini_jax._base import source
 from mini_jax._core.jaxpr import ClosedJaxpr, JaxprEqn, Var, join_scopes
@@ -279,7 +279,7 @@ class Emitter:
             callback(site.home.sharding if self.mesh.empty else value.aval.sharding)
             return
         self.module.inspectors.append(
-            lambda layout: callback(named(buffers.tiles_of(layout, site.size, value.aval.ndim), site))
+            lambda layout: callback(sharding_with_tiles(buffers.tiles_of(layout, site.size, value.aval.ndim), site))
         )
         config = "".join(f"\\{byte:02X}" for byte in compiler.sharding_inspector(self.module.inspectors[-1]))
         attributes = {"call_target_name": '"InspectSharding"', "has_side_effect": True, "backend_config": f'"{config}"'}

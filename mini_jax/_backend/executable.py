@@ -12,7 +12,15 @@ from typing import Any
 import numpy as np
 
 from mini_jax._backend.lowering import Lowering
-from mini_jax._backend.sites import Site, argument_sharding, committed_sharding, is_settled, meshes_in, named, site_for
+from mini_jax._backend.sites import (
+    Site,
+    argument_sharding,
+    committed_sharding,
+    is_settled,
+    meshes_in,
+    sharding_with_tiles,
+    site_for,
+)
 from mini_jax._base import config, errors, events, memory
 from mini_jax._core import transfers
 from mini_jax._core.array import ArrayImpl, from_blocks, from_buffer, from_numpy, moved, typed_at
@@ -140,7 +148,7 @@ def _result_shardings(executable: Any, lowering: Lowering) -> tuple[list[Any], b
         if not is_settled(sharding):
             tiles = buffers.tiles_of(layout, site.size, aval.ndim)
             alike = [given for given, x in zip(site.inputs, lowering.in_avals) if x.shape == aval.shape]
-            sharding = keeping_type(named(tiles, site, meshes, alike) or site.home.sharding, aval)
+            sharding = keeping_type(sharding_with_tiles(tiles, site, meshes, alike) or site.home.sharding, aval)
             is_exact = is_exact and sharding._tiles(aval.ndim) == tiles
         shardings.append(sharding)
     return shardings, is_exact

@@ -8,7 +8,7 @@ import numpy as np
 
 from mini_jax._core.array import ArrayImpl
 from mini_jax._core.dce import without_dead_code
-from mini_jax._core.jaxpr import ClosedJaxpr, Literal, derived
+from mini_jax._core.jaxpr import ClosedJaxpr, Literal, cached_on_program
 from mini_jax._core.primitive import Primitive
 from mini_jax._core.staging import trace_rule
 from mini_jax._core.types import ShapedArray
@@ -36,7 +36,7 @@ def kernel_for(primitive: Primitive, avals: Sequence[ShapedArray], out: Any, par
     return lambda *values: _asarray(kernel(*values), dtype, "C")
 
 
-@derived
+@cached_on_program
 def program_kernel(program: ClosedJaxpr) -> Callable | None:
     """Returns a function from stored values to a list of them, if every equation can run on the host."""
     program = without_dead_code(program)[0]

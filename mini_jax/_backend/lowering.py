@@ -10,7 +10,7 @@ from mini_jax._backend.sites import Site, argument_sharding, committed_sharding
 from mini_jax._base import errors, events
 from mini_jax._base.hooks import hooks
 from mini_jax._base.util import pick, rarer_collections
-from mini_jax._core.dce import prune
+from mini_jax._core.dce import dce_jaxpr
 from mini_jax._core.jaxpr import ClosedJaxpr
 from mini_jax._core.primitive import Target
 
@@ -63,7 +63,7 @@ class Lowering:
         self._given = program, name, platform, donated, keep_unused, with_lines, emitter, has_solvers
         self.site: Any = site
         self.in_avals = program.in_avals
-        program, self.kept = prune(program, None, (True,) * len(program.in_avals) if keep_unused else None)
+        program, self.kept = dce_jaxpr(program, None, (True,) * len(program.in_avals) if keep_unused else None)
         module = Module(platform, with_lines, site)
         aliases = _aliases(program, pick(self.kept, donated)) if any(donated) else {}
 

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from mini_jax._base import errors
 from mini_jax._core.array import ArrayImpl
-from mini_jax._core.jaxpr import ClosedJaxpr, derived, subprograms
+from mini_jax._core.jaxpr import ClosedJaxpr, cached_on_program, subprograms
 from mini_jax._core.tracing import escaped
 from mini_jax._sharding.devices import Placement, default_placement, placement_for
 from mini_jax._sharding.mesh import AbstractMesh, AnyMesh, Mesh, ambient, with_current_devices
@@ -53,7 +53,7 @@ def common_placement(args: Sequence[Any], chosen: Placement | None = None) -> Pl
     return chosen or default_placement()
 
 
-@derived
+@cached_on_program
 def meshes_in(program: ClosedJaxpr) -> tuple[AnyMesh, ...]:
     """Returns the meshes that a program's equations name and that its constants are committed to."""
     found = [x._placement.mesh for x in program.consts if type(x) is ArrayImpl and x._placement.committed]
@@ -77,7 +77,7 @@ def argument_sharding(sharding: Any, mesh: AnyMesh) -> NamedSharding:
     return _on_mesh(sharding, mesh).with_memory_kind(DEFAULT_MEMORY)
 
 
-@derived
+@cached_on_program
 def site_for(
     program: ClosedJaxpr,
     home: Placement,
@@ -139,7 +139,7 @@ def is_settled(sharding: Sharding | None) -> bool:
     return sharding is not None and UNCONSTRAINED not in getattr(sharding, "spec", ())
 
 
-def named(
+def sharding_with_tiles(
     tiles: list[tuple[int, ...]], site: Site, meshes: Sequence[AnyMesh] = (), alike: Sequence[NamedSharding] = ()
 ) -> NamedSharding | None:
     """Returns the sharding, on one of the user's meshes, that gives each device the block at `tiles`, if any does.

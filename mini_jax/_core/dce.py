@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from mini_jax._base.util import pick
-from mini_jax._core.jaxpr import ClosedJaxpr, Jaxpr, derived
+from mini_jax._core.jaxpr import ClosedJaxpr, Jaxpr, cached_on_program
 
 
 def without_dead_code(program: ClosedJaxpr, used_outputs: Sequence[bool] | None = None) -> tuple[ClosedJaxpr, set]:
@@ -15,8 +15,8 @@ def without_dead_code(program: ClosedJaxpr, used_outputs: Sequence[bool] | None 
         if not eqn.effects and live.isdisjoint(eqn.outvars):
             changed = True
             continue
-        if eqn.primitive.prune is not None:
-            pruned = eqn.primitive.prune(eqn, tuple([var in live for var in eqn.outvars]))
+        if eqn.primitive.dce is not None:
+            pruned = eqn.primitive.dce(eqn, tuple([var in live for var in eqn.outvars]))
             changed, eqn = changed or pruned is not eqn, pruned
         live.update(eqn.invars)
         eqns.append(eqn)
@@ -28,8 +28,8 @@ def without_dead_code(program: ClosedJaxpr, used_outputs: Sequence[bool] | None 
     ), live
 
 
-@derived
-def prune(
+@cached_on_program
+def dce_jaxpr(
     program: ClosedJaxpr, used_outputs: tuple[bool, ...] | None = None, keep_inputs: tuple[bool, ...] | None = None
 ) -> tuple[ClosedJaxpr, tuple[bool, ...]]:
     """Returns the program for the used outputs, and which inputs it still takes. `keep_inputs` stay in any case."""

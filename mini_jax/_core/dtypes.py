@@ -135,7 +135,7 @@ def permitted(dtype: Any) -> Any:
     return dtype if config.explicit_x64_dtypes.value == "allow" else narrow(dtype)
 
 
-def named(spec: Any, caller: str) -> Any:
+def allowed(spec: Any, caller: str) -> Any:
     """Returns the dtype that arrays get when a user names `spec`. Raises if it is too wide and that is an error."""
     dtype = as_dtype(spec)
     kind(dtype)
@@ -160,7 +160,7 @@ def requested(spec: Any, caller: str) -> Any:
         return default(PYTHON_KINDS[spec])
     if hasattr(spec, "aval"):
         raise TypeError(f"{caller}: an array was given as the dtype; pass its .dtype instead.")
-    if (narrowed := named(dtype := as_dtype(spec), caller)) is not dtype:
+    if (narrowed := allowed(dtype := as_dtype(spec), caller)) is not dtype:
         errors.warn(
             f"{caller}: {dtype} was asked for, but the result is {narrowed} because 64-bit types are off. "
             "Turn them on with JAX_ENABLE_X64=1 or config.update('jax_enable_x64', True)."
@@ -314,7 +314,7 @@ def type_of(x: Any) -> tuple[Any, bool]:
     if isinstance(x, int | float | complex) and not isinstance(x, np.generic):
         return narrow(np.asarray(x).dtype), False
     if isinstance(x, type) or not hasattr(x, "dtype"):
-        return named(x, "result_type"), False
+        return allowed(x, "result_type"), False
     kind(dtype := as_dtype(x.dtype))
     fit = narrow if isinstance(x, np.ndarray | np.generic) else permitted
     return fit(dtype), getattr(x, "weak_type", False) is True

@@ -160,7 +160,7 @@ def _exchanged(result: Any, old: Any, new: Any) -> Any:
     return new if result is old else result
 
 
-def derived(transform: F) -> F:
+def cached_on_program(transform: F) -> F:
     """Caches a function of a `ClosedJaxpr` and hashable positional arguments on that program."""
 
     @functools.wraps(transform)
@@ -195,7 +195,7 @@ def map_subprograms(fun: Callable[[ClosedJaxpr], ClosedJaxpr], params: dict[str,
     return params if all(map(operator.is_, new.values(), params.values())) else new
 
 
-@derived
+@cached_on_program
 def contains(program: ClosedJaxpr, test: Callable[[JaxprEqn], bool]) -> bool:
     """Whether `test` holds for any equation, at any depth."""
     return any(test(eqn) or any(contains(sub, test) for sub in subprograms(eqn.params)) for eqn in program.eqns)

@@ -58,14 +58,14 @@ class Primitive:
     checked: Any = None
     # Whether two applications to the same operands give the same results.
     is_deterministic = True
-    # `split(trace, args, **params)` divides the operation between the known and staged sides of partial evaluation.
-    split: Any = None
-    # `prune(eqn, used_outputs)` returns an equation that computes only what is used.
-    prune: Any = None
+    # `partial_eval(trace, args, **params)` divides the operation into what is known now and what is staged.
+    partial_eval: Any = None
+    # `dce(eqn, used_outputs)` returns an equation that computes only what is used.
+    dce: Any = None
     # `close(args, params)` traces Python functions among the parameters before the equation is recorded.
     close: Any = None
-    # `settle(avals, params)` returns parameters whose programs fit the mesh parts of the operands' types.
-    settle: Any = None
+    # `retype_programs(avals, params)` returns parameters whose programs fit the mesh parts of the operands' types.
+    retype_programs: Any = None
     # Whether the mesh parts of its results' types come from its operands, rather than from `infer`.
     propagates = True
 
@@ -109,7 +109,7 @@ class Primitive:
         out = list(out) if self.multiple_results else out
         return self._on_mesh(out, [arg.aval for arg in args], params)
 
-    def becomes(
+    def map_dims(
         self, position: int, avals: Sequence[ShapedArray], out: ShapedArray, /, **params: Any
     ) -> Correspondence:
         """Returns, for each dimension of the operand at `position`, the dimension of the result that it becomes."""
@@ -120,7 +120,7 @@ class Primitive:
             return out
 
         def one(result: ShapedArray) -> ShapedArray:
-            return propagated(result, avals, lambda position: self.becomes(position, avals, result, **params))
+            return propagated(result, avals, lambda position: self.map_dims(position, avals, result, **params))
 
         return list(map(one, out)) if self.multiple_results else one(out)
 

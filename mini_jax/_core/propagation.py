@@ -32,12 +32,12 @@ def picked(ndim: int, sources: Sequence[int | None]) -> Correspondence:
     return [sources.index(dim) if dim in sources else None for dim in range(ndim)]
 
 
-def propagated(out: ShapedArray, avals: Types, becomes: Callable[[int], Correspondence]) -> ShapedArray:
+def propagated(out: ShapedArray, avals: Types, map_dims: Callable[[int], Correspondence]) -> ShapedArray:
     """Returns a result's type, varying as any operand does, and split as the operands' corresponding dimensions are."""
     result = MeshType(None, out.vma)
     for i, aval in enumerate(avals):
         if (part := aval.mesh_type).explicit is not None:
-            targets = becomes(i)
+            targets = map_dims(i)
             part = part.reshaped(aval.shape, out.shape) if targets is ROW_MAJOR else part.moved(targets, out.shape)
         result = result.join(part, out.ndim)
     return out.update(mesh_type=result)

@@ -151,8 +151,8 @@ def make_array_from_process_local_data(sharding: Any, local_data: Any, global_sh
     def is_shape(node: Any) -> bool:
         return node is None or (type(node) is tuple and all(dim is None or isinstance(dim, int) for dim in node))
 
-    shardings = tree.spread(sharding, treedef, None, ("sharding", "local_data"))
-    shapes = tree.spread(global_shape, treedef, is_shape, ("global_shape", "local_data"))
+    shardings = tree.broadcast_prefix(sharding, treedef, None, ("sharding", "local_data"))
+    shapes = tree.broadcast_prefix(global_shape, treedef, is_shape, ("global_shape", "local_data"))
     return treedef.unflatten(
         from_process_local(_concrete(x, caller), as_sharding(s, caller), shape)
         for x, s, shape in zip(leaves, shardings, shapes)

@@ -94,8 +94,8 @@ class StagingTrace(Trace):
             if has_refs(args):
                 with using(self):
                     return primitive.bind(*args, **params)
-        if primitive.settle is not None:
-            params = primitive.settle([x.aval for x in args], params)
+        if primitive.retype_programs is not None:
+            params = primitive.retype_programs([x.aval for x in args], params)
         out = primitive.result_type(args, params)
         outvars = [Var(aval) for aval in out] if primitive.multiple_results else [Var(out)]
         invars = list(map(self.atom, args))

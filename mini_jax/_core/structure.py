@@ -4,7 +4,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 from mini_jax._core.array import ArrayImpl
-from mini_jax._core.jaxpr import ClosedJaxpr, Literal, derived
+from mini_jax._core.jaxpr import ClosedJaxpr, Literal, cached_on_program
 
 
 def operands_key(atoms: Sequence[Any]) -> tuple:
@@ -33,7 +33,7 @@ def _of_value(value: Any, only_run: bool) -> Any:
     return type(value), repr(value) if isinstance(value, float | complex) else value
 
 
-@derived
+@cached_on_program
 def program_key(program: ClosedJaxpr, only_run: bool) -> Hashable:
     """Returns a value that is equal for two programs only if one can stand for the other."""
     jaxpr = program.jaxpr

@@ -132,7 +132,7 @@ def transpose(outer_treedef: Any, inner_treedef: Any, pytree_to_transpose: Any) 
     return inner_treedef.unflatten([outer_treedef.unflatten(found[i::width]) for i in range(width)])
 
 
-def spread(
+def broadcast_prefix(
     prefix: Any, treedef: Any, is_leaf: IsLeaf = None, names: tuple[str, str] = ("the prefix", "the tree")
 ) -> list:
     """Returns, for each leaf of `treedef`, the leaf of `prefix` that stands above it."""
@@ -158,7 +158,7 @@ def spread(
 def broadcast(prefix_tree: Any, full_tree: Any, is_leaf: IsLeaf = None) -> Any:
     """Returns a tree shaped like `full_tree`, whose leaves are those of `prefix_tree` above them."""
     treedef = structure(full_tree, is_leaf)
-    return treedef.unflatten(spread(prefix_tree, treedef, is_leaf))
+    return treedef.unflatten(broadcast_prefix(prefix_tree, treedef, is_leaf))
 
 
 def keystr(keys: Sequence[Any], *, simple: bool = False, separator: str = "") -> str:

@@ -41,7 +41,7 @@ class _OptimizationBarrier(Op):
         return self.bind(*primals), _barrier_on_nonzero(tangents)
 
     def transpose(self, cotangents: Sequence[Any], *args: Any) -> list[Any]:
-        return [share if is_linear(x) else None for share, x in zip(_barrier_on_nonzero(cotangents), args)]
+        return [cotangent if is_linear(x) else None for cotangent, x in zip(_barrier_on_nonzero(cotangents), args)]
 
     def batch(self, args: Sequence[Any], dims: Dims) -> tuple[Any, Any]:
         return self.bind(*args), dims

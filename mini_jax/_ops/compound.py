@@ -161,10 +161,10 @@ class _LogAddExp(Elementwise):
     """The logarithm of a sum, to the base whose natural logarithm is `unit`."""
 
     def __init__(self, name: str, unit: float, host: np.ufunc) -> None:
-        def share(t: Array, x: Array, y: Array) -> Array:
+        def term(t: Array, x: Array, y: Array) -> Array:
             return ops.mul(t, ops.logistic(_gap(x, y) if unit == 1 else _scaled(_gap(x, y), unit)))
 
-        partials = [lambda t, x, y, z: share(t, x, y), lambda t, x, y, z: share(t, y, x)]
+        partials = [lambda t, x, y, z: term(t, x, y), lambda t, x, y, z: term(t, y, x)]
         expand = _in_float32(functools.partial(_logaddexp, unit))
         super().__init__(name, INEXACT, host=host, expand=expand, partials=partials)
 

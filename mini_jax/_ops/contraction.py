@@ -129,7 +129,7 @@ class _DotGeneral(Bilinear):
             spelled_out(precision, x.dtype, y.dtype, dtype)  # Raises if the operands do not suit it.
         return ShapedArray(_result_shape(x, y, dimension_numbers), dtype, x.weak_type and y.weak_type)
 
-    def becomes(self, position: int, avals: Types, out: ShapedArray, /, **params: Any) -> Correspondence:
+    def map_dims(self, position: int, avals: Types, out: ShapedArray, /, **params: Any) -> Correspondence:
         roles = both_roles(avals[0], avals[1], params["dimension_numbers"])
         batch, free, _ = roles[position]
         return picked(avals[position].ndim, [*batch, *[None] * (position * len(roles[0][1])), *free])
@@ -197,13 +197,11 @@ class _DotGeneral(Bilinear):
         wide = cotangent.dtype if preferred_element_type is not None else None
         if side:  # With the operands this way round, `x @ w` needs no transposition for either gradient.
             swapped: Any = tuple(pair[::-1] for pair in numbers)
-            share, axes = dot_general(other, cotangent, swapped, precision, wide), batch + summed + free
+            ct, axes = dot_general(other, cotangent, swapped, precision, wide), batch + summed + free
         else:
-            share, axes = dot_general(cotangent, other, numbers, precision, wide), batch + free + summed
-        share = ops.convert(
-            ops.transpose(share, map(axes.index, range(len(axes)))), target.aval.dtype, target.aval.weak_type
-        )
-        return [None, share] if side else [share, None]
+            ct, axes = dot_general(cotangent, other, numbers, precision, wide), batch + free + summed
+        ct = ops.convert(ops.transpose(ct, map(axes.index, range(len(axes)))), target.aval.dtype, target.aval.weak_type)
+        return [None, ct] if side else [ct, None]
 
     def batch(
         self, args: Sequence[Any], dims: Dims, *, dimension_numbers: DimensionNumbers, **params: Any

@@ -153,7 +153,7 @@ class _Conv(Bilinear):
         dtype = product_dtype(self.name, x, kernel, conv.preferred_element_type)
         return ShapedArray(conv.out_shape(x.shape, kernel.shape), dtype, x.weak_type and kernel.weak_type)
 
-    def becomes(self, position: int, avals: Types, out: ShapedArray, /, **params: Any) -> Correspondence:
+    def map_dims(self, position: int, avals: Types, out: ShapedArray, /, **params: Any) -> Correspondence:
         numbers = params["dimension_numbers"]
         if position:
             return [numbers.out_spec[1] if dim == numbers.rhs_spec[0] else None for dim in range(out.ndim)]
@@ -206,18 +206,16 @@ class _Conv(Bilinear):
         (lhs, rhs, out), window = conv.dimension_numbers, conv.window(kernel.aval.shape)
         spatial = in_order(x.aval.shape, lhs[2:])
         if 0 in (cotangent.size, x.aval.size):
-            share = ops.zeros(target)
+            ct = ops.zeros(target)
         elif is_linear(x):
             back = conv.with_window(window.adjoint(spatial), (out, _flipped(rhs), lhs), (conv.groups, 1))
-            share = back(cotangent, ops.rev(_regrouped(kernel, rhs[0], rhs[1], conv.groups), rhs[2:]))
-            share = _regrouped(share, lhs[1], lhs[0], conv.batch_group_count)
+            ct = back(cotangent, ops.rev(_regrouped(kernel, rhs[0], rhs[1], conv.groups), rhs[2:]))
+            ct = _regrouped(ct, lhs[1], lhs[0], conv.batch_group_count)
         else:  # The examples are summed over, as features usually are.
             groups = conv.batch_group_count, conv.feature_group_count
-            share = conv.with_window(window.swapped(spatial), list(map(_flipped, (lhs, out, rhs))), groups)(
-                x, cotangent
-            )
-        share = ops.convert(share, target.dtype, target.weak_type)
-        return [share, None] if is_linear(x) else [None, share]
+            ct = conv.with_window(window.swapped(spatial), list(map(_flipped, (lhs, out, rhs))), groups)(x, cotangent)
+        ct = ops.convert(ct, target.dtype, target.weak_type)
+        return [ct, None] if is_linear(x) else [None, ct]
 
     def batch(self, args: Sequence[Any], dims: Dims, **params: Any) -> tuple[Any, int]:
         (x, kernel), (x_dim, kernel_dim), conv = args, dims, Convolution(**params)

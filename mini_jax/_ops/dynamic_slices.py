@@ -100,12 +100,12 @@ class _DynamicUpdateSlice(_Windowed):
         return result
 
     def transpose(self, cotangent: Any, x: Any, update: Any, *starts: Any) -> list[Any]:
-        shares: list[Any] = [None] * (2 + len(starts))
+        cotangents: list[Any] = [None] * (2 + len(starts))
         if is_linear(x):
-            shares[0] = dynamic_update_slice(cotangent, ops.zeros(cotangent.aval.update(update.aval.shape)), starts)
+            cotangents[0] = dynamic_update_slice(cotangent, ops.zeros(cotangent.aval.update(update.aval.shape)), starts)
         if is_linear(update):
-            shares[1] = dynamic_slice(cotangent, starts, update.aval.shape)
-        return shares
+            cotangents[1] = dynamic_slice(cotangent, starts, update.aval.shape)
+        return cotangents
 
     def batch(self, args: Sequence[Any], dims: Dims) -> tuple[Any, int]:
         starts, start_dims, size = args[2:], dims[2:], batch_size(args, dims)

@@ -95,7 +95,7 @@ class Elementwise(Op):
         if expand is not None:
             self.expand = expand
 
-    def becomes(self, position: int, avals: Types, out: ShapedArray, /, **params: Any) -> Correspondence:
+    def map_dims(self, position: int, avals: Types, out: ShapedArray, /, **params: Any) -> Correspondence:
         return trailing(avals[position], out)
 
     def __call__(self, *args: Any, **params: Any) -> Any:
@@ -127,8 +127,8 @@ class Elementwise(Op):
         out, total = state.trace.process(self, primals, params), None
         for partial, tangent in zip(self.partials, tangents):
             if partial is not None and type(tangent) is not Zero:
-                share = partial(tangent, *primals, out)
-                total = share if total is None else ops.add(total, share)
+                term = partial(tangent, *primals, out)
+                total = term if total is None else ops.add(total, term)
         return out, zero_for(out) if total is None else ops.broadcast_to(total, out.aval.shape)
 
     def batch(self, args: Sequence[Any], dims: Dims, **params: Any) -> tuple[Any, int]:

@@ -64,7 +64,7 @@ class _Gather(Movement):
             )
         return x.update(windows.windows_shape(indices.shape[:-1], numbers, sizes))
 
-    def becomes(self, position: int, avals: Types, out: ShapedArray, /, **params: Any) -> Correspondence:
+    def map_dims(self, position: int, avals: Types, out: ShapedArray, /, **params: Any) -> Correspondence:
         x, numbers = avals[0], params["dimension_numbers"]
         batch = without(range(out.ndim), numbers.offset_dims)
         if position:
@@ -77,7 +77,7 @@ class _Gather(Movement):
     def legalize(self, out: ShapedArray, x: Array, indices: Array, **params: Any) -> Array:
         if out.size == 0:
             return ops.zeros(out)
-        indices = windows.widened(indices, x.shape)
+        indices = windows.as_wide_indices(indices, x.shape)
         result = self.bind(x, indices, **params | {"mode": Mode.CLIP})
         if params["mode"] is not Mode.FILL_OR_DROP:
             return result

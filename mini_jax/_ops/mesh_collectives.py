@@ -220,9 +220,9 @@ all_gather_p, reduce_scatter_p = _AllGather("all_gather"), _ReduceScatter("reduc
 all_to_all_p, ppermute_p, axis_index_p = _AllToAll("all_to_all"), _Permute("ppermute"), _AxisIndex("axis_index")
 
 
-def as_cotangent_of(share: Array, aval: ShapedArray) -> Array:
+def as_cotangent_of(cotangent: Array, aval: ShapedArray) -> Array:
     """Gives a cotangent its variable's type. Where one value served many devices, their shares are summed."""
     mesh, wanted = get_abstract_mesh(), aval.mesh_type.cotangent()
-    if (extra := mesh._in_order(share.aval.mesh_type.beyond(wanted))) and share.aval.kind in dtypes.NUMBER:
-        share = psum_p.bind(share, peers=Peers(extra, mesh._count(extra)))
-    return ops.typed_like(share, aval.update(mesh_type=wanted))
+    if (extra := mesh._in_order(cotangent.aval.mesh_type.beyond(wanted))) and cotangent.aval.kind in dtypes.NUMBER:
+        cotangent = psum_p.bind(cotangent, peers=Peers(extra, mesh._count(extra)))
+    return ops.typed_like(cotangent, aval.update(mesh_type=wanted))

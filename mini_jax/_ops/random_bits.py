@@ -113,7 +113,7 @@ class _Cipher(Op):
         super().__init__(name)
         self.key_width, self.width, self.rounds = key_width, width, rounds
 
-    def becomes(self, position: int, avals: Types, out: ShapedArray, /, **params: Any) -> Correspondence:
+    def map_dims(self, position: int, avals: Types, out: ShapedArray, /, **params: Any) -> Correspondence:
         return trailing(avals[position], out)
 
     def infer(self, *avals: ShapedArray) -> list[ShapedArray]:

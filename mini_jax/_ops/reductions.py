@@ -37,7 +37,7 @@ class _OverAxes(Op):
             raise ValueError(f"{self.name}: {axes} must be distinct axes of {x}.")
         return without(x.shape, axes)
 
-    def becomes(self, position: int, avals: Types, out: ShapedArray, /, **params: Any) -> Correspondence:
+    def map_dims(self, position: int, avals: Types, out: ShapedArray, /, **params: Any) -> Correspondence:
         return surviving(avals[0].ndim, params["axes"])
 
     def batch(self, args: Sequence[Any], dims: Sequence[int], *, axes: tuple, **params: Any) -> tuple[Any, int]:

@@ -25,15 +25,15 @@ class Indexed(NamedTuple):
     def shape(self) -> Shape:
         return self.layout.shape
 
-    def spread(self, starts: Sequence[Any]) -> list[Any]:
+    def all_starts(self, starts: Sequence[Any]) -> list[Any]:
         return merge(self.given, [None] * len(self.given), starts)
 
     def read(self, x: Array, starts: Sequence[Any]) -> Array:
-        return ops.read_index(x, self.layout, self.spread(starts), Mode.CLIP)
+        return ops.read_index(x, self.layout, self.all_starts(starts), Mode.CLIP)
 
     def write(self, x: Array, starts: Sequence[Any], part: Array, scatter: Any) -> Array:
         mode = Mode.FILL_OR_DROP if self.layout.picked else Mode.CLIP
-        return ops.write_index(x, self.layout, self.spread(starts), part, scatter, mode)
+        return ops.write_index(x, self.layout, self.all_starts(starts), part, scatter, mode)
 
 
 class Reshaped(NamedTuple):
@@ -158,7 +158,7 @@ def with_index(path: Path, starts: Sequence[Any], shape: Shape, index: Index) ->
     if path and _is_window(outer := path[-1]):
         starts, outer_starts = cut(starts, len(starts) - _count(outer))
         inner, spans, own = iter(zip(layout.spans, own)), [], []
-        for window, start in zip(outer.layout.spans, outer.spread(outer_starts)):
+        for window, start in zip(outer.layout.spans, outer.all_starts(outer_starts)):
             span, position = next(inner) if window else (None, None)
             spans.append(span and Span(span.size, span.step * window.step, span.known and window.known))
             own.append(_offset(start, window.step, position) if window else start)
@@ -180,7 +180,7 @@ def with_mask(aval: ShapedArray, path: Path, starts: Sequence[Any], mask: Array)
     at, picked, dtype = layout.picked_at, len(layout.picked), ops.index_dtype(*dims, starts=own)
     shape = (*spans[:at], *layout.picked, *spans[at:]) or (1,)
     span_axes, positions = iter([*range(at), *range(at + picked, len(shape))]), []
-    for span, start in zip(layout.spans, last.spread(own)):
+    for span, start in zip(layout.spans, last.all_starts(own)):
         start = ops.as_positions(0 if start is None else start, 0, dtype, False)
         if span:
             positions.append(ops.add(start, ops.mul(ops.iota(dtype, shape, next(span_axes)), span.step)))

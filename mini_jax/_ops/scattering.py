@@ -48,7 +48,7 @@ class Scatter(Op):
         super().__init__(name)
         self.kinds, self.combine, self.ufunc = kinds, combine, ufunc
 
-    def becomes(self, position: int, avals: Types, out: ShapedArray, /, **params: Any) -> Correspondence:
+    def map_dims(self, position: int, avals: Types, out: ShapedArray, /, **params: Any) -> Correspondence:
         if position != 1:
             return () if position else range(out.ndim)
         numbers = params["dimension_numbers"]
@@ -96,7 +96,7 @@ class Scatter(Op):
         if params["mode"] is Mode.CLIP:
             indices = windows.clipped(indices, x.shape, numbers, windows.window_sizes(x.shape, updates.shape, numbers))
         else:  # XLA drops the windows that are outside.
-            indices = windows.widened(indices, x.shape)
+            indices = windows.as_wide_indices(indices, x.shape)
         return ops.stablehlo(
             "scatter",
             [x, indices, updates],
@@ -180,26 +180,26 @@ class _Set(Scatter, Movement):
         return ops.eq(_read_back(written, indices, serials.shape, params), serials)
 
     def transpose(self, cotangent: Any, x: Any, indices: Any, updates: Any, **params: Any) -> list[Any]:
-        shape, shares = updates.aval.shape, [None] * 3
+        shape, cotangents = updates.aval.shape, [None] * 3
         zeros: Any = ops.zeros(cotangent.aval.update(shape))
         if is_linear(x):
-            shares[0] = self.bind(cotangent, indices, zeros, **params)
+            cotangents[0] = self.bind(cotangent, indices, zeros, **params)
         if is_linear(updates):
-            share: Any = _read_back(cotangent, indices, shape, params)
+            ct: Any = _read_back(cotangent, indices, shape, params)
             if depth(indices, params) != 1 and zeros.size != 0:
-                share = ops.select(self._survivors(cotangent.shape, indices, shape, params), share, zeros)
-            shares[2] = share
-        return shares
+                ct = ops.select(self._survivors(cotangent.shape, indices, shape, params), ct, zeros)
+            cotangents[2] = ct
+        return cotangents
 
 
 class _Add(Scatter):
     mask_role, accumulates = "discards", True
 
     def transpose(self, cotangent: Any, x: Any, indices: Any, updates: Any, **params: Any) -> list[Any]:
-        share = _read_back(cotangent, indices, updates.aval.shape, params) if is_linear(updates) else None
-        if share is not None and self is scatter_sub:
-            share = ops.neg(share)
-        return [cotangent if is_linear(x) else None, None, share]
+        ct = _read_back(cotangent, indices, updates.aval.shape, params) if is_linear(updates) else None
+        if ct is not None and self is scatter_sub:
+            ct = ops.neg(ct)
+        return [cotangent if is_linear(x) else None, None, ct]
 
 
 class _Multiply(Scatter):
@@ -226,8 +226,8 @@ class _Multiply(Scatter):
         if is_nonzero(total):
             total = self.bind(total, indices, updates, **params)
         if is_nonzero(update_tangent):
-            share = ops.mul(update_tangent, self._other_factors(x, indices, updates, params))
-            total = scatter_add.bind(ops.instantiate(total), indices, share, **params)
+            term = ops.mul(update_tangent, self._other_factors(x, indices, updates, params))
+            total = scatter_add.bind(ops.instantiate(total), indices, term, **params)
         return self.bind(*primals, **params), total
 
     def transpose(self, cotangent: Any, x: Any, indices: Any, updates: Any, **params: Any) -> list[Any]:

@@ -29,7 +29,7 @@ class _SearchSorted(Op):
             raise TypeError(f"searchsorted: {rows} and {queries} may differ only along their last axis.")
         return ShapedArray(queries.shape, ops.index_dtype(rows.shape[-1]))
 
-    def becomes(self, position: int, avals: Types, out: ShapedArray, /, **params: Any) -> Correspondence:
+    def map_dims(self, position: int, avals: Types, out: ShapedArray, /, **params: Any) -> Correspondence:
         return range(avals[position].ndim - (position == 0))
 
     def legalize(self, out: ShapedArray, rows: Array, queries: Array, *, right: bool, unrolled: bool) -> Array:

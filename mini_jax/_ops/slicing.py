@@ -115,14 +115,16 @@ class _Pad(Movement):
 
     def transpose(self, cotangent: Any, x: Any, fill: Any, *, padding_config: Padding) -> list[Any]:
         zero = ops.zeros(cotangent.aval.update(shape=()))
-        shares: list[Any] = [None, None]
+        cotangents: list[Any] = [None, None]
         if is_linear(x):
             inner = pad(cotangent, zero, [(-low, -high, 0) for low, high, _ in padding_config])
-            shares[0] = slice(inner, [0] * inner.ndim, inner.shape, [between + 1 for _, _, between in padding_config])
+            cotangents[0] = slice(
+                inner, [0] * inner.ndim, inner.shape, [between + 1 for _, _, between in padding_config]
+            )
         if is_linear(fill):
             from_x = _occupied(x.aval.shape, padding_config)
-            shares[1] = ops.reduce_sum(ops.select(from_x, zero, cotangent), tuple(range(cotangent.ndim)))
-        return shares
+            cotangents[1] = ops.reduce_sum(ops.select(from_x, zero, cotangent), tuple(range(cotangent.ndim)))
+        return cotangents
 
     def batch(self, args: Sequence[Any], dims: Dims, *, padding_config: Padding) -> tuple[Any, int]:
         (x, fill), (dim, fill_dim) = args, dims
@@ -205,7 +207,7 @@ class _Stack(Movement):
                 raise ValueError(f"stack: the arrays must have one shape, but there are {first} and {part}.")
         return first.update(inserted(first.shape, axis, len(parts)), weak_type=all(part.weak_type for part in parts))
 
-    def becomes(self, position: int, avals: Types, out: ShapedArray, /, *, axis: int) -> Correspondence:
+    def map_dims(self, position: int, avals: Types, out: ShapedArray, /, *, axis: int) -> Correspondence:
         return without(range(out.ndim), [axis])
 
     def expand(self, *parts: Array, axis: int) -> Array:
@@ -230,7 +232,7 @@ class _Unstack(Movement):
     def infer(self, x: ShapedArray, *, axis: int) -> list[ShapedArray]:
         return [x.update(without(x.shape, [axis]))] * x.shape[axis]
 
-    def becomes(self, position: int, avals: Types, out: ShapedArray, /, *, axis: int) -> Correspondence:
+    def map_dims(self, position: int, avals: Types, out: ShapedArray, /, *, axis: int) -> Correspondence:
         return surviving(out.ndim + 1, [axis])
 
     def expand(self, x: Array, *, axis: int) -> list[Array]:

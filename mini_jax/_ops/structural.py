@@ -31,7 +31,7 @@ class _BroadcastInDim(Movement):
             raise TypeError(f"broadcast_in_dim: {x} cannot be broadcast to {shape} along the axes {dims}.")
         return x.update(shape)
 
-    def becomes(self, position: int, avals: Types, out: ShapedArray, /, **params: Any) -> Correspondence:
+    def map_dims(self, position: int, avals: Types, out: ShapedArray, /, **params: Any) -> Correspondence:
         return params["broadcast_dimensions"]
 
     def lower(self, emit: Emitter, out: ShapedArray, x: Value, *, shape: Shape, broadcast_dimensions: tuple) -> Value:
@@ -66,7 +66,7 @@ class _Reshape(Movement):
             )
         return x.update(new_sizes)
 
-    def becomes(self, position: int, avals: Types, out: ShapedArray, /, **params: Any) -> Correspondence:
+    def map_dims(self, position: int, avals: Types, out: ShapedArray, /, **params: Any) -> Correspondence:
         return ROW_MAJOR
 
     def lower(self, emit: Emitter, out: ShapedArray, x: Value, *, new_sizes: Shape) -> Value:
@@ -94,7 +94,7 @@ class _Squeeze(Movement):
             raise ValueError(f"squeeze removes only axes of size 1, which the axes {dimensions} of {x} are not.")
         return x.update(without(x.shape, dimensions))
 
-    def becomes(self, position: int, avals: Types, out: ShapedArray, /, **params: Any) -> Correspondence:
+    def map_dims(self, position: int, avals: Types, out: ShapedArray, /, **params: Any) -> Correspondence:
         return ROW_MAJOR
 
     def expand(self, x: Array, *, dimensions: tuple) -> Array:
@@ -136,7 +136,7 @@ class _Transpose(Movement):
             raise TypeError(f"transpose: {permutation} must name each axis of {x} exactly once.")
         return x.update([x.shape[axis] for axis in permutation])
 
-    def becomes(self, position: int, avals: Types, out: ShapedArray, /, *, permutation: tuple) -> Correspondence:
+    def map_dims(self, position: int, avals: Types, out: ShapedArray, /, *, permutation: tuple) -> Correspondence:
         return list(map(permutation.index, range(out.ndim)))
 
     def lower(self, emit: Emitter, out: ShapedArray, x: Value, *, permutation: tuple) -> Value:

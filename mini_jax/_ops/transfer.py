@@ -71,7 +71,7 @@ def device_put(x: Any, device: Any = None, *, src: Any = None, donate: Any = Fal
     """
     leaves, treedef = tree.flatten(x)
     targets, donations, aliases = (
-        tree.spread(value, treedef, lambda node: node is None, (name, "the tree given to device_put"))
+        tree.broadcast_prefix(value, treedef, lambda node: node is None, (name, "the tree given to device_put"))
         for name, value in (("device", device), ("donate", donate), ("may_alias", may_alias))
     )
     results = []

@@ -139,13 +139,13 @@ def is_wide(indices: ShapedArray, shape: Shape) -> bool:
     return dtypes.bits(indices.dtype) >= dtypes.bits(index_dtype(*shape))
 
 
-def widened(indices: Array, shape: Shape) -> Array:
+def as_wide_indices(indices: Array, shape: Shape) -> Array:
     return indices if is_wide(indices.aval, shape) else ops.convert(indices, index_dtype(*shape))
 
 
 def clipped(indices: Array, shape: Shape, numbers: Numbers, sizes: Shape) -> Array:
     """Returns the nearest starts whose windows lie inside the operand."""
-    indices = widened(indices, shape)
+    indices = as_wide_indices(indices, shape)
     ends, dtype = [shape[axis] - sizes[axis] for axis in numbers[2]], indices.dtype
     last = from_numpy(ends, dtype) if is_static(*ends) else ops.stack([ops.scalar(end, dtype) for end in ends])
     return ops.min(ops.max(indices, 0), last)
@@ -153,7 +153,7 @@ def clipped(indices: Array, shape: Shape, numbers: Numbers, sizes: Shape) -> Arr
 
 def inside(indices: Array, shape: Shape, numbers: Numbers, sizes: Shape) -> Array:
     """Marks the elements of the windows that lie wholly inside the operand."""
-    same = ops.eq(widened(indices, shape), clipped(indices, shape, numbers, sizes))
+    same = ops.eq(as_wide_indices(indices, shape), clipped(indices, shape, numbers, sizes))
     whole = windows_shape(indices.shape[:-1], numbers, sizes)
     return ops.broadcast_in_dim(ops.reduce_and(same, [same.ndim - 1]), whole, without(range(len(whole)), numbers[0]))
 

@@ -16,7 +16,7 @@ from mini_jax._core.staging import trace_rule
 from mini_jax._core.types import ShapedArray
 from mini_jax._passes.splits import Splits
 from mini_jax._staged.call import CallPrimitive
-from mini_jax._staged.spmd.manual import Region, shard_map_p
+from mini_jax._staged.spmd.manual import ManualRegion, shard_map_p
 from mini_jax._xla import JAXLIB_RELEASE
 
 R = TypeVar("R", bound=Callable)
@@ -264,7 +264,7 @@ class Rewriter:
         scope = self.scope._replace(is_called=isinstance(eqn.primitive, CallPrimitive))
         if isinstance(eqn.primitive, ops.StableHlo):
             scope = scope._replace(is_region=True)
-        elif eqn.primitive is shard_map_p and Region.of(eqn.params).inner.are_all_axes_manual:
+        elif eqn.primitive is shard_map_p and ManualRegion.of(eqn.params).inner.are_all_axes_manual:
             scope = scope._replace(is_partitioned=False)
         params = eqn.primitive.map_programs(functools.partial(self._rewritten, eqn, scope), eqn.params)
         if params is eqn.params:

@@ -10,7 +10,7 @@ from mini_jax._base.util import cut
 from mini_jax._core import dtypes
 from mini_jax._core.array import Array
 from mini_jax._core.dce import without_dead_code
-from mini_jax._core.jaxpr import ClosedJaxpr, derived
+from mini_jax._core.jaxpr import ClosedJaxpr, cached_on_program
 from mini_jax._core.primitive import Primitive
 from mini_jax._core.types import ShapedArray, is_static, reaches
 from mini_jax._passes.driver import Node, Rules
@@ -29,7 +29,7 @@ def expand(node: Node) -> Any:
     return fun and functools.partial(fun, **node.params)
 
 
-@derived
+@cached_on_program
 def _calls(program: ClosedJaxpr) -> collections.Counter[int]:
     return collections.Counter(id(e.params["jaxpr"]) for e in program.eqns if isinstance(e.primitive, CallPrimitive))
 

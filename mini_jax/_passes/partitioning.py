@@ -17,7 +17,7 @@ from mini_jax._ops.pooling import select_and_scatter_p
 from mini_jax._ops.sliding import Window
 from mini_jax._passes.driver import Apply, Node, Rules
 from mini_jax._sharding.partition_spec import PartitionSpec
-from mini_jax._staged.spmd.manual import Region, shard_map_p
+from mini_jax._staged.spmd.manual import ManualRegion, shard_map_p
 
 PARTITIONING = Rules("partitioning")
 
@@ -56,7 +56,7 @@ def with_constraints(program: ClosedJaxpr, done: dict[ClosedJaxpr, ClosedJaxpr] 
 
 def _on_blocks(*args: Any) -> list[Array]:
     *operands, primitive, params, mesh, in_specs, out_specs = args
-    region = Region(mesh, mesh.axis_names, False)
+    region = ManualRegion(mesh, mesh.axis_names, False)
 
     def run(*blocks: Array) -> Sequence[Array]:
         out = primitive.bind(*blocks, **dict(params))

@@ -53,7 +53,7 @@ class Splits:
                 # A barrier's results, like a sort's, go with its operands one by one.
                 own = avals[index : index + 1] if not primitive.propagates and len(avals) == len(eqn.outvars) else avals
                 out = var.aval.update(sharding=None)
-                out = propagated(out, own, lambda i: primitive.becomes(i, own, out, **params))  # noqa: B023
+                out = propagated(out, own, lambda i: primitive.map_dims(i, own, out, **params))  # noqa: B023
                 if out.explicit is not None:
                     self._types[var] = out
 

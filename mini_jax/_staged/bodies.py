@@ -10,7 +10,7 @@ from mini_jax._base.util import cut, omit, pick
 from mini_jax._core import dtypes, tree
 from mini_jax._core.array import Array
 from mini_jax._core.functions import Call
-from mini_jax._core.jaxpr import ClosedJaxpr, JaxprEqn, Var, derived, subprograms
+from mini_jax._core.jaxpr import ClosedJaxpr, JaxprEqn, Var, cached_on_program, subprograms
 from mini_jax._core.types import ShapedArray
 
 
@@ -34,7 +34,7 @@ def _occurrences(consts: Sequence[Any]) -> list[tuple[int, int]]:
     return keys
 
 
-@derived
+@cached_on_program
 def _taking(program: ClosedJaxpr, avals: tuple[ShapedArray, ...], positions: tuple[int, ...]) -> ClosedJaxpr:
     if not avals:
         return program
@@ -49,7 +49,7 @@ def unchanged(body: ClosedJaxpr, num_consts: int, num_carry: int) -> tuple[bool,
     return tuple([given is returned for given, returned in zip(carry, body.jaxpr.outvars)])
 
 
-@derived
+@cached_on_program
 def with_carry_as_constants(
     program: ClosedJaxpr, num_consts: int, fixed: tuple[bool, ...], is_body: bool
 ) -> ClosedJaxpr:
@@ -132,7 +132,7 @@ def as_weak_as(avals: Sequence[ShapedArray], results: Sequence[Array]) -> list[A
     ]
 
 
-@derived
+@cached_on_program
 def without_effects(program: ClosedJaxpr) -> ClosedJaxpr:
     """Returns a program to run a second time: its prints are dropped, and any other effect is refused."""
     if lasting := [effect for effect in program.effects if not effect.repeatable]:

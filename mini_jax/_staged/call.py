@@ -7,8 +7,8 @@ from mini_jax._backend.emitter import Emitter, Value
 from mini_jax._backend.host import program_kernel
 from mini_jax._base.context import state
 from mini_jax._base.util import BoundedCache, cut, merge, omit, pick
-from mini_jax._core.dce import prune
-from mini_jax._core.jaxpr import ClosedJaxpr, JaxprEqn, derived, map_subprograms, subprograms
+from mini_jax._core.dce import dce_jaxpr
+from mini_jax._core.jaxpr import ClosedJaxpr, JaxprEqn, cached_on_program, map_subprograms, subprograms
 from mini_jax._core.primitive import NO_EFFECTS, Effect, Primitive, Target
 from mini_jax._core.refs import REF_EFFECT, has_refs, is_ref
 from mini_jax._core.staging import lift_tracers
@@ -20,18 +20,18 @@ from mini_jax._staged import retyping
 from mini_jax._transforms.batching import Axis, batch_jaxpr
 from mini_jax._transforms.discharge import Flags, discharge, values_of, write_back
 from mini_jax._transforms.jvp import jvp_jaxpr, with_zeros
-from mini_jax._transforms.partial_eval import PartialTrace, split
+from mini_jax._transforms.partial_eval import PartialTrace, partial_eval_jaxpr
 from mini_jax._transforms.transpose import transpose_jaxpr
 
 Checked = tuple[Any, list[Any]]  # The first error, and the results.
 
 
-@derived
+@cached_on_program
 def _mentions_axis(program: ClosedJaxpr, name: Hashable) -> bool:
     return any(eqn.primitive.uses_axis(name, eqn.params) for eqn in program.eqns)
 
 
-def spread(flags: Sequence[bool], values: Sequence[Any]) -> list[Any]:
+def or_none(flags: Sequence[bool], values: Sequence[Any]) -> list[Any]:
     """Returns the next value for each true flag, and None for each false one."""
     return merge(flags, [None] * len(flags), values)
 
@@ -91,9 +91,9 @@ class CallPrimitive(Staged):
     def inlined(self, target: Target, *, jaxpr: ClosedJaxpr, **params: Any) -> ClosedJaxpr | None:
         return jaxpr
 
-    def settle(self, avals: Sequence[ShapedArray], params: dict[str, Any]) -> dict[str, Any]:
+    def retype_programs(self, avals: Sequence[ShapedArray], params: dict[str, Any]) -> dict[str, Any]:
         program = params["jaxpr"]
-        return params | {"jaxpr": retyping.taking(program, retyping.widened(program.in_avals, avals))}
+        return params | {"jaxpr": retyping.taking(program, retyping.joined_types(program.in_avals, avals))}
 
     def infer(self, *avals: ShapedArray, jaxpr: ClosedJaxpr, **params: Any) -> list[ShapedArray]:
         self.check_operands(avals, jaxpr.in_avals)
@@ -121,9 +121,9 @@ class CallPrimitive(Staged):
         program, out_dims = batch_jaxpr(jaxpr, axis, dims)
         return self.bind(*args, jaxpr=program, **params), out_dims
 
-    def split(self, trace: PartialTrace, args: Sequence[Any], *, jaxpr: ClosedJaxpr, **params: Any) -> list[Any]:
+    def partial_eval(self, trace: PartialTrace, args: Sequence[Any], *, jaxpr: ClosedJaxpr, **params: Any) -> list[Any]:
         unknown = trace.unknowns(args)
-        halves = split(jaxpr, unknown, trace.policy)
+        halves = partial_eval_jaxpr(jaxpr, unknown, trace.policy)
         known, residuals = cut(
             trace.compute(self, omit(unknown, args), {"jaxpr": halves.known, **params}), halves.num_known
         )
@@ -148,8 +148,8 @@ class CallPrimitive(Staged):
     def confined(self, confiner: Any, active: Any, *args: Any, jaxpr: ClosedJaxpr, **params: Any) -> list[Any]:
         return self.bind(active, *args, jaxpr=confiner.program(jaxpr, active), **params)
 
-    def prune(self, eqn: JaxprEqn, used_outputs: tuple[bool, ...]) -> JaxprEqn:
-        program, used = prune(eqn.params["jaxpr"], used_outputs)
+    def dce(self, eqn: JaxprEqn, used_outputs: tuple[bool, ...]) -> JaxprEqn:
+        program, used = dce_jaxpr(eqn.params["jaxpr"], used_outputs)
         if program is eqn.params["jaxpr"]:
             return eqn
         params = eqn.params | {"jaxpr": program}
@@ -173,8 +173,8 @@ class CallPrimitive(Staged):
         results = self.bind(
             *omit(linear, args), *pick(nonzero, cotangents), *pick(masked, masks), jaxpr=back.program, **params
         )
-        shares, in_masks = cut(results, sum(back.nonzero))
-        return spread(linear, spread(back.nonzero, shares)), spread(linear, spread(back.masked, in_masks))
+        cts, in_masks = cut(results, sum(back.nonzero))
+        return or_none(linear, or_none(back.nonzero, cts)), or_none(linear, or_none(back.masked, in_masks))
 
 
 def checked_as_plain_call(self: Staged, checker: Any, *args: Any, jaxpr: ClosedJaxpr, **params: Any) -> Checked:

@@ -11,9 +11,9 @@ from mini_jax._base.tracebacks import api_boundary
 from mini_jax._base.util import cut, like, merge, omit, pick
 from mini_jax._core import tree
 from mini_jax._core.array import Array
-from mini_jax._core.dce import prune
+from mini_jax._core.dce import dce_jaxpr
 from mini_jax._core.functions import Call, as_argnames, as_argnums, check_callable, positional_names
-from mini_jax._core.jaxpr import ClosedJaxpr, JaxprEqn, Var, derived
+from mini_jax._core.jaxpr import ClosedJaxpr, JaxprEqn, Var, cached_on_program
 from mini_jax._core.primitive import Primitive, Target
 from mini_jax._core.staging import lift_tracers, trace_to_jaxpr
 from mini_jax._core.types import ShapedArray
@@ -21,7 +21,7 @@ from mini_jax._ops.barriers import optimization_barrier_p
 from mini_jax._ops.conversion import Identity
 from mini_jax._staged.call import CallPrimitive
 from mini_jax._staged.jit.inspection import abstract_leaves
-from mini_jax._transforms.partial_eval import PartialTrace, Policy, linearize, split
+from mini_jax._transforms.partial_eval import PartialTrace, Policy, linearize, partial_eval_jaxpr
 
 
 class _Verdict:
@@ -138,20 +138,24 @@ checkpoint_policies = types.SimpleNamespace(
 )  # fmt: skip
 
 
-@derived
+@cached_on_program
 def _halves(program: ClosedJaxpr, unknown: tuple[bool, ...], policy: Policy) -> tuple:
-    """`split`, with the staged half cut down to the unknown outputs, and only the residuals that those need."""
-    halves = split(program, unknown, policy)
-    staged, used = prune(halves.staged, halves.unknown_outputs)
+    """Returns the halves, the staged one cut down to the unknown outputs and the residuals that those need."""
+    halves = partial_eval_jaxpr(program, unknown, policy)
+    staged, used = dce_jaxpr(halves.staged, halves.unknown_outputs)
     used_residuals, used_args = cut(used, len(used) - len(unknown))
-    known, _ = prune(halves.known, (True,) * halves.num_known + tuple(used_residuals), (True,) * unknown.count(False))
+    known, _ = dce_jaxpr(
+        halves.known, (True,) * halves.num_known + tuple(used_residuals), (True,) * unknown.count(False)
+    )
     return known, staged, used_args, halves.unknown_outputs
 
 
 class _Checkpoint(CallPrimitive):
     can_be_called = False
 
-    def split(self, trace: PartialTrace, args: Sequence[Any], *, jaxpr: ClosedJaxpr, **params: Any) -> list[Any] | None:
+    def partial_eval(
+        self, trace: PartialTrace, args: Sequence[Any], *, jaxpr: ClosedJaxpr, **params: Any
+    ) -> list[Any] | None:
         unknown = trace.unknowns(args)
         if not any(unknown) or trace.hoisting:
             return None

@@ -6,7 +6,7 @@ from typing import Any
 from mini_jax._base import context
 from mini_jax._base.context import state
 from mini_jax._core.array import Array
-from mini_jax._core.jaxpr import ClosedJaxpr, derived
+from mini_jax._core.jaxpr import ClosedJaxpr, cached_on_program
 from mini_jax._core.primitive import Primitive
 from mini_jax._core.staging import trace_to_jaxpr
 from mini_jax._core.tracing import Trace, Tracer
@@ -108,7 +108,7 @@ def batch_jaxpr(
     )
 
 
-@derived
+@cached_on_program
 def _batch_jaxpr(
     program: ClosedJaxpr, axis_fields: tuple, dims: Dims, force: Sequence[bool] | None
 ) -> tuple[ClosedJaxpr, tuple]:

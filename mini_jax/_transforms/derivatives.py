@@ -124,8 +124,8 @@ class _Derivative:
             )
         leaves = matching_tangents(cotangent[0], self.out_tree, self.out_avals, self.title, "cotangent", ValueError)
         with self.mesh:
-            shares, _ = backward_pass(self.jaxpr, list(map(to_array, residuals)), pick(self.nonzero, leaves))
-            return self.in_tree.unflatten(apart(map(for_user, shares), residuals))
+            cotangents, _ = backward_pass(self.jaxpr, list(map(to_array, residuals)), pick(self.nonzero, leaves))
+            return self.in_tree.unflatten(apart(map(for_user, cotangents), residuals))
 
 
 def _linearized(kind: str, fun: Callable, primals: Sequence[Any], has_aux: bool) -> tuple:
@@ -238,8 +238,8 @@ def _value_and_grad(
                 "or use jacobian."
             )
         call.check_reverse_output(value.aval, holomorphic)
-        shares, _ = backward_pass(linear.jaxpr, linear.consts, pick(nonzero, [ops.full_like(value, 1)]))
-        return value, flat.aux, call.arrange(apart(map(for_user, shares)))
+        cotangents, _ = backward_pass(linear.jaxpr, linear.consts, pick(nonzero, [ops.full_like(value, 1)]))
+        return value, flat.aux, call.arrange(apart(map(for_user, cotangents)))
 
     return compute
 
@@ -312,9 +312,9 @@ def linear_transpose(fun: Callable, *primals: Any, reduce_axes: Sequence[Any] = 
     @api_boundary
     def transposed(consts: Sequence[Array], cotangent: Any) -> tuple:
         leaves = matching_tangents(cotangent, out_tree, program.out_avals, title, "cotangent")
-        shares, _ = transpose(
+        cotangents, _ = transpose(
             lambda *xs: eval_jaxpr(program.jaxpr, consts, *xs), list(map(UndefinedPrimal, avals)), leaves
         )
-        return in_tree.unflatten(map(for_user, shares))
+        return in_tree.unflatten(map(for_user, cotangents))
 
     return Partial(transposed, program.consts)

@@ -7,7 +7,7 @@ from mini_jax import _ops as ops
 from mini_jax._base.context import state
 from mini_jax._base.util import cut, either, pick
 from mini_jax._core.array import Array
-from mini_jax._core.jaxpr import ClosedJaxpr, derived
+from mini_jax._core.jaxpr import ClosedJaxpr, cached_on_program
 from mini_jax._core.refs import AbstractRef, Ref, has_refs, is_ref, lent
 from mini_jax._core.staging import trace_to_jaxpr
 from mini_jax._ops.families import Dims, batch_at
@@ -39,7 +39,7 @@ def run_on_refs(fun: Callable, avals: Sequence[Any], values: Sequence[Any]) -> t
     return result, last, tuple([new is not old for new, old in zip(last, values)])
 
 
-@derived
+@cached_on_program
 def discharge(program: ClosedJaxpr, force: Flags | None = None, kept: Flags = ()) -> tuple[ClosedJaxpr, Flags]:
     """Returns the program from values to the new values of the refs it writes and then its outputs; and those refs.
 

@@ -10,7 +10,7 @@ from mini_jax._base.context import state
 from mini_jax._base.hooks import hooks
 from mini_jax._base.util import cut, merge, omit, pick
 from mini_jax._core.array import Array
-from mini_jax._core.jaxpr import ClosedJaxpr, derived
+from mini_jax._core.jaxpr import ClosedJaxpr, cached_on_program
 from mini_jax._core.primitive import Primitive
 from mini_jax._core.staging import trace_to_jaxpr
 from mini_jax._core.tracing import Trace, Tracer
@@ -84,7 +84,7 @@ def with_zeros(nonzero: Sequence[bool], tangents: Sequence[Any], primals: Sequen
     return merge(nonzero, map(zero_for, omit(nonzero, primals)), tangents)
 
 
-@derived
+@cached_on_program
 def jvp_jaxpr(
     program: ClosedJaxpr, nonzero: tuple[bool, ...], force: tuple[bool, ...] | None = None
 ) -> tuple[ClosedJaxpr, tuple[bool, ...]]:

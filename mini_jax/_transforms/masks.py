@@ -115,12 +115,12 @@ def transpose_equation(
         return primitive.transpose_masked(cotangents, masks, wanted, *args, **eqn.params)  # type: ignore[attr-defined]
     if masks[0] is not None and _scales(eqn):
         args = [x if is_linear(x) else ops.select(masks[0], x, 1) for x in args]
-    shares = primitive.transpose(cotangents if primitive.multiple_results else cotangents[0], *args, **eqn.params)
+    cts = primitive.transpose(cotangents if primitive.multiple_results else cotangents[0], *args, **eqn.params)
     starts = role == "narrows" or (role == "discards" and _BY_STEEP_PRODUCT in wanted and _leaves_out(eqn, cotangents))
     has_mask = starts or any(mask is not None for mask in masks)
     is_number = all(x.aval.kind in dtypes.INEXACT for x in (*cotangents, *filter(is_linear, args)))
     if not (role and has_mask and is_number and any(wanted)):
-        return shares, [None] * len(args)
+        return cts, [None] * len(args)
     if role != "narrows" and isinstance(primitive, Elementwise):
-        return shares, [_fold(masks[0], x.aval) if want and is_linear(x) else None for x, want in zip(args, wanted)]
-    return shares, _moved(eqn, cotangents, masks, args)
+        return cts, [_fold(masks[0], x.aval) if want and is_linear(x) else None for x, want in zip(args, wanted)]
+    return cts, _moved(eqn, cotangents, masks, args)

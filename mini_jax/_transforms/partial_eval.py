@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from mini_jax._base.util import either, merge, omit, pick
 from mini_jax._core.array import Array
 from mini_jax._core.dce import without_dead_code
-from mini_jax._core.jaxpr import ClosedJaxpr, Var, derived
+from mini_jax._core.jaxpr import ClosedJaxpr, Var, cached_on_program
 from mini_jax._core.primitive import Primitive
 from mini_jax._core.staging import StagedTracer, StagingTrace, lift_tracers, trace_to_jaxpr
 from mini_jax._core.zeros import Zero, is_nonzero
@@ -36,7 +36,7 @@ class PartialTrace(StagingTrace):
     def unknowns(self, values: Sequence[Array]) -> tuple[bool, ...]:
         return tuple([self.known(x) is None for x in values])
 
-    def share(self, value: Array, tracer: StagedTracer) -> StagedTracer:
+    def on_both_sides(self, value: Array, tracer: StagedTracer) -> StagedTracer:
         self.shared[tracer._var] = value
         return tracer
 
@@ -45,10 +45,10 @@ class PartialTrace(StagingTrace):
         return self.parent.process(primitive, list(map(self.known, args)), params)
 
     def join(self, unknown: Sequence[bool], known: Sequence[Array], staged: Sequence[StagedTracer]) -> list[Array]:
-        """Returns an operation's results from those of the two halves of its `Split`."""
+        """Returns an operation's results from those of the two halves of its `Halves`."""
         if self.policy is None:
             return merge(unknown, known, staged)
-        return merge(unknown, map(self.share, known, omit(unknown, staged)), pick(unknown, staged))
+        return merge(unknown, map(self.on_both_sides, known, omit(unknown, staged)), pick(unknown, staged))
 
     def process(self, primitive: Primitive, args: Sequence[Array], params: dict[str, Any]) -> Any:
         if self.hoisting and primitive.effects(params):
@@ -62,7 +62,7 @@ class PartialTrace(StagingTrace):
         all_known = bool(self.shared or self.policy) and not any(self.unknowns(args))
         if all_known and self.policy is None:
             return self.compute(primitive, args, params)
-        if primitive.split is not None and (outputs := primitive.split(self, args, **params)) is not None:
+        if primitive.partial_eval is not None and (outputs := primitive.partial_eval(self, args, **params)) is not None:
             return outputs
         if not all_known:
             return self.stage(primitive, args, params)
@@ -70,10 +70,12 @@ class PartialTrace(StagingTrace):
         if primitive.effects(params) or self.policy(primitive, *[x.aval for x in args], **params):  # type: ignore[misc]
             return out
         again = self.stage(primitive, args, params)
-        return list(map(self.share, out, again)) if primitive.multiple_results else self.share(out, again)
+        return (
+            list(map(self.on_both_sides, out, again)) if primitive.multiple_results else self.on_both_sides(out, again)
+        )
 
 
-class Split(NamedTuple):
+class Halves(NamedTuple):
     """A program in two halves."""
 
     known: ClosedJaxpr  # The known inputs -> the known outputs, then the residuals.
@@ -85,15 +87,15 @@ class Split(NamedTuple):
         return self.unknown_outputs.count(False)
 
 
-@derived
-def split(
+@cached_on_program
+def partial_eval_jaxpr(
     program: ClosedJaxpr,
     unknown: tuple[bool, ...],
     policy: Policy = None,
     force: tuple[bool, ...] | None = None,
     withheld: tuple[bool, ...] | None = None,
     hoisting: bool = False,
-) -> Split:
+) -> Halves:
     """Divides a program by what depends on the `unknown` inputs. The outputs in `force` count as unknown.
 
     The staged half reads known inputs directly, except those `withheld`, which it gets as residuals if need be.
@@ -104,7 +106,7 @@ def split(
         with PartialTrace("partial evaluation", policy, hoisting) as trace:
             args: list[Any] = list(map(trace.new_input, program.in_avals))
             for i, value in zip(omit(unknown, range(len(args))), values):
-                args[i] = value if withheld and withheld[i] else trace.share(value, args[i])
+                args[i] = value if withheld and withheld[i] else trace.on_both_sides(value, args[i])
             outputs = program(*args)
             unknown_outputs = either(trace.unknowns(outputs), force or [False] * len(outputs))
             staged = trace.finish(outputs if policy is not None else pick(unknown_outputs, outputs))
@@ -113,7 +115,7 @@ def split(
         return [*map(trace.known, omit(unknown_outputs, outputs)), *residuals]
 
     known = without_dead_code(trace_to_jaxpr(known_half, omit(unknown, program.in_avals)))[0]
-    return Split(known, *halves)
+    return Halves(known, *halves)
 
 
 def linearize(fun: Callable, primals: Sequence[Array], name: str) -> tuple[list[Array], list[bool], ClosedJaxpr]:

@@ -9,7 +9,7 @@ from mini_jax._base.context import state
 from mini_jax._base.util import cut, merge, omit, pick
 from mini_jax._core.array import Array
 from mini_jax._core.dce import without_dead_code
-from mini_jax._core.jaxpr import ClosedJaxpr, Jaxpr, Var, derived, join_scopes
+from mini_jax._core.jaxpr import ClosedJaxpr, Jaxpr, Var, cached_on_program, join_scopes
 from mini_jax._core.staging import trace_to_jaxpr
 from mini_jax._core.types import ShapedArray
 from mini_jax._core.zeros import UndefinedPrimal, Zero, is_linear, is_nonzero
@@ -39,15 +39,15 @@ def backward_pass(
     has_masks = any(mask is not None for mask in masks or ()) or masking.can_arise(jaxpr, wanted_masks)
     wanted = masking.wanted_by(jaxpr, wanted_masks) if has_masks else {}
 
-    def accumulate(atom: Any, share: Any, mask: Any = None) -> None:
-        if share is None or type(share) is Zero or type(atom) is not Var or atom in known:
+    def accumulate(atom: Any, ct: Any, mask: Any = None) -> None:
+        if ct is None or type(ct) is Zero or type(atom) is not Var or atom in known:
             return
-        if share.aval is not atom.aval and share.aval.mesh_type is not atom.aval.mesh_type.cotangent():
-            mask = None if share.aval.mesh_type.beyond(atom.aval.mesh_type) else mask
-            share = ops.as_cotangent_of(share, atom.aval)
+        if ct.aval is not atom.aval and ct.aval.mesh_type is not atom.aval.mesh_type.cotangent():
+            mask = None if ct.aval.mesh_type.beyond(atom.aval.mesh_type) else mask
+            ct = ops.as_cotangent_of(ct, atom.aval)
         if atom in wanted:
             masked[atom] = masking.union(masked[atom], mask) if atom in sums else mask
-        sums[atom] = ops.add_tangents(sums[atom], share) if atom in sums else share
+        sums[atom] = ops.add_tangents(sums[atom], ct) if atom in sums else ct
 
     for atom, cotangent, mask in zip(jaxpr.outvars, cotangents, masks or [None] * len(cotangents)):
         accumulate(atom, cotangent, mask)
@@ -72,15 +72,15 @@ def backward_pass(
             ]
             if wanted and not wanted.keys().isdisjoint(eqn.outvars):
                 out_masks = [masked.pop(var, None) for var in eqn.outvars]
-                shares, in_masks = masking.transpose_equation(
+                cts, in_masks = masking.transpose_equation(
                     eqn, outs, out_masks, args, [wanted.get(a, 0) for a in eqn.invars]
                 )
-                for atom, share, mask in zip(eqn.invars, shares, in_masks):
-                    accumulate(atom, share, mask)
+                for atom, ct, mask in zip(eqn.invars, cts, in_masks):
+                    accumulate(atom, ct, mask)
             else:
-                shares = primitive.transpose(outs if primitive.multiple_results else outs[0], *args, **eqn.params)
-                for atom, share in zip(eqn.invars, shares):
-                    accumulate(atom, share)
+                cts = primitive.transpose(outs if primitive.multiple_results else outs[0], *args, **eqn.params)
+                for atom, ct in zip(eqn.invars, cts):
+                    accumulate(atom, ct)
     except Exception as error:
         if eqn is not None and eqn.source_info is not None and not hasattr(error, "_forward_line"):
             vars(error)["_forward_line"] = where = source.describe(eqn.source_info)
@@ -109,7 +109,7 @@ class Transposed(NamedTuple):
     masked: Flags  # And whether it gets a mask.
 
 
-@derived
+@cached_on_program
 def transpose_jaxpr(
     program: ClosedJaxpr,
     linear: Flags,
@@ -129,10 +129,12 @@ def transpose_jaxpr(
         known, cotangents, masks = cut(values, linear.count(False), sum(nonzero))
         args = merge(linear, known, map(UndefinedPrimal, pick(linear, in_avals)))
         cotangents = merge(nonzero, map(Zero, omit(nonzero, out_avals)), cotangents)
-        shares, masks = transpose(program, args, cotangents, merge(masked, [None] * len(masked), masks), wanted_masks)
-        flags.append(tuple(is_nonzero(share) or (force is not None and force[i]) for i, share in enumerate(shares)))
+        cts, masks = transpose(program, args, cotangents, merge(masked, [None] * len(masked), masks), wanted_masks)
+        flags.append(
+            tuple(is_nonzero(cotangent) or (force is not None and force[i]) for i, cotangent in enumerate(cts))
+        )
         flags.append(tuple(mask is not None and any(wanted_masks[i : i + 1]) for i, mask in enumerate(masks)))
-        return [*map(ops.instantiate, pick(flags[0], shares)), *pick(flags[1], masks)]
+        return [*map(ops.instantiate, pick(flags[0], cts)), *pick(flags[1], masks)]
 
     mask_avals = [aval.update(dtype=bool) for aval in pick(masked, out_avals)]
     result = trace_to_jaxpr(run_backwards, omit(linear, in_avals) + pick(nonzero, out_avals) + mask_avals)

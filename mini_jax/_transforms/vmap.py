@@ -40,7 +40,7 @@ def input_dims(call: Call, in_axes: Any) -> list[int | None]:
             f"{call.title}: in_axes has {len(in_axes)} entries, but the call has {len(args.children())} positional "
             "arguments. Give one for each; keyword arguments are always mapped along axis 0."
         )
-    dims = tree.spread(in_axes, args, _is_none, ("in_axes", f"the arguments of {call.title}"))
+    dims = tree.broadcast_prefix(in_axes, args, _is_none, ("in_axes", f"the arguments of {call.title}"))
     return dims + [0] * kwargs.num_leaves
 
 
@@ -104,7 +104,7 @@ def _place_outputs(
     call: Call, outputs: Sequence[Any], dims: Sequence[Any], out_axes: Any, size: Any, sum_match: bool, split: Any
 ) -> list:
     results = []
-    targets = tree.spread(out_axes, call.out_tree, _is_none, ("out_axes", f"the result of {call.title}"))
+    targets = tree.broadcast_prefix(out_axes, call.out_tree, _is_none, ("out_axes", f"the result of {call.title}"))
     for i, (x, dim, target) in enumerate(zip(outputs, dims, targets)):
         if target is None and (dim is None or sum_match):
             results.append(x if dim is None else ops.reduce_sum(x, [dim]))

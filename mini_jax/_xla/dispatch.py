@@ -27,13 +27,13 @@ class FastPath(NamedTuple):
 
 
 def _pjit(
-    name: str, miss: Callable, argnums: Sequence[int], argnames: Sequence[str], registry: Any, spread: Callable
+    name: str, miss: Callable, argnums: Sequence[int], argnames: Sequence[str], registry: Any, lay_out: Callable
 ) -> Any:
     def slow(*args: Any, **kwargs: Any) -> Any:
         return miss(*args, **kwargs)[0]
 
     name = name.encode(errors="backslashreplace").decode()  # jaxlib refuses a lone surrogate.
-    return _jax.pjit(name, slow, miss, argnums, argnames, name, registry, spread, _jax.PjitFunctionCache(_SIGNATURES))
+    return _jax.pjit(name, slow, miss, argnums, argnames, name, registry, lay_out, _jax.PjitFunctionCache(_SIGNATURES))
 
 
 @functools.cache
@@ -54,14 +54,14 @@ def make_function(
     argnames: Sequence[str],
     registry: Any,
     x64: Any,
-    spread: Callable,
+    lay_out: Callable,
 ) -> Any:
     """Returns a callable that asks `miss` for `(result, FastPath or None)` on each new signature.
 
-    For a program on several devices, `spread(value, sharding, layout)` lays out a scalar or one device's buffer.
+    For a program on several devices, `lay_out(value, sharding, layout)` lays out a scalar or one device's buffer.
     """
     _claim_settings(x64)
-    return _pjit(name, miss, argnums, argnames, registry, spread)
+    return _pjit(name, miss, argnums, argnames, registry, lay_out)
 
 
 def widens_scalars(aval: Any, sharding: Any, device: Any) -> bool:

@@ -57,9 +57,10 @@ def _as_jvp(primitive: Primitive, rule: Callable) -> dict[str, Callable]:
 
 def _as_transpose(primitive: Primitive, rule: Callable) -> dict[str, Callable]:
     def transpose(cotangent: Any, /, *args: Any, **params: Any) -> list[Any]:
-        shares = rule(cotangent, *args, **params)
+        cotangents = rule(cotangent, *args, **params)
         return [
-            _checked(x, f"Each cotangent from {primitive}") for x in ([None] * len(args) if shares is Zero else shares)
+            _checked(x, f"Each cotangent from {primitive}")
+            for x in ([None] * len(args) if cotangents is Zero else cotangents)
         ]
 
     return {"transpose": transpose}

@@ -87,7 +87,7 @@ def global_array_to_host_local_array_impl(arr: Any, *, global_mesh: Mesh, pspec:
 
 def _convert(one: Any, inputs: Any, mesh: Mesh, pspecs: Any) -> Any:
     leaves, treedef = tree.flatten(inputs)
-    specs = tree.spread(pspecs, treedef, lambda node: node is None, ("pspecs", "the arrays"))
+    specs = tree.broadcast_prefix(pspecs, treedef, lambda node: node is None, ("pspecs", "the arrays"))
     return treedef.unflatten(one(x, global_mesh=mesh, pspec=spec or PartitionSpec()) for x, spec in zip(leaves, specs))
 
 

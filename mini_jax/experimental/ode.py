@@ -185,11 +185,11 @@ def _adjoint(dynamics: ClosedJaxpr, limits: _Limits, saved: tuple, cotangents: A
         return tree.map(lambda x: x[1], path[1:]), None
 
     zeros = jnp.zeros_like(states[0]), [jnp.zeros(x.shape, x.dtype) for x in pick(smooth, parameters)]
-    (at_start, shares), _ = lax.scan(retreat, zeros, (states[1:], cotangents[1:], times[1:], times[:-1]), reverse=True)
+    (at_start, cts), _ = lax.scan(retreat, zeros, (states[1:], cotangents[1:], times[1:], times[:-1]), reverse=True)
     # A later time moves its own result along the slope. A later start moves all the others back.
     slopes = vmap(lambda y, t: dynamics(*parameters, y, t)[0])(states, times)
     by_time = jnp.sum(slopes * cotangents.at[0].set(-at_start), 1).real.astype(times.dtype)
-    return at_start + cotangents[0], by_time, merge(smooth, [None] * len(smooth), shares)
+    return at_start + cotangents[0], by_time, merge(smooth, [None] * len(smooth), cts)
 
 
 _solve.defvjp(_solve_and_save, _adjoint)

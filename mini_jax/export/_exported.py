@@ -151,7 +151,10 @@ def _moved(mesh: Any, sharding: NamedSharding | None, aval: ShapedArray) -> Name
     if sharding is None or sharding.mesh.shape_tuple == mesh.shape_tuple:
         return sharding and sharding.update(mesh=mesh)
     site = sites.Site(default_placement(), mesh)
-    if mesh.size != sharding.mesh.size or (found := sites.named(sharding._tiles(aval.ndim), site, ())) is None:
+    if (
+        mesh.size != sharding.mesh.size
+        or (found := sites.sharding_with_tiles(sharding._tiles(aval.ndim), site, ())) is None
+    ):
         raise ValueError(f"The export splits {aval} as {sharding}, which the axes of {mesh} cannot do.")
     return found
 

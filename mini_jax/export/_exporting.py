@@ -38,7 +38,7 @@ def default_export_platform() -> str:
     return default_placement().platform
 
 
-class Target(NamedTuple):
+class Destination(NamedTuple):
     """What an export, and each of its derivatives, is made for."""
 
     platforms: Any  # Names, or None for the default.
@@ -46,7 +46,7 @@ class Target(NamedTuple):
     has_solvers: bool = True  # False for a runtime other than jaxlib.
 
 
-def _artifact(program: ClosedJaxpr, name: str, platform: str, site: Site, target: Target) -> bytes:
+def _artifact(program: ClosedJaxpr, name: str, platform: str, site: Site, target: Destination) -> bytes:
     is_symbolic = _shapes.scope_of(program.in_avals) is not None
     emitter = SymbolicEmitter if is_symbolic else StandaloneEmitter
     lowering = Lowering(
@@ -83,7 +83,7 @@ def _without_devices(shardings: Sequence[Any], count: int) -> list[NamedSharding
     return found or [None] * count
 
 
-def _export_program(program: ClosedJaxpr, name: str, trees: Sequence[Any], site: Site, target: Target) -> Exported:
+def _export_program(program: ClosedJaxpr, name: str, trees: Sequence[Any], site: Site, target: Destination) -> Exported:
     inputs = Side(trees[0], program.in_avals, _without_devices(site.inputs, len(program.in_avals)))
     stated = _without_devices(site.outputs, len(program.out_avals))
     outputs = Side(trees[1], [a.update(sharding=s) if s else a for a, s in zip(program.out_avals, stated)], stated)
@@ -132,10 +132,10 @@ def export(
         fun_jit = jit(fun_jit)  # Where JAX's library functions are jitted, ours are not.
     if _override_lowering_rules:
         raise NotImplementedError("export does not support _override_lowering_rules.")
-    return exporter(fun_jit, Target(platforms, disabled_checks))
+    return exporter(fun_jit, Destination(platforms, disabled_checks))
 
 
-def exporter(fun_jit: Wrapped, target: Target) -> Callable[..., Exported]:
+def exporter(fun_jit: Wrapped, target: Destination) -> Callable[..., Exported]:
     platforms = target.platforms
     if platforms is not None and (isinstance(platforms, str) or not platforms or "gpu" in platforms):
         raise ValueError(f"platforms is a sequence of names such as 'cpu', 'cuda' and 'tpu', not {platforms!r}.")

@@ -52,7 +52,7 @@ class _Weigh(Bilinear):
         self.require(dtypes.INEXACT, x, weights)
         return ShapedArray((*without(x.shape, [axis]), weights.shape[-1]), x.dtype)
 
-    def becomes(self, position: int, avals: Types, out: ShapedArray, /, **params: Any) -> Correspondence:
+    def map_dims(self, position: int, avals: Types, out: ShapedArray, /, **params: Any) -> Correspondence:
         if position == 0:
             return surviving(out.ndim, [params["axis"]])
         return [*range(avals[1].ndim - 2), None, out.ndim - 1]

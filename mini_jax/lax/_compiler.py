@@ -66,7 +66,7 @@ def reduce_precision(operand: ArrayLike, exponent_bits: int, mantissa_bits: int)
 class _Composite(CallPrimitive):
     """A call that keeps its name in the program. A transformed one is another operation, so it loses that name."""
 
-    split = prune = discharge = None  # type: ignore[assignment]
+    partial_eval = dce = discharge = None  # type: ignore[assignment]
     checked = checked_as_plain_call
     mask_role = None  # type: ignore[assignment]
 

@@ -13,7 +13,7 @@ from mini_jax._core.sharing import distinct
 from mini_jax._core.types import canonicalize_axis, canonicalize_dim, is_static, replaced
 from mini_jax._core.typing import ArrayLike
 from mini_jax._debug.checks.bounds import check_windows
-from mini_jax._debug.checks.detectors import Window
+from mini_jax._debug.checks.detectors import Access
 from mini_jax._ops.dynamic_slices import dynamic_slice_p, dynamic_update_slice_p
 from mini_jax._ops.promotion import as_array, as_arrays
 
@@ -48,7 +48,7 @@ def _starts(caller: str, x: Array, given: Any, sizes: Sequence[Any], wraps: bool
     if len(found) > 1:
         raise TypeError(f"{caller}: the starts must have one dtype, but have {' and '.join(sorted(map(str, found)))}.")
     if config.check_bounds.value:
-        check_windows(x.shape, list(map(Window, as_arrays(caller, *given), range(x.ndim), sizes, flags)))
+        check_windows(x.shape, list(map(Access, as_arrays(caller, *given), range(x.ndim), sizes, flags)))
     dtype = ops.index_dtype(*x.shape, starts=starts)
     if found == {dtypes.uint32} and dtype == dtypes.int32 and not any(getattr(s, "weak_type", False) for s in starts):
         dtype = dtypes.uint32  # Nothing is negative, so they can go to XLA as they are.

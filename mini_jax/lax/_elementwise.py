@@ -223,7 +223,7 @@ def convert_element_type(operand: ArrayLike, new_dtype: DTypeLike) -> Array:
 
 def bitcast_convert_type(operand: ArrayLike, new_dtype: DTypeLike) -> Array:
     """Reads the bits of `operand` as another dtype. A narrower one adds a last axis, and a wider one removes it."""
-    return ops.bitcast(as_array(operand, "bitcast_convert_type"), dtypes.named(new_dtype, "bitcast_convert_type"))
+    return ops.bitcast(as_array(operand, "bitcast_convert_type"), dtypes.allowed(new_dtype, "bitcast_convert_type"))
 
 
 def stop_gradient(x: Any) -> Any:

@@ -14,7 +14,7 @@ from mini_jax._core import dtypes, tree
 from mini_jax._core.array import Array
 from mini_jax._core.dce import without_dead_code
 from mini_jax._core.functions import Call, check_callable
-from mini_jax._core.jaxpr import ClosedJaxpr, derived
+from mini_jax._core.jaxpr import ClosedJaxpr, cached_on_program
 from mini_jax._core.primitive import REGISTRY, Target
 from mini_jax._core.propagation import Correspondence, Types, surviving
 from mini_jax._core.staging import trace_rule
@@ -141,7 +141,7 @@ class _Reduce(_Fold):
     def out_shape(self, shape: Shape, *, dimensions: tuple[int, ...]) -> Shape:
         return without(shape, dimensions)
 
-    def becomes(self, position: int, avals: Types, out: ShapedArray, /, **params: Any) -> Correspondence:
+    def map_dims(self, position: int, avals: Types, out: ShapedArray, /, **params: Any) -> Correspondence:
         return surviving(avals[position].ndim, params["dimensions"])
 
     def attributes(self, *, dimensions: tuple[int, ...]) -> dict[str, Any]:
@@ -194,7 +194,7 @@ class _ReduceWindow(_Fold):
 reduce_p, reduce_window_p = _Reduce("reduce"), _ReduceWindow("reduce_window")
 
 
-@derived
+@cached_on_program
 def _fixed_reduction(program: ClosedJaxpr) -> ops.Reduction | None:
     """Returns the built-in reduction, if the program is nothing but its operation."""
     jaxpr = without_dead_code(program)[0].jaxpr

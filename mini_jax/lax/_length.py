@@ -72,7 +72,7 @@ class _Length(Op):
         self.require(dtypes.INEXACT, x)
         return x.update(without(x.shape, axes), dtypes.to_real(x.dtype))
 
-    def becomes(self, position: int, avals: Types, out: ShapedArray, /, **params: Any) -> Correspondence:
+    def map_dims(self, position: int, avals: Types, out: ShapedArray, /, **params: Any) -> Correspondence:
         return surviving(avals[0].ndim, params["axes"])
 
     def legalize(self, out: ShapedArray, x: Array, *, axes: tuple) -> Array:

@@ -71,7 +71,7 @@ def reduce_xor(operand: ArrayLike, axes: Sequence[int]) -> Array:
 
 def _position(op: Any, operand: ArrayLike, axis: int, index_dtype: DTypeLike) -> Array:
     axis = canonicalize_dim(axis, f"{op.name}: An axis")
-    return op(as_array(operand, op.name), axis, dtypes.named(index_dtype, op.name))
+    return op(as_array(operand, op.name), axis, dtypes.allowed(index_dtype, op.name))
 
 
 def _running(op: ops.Cumulative, operand: ArrayLike, axis: int, reverse: bool) -> Array:

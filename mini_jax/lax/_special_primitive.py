@@ -124,9 +124,9 @@ class Special(Elementwise):
 
     def jvp(self, primals: Sequence[Any], tangents: Sequence[Any], **params: Any) -> tuple[Any, Any]:
         out = self.bind(*primals, **params)
-        shares = [
+        terms = [
             ops.steep_mul(tangent, self.bind(*primals, wrt=tuple(sorted((*params.get("wrt", ()), index)))))
             for index, tangent in enumerate(tangents)
             if type(tangent) is not Zero and self.slopes.get(index, ...) is not None
         ]
-        return out, functools.reduce(ops.add, shares) if shares else zero_for(out)
+        return out, functools.reduce(ops.add, terms) if terms else zero_for(out)

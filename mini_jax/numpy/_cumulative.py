@@ -10,7 +10,7 @@ from mini_jax._core.typing import ArrayLike, DTypeLike
 from mini_jax._ops.conversion import convert_with_warning
 from mini_jax._ops.promotion import as_array
 from mini_jax._staged.fused import fused
-from mini_jax.numpy._reductions import along, named, operand, widened_integer
+from mini_jax.numpy._reductions import along, as_reduction, operand, widened_integer
 
 __all__ = ["cumprod", "cumsum", "cumulative_prod", "cumulative_sum", "nancumprod", "nancumsum"]
 
@@ -30,7 +30,7 @@ def _running(name: str, op: ops.Cumulative, doc: str) -> Any:
         own = dtypes.default("i") if x.aval.kind == "b" else x.dtype
         return _accumulate(op, x, axis, own if dtype is None else dtypes.requested(dtype, name))
 
-    return named(function, name, doc)
+    return as_reduction(function, name, doc)
 
 
 cumsum = _running("cumsum", ops.cumsum, "Returns the running sum along `axis`. Narrow integers are not widened.")

@@ -159,7 +159,7 @@ def _skipping_nan(name: str, op: ops.Reduction, doc: str) -> Any:
     ) -> Array:
         return reduce(name, op, a, axis, dtype, out, keepdims, initial, where, skip_nan=True)
 
-    return named(function, name, doc)
+    return as_reduction(function, name, doc)
 
 
 def _extreme(name: str, op: ops.Reduction, doc: str) -> Any:
@@ -173,7 +173,7 @@ def _extreme(name: str, op: ops.Reduction, doc: str) -> Any:
     ) -> Array:
         return reduce(name, op, a, axis, None, out, keepdims, initial, where, skip_nan=name.startswith("nan"))
 
-    return named(function, name, doc)
+    return as_reduction(function, name, doc)
 
 
 def _truth(name: str, op: ops.Reduction, doc: str) -> Any:
@@ -182,7 +182,7 @@ def _truth(name: str, op: ops.Reduction, doc: str) -> Any:
     ) -> Array:
         return reduce(name, op, a, axis, bool, out, keepdims, None, where)
 
-    return named(function, name, doc)
+    return as_reduction(function, name, doc)
 
 
 def _position(name: str, op: Any, doc: str) -> Any:
@@ -199,10 +199,10 @@ def _position(name: str, op: Any, doc: str) -> Any:
             result = ops.select(ops.reduce_or(mask, [dim]), ops.argmax(best, dim, dtypes.default("i")), -1)
         return ops.expand_dims(result, axes_of(name, whole, axis)) if keepdims else result
 
-    return named(function, name, doc)
+    return as_reduction(function, name, doc)
 
 
-def named(function: Any, name: str, doc: str) -> Any:
+def as_reduction(function: Any, name: str, doc: str) -> Any:
     """Makes one member of a family of reductions into a public function."""
     function.__name__, function.__qualname__, function.__doc__ = name, name, doc
     return reduction(function)

@@ -14,7 +14,7 @@ from mini_jax._core.tracing import concrete
 from mini_jax._core.types import Shape, broadcast_shapes, canonicalize_axis, replaced, without
 from mini_jax._core.typing import ArrayLike
 from mini_jax._debug.checks.bounds import check_windows
-from mini_jax._debug.checks.detectors import Window
+from mini_jax._debug.checks.detectors import Access
 from mini_jax._ops.promotion import as_array, as_arrays, promote_dtypes, refuse_out
 from mini_jax._ops.windows import GatherDimensionNumbers, Mode
 from mini_jax._staged.fused import fused
@@ -47,7 +47,7 @@ def _from_empty_axis(caller: str, x: Array, shape: Shape) -> Array:
 
 def _check(x: Array, indices: Array, axis: int | None, mode: Any, wraps: bool = True) -> None:
     if mode is None and config.check_bounds.value:
-        check_windows((x.size,) if axis is None else x.shape, [Window(indices, axis or 0, 1, wraps)])
+        check_windows((x.size,) if axis is None else x.shape, [Access(indices, axis or 0, 1, wraps)])
 
 
 def take(

@@ -10,11 +10,11 @@ from mini_jax._base import config, errors
 from mini_jax._core.array import Array, to_array
 from mini_jax._core.types import Shape
 from mini_jax._debug.checks import failures
-from mini_jax._debug.checks.detectors import BadIndex, Window, bad_index
+from mini_jax._debug.checks.detectors import Access, BadIndex, bad_index
 from mini_jax._ops.index_parsing import Index
 
 
-def check_windows(shape: Shape, used: Sequence[Window]) -> None:
+def check_windows(shape: Shape, used: Sequence[Access]) -> None:
     """Has `IndexError` raised, now or when the program runs, if a window sticks out. Call it under `check_bounds`."""
     failures.report(bad_index(failures.BoundsError, shape, used))
 
@@ -34,5 +34,5 @@ def check_index(shape: Shape, index: Index, outcome: str) -> None:
         if (isinstance(start, Array) and span is None) or (span and not span.known and span.size):
             width = (span.size - 1) * span.step + 1 if span else 1
             starts = start if isinstance(start, Array) else ops.convert(to_array(start), ops.index_dtype(*shape))
-            used.append(Window(starts, axis, width, layout.wraps))
+            used.append(Access(starts, axis, width, layout.wraps))
     failures.report(bad_index(failures.BoundsError, shape, used))

@@ -42,7 +42,7 @@ class BadIndex(NamedTuple):
         return f"out-of-bounds indexing: {what} out of bounds for {where}, in an array of shape {self.shape}."
 
 
-class Window(NamedTuple):
+class Access(NamedTuple):
     """The elements that an operation uses along one axis: `width` of them, from each of `starts`."""
 
     starts: Array
@@ -51,13 +51,13 @@ class Window(NamedTuple):
     wraps: bool = False  # Whether -1 is the last.
 
 
-def bad_index(category: Category, shape: Shape, used: Sequence[Window]) -> Error:
+def bad_index(category: Category, shape: Shape, used: Sequence[Access]) -> Error:
     """Returns the check that windows, whose starts broadcast together, lie inside an array."""
     common = broadcast_shapes([window.starts.shape for window in used], "The index arrays") if used else (0,)
     if 0 in common or not is_static(*shape):
         return failures.NO_ERROR
 
-    def outside(starts: Array, window: Window) -> Array:
+    def outside(starts: Array, window: Access) -> Array:
         positions = ops.as_positions(starts, shape[window.axis], None, window.wraps)
         return ops.or_(ops.lt(positions, 0), ops.gt(positions, shape[window.axis] - window.width))
 
@@ -69,16 +69,16 @@ def bad_index(category: Category, shape: Shape, used: Sequence[Window]) -> Error
     return functools.reduce(failures.earliest, errors)
 
 
-def table_windows(table: Array, axes: Sequence[int], sizes: Shape) -> list[Window]:
+def table_windows(table: Array, axes: Sequence[int], sizes: Shape) -> list[Access]:
     """Returns the windows of a gather or a scatter, whose table has a column for each of `axes`."""
-    return [Window(ops.index_axis(table, i, table.ndim - 1), axis, sizes[axis]) for i, axis in enumerate(axes)]
+    return [Access(ops.index_axis(table, i, table.ndim - 1), axis, sizes[axis]) for i, axis in enumerate(axes)]
 
 
-def _windows(primitive: Primitive, args: Sequence[Array], params: dict[str, Any]) -> list[Window]:
+def _windows(primitive: Primitive, args: Sequence[Array], params: dict[str, Any]) -> list[Access]:
     if primitive is ops.dynamic_slice_p:
-        return list(map(Window, args[1:], range(args[0].ndim), params["slice_sizes"]))
+        return list(map(Access, args[1:], range(args[0].ndim), params["slice_sizes"]))
     if primitive is ops.dynamic_update_slice_p:
-        return list(map(Window, args[2:], range(args[0].ndim), args[1].shape))
+        return list(map(Access, args[2:], range(args[0].ndim), args[1].shape))
     if primitive is not ops.gather_p and not isinstance(primitive, ops.Scatter):
         return []
     numbers = params["dimension_numbers"]

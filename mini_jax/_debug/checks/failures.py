@@ -69,7 +69,7 @@ class DebugInfError(JaxException):
     raised_as = FloatingPointError
 
 
-class Site(NamedTuple):
+class CheckSite(NamedTuple):
     """One place where a program can fail, with all of its message that is known before the program runs."""
 
     category: Category
@@ -95,7 +95,7 @@ class Site(NamedTuple):
 class Error:
     """The first failure of a checked function, if there was one. It is a pytree, so it can leave `jit` and `vmap`."""
 
-    def __init__(self, _pred: Any, _code: Any, _metadata: dict[Site, int], _payload: dict[Hashable, Any]) -> None:
+    def __init__(self, _pred: Any, _code: Any, _metadata: dict[CheckSite, int], _payload: dict[Hashable, Any]) -> None:
         # Whether anything failed and the code of its site; both are None if there are no sites.
         self._pred, self._code, self._metadata = _pred, _code, _metadata
         self._payload = _payload  # The values for the message. Sites share slots, so that long programs need few.
@@ -146,7 +146,7 @@ def failure(failed: Array, category: Category, describe: Any, values: Sequence[A
     for x in values:
         slot = x.shape, x.dtype, sum(other.aval.matches(x.aval) for other in payload.values())
         payload[slot] = ops.convert(ops.stop_gradient(x), x.dtype)
-    site = Site(category, describe, tuple(payload), source.current())
+    site = CheckSite(category, describe, tuple(payload), source.current())
     return Error(failed, ops.scalar(0, dtypes.int32), {site: 0}, payload)
 
 
@@ -174,13 +174,13 @@ def only_if(condition: Array, error: Error) -> Error:
     return Error(ops.and_(error._pred, condition), error._code, error._metadata, error._payload)
 
 
-def only_sites(keep: Callable[[Site], bool], error: Error) -> Error:
+def only_sites(keep: Callable[[CheckSite], bool], error: Error) -> Error:
     flags = list(map(keep, error._metadata))
     return error if all(flags) else only_if(_at_code(flags, dtypes.bool_, error), error) if any(flags) else NO_ERROR
 
 
-def with_sites(change: Callable[[Site], Site], error: Error) -> Error:
-    sites: dict[Site, int] = {}
+def with_sites(change: Callable[[CheckSite], CheckSite], error: Error) -> Error:
+    sites: dict[CheckSite, int] = {}
     codes = [sites.setdefault(change(site), len(sites)) for site in error._metadata]
     code = error._code if len(sites) == len(codes) else _at_code(codes, dtypes.int32, error)
     return Error(error._pred, code, sites, error._payload)

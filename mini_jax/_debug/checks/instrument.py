@@ -12,7 +12,7 @@ from mini_jax._base.context import state
 from mini_jax._base.util import cut
 from mini_jax._core import tree
 from mini_jax._core.array import Array
-from mini_jax._core.jaxpr import ClosedJaxpr, JaxprEqn, Var, contains, derived, join_scopes
+from mini_jax._core.jaxpr import ClosedJaxpr, JaxprEqn, Var, cached_on_program, contains, join_scopes
 from mini_jax._core.primitive import Primitive
 from mini_jax._core.staging import trace_to_jaxpr
 from mini_jax._debug.checks.bad_values import BAD_VALUES, bad_result, can_make_values, surviving
@@ -101,7 +101,7 @@ class Instrumented(NamedTuple):
         return self.error_tree.unflatten(map(ops.zeros, self.program.out_avals[: self.error_tree.num_leaves]))
 
 
-@derived
+@cached_on_program
 def instrument(program: ClosedJaxpr, checker: Checker) -> Instrumented:
     return checker.trace(lambda *args: run_checked(program, checker, args), program.in_avals)
 
@@ -173,7 +173,7 @@ def check_equation(
     return list(bad_operands(checker.categories, primitive, args, params)), out if primitive.multiple_results else [out]
 
 
-@derived
+@cached_on_program
 def _error_alone(program: ClosedJaxpr, checker: Checker) -> Instrumented:
     inner = instrument(program, checker)
     return inner._replace(program=without_effects(inner.program))

@@ -14,8 +14,8 @@ from mini_jax._base.hooks import hooks
 from mini_jax._base.util import cut, either, merge, omit, pick
 from mini_jax._core import dtypes
 from mini_jax._core.array import Array
-from mini_jax._core.dce import prune
-from mini_jax._core.jaxpr import ClosedJaxpr, JaxprEqn, Var, contains, derived
+from mini_jax._core.dce import dce_jaxpr
+from mini_jax._core.jaxpr import ClosedJaxpr, JaxprEqn, Var, cached_on_program, contains
 from mini_jax._core.primitive import Target
 from mini_jax._core.refs import has_refs
 from mini_jax._core.staging import trace_to_jaxpr
@@ -25,14 +25,14 @@ from mini_jax._core.zeros import is_linear, is_nonzero
 from mini_jax._ops.families import Dims
 from mini_jax._staged import retyping
 from mini_jax._staged.bodies import share_constants
-from mini_jax._staged.call import Checked, Staged, spread
+from mini_jax._staged.call import Checked, Staged, or_none
 from mini_jax._staged.control_flow import confinement
 from mini_jax._staged.control_flow.lanes import borrow
 from mini_jax._staged.control_flow.scan import scan_flat
 from mini_jax._transforms.batching import Axis, batch, batch_jaxpr, is_batched, leading
 from mini_jax._transforms.discharge import discharge, values_of, write_back
 from mini_jax._transforms.jvp import jvp_jaxpr, with_zeros
-from mini_jax._transforms.partial_eval import PartialTrace, Split, split
+from mini_jax._transforms.partial_eval import Halves, PartialTrace, partial_eval_jaxpr
 from mini_jax._transforms.transpose import transpose_jaxpr
 
 Branches = tuple[ClosedJaxpr, ...]
@@ -81,7 +81,7 @@ def anywhere_along(flag: Array, names: Sequence[Any]) -> Array:
     return ops.ne(count, 0)
 
 
-@derived
+@cached_on_program
 def _in_step(first: ClosedJaxpr, others: Branches, names: tuple, index_type: ShapedArray) -> ClosedJaxpr:
     def run(branch: ClosedJaxpr, active: Array, args: Sequence[Array]) -> list[Array]:
         program = trace_to_jaxpr(lambda flag, *xs: _run_for(branch, flag, xs), [active.aval, *branch.in_avals])
@@ -111,7 +111,7 @@ def _agreeing(
     return [attempt(branch, union) for branch in branches]
 
 
-def _residual_slots(splits: Sequence[Split]) -> tuple[tuple[ShapedArray, ...], list[tuple[int, ...]]]:
+def _residual_slots(splits: Sequence[Halves]) -> tuple[tuple[ShapedArray, ...], list[tuple[int, ...]]]:
     """Returns the types of a set of slots that can hold any branch's residuals, and each branch's slots."""
     slots: dict[tuple[ShapedArray, int], int] = {}
     assigned = []
@@ -125,7 +125,7 @@ def _residual_slots(splits: Sequence[Split]) -> tuple[tuple[ShapedArray, ...], l
     return tuple(aval for aval, _ in slots), assigned
 
 
-@derived
+@cached_on_program
 def _filling_slots(known: ClosedJaxpr, avals: tuple[ShapedArray, ...], slots: tuple[int, ...]) -> ClosedJaxpr:
     def padded(*args: Array) -> list[Array]:
         outputs, residuals = cut(known(*args), len(known.out_avals) - len(slots))
@@ -135,14 +135,14 @@ def _filling_slots(known: ClosedJaxpr, avals: tuple[ShapedArray, ...], slots: tu
     return trace_to_jaxpr(padded, known.in_avals)
 
 
-@derived
+@cached_on_program
 def _reading_slots(staged: ClosedJaxpr, avals: tuple[ShapedArray, ...], slots: tuple[int, ...]) -> ClosedJaxpr:
     residuals, inputs = cut(staged.jaxpr.invars, len(slots))
     own = dict(zip(slots, residuals))
     return staged.with_parts(invars=[own.get(i) or Var(aval) for i, aval in enumerate(avals)] + inputs)
 
 
-@derived
+@cached_on_program
 def _checked_branches(first: ClosedJaxpr, others: Branches, checker: Any) -> list[Any]:
     inners = list(map(checker.instrument, (first, *others)))
 
@@ -158,13 +158,13 @@ class _Cond(Staged):
 
     propagates, mask_role = False, "program"
 
-    def settle(self, avals: Sequence[ShapedArray], params: dict[str, Any]) -> dict[str, Any]:
+    def retype_programs(self, avals: Sequence[ShapedArray], params: dict[str, Any]) -> dict[str, Any]:
         # Where devices choose differently, all inside varies, so that no derivative communicates within a branch.
         branches, axes = params["branches"], avals[0].vma
-        branches = [retyping.taking(b, retyping.widened(b.in_avals, avals[1:], axes)) for b in branches]
+        branches = [retyping.taking(b, retyping.joined_types(b.in_avals, avals[1:], axes)) for b in branches]
         outputs = tuple(branches[0].out_avals)
         for branch in branches:
-            outputs = retyping.widened(outputs, branch.out_avals, axes)
+            outputs = retyping.joined_types(outputs, branch.out_avals, axes)
         return params | {"branches": tuple([retyping.giving(branch, outputs) for branch in branches])}
 
     def infer(self, index: ShapedArray, *avals: ShapedArray, branches: Branches, **params: Any) -> list[ShapedArray]:
@@ -209,12 +209,16 @@ class _Cond(Staged):
         )
         return outputs, with_zeros(flags[0], out_tangents, outputs)
 
-    def split(self, trace: PartialTrace, args: Sequence[Any], *, branches: Branches, **params: Any) -> list[Any] | None:
+    def partial_eval(
+        self, trace: PartialTrace, args: Sequence[Any], *, branches: Branches, **params: Any
+    ) -> list[Any] | None:
         unknown = trace.unknowns(args)
         if unknown[0]:
             return None
         splits = _agreeing(
-            lambda b, force: split(b, unknown[1:], trace.policy, force), branches, lambda s: s.unknown_outputs
+            lambda b, force: partial_eval_jaxpr(b, unknown[1:], trace.policy, force),
+            branches,
+            lambda s: s.unknown_outputs,
         )
         avals, slots = _residual_slots(splits)
         known_branches = tuple(_filling_slots(halves.known, avals, own) for halves, own in zip(splits, slots))
@@ -237,8 +241,8 @@ class _Cond(Staged):
             lambda b, force: transpose_jaxpr(b, linear, nonzero, force, masked), params["branches"], lambda b: b.nonzero
         )
         operands = [index, *omit(linear, args), *pick(nonzero, cotangents), *pick(masked, masks)]
-        shares = self.bind(*operands, **params | {"branches": tuple(back.program for back in backs)})
-        return [None, *spread(linear, spread(backs[0].nonzero, shares))], [None] * (1 + len(args))
+        cts = self.bind(*operands, **params | {"branches": tuple(back.program for back in backs)})
+        return [None, *or_none(linear, or_none(backs[0].nonzero, cts))], [None] * (1 + len(args))
 
     def batch_over(
         self, axis: Axis, args: Sequence[Any], dims: Dims, *, branches: Branches, **params: Any
@@ -276,9 +280,11 @@ class _Cond(Staged):
             index, active, *args, branches=tuple([confiner.program(b, active) for b in branches]), **params
         )
 
-    def prune(self, eqn: JaxprEqn, used_outputs: tuple[bool, ...]) -> JaxprEqn:
+    def dce(self, eqn: JaxprEqn, used_outputs: tuple[bool, ...]) -> JaxprEqn:
         branches = eqn.params["branches"]
-        programs, used = zip(*_agreeing(lambda b, keep: prune(b, used_outputs, keep), branches, lambda found: found[1]))
+        programs, used = zip(
+            *_agreeing(lambda b, keep: dce_jaxpr(b, used_outputs, keep), branches, lambda found: found[1])
+        )
         if all(new is old for new, old in zip(programs, branches)):
             return eqn
         invars = pick((True, *used[0]), eqn.invars)

@@ -11,7 +11,16 @@ from mini_jax import _ops as ops
 from mini_jax._base.context import state
 from mini_jax._base.util import merge, omit, pick
 from mini_jax._core.array import Array
-from mini_jax._core.jaxpr import ClosedJaxpr, Jaxpr, JaxprEqn, Var, contains, derived, join_scopes, subprograms
+from mini_jax._core.jaxpr import (
+    ClosedJaxpr,
+    Jaxpr,
+    JaxprEqn,
+    Var,
+    cached_on_program,
+    contains,
+    join_scopes,
+    subprograms,
+)
 from mini_jax._core.staging import trace_to_jaxpr
 from mini_jax._core.types import ShapedArray
 from mini_jax._core.zeros import is_nonzero
@@ -28,7 +37,7 @@ def _exchanged_by(eqn: JaxprEqn) -> frozenset[Hashable]:
     return frozenset(inner).difference(params.get("manual_axes", ()))
 
 
-@derived
+@cached_on_program
 def exchanged_over(program: ClosedJaxpr) -> frozenset[Hashable]:
     """Returns the named axes around a program along which its collectives pass values."""
     return frozenset().union(*map(_exchanged_by, program.eqns))
@@ -74,7 +83,7 @@ class Confiner(NamedTuple):
         return merge(nonzero, omit(nonzero, results), _evaluate(program, self.exempt, active))
 
 
-@derived
+@cached_on_program
 def _confined(program: ClosedJaxpr, flag: ShapedArray, exempt: bool) -> ClosedJaxpr:
     if not (exchanged_over(program) or contains(program, _matters)):
         return program.with_parts(invars=[Var(flag), *program.jaxpr.invars])

@@ -72,10 +72,10 @@ class _Borrow(Primitive):
             out_tangents.append(tangent)
         return self.bind(*pairs), out_tangents
 
-    def split(self, trace: PartialTrace, args: Sequence[Any]) -> list[Any] | None:
+    def partial_eval(self, trace: PartialTrace, args: Sequence[Any]) -> list[Any] | None:
         return self.impl(*args) if any(trace.unknowns(args)) and not trace.hoisting else None
 
-    def prune(self, eqn: JaxprEqn, used_outputs: tuple[bool, ...]) -> JaxprEqn:
+    def dce(self, eqn: JaxprEqn, used_outputs: tuple[bool, ...]) -> JaxprEqn:
         if all(used_outputs):
             return eqn
         invars = [atom for i, atom in enumerate(eqn.invars) if used_outputs[i // 2]]
@@ -101,7 +101,7 @@ class _Coarsen(Primitive):
     def jvp(self, primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any, Any]:
         return self.bind(*primals), zero_for(primals[0])
 
-    def split(self, trace: PartialTrace, args: Sequence[Any]) -> Any:
+    def partial_eval(self, trace: PartialTrace, args: Sequence[Any]) -> Any:
         return args[0] if any(trace.unknowns(args)) and not trace.hoisting else None
 
 

@@ -8,19 +8,19 @@ from mini_jax._base import context
 from mini_jax._base.util import cut, fixed_point, omit, pick
 from mini_jax._core import dtypes, tree
 from mini_jax._core.array import Array
-from mini_jax._core.dce import prune
-from mini_jax._core.jaxpr import ClosedJaxpr, JaxprEqn, derived
+from mini_jax._core.dce import dce_jaxpr
+from mini_jax._core.jaxpr import ClosedJaxpr, JaxprEqn, cached_on_program
 from mini_jax._core.staging import lift_tracers, trace_to_jaxpr
 from mini_jax._core.types import ShapedArray
 from mini_jax._core.zeros import is_linear, is_nonzero
 from mini_jax._ops.families import Dims, batch_at
 from mini_jax._staged import retyping
 from mini_jax._staged.bodies import interleave, share_constants, written_last
-from mini_jax._staged.call import Checked, Staged, spread
+from mini_jax._staged.call import Checked, Staged, or_none
 from mini_jax._transforms.batching import Axis, batch_jaxpr, is_batched, leading
 from mini_jax._transforms.discharge import discharge, values_of, write_back
 from mini_jax._transforms.jvp import jvp_jaxpr, with_zeros
-from mini_jax._transforms.partial_eval import PartialTrace, Policy, split
+from mini_jax._transforms.partial_eval import PartialTrace, Policy, partial_eval_jaxpr
 from mini_jax._transforms.transpose import transpose_jaxpr
 
 Flags = tuple[bool, ...]
@@ -35,7 +35,7 @@ def _groups(flags: Sequence[Any], *sizes: int) -> list[tuple]:
     return list(map(tuple, cut(flags, *sizes)))
 
 
-@derived
+@cached_on_program
 def _jvp_body(body: ClosedJaxpr, nonzero: Flags, num_consts: int, num_carry: int) -> tuple[ClosedJaxpr, Flags, Flags]:
     consts, carry, xs = _groups(nonzero, num_consts, num_carry)
     no_ys = (False,) * (len(body.out_avals) - num_carry)
@@ -50,7 +50,7 @@ def _jvp_body(body: ClosedJaxpr, nonzero: Flags, num_consts: int, num_carry: int
     return program.with_parts(invars=invars, outvars=outvars), consts + carry + xs, nonzero_out
 
 
-class _Halves(NamedTuple):
+class _Loops(NamedTuple):
     """A scan's body in three parts."""
 
     unknown: Flags  # Of the inputs, once the carry has settled.
@@ -62,21 +62,21 @@ class _Halves(NamedTuple):
     stacked_at: tuple[int, ...]  # Where among `known`'s outputs each stacked residual is.
 
 
-@derived
-def _split_body(body: ClosedJaxpr, unknown: Flags, policy: Policy, num_consts: int, num_carry: int) -> _Halves:
+@cached_on_program
+def _split_body(body: ClosedJaxpr, unknown: Flags, policy: Policy, num_consts: int, num_carry: int) -> _Loops:
     consts, carry, xs = _groups(unknown, num_consts, num_carry)
     no_ys = (False,) * (len(body.out_avals) - num_carry)
     # A known carry is saved at each step, unless a policy has the staged loop compute it again.
     withheld = (False,) * num_consts + (policy is None,) * num_carry + (False,) * len(xs)
 
     def attempt(carry: Flags) -> Any:
-        return split(body, consts + carry + xs, policy, carry + no_ys, withheld)
+        return partial_eval_jaxpr(body, consts + carry + xs, policy, carry + no_ys, withheld)
 
     carry = fixed_point(lambda flags: attempt(flags).unknown_outputs[:num_carry], carry)
     halves, known_consts = attempt(carry), consts.count(False)
     num_known, num_residuals = halves.num_known, len(halves.known.out_avals) - halves.num_known
     changes = (False,) * known_consts + (True,) * (len(halves.known.in_avals) - known_consts)
-    motion = split(halves.known, changes, None, (True,) * num_known + (False,) * num_residuals, None, True)
+    motion = partial_eval_jaxpr(halves.known, changes, None, (True,) * num_known + (False,) * num_residuals, None, True)
     is_stacked = motion.unknown_outputs[num_known:]
 
     outvars, stacked_at = motion.staged.jaxpr.outvars[:num_known], []
@@ -89,12 +89,12 @@ def _split_body(body: ClosedJaxpr, unknown: Flags, policy: Policy, num_consts: i
     carry_vars = carry_vars if policy is not None else pick(carry, carry_vars)
     invars = omit(is_stacked, residuals) + const_vars + carry_vars + pick(is_stacked, residuals) + x_vars
     known, staged = motion.staged.with_parts(outvars=outvars), halves.staged.with_parts(invars=invars)
-    return _Halves(
+    return _Loops(
         consts + carry + xs, halves.unknown_outputs, motion.known, known, staged, motion.num_known, tuple(stacked_at)
     )
 
 
-@derived
+@cached_on_program
 def _transpose_body(
     body: ClosedJaxpr, linear: Flags, nonzero_ys: Flags, masked_ys: Flags, num_consts: int, num_carry: int
 ) -> tuple[ClosedJaxpr, Flags]:
@@ -107,13 +107,13 @@ def _transpose_body(
 
     def step(*args: Array) -> list[Array]:
         fixed, sums, carried, rest = cut(args, len(known_consts), num_sums, num_carry)
-        shares = back.program(*fixed, *rest[: len(known_xs)], *carried, *rest[len(known_xs) :])
-        return [*map(ops.add_tangents, sums, shares), *shares[num_sums:]]
+        cotangents = back.program(*fixed, *rest[: len(known_xs)], *carried, *rest[len(known_xs) :])
+        return [*map(ops.add_tangents, sums, cotangents), *cotangents[num_sums:]]
 
     return trace_to_jaxpr(step, known_consts + back.program.out_avals[:num_sums] + carry + known_xs + ys), back.nonzero
 
 
-@derived
+@cached_on_program
 def _discharged_body(body: ClosedJaxpr, kept: Flags, num_consts: int, num_carry: int) -> tuple[ClosedJaxpr, Flags]:
     pure, written = discharge(body, None, kept)
     consts = written[:num_consts]
@@ -128,7 +128,7 @@ def _before_first_step(body: ClosedJaxpr, checker: Any, index: int) -> tuple[lis
     return tree.flatten((checker.numbered(checker.instrument(body).blank(), _STEP, first), first))
 
 
-@derived
+@cached_on_program
 def _checked_body(body: ClosedJaxpr, checker: Any, num_consts: int, reverse: bool) -> ClosedJaxpr:
     """Returns the body whose carry starts with those."""
     inner, (start, layout) = checker.instrument(body), _before_first_step(body, checker, 0)
@@ -145,7 +145,7 @@ def _checked_body(body: ClosedJaxpr, checker: Any, num_consts: int, reverse: boo
 class _Scan(Staged):
     propagates, mask_role = False, "program"
 
-    def settle(self, avals: Sequence[ShapedArray], params: dict[str, Any]) -> dict[str, Any]:
+    def retype_programs(self, avals: Sequence[ShapedArray], params: dict[str, Any]) -> dict[str, Any]:
         counts = params["num_consts"], params["num_carry"]
         rows = [*avals[: sum(counts)], *[aval.without_dim(0) for aval in avals[sum(counts) :]]]
         return params | {"jaxpr": retyping.loop_body(params["jaxpr"], rows, *counts)}
@@ -177,7 +177,7 @@ class _Scan(Staged):
         carry, carry_tangents, ys, ys_tangents = cut(results, num_carry, counts[1], len(nonzero_out) - num_carry)
         return carry + ys, with_zeros(nonzero_out, carry_tangents + ys_tangents, carry + ys)
 
-    def split(
+    def partial_eval(
         self,
         trace: PartialTrace,
         args: Sequence[Any],
@@ -231,8 +231,8 @@ class _Scan(Staged):
         counts = {"num_consts": len(known_consts), "num_carry": len(sums) + num_carry}
         if "progress" in how:
             how["progress"] = how["progress"].backward()
-        shares = self.bind(*operands, jaxpr=body, **counts, reverse=not reverse, **how)
-        return spread(linear, spread(nonzero, shares)), [None] * len(args)
+        cts = self.bind(*operands, jaxpr=body, **counts, reverse=not reverse, **how)
+        return or_none(linear, or_none(nonzero, cts)), [None] * len(args)
 
     def batch_over(
         self,
@@ -282,13 +282,13 @@ class _Scan(Staged):
     def confined(self, confiner: Any, active: Any, *args: Any, jaxpr: ClosedJaxpr, num_consts: int, **how: Any) -> Any:
         return self.bind(active, *args, jaxpr=confiner.program(jaxpr, active), num_consts=num_consts + 1, **how)
 
-    def prune(self, eqn: JaxprEqn, used_outputs: Flags) -> JaxprEqn:
+    def dce(self, eqn: JaxprEqn, used_outputs: Flags) -> JaxprEqn:
         body, num_consts, num_carry = (eqn.params[name] for name in ("jaxpr", "num_consts", "num_carry"))
         carry, ys = _groups(used_outputs, num_carry)
         no_consts, no_xs = (False,) * num_consts, (False,) * (len(eqn.invars) - num_consts - num_carry)
 
         def attempt(carry: Flags) -> tuple[ClosedJaxpr, Flags]:
-            return prune(body, carry + ys, no_consts + carry + no_xs)
+            return dce_jaxpr(body, carry + ys, no_consts + carry + no_xs)
 
         carry = fixed_point(lambda flags: attempt(flags)[1][num_consts : num_consts + num_carry], carry)
         program, used = attempt(carry)

@@ -8,8 +8,8 @@ from mini_jax._backend.emitter import Emitter, Value, is_ordered
 from mini_jax._base.util import cut, either, fixed_point, merge, omit, pick
 from mini_jax._core import dtypes, tree
 from mini_jax._core.array import Array
-from mini_jax._core.dce import prune
-from mini_jax._core.jaxpr import ClosedJaxpr, JaxprEqn, Var, derived
+from mini_jax._core.dce import dce_jaxpr
+from mini_jax._core.jaxpr import ClosedJaxpr, JaxprEqn, Var, cached_on_program
 from mini_jax._core.primitive import Target
 from mini_jax._core.staging import trace_to_jaxpr
 from mini_jax._core.types import ShapedArray
@@ -17,13 +17,13 @@ from mini_jax._core.zeros import is_linear, is_nonzero
 from mini_jax._ops.families import Dims, batch_at
 from mini_jax._staged import retyping
 from mini_jax._staged.bodies import interleave, share_constants, without_effects, written_last
-from mini_jax._staged.call import Checked, Fused, Staged, fused_call, spread
+from mini_jax._staged.call import Checked, Fused, Staged, fused_call, or_none
 from mini_jax._staged.control_flow.cond import anywhere_along, batch_axes_of, cond_p, select_branch
 from mini_jax._staged.control_flow.lanes import active_for, any_lane
 from mini_jax._transforms.batching import Axis, batch_jaxpr, is_batched, leading
 from mini_jax._transforms.discharge import discharge, values_of, write_back
 from mini_jax._transforms.jvp import jvp_jaxpr, with_zeros
-from mini_jax._transforms.partial_eval import PartialTrace, split
+from mini_jax._transforms.partial_eval import PartialTrace, partial_eval_jaxpr
 from mini_jax._transforms.transpose import transpose_jaxpr
 
 Flags = tuple[bool, ...]
@@ -41,7 +41,7 @@ def while_flat(test: Callable[..., Array], step: Callable[..., Sequence[Array]],
     return while_p.bind(*consts, *carry, cond_jaxpr=cond, body_jaxpr=body, num_consts=len(consts))
 
 
-@derived
+@cached_on_program
 def _jvp_loop(
     body: ClosedJaxpr, cond: ClosedJaxpr, nonzero: Flags, num_consts: int
 ) -> tuple[ClosedJaxpr, ClosedJaxpr, Flags]:
@@ -54,20 +54,22 @@ def _jvp_loop(
     return program.with_parts(invars=interleave(program.jaxpr.invars, *sizes)), new_cond, consts + carry
 
 
-@derived
+@cached_on_program
 def _known_loop(body: ClosedJaxpr, cond: ClosedJaxpr, unknown: Flags, num_consts: int) -> tuple[Flags, Any, Any]:
     """Returns which inputs come to be unknown, and the test and body over the others (None if the test needs more)."""
     consts = unknown[:num_consts]
-    carry = fixed_point(lambda flags: split(body, consts + flags, None, flags).unknown_outputs, unknown[num_consts:])
-    halves = [split(cond, consts + carry), split(body, consts + carry, None, carry)]
+    carry = fixed_point(
+        lambda flags: partial_eval_jaxpr(body, consts + flags, None, flags).unknown_outputs, unknown[num_consts:]
+    )
+    halves = [partial_eval_jaxpr(cond, consts + carry), partial_eval_jaxpr(body, consts + carry, None, carry)]
     if halves[0].unknown_outputs[0]:
         return consts + carry, None, None
     every_input = (True,) * (consts + carry).count(False)
     wanted = [tuple(i < half.num_known for i in range(len(half.known.out_avals))) for half in halves]
-    return consts + carry, *(prune(half.known, used, every_input)[0] for half, used in zip(halves, wanted))  # type: ignore[return-value]
+    return consts + carry, *(dce_jaxpr(half.known, used, every_input)[0] for half, used in zip(halves, wanted))  # type: ignore[return-value]
 
 
-@derived
+@cached_on_program
 def _per_lane(body: ClosedJaxpr, cond: ClosedJaxpr, num_consts: int) -> ClosedJaxpr:
     """Returns the loop rewritten so that, under `vmap`, it runs until every lane has ended and ended lanes rest."""
     body = body.with_parts()  # The original keeps the result, which must not hold it in turn.
@@ -84,7 +86,7 @@ def _per_lane(body: ClosedJaxpr, cond: ClosedJaxpr, num_consts: int) -> ClosedJa
     return trace_to_jaxpr(loop, body.in_avals)
 
 
-@derived
+@cached_on_program
 def _in_step(body: ClosedJaxpr, cond: ClosedJaxpr, num_consts: int, names: tuple) -> ClosedJaxpr:
     def loop(*args: Array) -> list[Array]:
         def step(active: Array, *carry: Array) -> list[Array]:
@@ -106,7 +108,7 @@ def repeat(cond: ClosedJaxpr, body: ClosedJaxpr, consts: Sequence[Array], carry:
     return while_p.bind(*consts, *carry, cond_jaxpr=cond, body_jaxpr=body, num_consts=len(consts))
 
 
-@derived
+@cached_on_program
 def _only_while_active(cond: ClosedJaxpr) -> ClosedJaxpr:
     def test(active: Array, *args: Array) -> list[Array]:
         (going,) = cond(active, *args)
@@ -120,7 +122,7 @@ def _slot(count: Array) -> Array:
     return ops.population_count(ops.sub(ops.and_(count, ops.neg(count)), 1))
 
 
-@derived
+@cached_on_program
 def _reverse_sweep(
     body: ClosedJaxpr, cond: ClosedJaxpr, linear: Flags, num_consts: int
 ) -> tuple[ClosedJaxpr, Flags, Flags]:
@@ -174,8 +176,8 @@ def _reverse_sweep(
             )
 
             def pull(*operands: Array) -> list[Array]:
-                shares = back.program(*operands)
-                return [*map(ops.add_tangents, totals[:num_sums], shares), *shares[num_sums:]]
+                cts = back.program(*operands)
+                return [*map(ops.add_tangents, totals[:num_sums], cts), *cts[num_sums:]]
 
             inputs = [*replayed[:num_state], *totals[num_sums:]]
             return [previous, *replayed[num_state:], *if_active(ops.lt(previous, steps), pull, inputs, totals)]
@@ -188,7 +190,7 @@ def _reverse_sweep(
     return trace_to_jaxpr(sweep, back.program.in_avals), linear, back.nonzero
 
 
-@derived
+@cached_on_program
 def _discharged_loop(body: ClosedJaxpr, cond: ClosedJaxpr, kept: Flags, num_consts: int) -> tuple[Any, Any, Any, Flags]:
     """Returns the loop's test and body; a program to run first, if the test writes; and the written constants."""
     test, by_test = discharge(cond, None, kept)
@@ -219,7 +221,7 @@ class _ReverseSweep(Fused):
 reverse_while_p = _ReverseSweep("reverse_while")
 
 
-@derived
+@cached_on_program
 def _checked_loop(body: ClosedJaxpr, cond: ClosedJaxpr, checker: Any, num_consts: int) -> Any:
     advance, test, phrase = checker.instrument(body), checker.instrument(cond), "step {} of a while_loop"
 
@@ -260,12 +262,12 @@ def _testing_in_body(
 class _While(Staged):
     propagates = False
 
-    def settle(self, avals: Sequence[ShapedArray], params: dict[str, Any]) -> dict[str, Any]:
+    def retype_programs(self, avals: Sequence[ShapedArray], params: dict[str, Any]) -> dict[str, Any]:
         cond, body, num_consts = (params[name] for name in ("cond_jaxpr", "body_jaxpr", "num_consts"))
         while True:  # Where devices stop at different steps, all inside varies.
             body = retyping.loop_body(body, avals, num_consts, len(avals) - num_consts)
             cond = retyping.taking(cond, tuple(body.in_avals))
-            avals = retyping.widened(body.in_avals, body.in_avals, cond.out_avals[0].vma)
+            avals = retyping.joined_types(body.in_avals, body.in_avals, cond.out_avals[0].vma)
             if list(avals) == body.in_avals:
                 return params | {"cond_jaxpr": cond, "body_jaxpr": body}
 
@@ -317,7 +319,7 @@ class _While(Staged):
         )
         return outputs, with_zeros(carry, out_tangents, outputs)
 
-    def split(
+    def partial_eval(
         self,
         trace: PartialTrace,
         args: Sequence[Any],
@@ -347,7 +349,7 @@ class _While(Staged):
     ) -> list[Any]:
         sweep, linear, nonzero = _reverse_sweep(body_jaxpr, cond_jaxpr, tuple(map(is_linear, args)), num_consts)
         operands = [*omit(linear, args), *map(ops.instantiate, pick(linear[num_consts:], cotangents))]
-        return spread(linear, spread(nonzero, reverse_while_p.bind(*operands, jaxpr=sweep, name="reverse_while")))
+        return or_none(linear, or_none(nonzero, reverse_while_p.bind(*operands, jaxpr=sweep, name="reverse_while")))
 
     def batch_over(
         self,
@@ -403,11 +405,14 @@ class _While(Staged):
         cond = cond if confiner.exempt else _only_while_active(cond)
         return self.bind(active, *args, cond_jaxpr=cond, body_jaxpr=body, num_consts=num_consts + 1)
 
-    def prune(self, eqn: JaxprEqn, used_outputs: Flags) -> JaxprEqn:
+    def dce(self, eqn: JaxprEqn, used_outputs: Flags) -> JaxprEqn:
         cond, body, num_consts = (eqn.params[name] for name in ("cond_jaxpr", "body_jaxpr", "num_consts"))
-        needed = either(prune(cond)[1], (False,) * num_consts + used_outputs)
-        used = fixed_point(lambda flags: prune(body, flags[num_consts:])[1], needed)
-        params = {"cond_jaxpr": prune(cond, None, used)[0], "body_jaxpr": prune(body, used[num_consts:], used)[0]}
+        needed = either(dce_jaxpr(cond)[1], (False,) * num_consts + used_outputs)
+        used = fixed_point(lambda flags: dce_jaxpr(body, flags[num_consts:])[1], needed)
+        params = {
+            "cond_jaxpr": dce_jaxpr(cond, None, used)[0],
+            "body_jaxpr": dce_jaxpr(body, used[num_consts:], used)[0],
+        }
         if params["cond_jaxpr"] is cond and params["body_jaxpr"] is body:
             return eqn
         outvars = pick(used[num_consts:], eqn.outvars)

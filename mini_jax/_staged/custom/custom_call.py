@@ -85,8 +85,8 @@ class _ClosedRule:
             if (key := (nonzero, context.cache_key())) not in self.traced:
                 self.traced[key] = self._trace(nonzero)
             program, nonzero_out = self.traced[key]
-            outputs, shares = cut(program(*primals, *pick(nonzero, own)), len(nonzero_out))
-            totals = list(map(ops.add_tangents, totals, with_zeros(nonzero_out, shares, outputs)))
+            outputs, cotangents = cut(program(*primals, *pick(nonzero, own)), len(nonzero_out))
+            totals = list(map(ops.add_tangents, totals, with_zeros(nonzero_out, cotangents, outputs)))
         return outputs or [], totals
 
 
@@ -97,7 +97,7 @@ class _BatchedCall:
         self.axis, self.dims, self.inner_fun, self.inner_rule = axis, dims, fun, rule
         self.out_dims: list[int | None] | None = None
 
-    def _settle(self, outputs: Sequence[Array], dims: Dims, tangent_batched: Sequence[bool]) -> None:
+    def _record_batching(self, outputs: Sequence[Array], dims: Dims, tangent_batched: Sequence[bool]) -> None:
         if self.out_dims is None:
             # A rule that runs later may make any tangent depend on a batched operand.
             any_batched = any(dim is not None for dim in self.dims)
@@ -115,7 +115,7 @@ class _BatchedCall:
 
     def fun(self, *args: Array) -> list[Array]:
         outputs, dims = batch(self.inner_fun, self.axis, args, self.dims)
-        self._settle(outputs, dims, [False] * len(outputs))
+        self._record_batching(outputs, dims, [False] * len(outputs))
         return list(map(self._conform, outputs, dims, self.out_dims or ()))
 
     def rule(self, primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[list[Any], list[Any]]:
@@ -130,7 +130,7 @@ class _BatchedCall:
             flat, self.axis, [*primals, *pick(nonzero, tangents)], [*self.dims, *pick(nonzero, self.dims)]
         )
         count = len(values) // 2
-        self._settle(values[:count], dims[:count], [dim is not None for dim in dims[count:]])
+        self._record_batching(values[:count], dims[:count], [dim is not None for dim in dims[count:]])
         results = list(map(self._conform, values, dims, (self.out_dims or []) * 2))
         return results[:count], results[count:]
 
@@ -140,9 +140,9 @@ class CustomCall(Staged):
 
     propagates = keeps_refs = False
 
-    def settle(self, avals: Sequence[ShapedArray], params: dict[str, Any]) -> dict[str, Any]:
+    def retype_programs(self, avals: Sequence[ShapedArray], params: dict[str, Any]) -> dict[str, Any]:
         program = params["call_jaxpr"]
-        return params | {"call_jaxpr": retyping.taking(program, retyping.widened(program.in_avals, avals))}
+        return params | {"call_jaxpr": retyping.taking(program, retyping.joined_types(program.in_avals, avals))}
 
     def close(
         self, args: Sequence[Any], params: dict[str, Any], held: Sequence[Array] = ()
@@ -217,7 +217,7 @@ class CustomCall(Staged):
         active = active_for(active, args)
         return self.bind(active, *args, call_jaxpr=confiner.program(call_jaxpr, active), rule=confined_rule, name=name)
 
-    def split(
+    def partial_eval(
         self, trace: PartialTrace, args: Sequence[Any], *, call_jaxpr: Callable, **params: Any
     ) -> list[Any] | None:
         if not any(trace.unknowns(args)):

@@ -219,11 +219,11 @@ class CustomDerivative(Customizable):
             return [*outputs, *tangents]
 
         def pull(trace: Any) -> list[Any]:
-            shares = []
+            terms = []
             for eqn in pulls:
                 residuals = [trace.new_input(x.aval) for x in eqn.invars[: eqn.params["num_residuals"]]]
-                shares += eqn.params["backward"](residuals, list(map(trace.new_input, eqn.params["results"])))
-            return shares
+                terms += eqn.params["backward"](residuals, list(map(trace.new_input, eqn.params["results"])))
+            return terms
 
         found = tracers_read_by(push)
         if pulls:
@@ -312,10 +312,10 @@ def _is_zero(x: Any) -> bool:
     return type(x) is Zero
 
 
-def _accumulate(total: Any, share: Any) -> Any:
-    share = to_array(share)
+def _accumulate(total: Any, term: Any) -> Any:
+    term = to_array(term)
     if total.aval.kind == "0":
         return total
     return ops.add_tangents(
-        total, ops.broadcast_to(ops.convert(share, total.aval.dtype, share.weak_type), total.aval.shape)
+        total, ops.broadcast_to(ops.convert(term, total.aval.dtype, term.weak_type), total.aval.shape)
     )

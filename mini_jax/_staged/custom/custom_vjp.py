@@ -32,7 +32,7 @@ from mini_jax._transforms.jvp import JVPTracer, jvp, with_zeros
 from mini_jax._transforms.transpose import transpose
 
 # (residuals, cotangents of the outputs) -> cotangents of the tangent operands. Any cotangent may be `Zero`.
-Backward = Callable[[Sequence[Any], Sequence[Any]], list[Any]]
+BackwardRule = Callable[[Sequence[Any], Sequence[Any]], list[Any]]
 
 
 class _CustomLinear(Primitive):
@@ -44,7 +44,7 @@ class _CustomLinear(Primitive):
         return list(results)
 
     def transpose(
-        self, cotangents: Sequence[Any], *args: Any, backward: Backward, num_residuals: int, **params: Any
+        self, cotangents: Sequence[Any], *args: Any, backward: BackwardRule, num_residuals: int, **params: Any
     ) -> list[Any]:
         if any(map(is_linear, args[:num_residuals])):
             raise NotImplementedError(
@@ -53,7 +53,7 @@ class _CustomLinear(Primitive):
         return [None] * num_residuals + backward(args[:num_residuals], cotangents)
 
     def expand(
-        self, *args: Array, backward: Backward, num_residuals: int, results: tuple[ShapedArray, ...]
+        self, *args: Array, backward: BackwardRule, num_residuals: int, results: tuple[ShapedArray, ...]
     ) -> list[Array]:
         """Forward mode: transposing the backward rule gives the map itself."""
         residuals, tangents = cut(args, num_residuals)
@@ -78,7 +78,7 @@ class _CustomLinear(Primitive):
         return True
 
     def confined(
-        self, confiner: Any, active: Any, *args: Any, backward: Backward, num_residuals: int, **params: Any
+        self, confiner: Any, active: Any, *args: Any, backward: BackwardRule, num_residuals: int, **params: Any
     ) -> Any:
         def confined_backward(residuals: Sequence[Any], cotangents: Sequence[Any]) -> list[Any]:
             return confiner.call(lambda: backward(residuals[1:], cotangents), residuals[0])
@@ -89,7 +89,7 @@ class _CustomLinear(Primitive):
         return name is not None  # The backward rule may hold a collective.
 
     def batch_over(
-        self, axis: Axis, args: Sequence[Any], dims: Dims, *, backward: Backward, num_residuals: int, results: tuple
+        self, axis: Axis, args: Sequence[Any], dims: Dims, *, backward: BackwardRule, num_residuals: int, results: tuple
     ) -> tuple[Any, Any]:
         residual_dims, tangent_dims = cut(dims, num_residuals)
         avals = [x.aval for x in args[num_residuals:]]
@@ -103,18 +103,18 @@ class _CustomLinear(Primitive):
                     values[:num_residuals], merge(nonzero, map(Zero, omit(nonzero, results)), values[num_residuals:])
                 )
 
-            shares, share_dims = batch(
+            cts, share_dims = batch(
                 flat, axis, [*residuals, *pick(nonzero, cotangents)], residual_dims + [out_dim] * sum(nonzero)
             )
             return [
                 Zero(aval)
-                if type(share) is Zero
-                else batch_at(share, dim, axis.size, target)
+                if type(cotangent) is Zero
+                else batch_at(cotangent, dim, axis.size, target)
                 if target is not None
-                else share
+                else cotangent
                 if dim is None and out_dim is None
-                else ops.reduce_sum(batch_at(share, dim, axis.size), [0])
-                for share, dim, target, aval in zip(shares, share_dims, tangent_dims, avals)
+                else ops.reduce_sum(batch_at(cotangent, dim, axis.size), [0])
+                for cotangent, dim, target, aval in zip(cts, share_dims, tangent_dims, avals)
             ]
 
         batched = tuple(batched_type(aval, out_dim, axis.size) for aval in results)
@@ -169,12 +169,12 @@ def _cotangents_from(result: Any, call: Call, avals: Sequence[ShapedArray]) -> l
         name = call.argument_name(key) if treedef != subtree else ""
         if name and (detail := tree.difference(treedef, subtree, "the cotangent", "the argument", name, prefix=True)):
             raise TypeError(f"{call.title}: the backward rule's result does not fit: {detail}.")
-        spread = tree.spread(treedef.unflatten(range(len(found))), subtree) if name else range(len(found))
-        if any(found[i] is not None and i == j for i, j in zip(spread, spread[1:])):
+        owners = tree.broadcast_prefix(treedef.unflatten(range(len(found))), subtree) if name else range(len(found))
+        if any(found[i] is not None and i == j for i, j in zip(owners, owners[1:])):
             raise TypeError(
                 f"{call.title}: the backward rule gives one cotangent for several leaves of {name}, which is {subtree}."
             )
-        leaves += [found[i] for i in spread]
+        leaves += [found[i] for i in owners]
 
     def name_of(i: int) -> str:
         return f"{call.title}: the backward rule's cotangent for {call.leaf_names()[i]}"
@@ -261,16 +261,16 @@ def _beneath_ended(x: Array) -> Array:
 
 
 def _with_held(
-    backward: Backward, held: Sequence[Array], residuals: Sequence[Any], cotangents: Sequence[Any]
+    backward: BackwardRule, held: Sequence[Array], residuals: Sequence[Any], cotangents: Sequence[Any]
 ) -> list[Any]:
     """Runs a backward rule that closes over `held`, for which the first residuals now stand."""
     stand_ins, own = cut(residuals, len(held))
     if all(new is old for new, old in zip(stand_ins, held)):
         try:
-            shares = backward(own, cotangents)
-            if ended := [x for x in shares if type(x) is JVPTracer and x._trace.dead]:
+            cts = backward(own, cotangents)
+            if ended := [x for x in cts if type(x) is JVPTracer and x._trace.dead]:
                 raise escaped(ended[0])
-            return shares
+            return cts
         except errors.UnexpectedTracerError:  # It may close over a value that was being differentiated.
             held = [x for x in tracers_read_by(lambda _: backward(own, cotangents)) if x._trace.dead]
             if not held or any(type(x) is not JVPTracer for x in held):

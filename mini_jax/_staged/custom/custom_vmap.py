@@ -66,7 +66,7 @@ def _jvp_of_rule(
 
 class _CustomVmap(CallPrimitive):
     mask_role, checked = None, checked_as_plain_call
-    prune = confined = discharge = None  # type: ignore[assignment]  # The rule expects every operand and result.
+    dce = confined = discharge = None  # type: ignore[assignment]  # The rule expects every operand and result.
 
     def batch_over(self, axis: Axis, args: Sequence[Any], dims: Dims, *, rule: Rule, **params: Any) -> tuple[Any, Any]:
         outputs, batched = rule(
@@ -90,7 +90,9 @@ class _CustomVmap(CallPrimitive):
         )
         return outputs, with_zeros(nonzero_out, both[len(outputs) :], outputs)
 
-    def split(self, trace: PartialTrace, args: Sequence[Any], *, jaxpr: ClosedJaxpr, **params: Any) -> list[Any] | None:
+    def partial_eval(
+        self, trace: PartialTrace, args: Sequence[Any], *, jaxpr: ClosedJaxpr, **params: Any
+    ) -> list[Any] | None:
         if not any(trace.unknowns(args)) or trace.hoisting:
             return None
         with context.using(trace):

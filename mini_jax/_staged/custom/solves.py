@@ -71,8 +71,8 @@ class _LinearCall(Staged):
                 f"{self.name} is linear only in its last operands, so it cannot be transposed in the others."
             )
         operands = [*args[:num_consts], *map(ops.instantiate, cotangents[: len(maps[1].in_avals) - num_consts])]
-        shares = self.bind(*operands, maps=maps[::-1], inverses=inverses[::-1], num_consts=num_consts)
-        return [None] * num_consts + shares[: len(args) - num_consts]
+        cts = self.bind(*operands, maps=maps[::-1], inverses=inverses[::-1], num_consts=num_consts)
+        return [None] * num_consts + cts[: len(args) - num_consts]
 
     def batch_over(
         self, axis: Axis, args: Sequence[Any], dims: Dims, *, maps: Pair, inverses: Pair, num_consts: int

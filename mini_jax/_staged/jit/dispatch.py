@@ -88,7 +88,9 @@ def _stated(given: Any, treedef: Any, avals: Sequence[ShapedArray], what: str, c
     """Returns the sharding, or None, that `in_shardings` or `out_shardings` gives each leaf."""
     if given is None:
         return (None,) * len(avals)
-    targets = tree.spread(given, treedef, lambda node: node is None, (f"{what}_shardings", f"that of {call.title}"))
+    targets = tree.broadcast_prefix(
+        given, treedef, lambda node: node is None, (f"{what}_shardings", f"that of {call.title}")
+    )
     shardings = [None if unless_meshless(target) is None else as_sharding(target, call.title) for target in targets]
     names = call.leaf_names() if what == "in" else tree.leaf_paths(treedef, "result")
     for sharding, aval, name in zip(shardings, avals, names):

@@ -79,7 +79,7 @@ trees.DISPATCH.register_node(_Single, lambda root: ((), None), _wrap_single)
 trees.DISPATCH.register_node(_Several, lambda root: ((), None), _wrap_several)
 
 
-def _spread(value: Any, sharding: Any, layout: None) -> Any:
+def _laid_out(value: Any, sharding: Any, layout: None) -> Any:
     stored = buffers.read(value, value.aval.dtype) if hasattr(value, "aval") else to_array(value)._stored()
     return from_numpy(stored, stored.dtype, placement=_targets[id(sharding)])._buffer
 
@@ -89,7 +89,7 @@ def dispatcher(
 ) -> Any:
     """Returns a function that calls `miss` for a result and an offer or None, until a signature has an offer."""
     registry = trees.DISPATCH_TO_DONATE if donates else trees.DISPATCH
-    return dispatch.make_function(name, miss, static_argnums, static_argnames, registry, config.enable_x64, _spread)
+    return dispatch.make_function(name, miss, static_argnums, static_argnames, registry, config.enable_x64, _laid_out)
 
 
 def run(executable: Executable, call: Call, arrays: Sequence[Any]) -> tuple[Any, dispatch.FastPath | None]:

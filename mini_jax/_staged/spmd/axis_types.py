@@ -29,7 +29,7 @@ def _laid_out(primitive: Any, xs: Any, shardings: Any, caller: str) -> Any:
             sharding = keeping_type(sharding, x.aval)
         return primitive.bind(x, sharding=sharding)
 
-    targets = tree.spread(
+    targets = tree.broadcast_prefix(
         shardings, treedef, lambda node: node is None, ("the shardings", f"the tree given to {caller}")
     )
     return treedef.unflatten(map(lay_out, leaves, targets))

@@ -12,8 +12,8 @@ from mini_jax._base import context
 from mini_jax._base.util import cut, omit, pick
 from mini_jax._core import tree
 from mini_jax._core.array import Array
-from mini_jax._core.dce import prune
-from mini_jax._core.jaxpr import ClosedJaxpr, JaxprEqn, contains, derived
+from mini_jax._core.dce import dce_jaxpr
+from mini_jax._core.jaxpr import ClosedJaxpr, JaxprEqn, cached_on_program, contains
 from mini_jax._core.staging import trace_to_jaxpr
 from mini_jax._core.types import ShapedArray
 from mini_jax._core.zeros import is_linear, is_nonzero
@@ -22,17 +22,17 @@ from mini_jax._sharding.mesh import AbstractMesh, AxisType, ambient_with, as_nam
 from mini_jax._sharding.partition_spec import PartitionSpec, axes_by_dim, axes_in, with_entry
 from mini_jax._sharding.shardings import NamedSharding
 from mini_jax._staged import retyping
-from mini_jax._staged.call import Checked, Staged, spread
+from mini_jax._staged.call import Checked, Staged, or_none
 from mini_jax._transforms.batching import Axis, batch_jaxpr
 from mini_jax._transforms.jvp import jvp_jaxpr, with_zeros
-from mini_jax._transforms.partial_eval import PartialTrace, Policy, split
+from mini_jax._transforms.partial_eval import PartialTrace, Policy, partial_eval_jaxpr
 from mini_jax._transforms.transpose import transpose_jaxpr
 
 Specs = tuple[PartitionSpec, ...]
 Flags = tuple[bool, ...]
 
 
-class Region(NamedTuple):
+class ManualRegion(NamedTuple):
     """The inside of one `shard_map`."""
 
     outer: AbstractMesh
@@ -40,7 +40,7 @@ class Region(NamedTuple):
     checked: bool
 
     @classmethod
-    def of(cls, params: dict[str, Any]) -> "Region":
+    def of(cls, params: dict[str, Any]) -> "ManualRegion":
         return cls(params["mesh"].abstract_mesh, params["manual_axes"], params["check_vma"])
 
     @property
@@ -72,10 +72,10 @@ class Region(NamedTuple):
         return tuple([name for name in self.axes if name not in axes_in(spec)])
 
 
-@derived
-def _halves(program: ClosedJaxpr, unknown: Flags, policy: Policy, hoisting: bool, region: Region) -> tuple:
-    """`split`, with a leading axis on each residual that differs between devices, along which they are stacked."""
-    halves = split(program, unknown, policy, None, None, hoisting)
+@cached_on_program
+def _halves(program: ClosedJaxpr, unknown: Flags, policy: Policy, hoisting: bool, region: ManualRegion) -> tuple:
+    """Returns the halves, in which residuals that differ between devices are stacked along a new first axis."""
+    halves = partial_eval_jaxpr(program, unknown, policy, None, None, hoisting)
     count, avals = halves.num_known, halves.known.out_avals[halves.num_known :]
     axes = [tuple([name for name in region.axes if name in aval.vma or not region.checked]) for aval in avals]
 
@@ -92,8 +92,8 @@ def _halves(program: ClosedJaxpr, unknown: Flags, policy: Policy, hoisting: bool
     return first, second, specs, halves.unknown_outputs
 
 
-@derived
-def _summing_copies(back: ClosedJaxpr, region: Region, in_specs: Specs, out_specs: Specs) -> ClosedJaxpr:
+@cached_on_program
+def _summing_copies(back: ClosedJaxpr, region: ManualRegion, in_specs: Specs, out_specs: Specs) -> ClosedJaxpr:
     """Completes a transposed program whose types do not say what varies: the specs say it instead.
 
     An output that is copied over some axes gives each copy a share of its cotangent, and such an input sums theirs.
@@ -114,7 +114,7 @@ def _summing_copies(back: ClosedJaxpr, region: Region, in_specs: Specs, out_spec
     return trace_to_jaxpr(run, back.in_avals)
 
 
-@derived
+@cached_on_program
 def _checked_body(program: ClosedJaxpr, checker: Any) -> Any:
     def stacked(*args: Array) -> Checked:
         error, outputs = checker.instrument(program).run(*args)
@@ -126,16 +126,16 @@ def _checked_body(program: ClosedJaxpr, checker: Any) -> Any:
 class _ShardMap(Staged):
     propagates = False
 
-    def settle(self, avals: Sequence[ShapedArray], params: dict[str, Any]) -> dict[str, Any]:
-        region, program = Region.of(params), params["jaxpr"]
+    def retype_programs(self, avals: Sequence[ShapedArray], params: dict[str, Any]) -> dict[str, Any]:
+        region, program = ManualRegion.of(params), params["jaxpr"]
         with region.entered():
             blocks = map(region.block, avals, params["in_specs"])
-            program = retyping.taking(program, retyping.widened(program.in_avals, blocks))
+            program = retyping.taking(program, retyping.joined_types(program.in_avals, blocks))
             program = retyping.giving(program, tuple(map(region.varying, program.out_avals, params["out_specs"])))
         return params | {"jaxpr": program}
 
     def infer(self, *avals: ShapedArray, jaxpr: ClosedJaxpr, in_specs: Specs, out_specs: Specs, **how: Any) -> Any:
-        region = Region.of(how)
+        region = ManualRegion.of(how)
         self.check_operands(list(map(region.block, avals, in_specs)), jaxpr.in_avals)
         return list(map(region.whole, jaxpr.out_avals, out_specs))
 
@@ -149,7 +149,7 @@ class _ShardMap(Staged):
         out_specs: Specs,
         **how: Any,
     ) -> Any:
-        region = Region.of(how)
+        region = ManualRegion.of(how)
         inputs, outputs = list(zip(operands, in_specs, jaxpr.in_avals)), list(zip(out, out_specs))
         if ordered := is_ordered(jaxpr):  # Each device keeps its own effects in order.
             inputs.append((emit.token, PartitionSpec(), TOKEN))
@@ -164,7 +164,7 @@ class _ShardMap(Staged):
         self, primals: Any, tangents: Any, *, jaxpr: ClosedJaxpr, in_specs: Specs, out_specs: Specs, **how: Any
     ) -> tuple[Any, Any]:
         nonzero = tuple(map(is_nonzero, tangents))
-        with Region.of(how).entered():
+        with ManualRegion.of(how).entered():
             program, nonzero_out = jvp_jaxpr(jaxpr, nonzero)
         in_specs, out_specs = (*in_specs, *pick(nonzero, in_specs)), (*out_specs, *pick(nonzero_out, out_specs))
         args = [*primals, *pick(nonzero, tangents)]
@@ -172,10 +172,10 @@ class _ShardMap(Staged):
         outputs, out_tangents = cut(results, len(nonzero_out))
         return outputs, with_zeros(nonzero_out, out_tangents, outputs)
 
-    def split(
+    def partial_eval(
         self, trace: PartialTrace, args: Any, *, jaxpr: ClosedJaxpr, in_specs: Specs, out_specs: Specs, **how: Any
     ) -> list[Any]:
-        region, unknown = Region.of(how), trace.unknowns(args)
+        region, unknown = ManualRegion.of(how), trace.unknowns(args)
         with region.entered():
             first, second, saved, unknown_outputs = _halves(jaxpr, unknown, trace.policy, trace.hoisting, region)
         specs = {"in_specs": tuple(omit(unknown, in_specs)), "out_specs": (*omit(unknown_outputs, out_specs), *saved)}
@@ -189,20 +189,20 @@ class _ShardMap(Staged):
     def transpose(
         self, cotangents: Any, *args: Any, jaxpr: ClosedJaxpr, in_specs: Specs, out_specs: Specs, **how: Any
     ) -> list[Any]:
-        region, linear, nonzero = Region.of(how), tuple(map(is_linear, args)), tuple(map(is_nonzero, cotangents))
+        region, linear, nonzero = ManualRegion.of(how), tuple(map(is_linear, args)), tuple(map(is_nonzero, cotangents))
         with region.entered():
             program, gets_share, _ = transpose_jaxpr(jaxpr, linear, nonzero)
             given, wanted = tuple(pick(nonzero, out_specs)), tuple(pick(gets_share, pick(linear, in_specs)))
             if not region.checked:
                 program = _summing_copies(program, region, wanted, given)
         operands, specs = [*omit(linear, args), *pick(nonzero, cotangents)], (*omit(linear, in_specs), *given)
-        shares = self.bind(*operands, jaxpr=program, in_specs=specs, out_specs=wanted, **how)
-        return spread(linear, spread(gets_share, shares))
+        cts = self.bind(*operands, jaxpr=program, in_specs=specs, out_specs=wanted, **how)
+        return or_none(linear, or_none(gets_share, cts))
 
     def batch_over(
         self, axis: Axis, args: Any, dims: Any, /, *, jaxpr: ClosedJaxpr, in_specs: Specs, out_specs: Specs, **how: Any
     ) -> tuple[Any, Any]:
-        region, named = Region.of(how), {name for spec in in_specs + out_specs for name in axes_in(spec)}
+        region, named = ManualRegion.of(how), {name for spec in in_specs + out_specs for name in axes_in(spec)}
         if region.checked and (clash := named.intersection(as_names(axis.spmd_name), region.outer.auto_axes)):
             raise ValueError(f"vmap's spmd_axis_name takes the axes {clash}, so shard_map's specs cannot use them too.")
         typed = [x.aval.sharding.spec[dim] for x, dim in zip(args, dims) if dim is not None]
@@ -221,18 +221,20 @@ class _ShardMap(Staged):
             return tuple([s if dim is None else with_entry(s, dim, names) for s, dim in zip(specs, positions)])
 
         specs = {"in_specs": batched(in_specs, dims), "out_specs": batched(out_specs, out_dims)}
-        return self.bind(*args, **self.settle([x.aval for x in args], {"jaxpr": program, **specs, **how})), out_dims
+        return self.bind(
+            *args, **self.retype_programs([x.aval for x in args], {"jaxpr": program, **specs, **how})
+        ), out_dims
 
     def checked(self, checker: Any, *args: Any, jaxpr: ClosedJaxpr, out_specs: Specs, **how: Any) -> Checked:
-        region = Region.of(how)
+        region = ManualRegion.of(how)
         with region.entered():
             inner = _checked_body(jaxpr, checker)
         specs = (PartitionSpec(region.axes or None),) * inner.error_tree.num_leaves + out_specs
         errors, outputs = inner.unpack(self.bind(*args, jaxpr=inner.program, out_specs=specs, **how))
         return checker.first_of(errors, "shard {} of a shard_map"), outputs
 
-    def prune(self, eqn: JaxprEqn, used_outputs: Flags) -> JaxprEqn:
-        program, used = prune(eqn.params["jaxpr"], used_outputs)
+    def dce(self, eqn: JaxprEqn, used_outputs: Flags) -> JaxprEqn:
+        program, used = dce_jaxpr(eqn.params["jaxpr"], used_outputs)
         if program is eqn.params["jaxpr"]:
             return eqn
         in_specs, out_specs = pick(used, eqn.params["in_specs"]), pick(used_outputs, eqn.params["out_specs"])

@@ -19,7 +19,7 @@ from mini_jax._sharding.mesh import NO_MESH, Mesh, ambient_with, get_abstract_me
 from mini_jax._sharding.shardings import NamedSharding
 from mini_jax._staged.jit.dispatch import jit
 from mini_jax._staged.jit.inspection import abstract_leaves
-from mini_jax._staged.spmd.manual import Region
+from mini_jax._staged.spmd.manual import ManualRegion
 from mini_jax._staged.spmd.shard_map import map_call, spec_along
 from mini_jax._transforms.vmap import check_axes, input_dims, mapped_size
 
@@ -51,13 +51,13 @@ def _over_mesh(call: Call, mesh: Mesh, dims: Sequence[int | None], out_axes: Any
 
     def on_block(*blocks: Array) -> dict[int, Array]:
         outputs = call.flat(*[x if dim is None else ops.squeeze(x, [dim]) for x, dim in zip(blocks, dims)])
-        targets = tree.spread(out_axes, call.out_tree, _is_none, ("out_axes", f"the result of {call.title}"))
+        targets = tree.broadcast_prefix(out_axes, call.out_tree, _is_none, ("out_axes", f"the result of {call.title}"))
         targets = [d if d is None else canonicalize_axis(d, x.ndim + 1, "pmap") for x, d in zip(outputs, targets)]
         results.update({i: spec_along(name, dim) for i, dim in enumerate(targets)})
         return {i: x if dim is None else ops.expand_dims(x, [dim]) for i, (x, dim) in enumerate(zip(outputs, targets))}
 
     def whole(*arrays: Array) -> Any:
-        inner, region = Call("pmap", like(call.fun)(on_block), arrays), Region(mesh.abstract_mesh, (name,), False)
+        inner, region = Call("pmap", like(call.fun)(on_block), arrays), ManualRegion(mesh.abstract_mesh, (name,), False)
         outputs = map_call(inner, mesh, region, [spec_along(name, dim) for dim in dims], results)
         return call.out_tree.unflatten(outputs.values())
 

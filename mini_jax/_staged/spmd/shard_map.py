@@ -19,7 +19,7 @@ from mini_jax._sharding.mesh import AbstractMesh, AnyMesh, Mesh, current_mesh, g
 from mini_jax._sharding.partition_spec import UNCONSTRAINED, PartitionSpec, axes_in, restricted, with_entry
 from mini_jax._sharding.shardings import NamedSharding, check_fits
 from mini_jax._staged.bodies import made_at
-from mini_jax._staged.spmd.manual import Region, shard_map_p
+from mini_jax._staged.spmd.manual import ManualRegion, shard_map_p
 from mini_jax._transforms.discharge import discharge, values_of, write_back
 
 
@@ -47,16 +47,16 @@ def _mesh_for(given: AnyMesh | None) -> AnyMesh:
     return here if here.manual_axes else mesh
 
 
-def _region(mesh: AnyMesh, axis_names: Collection[Hashable], checked: bool) -> Region:
+def _region(mesh: AnyMesh, axis_names: Collection[Hashable], checked: bool) -> ManualRegion:
     free = [name for name in mesh.axis_names if name not in mesh.manual_axes]
     if not set(axis_names) <= set(mesh.axis_names):
         raise ValueError(f"shard_map: axis_names is {set(axis_names)}, but the mesh has only {mesh.axis_names}.")
     if not set(axis_names) <= set(free):
         raise ValueError(f"shard_map: some of {set(axis_names)} are manual already, in an enclosing shard_map.")
-    return Region(mesh.abstract_mesh, mesh._in_order(axis_names or free), checked)
+    return ManualRegion(mesh.abstract_mesh, mesh._in_order(axis_names or free), checked)
 
 
-def _check_specs(specs: Any, name: str, region: Region) -> None:
+def _check_specs(specs: Any, name: str, region: ManualRegion) -> None:
     for spec in tree.leaves(specs):
         if spec is INFER and name == "in_specs":
             continue
@@ -67,13 +67,13 @@ def _check_specs(specs: Any, name: str, region: Region) -> None:
         NamedSharding(region.outer, spec)
 
 
-def _inferred(x: Array, region: Region) -> PartitionSpec:
+def _inferred(x: Array, region: ManualRegion) -> PartitionSpec:
     if auto := [name for name in region.axes if name not in region.outer.explicit_axes]:
         raise TypeError(f"shard_map needs in_specs, as types do not say how arrays lie on the Auto axes {auto}.")
     return restricted(x.aval.sharding.spec, region.axes, x.ndim)
 
 
-def _check_outputs(call: Call, program: ClosedJaxpr, specs: Sequence[Any], region: Region) -> None:
+def _check_outputs(call: Call, program: ClosedJaxpr, specs: Sequence[Any], region: ManualRegion) -> None:
     first = len(program.out_avals) - len(specs)  # The new values of refs come before the results.
     for i, (aval, spec) in enumerate(zip(program.out_avals[first:], specs)):
         if spec is None:
@@ -92,7 +92,7 @@ def _check_outputs(call: Call, program: ClosedJaxpr, specs: Sequence[Any], regio
 
 
 def _check_writes(
-    call: Call, program: ClosedJaxpr, written: Sequence[Any], specs: Sequence[Any], region: Region
+    call: Call, program: ClosedJaxpr, written: Sequence[Any], specs: Sequence[Any], region: ManualRegion
 ) -> None:
     for i, (ref, aval, spec) in enumerate(zip(written, program.out_avals, specs)):
         if differing := [name for name in region.unnamed(spec) if name in aval.vma]:
@@ -108,7 +108,7 @@ def _can_be_passed(x: Any) -> bool:
     return type(x) is not ArrayImpl or not x.committed or x._placement.mesh is not None
 
 
-def map_call(call: Call, mesh: AnyMesh, region: Region, in_specs: Sequence[Any], out_specs: Any) -> Any:
+def map_call(call: Call, mesh: AnyMesh, region: ManualRegion, in_specs: Sequence[Any], out_specs: Any) -> Any:
     """Maps a call over a region, given a spec for each of its leaves."""
     arrays = call.arrays()
     in_specs = [_inferred(x, region) if spec is INFER else spec for x, spec in zip(arrays, in_specs)]
@@ -119,21 +119,25 @@ def map_call(call: Call, mesh: AnyMesh, region: Region, in_specs: Sequence[Any],
         program, tracers = lift_tracers(program) if state.trace.stages else lift_constants(program, _can_be_passed)
         operands, in_specs = [*tracers, *arrays], [*[PartitionSpec()] * len(tracers), *in_specs]
         program, written = discharge(program) if has_refs(operands) else (program, ())
-    specs = tree.spread(out_specs, call.out_tree, _is_none, ("out_specs", f"the result of {call.title}"))
+    specs = tree.broadcast_prefix(out_specs, call.out_tree, _is_none, ("out_specs", f"the result of {call.title}"))
     _check_outputs(call, program, specs, region)
     refs, operands = pick(written, operands), values_of(operands)
     _check_writes(call, program, refs, pick(written, in_specs), region)
     program = reused(call.fun, program, tracers)
     params = {"jaxpr": program, "in_specs": tuple(in_specs), "out_specs": (*pick(written, in_specs), *specs)}
     params |= {"mesh": mesh, "manual_axes": region.axes, "check_vma": region.checked}
-    results = shard_map_p.bind(*operands, **shard_map_p.settle([x.aval for x in operands], params))
+    results = shard_map_p.bind(*operands, **shard_map_p.retype_programs([x.aval for x in operands], params))
     return call.out_tree.unflatten(write_back(refs, results))
 
 
-def _mapped(kind: str, f: Callable, args: tuple, mesh: AnyMesh, region: Region, in_specs: Any, out_specs: Any) -> Any:
+def _mapped(
+    kind: str, f: Callable, args: tuple, mesh: AnyMesh, region: ManualRegion, in_specs: Any, out_specs: Any
+) -> Any:
     call = Call(kind, f, args)
     given = tuple(in_specs) if isinstance(in_specs, list) else in_specs
-    specs = tree.spread(given, call.in_tree.children()[0], _is_none, ("in_specs", f"the arguments of {call.title}"))
+    specs = tree.broadcast_prefix(
+        given, call.in_tree.children()[0], _is_none, ("in_specs", f"the arguments of {call.title}")
+    )
     if None in specs:  # Those leaves are passed as they are.
         whole, leaves = call, call.leaves
 

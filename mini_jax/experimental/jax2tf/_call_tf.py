@@ -14,7 +14,7 @@ from mini_jax._base.source import function_name
 from mini_jax._core import dtypes, tree
 from mini_jax._core.array import Array, ArrayImpl, from_numpy, to_array, typeof
 from mini_jax._core.types import ShapedArray, is_static
-from mini_jax._staged.call import spread
+from mini_jax._staged.call import or_none
 from mini_jax._staged.custom.custom_vjp import custom_vjp
 from mini_jax._xla import artifacts
 from mini_jax.experimental.jax2tf._values import as_tensor, plain, tf_dtype
@@ -134,7 +134,7 @@ def call_tf(
             moving = [x.aval.kind in dtypes.INEXACT for x in arrays]
             seeds = [x for x in cotangents if x.dtype != dtypes.float0]
             found = call_tf(functools.partial(_pull_back, flat), has_side_effects)(arrays, seeds)
-            return tuple(spread(moving, found))
+            return tuple(or_none(moving, found))
 
         run.defvjp(lambda *arrays: (run(*arrays), arrays), backward)
         results = run(*[to_array(x, f"Each argument of {name}") for x in leaves])

@@ -18,7 +18,7 @@ from mini_jax._staged.jit.stages import Wrapped
 from mini_jax._xla import artifacts
 from mini_jax.experimental.jax2tf._values import as_tensor, plain, stand_ins, tf_dtype
 from mini_jax.export import _shapes
-from mini_jax.export._exporting import Target, exporter, module_header
+from mini_jax.export._exporting import Destination, exporter, module_header
 
 
 def _for_all_platforms(exported: export.Exported) -> bytes:
@@ -119,7 +119,7 @@ def convert(
         raise NotImplementedError("convert only makes an XlaCallModule; leave out enable_xla and native_serialization.")
     jitted = fun_jax if isinstance(fun_jax, Wrapped) else jit(fun_jax)
     scope, operations = export.SymbolicScope(polymorphic_constraints), BoundedCache(64)
-    target = Target(native_serialization_platforms, native_serialization_disabled_checks, has_solvers=False)
+    target = Destination(native_serialization_platforms, native_serialization_disabled_checks, has_solvers=False)
 
     def make(args: Any, kwargs: Any) -> tuple[Callable, Any]:
         exported = exporter(jitted, target)(*args, **kwargs)

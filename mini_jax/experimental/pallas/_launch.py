@@ -160,7 +160,7 @@ def _loop(launch: Launch, *args: Array) -> list[Array]:
 class _PallasCall(Staged):
     """`jaxpr` is the loop for `launch`. A native lowering would read `launch` instead."""
 
-    propagates, settle = False, fused_p.settle
+    propagates, retype_programs = False, fused_p.retype_programs
     checked = checked_as_plain_call
 
     def infer(self, *avals: ShapedArray, jaxpr: ClosedJaxpr, **params: Any) -> list[ShapedArray]:
@@ -175,8 +175,8 @@ class _PallasCall(Staged):
     def jvp(self, primals: Sequence[Any], tangents: Sequence[Any], *, launch: Launch, **params: Any) -> tuple[Any, Any]:
         return fused_p.jvp(primals, tangents, **params)
 
-    def split(self, trace: Any, args: Sequence[Any], *, launch: Launch, **params: Any) -> list[Any] | None:
-        return fused_p.split(trace, args, **params) if any(trace.unknowns(args)) else None
+    def partial_eval(self, trace: Any, args: Sequence[Any], *, launch: Launch, **params: Any) -> list[Any] | None:
+        return fused_p.partial_eval(trace, args, **params) if any(trace.unknowns(args)) else None
 
     def batch_over(
         self, axis: Axis, args: Sequence[Any], dims: Dims, *, launch: Launch, **params: Any

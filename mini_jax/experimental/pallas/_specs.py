@@ -143,7 +143,7 @@ def ref_type(spec: Any, what: str) -> AbstractRef:
         return spec.get_ref_aval()
     if not hasattr(spec, "shape") or not hasattr(spec, "dtype"):
         raise ValueError(f"{what} must have a shape and a dtype, as a ShapeDtypeStruct does, but is {spec!r:.60}.")
-    return AbstractRef(ShapedArray(spec.shape, dtypes.named(spec.dtype, "pallas_call")))
+    return AbstractRef(ShapedArray(spec.shape, dtypes.allowed(spec.dtype, "pallas_call")))
 
 
 def refusal(module: str, name: str, hardware_names: str) -> Callable:

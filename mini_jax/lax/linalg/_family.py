@@ -48,7 +48,7 @@ class MatrixOp(Op):
         outs = [ShapedArray((*batch, *shape), dtype) for shape, dtype in self.results(*avals, **params)]
         return outs if self.multiple_results else outs[0]
 
-    def becomes(self, position: int, avals: Types, out: ShapedArray, /, **params: Any) -> Correspondence:
+    def map_dims(self, position: int, avals: Types, out: ShapedArray, /, **params: Any) -> Correspondence:
         return range(avals[position].ndim - self.ranks[position])
 
     def data(self, avals: Sequence[ShapedArray]) -> Sequence[ShapedArray]:

@@ -16,7 +16,7 @@ from mini_jax.numpy import fft
 
 __all__ = ["convolve", "convolve2d", "correlate", "correlate2d", "fftconvolve"]
 
-Window = list[tuple[int, int]]  # For each axis: where the result starts within the full convolution, and its length.
+Crop = list[tuple[int, int]]  # For each axis: where the result starts within the full convolution, and its length.
 
 _BOUNDARIES = {"fill": "constant", "wrap": "wrap", "circular": "wrap", "symm": "symmetric", "symmetric": "symmetric"}
 
@@ -28,7 +28,7 @@ def _operands(in1: ArrayLike, in2: ArrayLike, caller: str) -> list[Array]:
     return [x, y]
 
 
-def _window(first: Sequence[int], second: Sequence[int], mode: str, caller: str) -> Window:
+def _window(first: Sequence[int], second: Sequence[int], mode: str, caller: str) -> Crop:
     sizes = list(zip(first, second))
     if mode == "full":
         return [(0, max(m + n - 1, 0)) for m, n in sizes]
@@ -45,7 +45,7 @@ def _reversed_conjugate(x: Array) -> Array:
     return jnp.flip(x.conj())
 
 
-def _direct(x: Array, y: Array, window: Window, precision: Any, caller: str) -> Array:
+def _direct(x: Array, y: Array, window: Crop, precision: Any, caller: str) -> Array:
     if not x.size or not y.size:
         raise ValueError(f"{caller} needs elements in both arrays, but they are {x.aval} and {y.aval}.")
     if not x.ndim:

@@ -171,7 +171,7 @@ class Executable:
         start = time.perf_counter()
         self.xla = _compile(lowering, home.devices, options or {})
         if config.log_compiles.value:
-            types = ", ".join(map(str, lowering.program.in_avals[:12])) + ", ..." * (len(lowering.kept) > 12)
+            types = ", ".join(map(str, lowering.program.in_avals[:12])) + (", ..." if len(lowering.kept) > 12 else "")
             errors.log(f"Compiling {lowering.name} for ({types}) took {time.perf_counter() - start:.3f} s.")
         shardings, is_exact = _result_shardings(self.xla, lowering)
         if not is_exact:

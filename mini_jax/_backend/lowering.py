@@ -79,7 +79,7 @@ class Lowering:
             avals = [x.aval for x in constants] + program.in_avals
             inputs = map(stated, shardings + pick(self.kept, self.site.inputs), avals)
             # Only XLA knows which results will be split as a donated argument is.
-            parameters = [own + [_DONOR] * bool(text) for own, text in zip(inputs, donations)]
+            parameters = [[*own, _DONOR] if text else own for own, text in zip(inputs, donations)]
             return parameters, list(map(stated, self.site.outputs, program.out_avals))
 
         main = emitter(module)

@@ -28,7 +28,7 @@ class Site(NamedTuple):
 
 def _apart(first: Sharding, second: Sharding, what: str) -> ValueError:
     ids = [[device.id for device in sharding._devices] for sharding in (first, second)]
-    order = ", in that order" * (first.device_set == second.device_set)
+    order = ", in that order" if first.device_set == second.device_set else ""
     message = (
         f"One computation cannot run on both the {first._devices[0].platform} devices {ids[0]} and the "
         f"{second._devices[0].platform} devices {ids[1]}{order}, where {what} is. Bring them together with device_put."

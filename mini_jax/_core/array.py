@@ -268,9 +268,8 @@ class ArrayImpl(Array):
         if self.aval.kind == "x":
             return f"Array({self.shape}, dtype={self.dtype}) overlaying:\n{self._stored()}"
         value = self._concrete("repr")
-        details = (
-            f"dtype={'float0' if self.aval.kind == '0' else self.dtype.name}{', weak_type=True' * self.weak_type})"
-        )
+        name = "float0" if self.aval.kind == "0" else self.dtype.name
+        details = f"dtype={name}, weak_type=True)" if self.weak_type else f"dtype={name})"
         if not value.size:
             return f"Array([], shape={self.shape}, {details}"
         width = np.get_printoptions()["linewidth"]

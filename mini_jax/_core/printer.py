@@ -31,7 +31,7 @@ class Printer:
         return repr(atom) if hasattr(atom, "val") else self.names[atom]
 
     def binders(self, variables: list[Any]) -> str:
-        return " ".join(self.names[var] + f":{var.aval.str_short(True)}" * self.shapes for var in variables)
+        return " ".join(self.names[var] + (f":{var.aval.str_short(True)}" if self.shapes else "") for var in variables)
 
     def parameter(self, value: Any, indent: str) -> str:
         if (program := program_in(value)) is not None:
@@ -63,7 +63,7 @@ class Printer:
         body = [self.equation(eqn, indent + "    ") for eqn in jaxpr.eqns]
         outputs = ", ".join(map(self.atom, jaxpr.outvars))
         effects = f" : {{ {', '.join(sorted(map(repr, jaxpr.effects)))} }}" if self.effects else ""
-        tail = f"in ({outputs}{',' * (len(jaxpr.outvars) == 1)}){effects} }}"
+        tail = f"in ({outputs}{',' if len(jaxpr.outvars) == 1 else ''}){effects} }}"
         one_line = " ".join([head, "".join(body), tail])
         if len(body) <= 1 and "\n" not in one_line and len(indent + one_line) <= 80 and "#" not in one_line:
             return one_line

@@ -34,9 +34,10 @@ class StagedTracer(Tracer):
     def _origin(self) -> str:
         trace = self._trace
         if names := trace.inputs_behind(self._var):
-            listed = ", ".join(names[:4]) + ", ..." * (len(names) > 4)
-            remedy = " If that is a plain Python value, name it in static_argnames." * trace.name.startswith("jit")
-            return f"It depends on the argument{'s' * (len(names) > 1)} {listed} of {trace.name}.{remedy}"
+            listed = ", ".join(names[:4]) + (", ..." if len(names) > 4 else "")
+            is_jit = trace.name.startswith("jit")
+            remedy = " If that is a plain Python value, name it in static_argnames." if is_jit else ""
+            return f"It depends on the argument{'s' if len(names) > 1 else ''} {listed} of {trace.name}.{remedy}"
         return (
             f"{self._made_at()} Inside {trace.name} even operations on constants are traced; "
             "compute it with NumPy or Python, or under ensure_compile_time_eval()."

@@ -189,7 +189,7 @@ class ShapedArray(AbstractValue):
         return self.str_short()
 
     def __repr__(self) -> str:
-        return f"ShapedArray({self}{', weak_type=True' * self.weak_type})"
+        return f"ShapedArray({self}{', weak_type=True' if self.weak_type else ''})"
 
     def __len__(self) -> int:
         if not self.shape:
@@ -312,7 +312,7 @@ def canonicalize_axes(axes: Any, ndim: int, caller: str = "") -> tuple[int, ...]
         return (canonicalize_axis(axes, ndim, caller),)
     result = tuple([canonicalize_axis(axis, ndim, caller) for axis in axes])
     if len(set(result)) < len(result):
-        raise ValueError(f"{caller}{': ' * bool(caller)}an axis is named twice in {tuple(axes)}.")
+        raise ValueError(f"{caller}{': ' if caller else ''}an axis is named twice in {tuple(axes)}.")
     return result
 
 

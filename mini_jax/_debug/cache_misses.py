@@ -79,7 +79,7 @@ def _reasons(call: Any, key: tuple, cache: BoundedCache) -> list[str]:
         candidates = [(old[0] != key[0], _changes(call, old, key)) for old in reversed(list(cache))]  # type: ignore
         changes = min(candidates, key=lambda pair: (pair[0], len(pair[1])))[1]
         more = len(changes) - _MOST_REASONS
-        return changes[:_MOST_REASONS] + [f"And {more} more changes."] * (more > 0)
+        return changes[:_MOST_REASONS] + ([f"And {more} more changes."] if more > 0 else [])
     if seen:
         return [
             "The same code was traced before, but programs are kept by function object, and this is a new one or "
@@ -96,4 +96,4 @@ def before_tracing(call: Any, key: tuple, cache: BoundedCache) -> None:
     reasons = "".join(f"\n  {reason}" for reason in _reasons(call, key, cache))
     if config.no_tracing.value:
         raise errors.located(RuntimeError(f"{call.title} must be traced, but no_tracing is on.{reasons}"))
-    errors.log(f"Tracing {call.title}{' again' * bool(cache)}.{reasons}")
+    errors.log(f"Tracing {call.title}{' again' if cache else ''}.{reasons}")

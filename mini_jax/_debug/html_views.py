@@ -45,7 +45,7 @@ def _short(text: str) -> str:
 
 
 def _listed(items: Sequence[str]) -> str:
-    return ", ".join(items[:_MOST_ITEMS]) + f", … {len(items) - _MOST_ITEMS} more" * (len(items) > _MOST_ITEMS)
+    return ", ".join(items[:_MOST_ITEMS]) + (f", … {len(items) - _MOST_ITEMS} more" if len(items) > _MOST_ITEMS else "")
 
 
 def _summary(value: Any) -> str:
@@ -75,13 +75,14 @@ class _ProgramView(Printer):
                 inner += [(f"{name}[{i}]", item) for i, item in enumerate(value) if item is not None]
             elif value is not None:
                 settings.append(f"{name}={_short(self.parameter(value, ''))}")
-        results, brackets = self.declared(eqn.outvars), f"[{' '.join(settings)}]" * bool(settings)
+        results, brackets = self.declared(eqn.outvars), (f"[{' '.join(settings)}]" if settings else "")
         call = f"{_tag('op', str(eqn.primitive))}{_tag('faint', brackets)} {self.used(eqn.invars)}"
-        yield f'<div class="mj-row"><span>{results}{" = " * bool(results)}{call}</span>{_line(eqn.source_info)}</div>'
+        text = f"{results} = {call}" if results else call
+        yield f'<div class="mj-row"><span>{text}</span>{_line(eqn.source_info)}</div>'
         for name, program in inner:
             count = len(program.eqns)
-            title = f"{name}: {count} equation{'s' * (count != 1)}"
-            yield f"<details{' open' * (depth == 0 and count <= 12)}><summary>{escape(title)}</summary>"
+            title = f"{name}: {count} equation{'s' if count != 1 else ''}"
+            yield f"<details{' open' if depth == 0 and count <= 12 else ''}><summary>{escape(title)}</summary>"
             yield from self.block(program, depth + 1)
             yield "</details>"
 
@@ -107,7 +108,7 @@ def _line(line: Any) -> str:
         return ""
     place = source.describe(line)
     brief = os.path.basename(place.rpartition(" in ")[0] if line[0].co_name != "<module>" else place)
-    text = f"{_short(source.text(line))}  # {brief}{', backward' * (type(line) is source.Backward)}"
+    text = f"{_short(source.text(line))}  # {brief}{', backward' if type(line) is source.Backward else ''}"
     return f'<span class="mj-line" title="{escape(place)}">{escape(text)}</span>'
 
 
@@ -118,7 +119,7 @@ def program_view(program: Any) -> str:
 def _cell(devices: Sequence[Any]) -> str:
     """A coloured cell. Its hue is that of its first device, in every view."""
     ids = sorted(device.id for device in devices)
-    text = f"{devices[0].platform.upper()} {','.join(map(str, ids[:4]))}{f' +{len(ids) - 4}' * (len(ids) > 4)}"
+    text = f"{devices[0].platform.upper()} {','.join(map(str, ids[:4]))}{f' +{len(ids) - 4}' if len(ids) > 4 else ''}"
     return (
         f'<div class="mj-cell" style="background: hsl({(210 + ids[0] * 137) % 360} 70% 55% / .35)">{escape(text)}</div>'
     )
@@ -160,6 +161,6 @@ def sharding_view(sharding: Any) -> str | None:
     counts, holders = sharding._counts(ndim), {}  # type: ignore[var-annotated]
     for device, tile in zip(sharding._devices, sharding._tiles(ndim)):
         holders.setdefault((*tile, 0) if ndim == 1 else tile, []).append(device)
-    labels = [f"axis {dim}, block" * (count > 1) for dim, count in enumerate(counts)]
+    labels = [f"axis {dim}, block" if count > 1 else "" for dim, count in enumerate(counts)]
     column = ndim == 1  # The first axis runs downwards, whatever the array's rank.
     return _grids(repr(sharding), labels + [""] * column, counts + (1,) * column, holders)

@@ -96,7 +96,7 @@ class Convolution(NamedTuple):
                 f"the input has {features} features, but the kernel takes {inputs} in each of {by_feature} groups"
             )
         if outputs % self.groups or batch % by_batch:
-            examples = f" and the {batch} examples" * (by_batch > 1)
+            examples = f" and the {batch} examples" if by_batch > 1 else ""
             raise refuse(f"the {outputs} output features{examples} must divide into {self.groups} groups")
         self.window(kernel.shape).check(tuple(spatial), "conv_general_dilated", ValueError)
 

@@ -49,7 +49,7 @@ class Peers(NamedTuple):
         return ops.take_row(to_array((np.argsort(np.ravel(self.groups)) % self.size).astype(np.int32)), position)
 
     def __repr__(self) -> str:
-        return str(self.axes) + f" in groups {self.groups}" * bool(self.groups)
+        return str(self.axes) + (f" in groups {self.groups}" if self.groups else "")
 
 
 @functools.lru_cache(64)

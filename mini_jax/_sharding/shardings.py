@@ -189,7 +189,7 @@ class NamedSharding(Sharding):
         return hash((self.mesh, self.spec._entries))
 
     def __repr__(self) -> str:
-        memory = f", memory_kind={self.memory_kind}" * isinstance(self.mesh, Mesh)
+        memory = f", memory_kind={self.memory_kind}" if isinstance(self.mesh, Mesh) else ""
         return f"NamedSharding(mesh={self.mesh}, spec={self.spec}{memory})"
 
 

@@ -142,7 +142,7 @@ def stored_value(part: TransformedRef, value: Any) -> Array:
     if value.weak_type and aval.kind in {"f": "fc", "c": "c"}.get(value.aval.kind, dtypes.NUMBER):
         value = ops.convert(value, aval.dtype)
     if value.dtype != aval.dtype or value.shape not in (aval.shape, ()):
-        place = f"the {aval} part of " * bool(part._path) + part.ref._title()
+        place = (f"the {aval} part of " if part._path else "") + part.ref._title()
         remedy = "Convert it with .astype()" if value.dtype != aval.dtype else "Reshape or broadcast it"
         raise errors.located(ValueError(f"A {value.aval} value cannot be stored in {place}. {remedy}."))
     return ops.broadcast_to(value, aval.shape)

@@ -66,7 +66,7 @@ def matching_tangents(
         if x.aval.weak_type and x.aval.kind == aval.kind:
             leaves[i] = x = ops.convert(x, aval.dtype, True)
         if not x.aval.matches(aval) or x.aval.mesh_type.beyond(aval.mesh_type):
-            advice = " An integer's tangent is np.zeros(shape, dtypes.float0)." * (aval.kind == "0")
+            advice = " An integer's tangent is np.zeros(shape, dtypes.float0)." if aval.kind == "0" else ""
             problem = ValueError if x.shape != aval.shape else error
             raise problem(f"{caller}: the {tree.leaf_paths(treedef, what)[i]} is {x.aval}, but must be {aval}.{advice}")
     return leaves

@@ -70,7 +70,7 @@ def mapped_size(call: Call, args: list[Any], dims: list[Any], given: Any) -> Any
         raise ValueError(f"{call.title}: no array is mapped. Give an axis in in_axes, or the size in axis_size.")
     names = call.leaf_names()
     lines = [
-        f"{size} for axis {dims[i]} of {names[i]}, {args[i].aval}" + f", and {len(more)} more" * bool(more)
+        f"{size} for axis {dims[i]} of {names[i]}, {args[i].aval}" + (f", and {len(more)} more" if more else "")
         for size, (i, *more) in sizes.items()
     ]
     lines += [] if given is None else [f"{given} for axis_size"]

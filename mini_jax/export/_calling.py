@@ -34,7 +34,7 @@ def _specialised(artifact: bytes, exported: Any, avals: Sequence[ShapedArray], p
     lines = [
         f"func.func public @main({', '.join(f'%a{i}: {t}' for i, t in enumerate(given))}) -> ({results}) {{",
         *[f"%c{i} = stablehlo.convert %a{i} : ({a}) -> {b}" for i, (a, b) in enumerate(zip(given, taken))],
-        f"{outputs}{' = ' * bool(outputs)}func.call @symbolic_main({inputs}) : ({', '.join(taken)}) -> ({results})",
+        f"{outputs}{' = ' if outputs else ''}func.call @symbolic_main({inputs}) : ({', '.join(taken)}) -> ({results})",
         f'"func.return"({outputs}) : ({results}) -> ()',
         "}",
     ]

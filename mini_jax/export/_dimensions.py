@@ -152,7 +152,9 @@ def spell(p: Polynomial) -> str:
         parts = [str(abs(coefficient))] * (abs(coefficient) != 1 or not monomial)
         for (name, operands), repeats in itertools.groupby(monomial):
             power = len(list(repeats))
-            parts.append(name + f"({', '.join(map(spell, operands))})" * bool(operands) + f"^{power}" * (power > 1))
+            parts.append(
+                name + (f"({', '.join(map(spell, operands))})" if operands else "") + (f"^{power}" if power > 1 else "")
+            )
         text += (" - " if coefficient < 0 else " + ") + "*".join(parts)
     return text.removeprefix(" + ").strip() or "0"
 

@@ -70,7 +70,9 @@ def _ragged_product(
     outer = leading[: leading.index(axis)]
     outer_shape = tuple(x.shape[i] for i in outer)
     if sizes.aval.kind not in dtypes.INTEGER or sizes.ndim == 0 or sizes.shape[:-1] not in ((), outer_shape):
-        raise refuse(f"group_sizes must be a vector of integers{f', or a stack {outer_shape} of them' * bool(outer)}")
+        raise refuse(
+            f"group_sizes must be a vector of integers{f', or a stack {outer_shape} of them' if outer else ''}"
+        )
     if grouped and y.shape[grouped[0]] != sizes.shape[-1]:
         raise refuse(f"rhs has {y.shape[grouped[0]]} groups, not {sizes.shape[-1]}")
     if axis in x_batch:  # Each element of a batch is multiplied alike, whichever group it is in.

@@ -99,13 +99,13 @@ class _BadResult(NamedTuple):
 
     def _operand(self, aval: ShapedArray, numbers: Any) -> str:
         if self.elementwise:
-            return f"{aval} with {next(numbers)!s}" + " there" * bool(aval.ndim)
+            return f"{aval} with {next(numbers)!s}" + (" there" if aval.ndim else "")
         return f"{aval} from {next(numbers)!s} to {next(numbers)!s}" if _has_range(aval) else str(aval)
 
     def __call__(self, position: np.ndarray, *values: np.ndarray) -> str:
         kind, numbers = BAD_VALUES[self.category], iter(values)
         index = [int(i) for i in np.unravel_index(position, self.result.shape)]
-        where = f"element {index} of " * bool(index)
+        where = f"element {index} of " if index else ""
         lines = [
             f"{kind.start} {self.operation}, in {where}its {self.result} result.",
             f"Operands: {'; '.join(self._operand(aval, numbers) for aval in self.operands) or 'none'}.",

@@ -118,7 +118,9 @@ class BCOO:
     T = property(lambda self: self.transpose())
 
     def __repr__(self) -> str:
-        return f"BCOO({self.dtype}{list(self.shape)}, nse={self.nse}{f', n_batch={self.n_batch}' * bool(self.n_batch)})"
+        return (
+            f"BCOO({self.dtype}{list(self.shape)}, nse={self.nse}{f', n_batch={self.n_batch}' if self.n_batch else ''})"
+        )
 
     def _with_data(self, data: Array) -> "BCOO":
         return self.tree_unflatten(self.tree_flatten()[1], (data, self.indices))

@@ -13,7 +13,7 @@ from mini_jax._base.util import cut, like, merge, omit, pick
 from mini_jax._core import dtypes, tree
 from mini_jax._core.array import Array, to_array, typeof
 from mini_jax._core.functions import Call, as_argnums, check_callable, flatten_result
-from mini_jax._core.jaxpr import Jaxpr, eval_jaxpr
+from mini_jax._core.jaxpr import ClosedJaxpr, eval_jaxpr
 from mini_jax._core.refs import has_refs
 from mini_jax._core.sharing import apart, distinct
 from mini_jax._core.staging import trace_to_jaxpr
@@ -23,7 +23,7 @@ from mini_jax._core.zeros import UndefinedPrimal, Zero
 from mini_jax._transforms import jvp as forward
 from mini_jax._transforms import partial_eval
 from mini_jax._transforms.discharge import jvp_with_refs, values_of
-from mini_jax._transforms.own_mesh import own_mesh
+from mini_jax._transforms.own_mesh import mesh_for, own_mesh
 from mini_jax._transforms.pullback import Pullback
 from mini_jax._transforms.transpose import backward_pass, transpose
 
@@ -102,10 +102,10 @@ def jvp(fun: Callable, primals: Sequence[Any], tangents: Sequence[Any], has_aux:
 class _Derivative:
     """A function's derivative at a point: a linear program, whose residuals are passed in as leaves."""
 
-    def __init__(self, call: Call, jaxpr: Jaxpr, nonzero: Sequence[bool], outputs: Sequence[Array]) -> None:
+    def __init__(self, call: Call, linear: ClosedJaxpr, nonzero: Sequence[bool], outputs: Sequence[Array]) -> None:
         self.title, self.in_tree, self.out_tree = call.title, call.in_tree.children()[0], call.out_tree
-        self.jaxpr, self.nonzero, self.out_avals = jaxpr, nonzero, _tangent_types(outputs)
-        self.mesh = own_mesh(call.leaves)
+        self.jaxpr, self.nonzero, self.out_avals = linear.jaxpr, nonzero, _tangent_types(outputs)
+        self.mesh = mesh_for(linear, [*call.leaves, *outputs])
 
     @api_boundary
     def push(self, residuals: Sequence[Array], *tangents: Any) -> Any:
@@ -135,7 +135,7 @@ def _linearized(kind: str, fun: Callable, primals: Sequence[Any], has_aux: bool)
     fun = jvp_with_refs(flat, inputs, (), call.title)
     with own_mesh(inputs):
         outputs, nonzero, linear = partial_eval.linearize(fun, values_of(inputs), call.title)
-    derivative = _Derivative(call, linear.jaxpr, nonzero, outputs)
+    derivative = _Derivative(call, linear, nonzero, outputs)
     saved = list(map(distinct, linear.consts))
     function = Pullback(derivative.pull, saved) if kind == "vjp" else Partial(derivative.push, saved)
     return call.out_tree.unflatten(outputs), function, *flat.aux
@@ -238,7 +238,8 @@ def _value_and_grad(
                 "or use jacobian."
             )
         call.check_reverse_output(value.aval, holomorphic)
-        cotangents, _ = backward_pass(linear.jaxpr, linear.consts, pick(nonzero, [ops.full_like(value, 1)]))
+        with mesh_for(linear, ()):
+            cotangents, _ = backward_pass(linear.jaxpr, linear.consts, pick(nonzero, [ops.full_like(value, 1)]))
         return value, flat.aux, call.arrange(apart(map(for_user, cotangents)))
 
     return compute

@@ -340,7 +340,7 @@ def associative_scan(fn: Callable, elems: Any, reverse: bool = False, axis: int 
     def combine(left: Sequence[Array], right: Sequence[Array]) -> list[Array]:
         return [to_array(x) for x in treedef.flatten_up_to(fn(treedef.unflatten(left), treedef.unflatten(right)))]
 
-    flipped = [axis] * bool(reverse)
+    flipped = [axis] if reverse else []
     return treedef.unflatten(
         [ops.rev(x, flipped) for x in _prefixes(combine, [ops.rev(x, flipped) for x in values], axis)]
     )

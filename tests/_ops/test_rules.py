@@ -1,19 +1,16 @@
 """Walks every primitive, and checks each of its rules against the others."""
 
-import importlib
-import pkgutil
+import textwrap
 
 import numpy as np
 import primitive_cases
 import pytest
-from support import assert_close, data
+from support import assert_close, data, run_python
 
 import mini_jax as jax
 from mini_jax._base import config
 from mini_jax._core.array import to_array
-from mini_jax._core.jaxpr import subprograms
-from mini_jax._core.primitive import REGISTRY
-from mini_jax.lax._special_primitive import Special
+from mini_jax._core.jaxpr import JaxprEqn
 
 CASES = primitive_cases.all_cases()
 SMOOTH = {
@@ -31,21 +28,55 @@ def run(case, *args):
     return jax.tree.leaves(case.fun(*map(to_array, args)))
 
 
-def primitives_in(program):
-    for eqn in program.eqns:
-        yield eqn.primitive.name
-        for inner in subprograms(eqn.params):
-            yield from primitives_in(inner)
+@pytest.fixture
+def recorded(monkeypatch):
+    """The set of primitives that have become an equation."""
+    seen, make = set(), JaxprEqn.__init__
+
+    def record(eqn, primitive, *args, **kwargs):
+        seen.add(primitive)
+        make(eqn, primitive, *args, **kwargs)
+
+    monkeypatch.setattr(JaxprEqn, "__init__", record)
+    return seen
 
 
-def test_every_primitive_has_a_case():
-    for module in pkgutil.walk_packages(jax.__path__, "mini_jax."):
-        if "jax2tf" not in module.name:  # It needs TensorFlow, and has its own tests.
-            importlib.import_module(module.name)
-    covered = {name for case in CASES.values() for name in primitives_in(jax.make_jaxpr(case.fun)(*case.args))}
-    # The special functions share all of their rules, and their own tests check each kernel against SciPy.
-    covered |= {name for name, op in REGISTRY.items() if isinstance(op, Special)}
-    assert sorted(REGISTRY.keys() - covered) == []
+# These have no values to compare, or need what only their own tests set up.
+TESTED_ELSEWHERE = {
+    "described": "It stands for an argument that has no data.",
+    "check": "experimental/test_checkify.py",
+    "inspect_sharding": "_staged/spmd/test_sharded_jit.py",
+    "dim_as_value": "export/test_symbolic_shapes.py",
+    "call_exported": "export/test_export.py",
+    "ffi_call": "test_ffi.py",
+    "call": "It only gives a name to libraries written for JAX.",
+    "closed_call": "Likewise.",
+}
+
+
+def test_every_primitive_has_a_case(recorded):
+    listing = f"""
+        import gc, importlib, pkgutil, mini_jax
+        from mini_jax._core.primitive import Primitive
+        for module in pkgutil.walk_packages(mini_jax.__path__, "mini_jax."):
+            if "jax2tf" not in module.name:  # It needs TensorFlow, and has its own tests.
+                importlib.import_module(module.name)
+        for p in gc.get_objects():
+            # The special functions share all of their rules, and their own tests check each kernel against SciPy.
+            if isinstance(p, Primitive) and type(p).__name__ != "Special" and p.name not in {list(TESTED_ELSEWHERE)}:
+                print(type(p).__module__, p.name)
+    """
+    everything = set(run_python(code=textwrap.dedent(listing)).stdout.splitlines())
+    jax.clear_caches()
+    for name, case in CASES.items():
+        jax.jit(lambda *args: run(case, *args)).lower(*case.args)  # noqa: B023
+        if name in SMOOTH and name.startswith("staged"):  # Some primitives are made only by the rules of others.
+            fun, point, _ = smooth_part(case)
+            jax.make_jaxpr(jax.jacrev(fun))(*point)
+            pairs = [np.stack([x, x]) for x in case.args]
+            jax.make_jaxpr(jax.vmap(case.fun))(*pairs)
+    assert len(everything) > 150
+    assert sorted(everything - {f"{type(p).__module__} {p.name}" for p in recorded}) == []
 
 
 @each(CASES)

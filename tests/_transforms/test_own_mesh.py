@@ -1,5 +1,7 @@
 """An abstract mesh gets the devices of the current mesh or of an operand, whatever other meshes exist."""
 
+import functools
+
 import numpy as np
 import pytest
 
@@ -29,6 +31,16 @@ def test_the_operands_mesh_is_used(name, meshes):
     for mesh in meshes:
         result = CALLS[name](jax.device_put(ONES, NamedSharding(mesh, P("own"))))
         assert result.sharding.mesh is mesh and result.tolist() == ONES.tolist()
+
+
+@pytest.mark.parametrize("route", ["array", "sharding", "jit"])
+def test_a_derivative_uses_the_mesh_that_its_function_closes_over(route, meshes):
+    for mesh in meshes:
+        rows = NamedSharding(mesh, P("own"))
+        w, place = jax.device_put(ONES, rows), functools.partial(lambda rows, x: reshard(x, rows), rows)
+        fun = {"array": w.__mul__, "sharding": place, "jit": jax.jit(place)}[route]
+        assert jax.grad(lambda x: fun(x).sum())(ONES).tolist() == ONES.tolist()  # noqa: B023
+        assert jax.vjp(fun, ONES)[1](ONES)[0].tolist() == ONES.tolist()
 
 
 @pytest.mark.parametrize("wrap", [lambda f: f, jax.jit], ids=["eager", "jit"])

@@ -9,6 +9,8 @@ from support import assert_close, data
 import mini_jax as jax
 import mini_jax.numpy as jnp
 from mini_jax import P, lax
+from mini_jax._core.jaxpr import subprograms
+from mini_jax._core.refs import AbstractRef
 from mini_jax.experimental import pallas as pl
 from mini_jax.experimental.pallas import tpu, triton
 
@@ -259,6 +261,40 @@ def test_a_step_touches_only_its_blocks(kernel, want, dtype):
     compiled = call.lower(x).compile()
     assert not whole_array_work(compiled.as_text())
     assert (np.asarray(compiled(x)).astype("float32").reshape(-1, 128) == want).all()
+
+
+def accesses(program):
+    """Yields the name of each equation that reads or writes a ref, with the most elements that it moves."""
+    for eqn in program.eqns:
+        if inner := list(subprograms(eqn.params)):
+            yield from itertools.chain(*map(accesses, inner))
+        elif any(isinstance(x.aval, AbstractRef) for x in eqn.invars):
+            yield eqn.primitive.name, max(x.aval.size for x in [*eqn.invars[1:], *eqn.outvars])
+
+
+LOOPS = {
+    "scan": lambda step: lax.fori_loop(0, 8, lambda i, _: step(i), None),
+    "while": lambda step: lax.while_loop(lambda i: i < 8, lambda i: step(i) or i + 1, 0),
+    "when": lambda step: lax.fori_loop(0, 9, lambda i, _: pl.when(i < 8)(lambda: step(i)), None),
+}
+
+
+@pytest.mark.parametrize("loop", LOOPS.values(), ids=LOOPS)
+def test_a_kernel_is_recorded_with_the_accesses_that_it_makes(loop):
+    def kernel(x_ref, out_ref):
+        def step(i):
+            part, even = pl.ds(8 * i, 8), jnp.arange(8) % 2 == 0
+            out_ref[part] = x_ref[part]
+            triton.store(out_ref.at[part], -triton.load(x_ref.at[part], mask=even), mask=even)
+            triton.atomic_add(out_ref, part, jnp.ones(8))
+
+        loop(step)
+
+    x, fun = np.arange(64, dtype="float32"), pl.pallas_call(kernel, floats(64))
+    assert_close(fun(x), np.where(x % 2, x, -x) + 1)
+    (eqn,) = [eqn for eqn in jax.make_jaxpr(fun)(x).eqns if eqn.primitive.name == "pallas_call"]
+    names = ["get", "set", "masked_get", "masked_set", "atomic_rmw"]
+    assert list(accesses(eqn.params["launch"].kernel)) == [(name, 8) for name in names]
 
 
 def test_a_scan_stacks_bfloat16_in_place():

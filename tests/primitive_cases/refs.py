@@ -2,6 +2,7 @@ import numpy as np
 from support import data
 
 import mini_jax as jax
+from mini_jax._ops.ref_access import maxupdate_p, minupdate_p
 from mini_jax.experimental import pallas as pl
 from mini_jax.experimental.pallas import triton
 from primitive_cases import case
@@ -29,12 +30,19 @@ def column_sums_of_squares(x):
 
 
 TABLE, ROWS, PICKS = data(3, 5, dtype="float64"), data(3, 5, dtype="float64", seed=1), np.array([2, 0, 2])
+MASK = np.arange(15).reshape(3, 5) % 4 > 0
 
 CASES = [
     case("get", recorded(lambda ref, i: ref.T.at[1:][pl.ds(i, 2), ::2]), TABLE, np.array(1)),
     case("set", recorded(lambda ref, i, x: ref.swap(x, (i, slice(1, 4)))), TABLE, np.array(2), ROWS[0, :3]),
     case("addupdate", recorded(lambda ref, i, x: ref.addupdate(x, i)), TABLE, PICKS, ROWS),
-    case("minupdate", recorded(triton.atomic_min), TABLE, PICKS, ROWS),
-    case("maxupdate", recorded(triton.atomic_max), TABLE, PICKS, ROWS),
+    case("minupdate", recorded(minupdate_p.bind), TABLE, ROWS),
+    case("maxupdate", recorded(maxupdate_p.bind), TABLE, ROWS),
+    case("atomic_min", recorded(triton.atomic_min), TABLE, PICKS, ROWS),
+    case("atomic_max", recorded(triton.atomic_max), TABLE, PICKS, ROWS),
+    case("masked_get", recorded(lambda ref, x: triton.load(ref, mask=MASK, other=x)), TABLE, ROWS),
+    case("masked_set", recorded(lambda ref, x: triton.store(ref, x, mask=MASK)), TABLE, ROWS),
+    case("atomic_rmw", recorded(lambda ref, i, x: triton.atomic_add(ref, i, x, mask=MASK)), TABLE, PICKS, ROWS),
+    case("atomic_cas", recorded(triton.atomic_cas), PICKS, np.array([2, 1, 1]), np.array([7, 8, 9])),
     case("pallas_call", column_sums_of_squares, TABLE),
 ]

@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-xla test-ecosystem test-tensorflow test-scale test-differential lint docs bench accuracy help clean
+.PHONY: demo test test-xla test-ecosystem test-tensorflow test-scale test-differential lint docs bench scaling accuracy help clean
 
 demo: .venv/has-examples  ## Trains a digit classifier.
 	$(BIN)/python examples/digits.py
@@ -22,8 +22,8 @@ test-scale: .venv/has-test  ## Runs the tests of memory, size, interrupts and pa
 	$(BIN)/python -m pytest -q --full-size tests/robustness/test_scale.py tests/robustness/test_threads.py \
 		tests/numpy/test_vectorize.py tests/export/test_fuzzing.py tests/experimental/test_source_mapper.py
 
-test-differential: .venv-differential/ready  ## Compares many random programs across the tiers, and with JAX.
-	.venv-differential/bin/python -m pytest -q -n auto --maxprocesses 8 --full-size tests/differential/*.py
+test-differential: .venv-differential/ready  ## Compares many random programs with NumPy, across tiers and passes, and with JAX.
+	.venv-differential/bin/python -m pytest -q -n auto --maxprocesses 8 --full-size tests/differential/*.py tests/_passes
 
 lint: .venv/has-lint  ## Checks style, types and the layers.
 	$(BIN)/ruff check .
@@ -36,6 +36,9 @@ docs: .venv/has-examples  ## Writes the API reference to build/reference.
 
 bench: .venv/has-bench  ## Times mini_jax beside JAX. Use an idle machine.
 	$(BIN)/python benchmarks/compare.py
+
+scaling: .venv/has-test  ## Checks that each CPU rewrite costs in proportion to its size. Use an idle machine.
+	$(BIN)/python benchmarks/scaling.py
 
 accuracy: .venv/has-test  ## Prints the table of docs/accuracy.md.
 	$(BIN)/python benchmarks/accuracy.py

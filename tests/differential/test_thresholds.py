@@ -9,6 +9,7 @@ from fast_paths import PATHS, operand
 
 import mini_jax as jax
 import mini_jax.numpy as jnp
+from mini_jax._base import config
 from mini_jax._passes import cpu, driver
 
 pytestmark = pytest.mark.usefixtures("x64")
@@ -64,4 +65,7 @@ def test_every_rule_for_the_cpu_has_a_path(monkeypatch):
     for path in PATHS:
         for dtype in {"float32", "bfloat16"}.intersection(path.dtypes):
             jax.jit(lambda x: path.fun(x)).lower(operand(path, path.thresholds[-1] + 1, dtype))  # noqa: B023
+    with config.optional_passes(False):  # A faster form may leave a workaround nothing to do.
+        for path in PATHS:
+            jax.jit(lambda x: path.fun(x)).lower(operand(path, path.thresholds[-1] + 1, path.dtypes[0]))  # noqa: B023
     assert {rule for table in (cpu.FASTER_FORMS, cpu.WORKAROUNDS) for _, rule in table._rules} <= followed

@@ -47,7 +47,8 @@ def get(platform: str, cpu_devices: int | None = None, asynchronous: bool = True
             raise forks.refusal(f"The platform {name!r} was started in the parent process")
         if name == "cpu" and name not in _clients:
             shared = cluster.current.cpu_options() if cluster.current else {}
-            client = _jax.get_tfrt_cpu_client(asynchronous=asynchronous, num_devices=cpu_devices, **shared)
+            with forks.starting_threads():
+                client = _jax.get_tfrt_cpu_client(asynchronous=asynchronous, num_devices=cpu_devices, **shared)
             _clients.setdefault(name, client)  # A signal handler may have started one meanwhile.
         elif name not in _clients:
             try:

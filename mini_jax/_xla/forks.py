@@ -1,17 +1,24 @@
 """What a forked process may do with XLA, whose threads stayed behind in its parent.
 
 The child starts a CPU client of its own. But all clients share the compiler's threads, so it can compile and run
-programs only if its parent never has.
+programs only if its parent never has. A thread that is still starting may hold a lock that all of XLA needs, so a fork
+first waits until the client's threads are asleep.
 """
 
+import contextlib
 import os
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 inherited: dict[Any, str] = {}  # The platform of each client that was started before this process was forked.
 _compiled_in: set[int] = set()  # The process, this one or an ancestor, that has compiled a program.
+_xla_threads: set[Path] = set()
+_TASKS = Path("/proc/self/task")
+_LONGEST_WAIT = 5  # Seconds.
 
 
 class ForkError(RuntimeError):
@@ -35,6 +42,34 @@ def hold(lock: Any) -> None:
     """Takes a lock for the time of each fork, so that no child finds it held by a thread that is gone."""
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
+
+
+@contextlib.contextmanager
+def starting_threads() -> Iterator[None]:
+    """Notes the threads that a client starts, on a system that lists them."""
+    before = set(_TASKS.glob("*"))
+    yield
+    _xla_threads.update(set(_TASKS.glob("*")) - before)
+
+
+def _is_busy(thread: Path) -> bool:
+    try:
+        return (thread / "stat").read_bytes().rpartition(b") ")[2][:1] in b"RD"
+    except OSError:  # It has ended, or is the parent's.
+        return False
+
+
+def _wait_for_threads() -> None:
+    deadline, calm = time.monotonic() + _LONGEST_WAIT, 0
+    while _xla_threads and not _compiled_in and calm < 2:  # In one look, a thread may wake another that was just seen.
+        calm = 0 if any(map(_is_busy, _xla_threads)) else calm + 1
+        if time.monotonic() > deadline:
+            _compiled_in.add(os.getpid())  # The child will refuse rather than hang.
+        time.sleep(0.001)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_wait_for_threads)
 
 
 def abandon(clients: dict[str, Any]) -> None:

@@ -79,3 +79,21 @@ print(os.wait()[1], int(square(small)))
 def test_a_forked_child_works_or_says_why_not(before, compiled):
     done = run_python(code=FORK.format(before))
     assert " ".join(done.stdout.split()) == f"9 90000 {compiled} refused 0 12", done.stderr
+
+
+FORK_AT_ONCE = """
+import os, signal, mini_jax as jax, mini_jax.numpy as jnp
+for _ in range(8):  # Each starts its own client, and forks while the others keep the cores busy.
+    if not os.fork():
+        x = jnp.ones(3)
+        if not os.fork():
+            signal.alarm(60)
+            os._exit(int(jax.jit(jnp.sum)(x)))
+        os._exit(os.waitstatus_to_exitcode(os.wait()[1]) % 256)
+print(*[os.waitstatus_to_exitcode(os.wait()[1]) for _ in range(8)])
+"""
+
+
+@pytest.mark.skipif(not os.path.exists("/proc/self/task"), reason="It needs Linux.")
+def test_a_fork_just_after_the_client_has_started():
+    assert run_python(code=FORK_AT_ONCE).stdout.split() == ["3"] * 8

@@ -122,6 +122,7 @@ PATHS = [
     both("products of eight axes", (32,), lambda n: (4, n, 1, 2, 1, 2, 8, 4), lambda xp, x: x @ (x.mT / 64)),
     both("product with batch axes inside", (64,), lambda n: (4, n, 2, 8), lambda xp, x: xp.einsum("abcd,abcd->ac", x, x / 1024 / x.shape[1])),
     both("product with eight axes", (8,), lambda n: (4, 2, 1, 2, 1, 2, n, 40), lambda xp, x: x @ xp.ones((40, 24), x.dtype)),
+    both("long thin product", (65536,), lambda n: (4, n, 3), lambda xp, x: xp.ones((1, x.shape[1]), x.dtype) @ x, ("float32", "complex64"), slack=1000),
     FastPath("product by a named algorithm", (128,), lambda n: (4, n, 8),
              lambda x: jnp.matmul(x, jnp.ones((8, 2), x.dtype), precision="TF32_TF32_F32"), lambda x: x @ np.ones((8, 2)), ("float32",)),
     both("small solves", (64,), lambda n: (4, n, 3, 3), lambda xp, x: xp.linalg.solve(_systems(xp, x), x), WIDE, slack=4),

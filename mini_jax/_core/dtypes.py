@@ -22,7 +22,7 @@ ANY = BOOL + NUMBER
 # The type of the tangent of an integer: it has no bits.
 float0 = np.dtype([("float0", np.void, 0)])
 bool_, int32, int64, uint32 = np.dtype(bool), np.dtype("int32"), np.dtype("int64"), np.dtype("uint32")
-float32, float64 = np.dtype("float32"), np.dtype("float64")
+float16, float32, float64 = np.dtype("float16"), np.dtype("float32"), np.dtype("float64")
 complex64, complex128 = np.dtype("complex64"), np.dtype("complex128")
 
 _NARROW_INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (1, 2, 4)]

@@ -16,7 +16,7 @@ from mini_jax._core.typing import ArrayLike
 from mini_jax._ops.promotion import as_array, as_arrays, in_32_bits, no_weaker_than, promote
 from mini_jax._staged.fused import fused
 from mini_jax.numpy._mixed_integers import magnitudes, promote_in_order
-from mini_jax.numpy._tables import alias, binary, unary, wraps_last
+from mini_jax.numpy._tables import alias, binary, scales_widely, unary, wraps_last
 from mini_jax.numpy._ufunc import as_ufunc
 
 __all__ = [
@@ -34,6 +34,7 @@ def add(x: ArrayLike, y: ArrayLike, /) -> Array:
 
 
 @as_ufunc(identity=1, reduce="prod", accumulate="cumprod", at="multiply")
+@scales_widely
 def multiply(x: ArrayLike, y: ArrayLike, /) -> Array:
     """Returns `x * y`, which for booleans is `x & y`."""
     x, y = promote("multiply", x, y)
@@ -103,7 +104,7 @@ sign = unary("sign", ops.sign, ANY, "-1, 0 or 1 by the sign of each element, and
 square = unary("square", ops.square, NUMBER, "`x * x`")
 reciprocal = unary("reciprocal", ops.reciprocal, INEXACT, "`1 / x`, in floating point even for integers")
 conjugate = unary("conjugate", lambda x: ops.conj(x) if x.aval.kind == "c" else x, ANY, "the complex conjugate")
-true_divide = binary("true_divide", ops.div, INEXACT, "`x1 / x2`, in floating point")
+true_divide = scales_widely(binary("true_divide", ops.div, INEXACT, "`x1 / x2`, in floating point"))
 float_power = binary("float_power", ops.pow, INEXACT, "`x1 ** x2` in floating point, of the operands' own width")
 # fmt: on
 

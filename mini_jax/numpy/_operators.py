@@ -7,7 +7,7 @@ from mini_jax import _ops as ops
 from mini_jax._base.config import numpy_rank_promotion
 from mini_jax._base.context import state
 from mini_jax._core.array import Array, is_array_like
-from mini_jax._core.dtypes import ANY, BITS, BOOL, INEXACT, INTEGER, NUMBER, REAL
+from mini_jax._core.dtypes import ANY, BITS, BOOL, INEXACT, INTEGER, NUMBER, REAL, float16
 from mini_jax._core.sharing import distinct
 from mini_jax.numpy._arithmetic import (
     absolute,
@@ -35,7 +35,7 @@ from mini_jax.numpy._logic import (
     right_shift,
 )
 from mini_jax.numpy._products import matmul
-from mini_jax.numpy._tables import is_beyond
+from mini_jax.numpy._tables import escapes_float16, is_beyond
 
 # The kinds of array whose dtype a Python scalar takes on.
 _YIELDS_TO: dict[type, str] = {int: NUMBER, float: INEXACT}
@@ -53,7 +53,7 @@ def _binary(symbol: str, function: Callable, op: Any = None, kinds: str = "", re
                 if other.aval.dtype is aval.dtype and (rank == aval.ndim or numpy_rank_promotion.value == "allow"):
                     return state.trace.process(op, (other, self) if reflected else (self, other), {})
             elif aval.kind in _YIELDS_TO.get(type(other), "") and not aval.weak_type:
-                if not (compares and is_beyond(other, self)):
+                if not (is_beyond(other, self) if compares else aval.dtype is float16 and escapes_float16(other, self)):
                     other = scalar(other, aval.dtype, True)
                     return state.trace.process(op, (other, self) if reflected else (self, other), {})
         if is_array_like(other):

@@ -1,6 +1,7 @@
 """What the elementwise functions share, so that the usual one is a line of a table."""
 
 import functools
+import math
 import types
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
@@ -10,7 +11,7 @@ from mini_jax._core import dtypes, tree
 from mini_jax._core.array import Array
 from mini_jax._core.sharing import distinct
 from mini_jax._core.typing import ArrayLike
-from mini_jax._ops.promotion import as_array, promote
+from mini_jax._ops.promotion import as_array, in_32_bits, promote
 
 F = TypeVar("F", bound=Callable)
 
@@ -62,6 +63,26 @@ def wraps_last(function: F) -> F:
         wide = ops.convert(x, dtypes.int32)
         result = function(wide, number) if first else function(number, wide)
         return tree.map(lambda y: ops.convert(y, x.dtype), result)
+
+    return cast(F, call)
+
+
+def escapes_float16(number: Any, x: Any) -> bool:
+    """Whether `x` is of float16, and `number` is a Python number that would become infinite or lose digits in it."""
+    is_pair = type(number) in (int, float) and getattr(x, "dtype", None) is dtypes.float16
+    return is_pair and (0 < abs(number) < 2**-14 or 65504 < abs(number) < math.inf)
+
+
+def scales_widely(function: F) -> F:
+    """Decorates a product or a quotient, so that `x / 70000` is not 0 for a float16 `x`."""
+
+    @functools.wraps(function)
+    def call(x1: Any, x2: Any, /) -> Any:
+        if escapes_float16(x2, x1):
+            return in_32_bits(lambda x: function(x, x2), as_array(x1, function.__name__))
+        if escapes_float16(x1, x2):
+            return in_32_bits(lambda x: function(x1, x), as_array(x2, function.__name__))
+        return function(x1, x2)
 
     return cast(F, call)
 

@@ -13,7 +13,7 @@ from mini_jax._core import dtypes
 from mini_jax._core.array import Array
 from mini_jax._core.types import ShapeDtypeStruct, canonicalize_axes, canonicalize_axis, without
 from mini_jax._core.typing import ArrayLike, DTypeLike
-from mini_jax._ops.promotion import as_array, as_arrays, refuse_out
+from mini_jax._ops.promotion import as_array, as_arrays, refuse_out, widened
 from mini_jax._staged.fused import fused
 from mini_jax._staged.jit.inspection import eval_shape
 from mini_jax.numpy._vectorize import vectorize
@@ -169,12 +169,25 @@ class ufunc:
         rows, starts = ops.moveaxis(self._working(caller, x, dtype), axis, 0), ops.convert(starts, dtypes.default("i"))
         lengths = ops.sub(ops.pad(starts, len(rows), [(-1, 1, 0)]), starts) if starts.size else starts
 
-        def extend(offset: Array, totals: Array) -> Array:
-            longer = self._combine(totals, jnp.take(rows, starts + offset, axis=0, mode="clip"))
-            return ops.select(ops.expand_dims(offset < lengths, range(1, rows.ndim)), longer, totals)
+        def following(offset: Array) -> tuple[Array, Array]:
+            is_inside = ops.expand_dims(offset < lengths, range(1, rows.ndim))
+            return is_inside, jnp.take(rows, starts + offset, axis=0, mode="clip")
 
-        longest = jnp.minimum(jnp.max(lengths, initial=0), len(rows))
-        return ops.moveaxis(lax.fori_loop(1, longest, extend, jnp.take(rows, starts, axis=0)), 0, axis)
+        def extend(offset: Array, totals: Array) -> Array:
+            is_inside, terms = following(offset)
+            return ops.select(is_inside, self._combine(totals, terms), totals)
+
+        def add_keeping_digits(offset: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
+            """Kahan's sum, which carries what each step has rounded off into the next."""
+            (totals, lost), terms = state, widened(ops.select(*following(offset), -0.0)) - state[1]
+            longer = totals + terms
+            return longer, ops.select(jnp.isfinite(longer), longer - totals - terms, lost)
+
+        longest, first = jnp.minimum(jnp.max(lengths, initial=0), len(rows)), jnp.take(rows, starts, axis=0)
+        if self is jnp.add and rows.aval.kind in dtypes.INEXACT:
+            totals, _ = lax.fori_loop(1, longest, add_keeping_digits, (widened(first), jnp.zeros_like(widened(first))))
+            return ops.moveaxis(ops.convert(totals, rows.dtype), 0, axis)
+        return ops.moveaxis(lax.fori_loop(1, longest, extend, first), 0, axis)
 
     def at(self, a: ArrayLike, indices: Any, b: ArrayLike | None = None, /, *, inplace: bool = True) -> Array:
         """Returns `a` with the function applied at `indices`, once for each time that an index appears.

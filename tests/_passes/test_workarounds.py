@@ -117,3 +117,11 @@ def test_padding_and_cutting_with_one_element_a_device(shift, mesh):
 def test_a_long_scattered_sum_keeps_its_digits(bins):
     total = jax.ops.segment_sum(jnp.full(70_000, 0.1), jnp.zeros(70_000, int), bins)
     assert_close(total[0], 7000.0, 1e-6)
+
+
+@pytest.mark.parametrize("length", [2**20, 1_000_003])
+@pytest.mark.parametrize("subscripts", ["k,kn->n", "km,kn->mn", "mk,k->m", "kb,knb->bn"])
+def test_a_long_thin_product_keeps_its_digits(subscripts, length):
+    shapes = [[length if axis == "k" else 2 for axis in axes] for axes in subscripts.split("->")[0].split(",")]
+    got = jax.jit(lambda x, y: jnp.einsum(subscripts, x, y))(jnp.full(shapes[0], 0.1), jnp.ones(shapes[1]))
+    np.testing.assert_allclose(got, length / 10, rtol=1e-4)

@@ -101,3 +101,21 @@ def test_edges_are_not_rounded_to_the_data(options):
 def test_floor_division_rounds_once(dtype):
     x, y = data(500, dtype=dtype, low=50, high=250), data(500, dtype=dtype, low=1, high=2)
     assert_close(jnp.floor_divide(x, y), np.float64(x) // np.float64(y), tol=0)
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, jax.jit], ids=["eager", "jit"])
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda xp, x: x / 70_000,
+        lambda xp, x: 1e5 / x,
+        lambda xp, x: 1e-8 * x,
+        lambda xp, x: xp.multiply(x / 60_000 / 1000, 1e6),
+        lambda xp, x: xp.divide(x, 1e6),
+    ],
+)
+def test_float16_scaled_by_a_number_that_it_cannot_hold(use, wrap):
+    x = np.float16([60_000, -30_000])
+    got = wrap(lambda x: use(jnp, x))(jnp.asarray(x))
+    assert got.dtype == np.float16
+    np.testing.assert_allclose(got, use(np, x.astype(np.float64)), rtol=2e-3)

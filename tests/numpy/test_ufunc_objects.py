@@ -114,3 +114,11 @@ X = np.ones((2, 3), np.float32)
 def test_bad_input(call, error, words):
     with pytest.raises(error, match=words):
         call()
+
+
+@pytest.mark.parametrize(("dtype", "tol"), [("float32", 1e-6), ("complex64", 1e-6), ("bfloat16", 1e-2)])
+def test_long_stretches_are_added_without_loss(dtype, tol):
+    x = jnp.full(300_003, 0.1, dtype).at[-2].set(np.inf)
+    got = jnp.add.reduceat(x, jnp.array([0, 100_000, 300_000]))
+    assert got.dtype == dtype and got[2].real == np.inf
+    np.testing.assert_allclose(got[:2].real.astype("float32"), [10_000, 20_000], rtol=tol)

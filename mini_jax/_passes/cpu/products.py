@@ -8,11 +8,13 @@ from typing import Any
 from mini_jax import _ops as ops
 from mini_jax._core import dtypes
 from mini_jax._core.array import Array
-from mini_jax._core.types import ShapedArray, is_static, without
+from mini_jax._core.types import ShapedArray, is_static, replaced, without
 from mini_jax._ops.contraction import DimensionNumbers, both_roles, multiplied_in
 from mini_jax._ops.precision import has_algorithm, is_tensorfloat, spelled_out
+from mini_jax._ops.windows import index_dtype
 from mini_jax._passes.cpu.tables import FASTER_FORMS, WORKAROUNDS
 from mini_jax._passes.driver import Node
+from mini_jax._staged.control_flow.scan import scan_flat
 
 
 @functools.lru_cache(1024)
@@ -87,6 +89,45 @@ def multiply_term_by_term(node: Node) -> Any:
     if node.scope.is_partitioned or x.dtype != node.out.dtype or has_algorithm(node.params["precision"], x.dtype):
         return None
     return functools.partial(_term_by_term, numbers=numbers) if _is_many_small(x, y, numbers) else None
+
+
+_LONGEST_SUM = 65536  # Of float32 terms that may be added one after another, which loses up to 0.1%.
+_BLOCK = 4096
+_LANES = 8  # Along the last axis, so many sums run side by side.
+_FEWEST_ROWS = 4  # With so many rows and columns, XLA calls a library that adds in blocks.
+
+
+@WORKAROUNDS.rule(ops.dot_general_p)
+def add_long_products_in_blocks(node: Node) -> Any:
+    """In every jaxlib from 0.10.2 to 0.12, a thin product adds its terms in turn, and loses 1% of a million."""
+    (x, y), numbers = node.avals, node.params["dimension_numbers"]
+    if node.out.dtype not in (dtypes.float32, dtypes.complex64) or not is_static(*x.shape, *y.shape):
+        return None
+    if (terms := math.prod([x.shape[axis] for axis in numbers[0][0]])) <= _LONGEST_SUM:
+        return None
+    axes = max(zip(*numbers[0]), key=lambda pair: x.shape[pair[0]])
+    sides = [math.prod([a.shape[axis] for axis in roles[1]]) for a, roles in zip((x, y), both_roles(x, y, numbers))]
+    is_last = all(math.prod(aval.shape[axis + 1 :]) == 1 for aval, axis in zip((x, y), axes))
+    if min(sides) >= _FEWEST_ROWS or max(sides) == 1 or (is_last and terms <= _LANES * _LONGEST_SUM):
+        return None
+    if node.split(0)[axes[0]] or node.split(1)[axes[1]]:  # Each block would have to reach every device.
+        return None
+    length = x.shape[axes[0]]
+    size = max(1, _BLOCK * length // terms)
+
+    def product(*operands: Array) -> Array:
+        def block(operand: Array, start: Array, axis: int) -> Array:
+            corner = replaced([ops.full_like(start, 0)] * operand.ndim, axis, start)
+            return ops.dynamic_slice(operand, corner, replaced(operand.shape, axis, size))
+
+        def step(start: Array, total: Array) -> list[Array]:
+            blocks = [block(operand, start, axis) for operand, axis in zip(operands, axes)]
+            return [ops.add(start, size), ops.add(total, node.again(*blocks))]
+
+        rest = node.again(*[ops.slice_axis(a, 0, length % size, axis) for a, axis in zip(operands, axes)])
+        return scan_flat(step, [ops.scalar(length % size, index_dtype(length)), rest], [], length // size)[1]
+
+    return product
 
 
 @WORKAROUNDS.rule(ops.dot_general_p)

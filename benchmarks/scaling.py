@@ -5,6 +5,7 @@
 The operations are those of `tests/fast_paths.py`. A NAME selects those that contain it. Run it on an idle machine.
 """
 
+import os
 import sys
 import time
 from pathlib import Path
@@ -19,6 +20,8 @@ from fast_paths import PATHS, operand
 # Quadratic growth would be 100. Leaving a cache, or a logarithm, takes time beyond 10; memory has no such excuse.
 MOST_TIME, MOST_MEMORY = 40, 15
 LEAST_SECONDS = 2e-4  # A shorter run is mostly the call itself.
+# Otherwise glibc maps fresh pages for each array above 32 MB, and only the larger size pays for that.
+KEEP_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": "4000000000", "MALLOC_ARENA_MAX": "1"}
 
 
 def cost(path: Any, n: int, dtype: str) -> tuple[float, int]:
@@ -34,6 +37,8 @@ def cost(path: Any, n: int, dtype: str) -> tuple[float, int]:
 
 
 def main() -> None:
+    if not KEEP_MEMORY.items() <= os.environ.items():
+        os.execve(sys.executable, [sys.executable, *sys.argv], os.environ | KEEP_MEMORY)
     jax.config.update("jax_enable_x64", True)
     print("| operation | dtypes | worst growth of time | of memory |\n|---|--:|--:|--:|")
     failed = []

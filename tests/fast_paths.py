@@ -88,7 +88,7 @@ def _totals(xp, x, length):
     if xp is np:
         return np.pad(np.stack([x[:, ::2].sum(1), x[:, 1::2].sum(1)], 1), [(0, 0), (0, length - 2)]) / 1024
     bins = jnp.arange(x.shape[1]) % 2
-    return jnp.zeros((len(x), length), x.dtype).at[:, bins].add(x / 1024)
+    return jnp.broadcast_to(0 * x[:, :1], (len(x), length)).at[:, bins].add(x / 1024)
 
 
 def _systems(xp, x):

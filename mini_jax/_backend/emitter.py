@@ -87,7 +87,7 @@ class Emitter:
         self.token: Any = None  # The value that the next ordered effect must follow.
         self.hidden: dict[int, tuple[Any, Value]] = {}  # Large constants, which become extra arguments.
         self._lines: list[str] = []
-        self._scalars: dict[tuple, Value] = {}
+        self._written: dict[tuple, Value] = {}  # The constants and broadcasts of this block.
         self._indent, self._scope, self._location, self._isolated = "    ", "", "", False
         self._position = ""  # The user's line, which library code inherits from the equation that it implements.
 
@@ -103,7 +103,13 @@ class Emitter:
         regions: Sequence[Region] = (),
     ) -> Any:
         """Writes one operation. Returns its value, or a list of values if `out` is a list of types."""
-        call = f'"{name}"({_names(operands)})'
+        if len(operands) == 2:  # Most are, and lists cost more than the rest of this.
+            x, y = operands
+            call, types = f'"{name}"({x.name}, {y.name})', f"{x.type}, {y.type}"
+        elif len(operands) == 1:
+            call, types = f'"{name}"({operands[0].name})', operands[0].type
+        else:
+            call, types = f'"{name}"({_names(operands)})', _types(operands)
         if regions:
             ending = "sdy.return" if name.startswith("sdy.") else "stablehlo.return"
             call += f" ({', '.join([self._spelled(region, ending) for region in regions])})"
@@ -112,13 +118,11 @@ class Emitter:
         head = f"%{next(self.module.numbers)}"
         if type(out) is ShapedArray:
             result = Value(head, out)
-            self._lines.append(f"{self._indent}{head} = {call} : ({_types(operands)}) -> {result.type}{self._location}")
+            self._lines.append(f"{self._indent}{head} = {call} : ({types}) -> {result.type}{self._location}")
             return result
         results = [Value(f"{head}#{i}", aval) for i, aval in enumerate(out)]
         target = f"{head}:{len(results)} = " if results else ""
-        self._lines.append(
-            f"{self._indent}{target}{call} : ({_types(operands)}) -> ({_types(results)}){self._location}"
-        )
+        self._lines.append(f"{self._indent}{target}{call} : ({types}) -> ({_types(results)}){self._location}")
         return results
 
     def _spelled(self, region: Region, ending: str) -> str:
@@ -134,8 +138,8 @@ class Emitter:
 
     def _constant(self, stored: np.ndarray, aval: ShapedArray) -> Value:
         key = (aval, stored.tobytes())
-        if (result := self._scalars.get(key)) is None:
-            result = self._scalars[key] = self.fresh(aval)
+        if (result := self._written.get(key)) is None:
+            result = self._written[key] = self.fresh(aval)
             self._lines.append(
                 f"{self._indent}{result.name} = stablehlo.constant {syntax.dense(stored)} : {result.type}"
             )
@@ -155,9 +159,12 @@ class Emitter:
         aval = value.aval
         if aval.shape == shape:
             return value
-        first = len(shape) - aval.ndim
-        dims = tuple(range(first, first + aval.storage.ndim))
-        return self.op("stablehlo.broadcast_in_dim", [value], aval.update(shape), {"broadcast_dimensions": dims})
+        # A copy that several operations use would tie their shardings together.
+        if (key := (value, tuple(shape))) not in self._written or self.module.partitioned:
+            first = len(shape) - aval.ndim
+            dims = {"broadcast_dimensions": tuple(range(first, first + aval.storage.ndim))}
+            self._written[key] = self.op("stablehlo.broadcast_in_dim", [value], aval.update(shape), dims)
+        return self._written[key]
 
     def zeros(self, aval: ShapedArray) -> Value:
         return self.broadcast(self.constant(np.zeros((), aval.storage.dtype)), aval.storage.shape)
@@ -287,11 +294,11 @@ class Emitter:
 
     def block(self, avals: Sequence[ShapedArray], build: Callable[..., Sequence[Value]]) -> Region:
         """Returns a control-flow region, whose body `build` writes given its arguments. It may use outer values."""
-        saved = self._lines, self._scalars, self._indent, self._location
-        self._lines, self._scalars, self._indent = [], {}, self._indent + "  "
+        saved = self._lines, self._written, self._indent, self._location
+        self._lines, self._written, self._indent = [], {}, self._indent + "  "
         args = [self.fresh(aval) for aval in avals]
         region = Region(args, self._lines, build(*args))
-        self._lines, self._scalars, self._indent, self._location = saved
+        self._lines, self._written, self._indent, self._location = saved
         return region
 
     def region(self, program: ClosedJaxpr) -> Region:

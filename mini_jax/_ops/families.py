@@ -121,7 +121,8 @@ class Elementwise(Op):
 
     def lower(self, emit: Emitter, out: ShapedArray, *operands: Value, **params: Any) -> Value:
         attributes = self.attributes(operands[0].aval, **params)
-        return emit.op(self.hlo, [emit.broadcast(x, out.shape) for x in operands], out, attributes)
+        whole = [x if x.aval.shape == out.shape else emit.broadcast(x, out.shape) for x in operands]
+        return emit.op(self.hlo, whole, out, attributes)
 
     def jvp(self, primals: Sequence[Any], tangents: Sequence[Any], **params: Any) -> tuple[Any, Any]:
         out, total = state.trace.process(self, primals, params), None

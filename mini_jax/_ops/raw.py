@@ -18,7 +18,9 @@ class StableHlo(Primitive):
     """One operation, with its attributes and regions. Passes make it, so it is never transformed."""
 
     multiple_results, propagates = True, False
-    map_programs = staticmethod(map_subprograms)
+
+    def map_programs(self, fun: Callable, params: dict[str, Any]) -> dict[str, Any]:
+        return map_subprograms(fun, params) if ClosedJaxpr in map(type, params["regions"]) else params
 
     def infer(self, *avals: ShapedArray, results: tuple[ShapedArray, ...], **params: Any) -> list[ShapedArray]:
         return list(results)

@@ -256,7 +256,8 @@ class Rewriter:
                 join_scopes(old.scope, eqn.scope),
             )
             is_same = eqn.primitive is old.primitive and _is_repeated(new, old)
-            env.update(zip(eqn.outvars, self._visit(new, applied if is_same else ())))
+            for var, result in zip(eqn.outvars, self._visit(new, applied if is_same else ())):
+                env[var] = result
         self.enclosing = outer
         return [env.get(atom, atom) for atom in jaxpr.outvars]
 

@@ -44,8 +44,11 @@ def _passes(target: Target, site: Site | None) -> Iterator[tuple[str, Callable[[
         splits = _starting_splits(program, site) if site and is_partitioned and PARTITIONING in tables else Splits()
         return Run(tables, target).rewrite(program, Scope(is_partitioned), splits)[0]
 
-    for table in [EXPANSION, COMMON_SUBEXPRESSIONS, FOLDING] if config.optional_passes.value else [EXPANSION]:
-        yield table.name, functools.partial(apply, [table])
+    # One walk serves all three tables. Merging comes last, since it remembers each equation that it lets pass.
+    if config.optional_passes.value:
+        yield "expansion and simplification", functools.partial(apply, [EXPANSION, FOLDING, COMMON_SUBEXPRESSIONS])
+    else:
+        yield "expansion", functools.partial(apply, [EXPANSION])
     yield "dead code", lambda program: without_dead_code(program)[0]
     if is_partitioned:
         yield "explicit shardings", with_constraints

@@ -66,9 +66,9 @@ class SymbolicEmitter(StandaloneEmitter):
             raise ValueError(f"The function uses the size {missing.pop()}, which no argument's shape determines.")
         if size.scope is not self._symbols:
             raise mixed_scopes(size, self._symbols._parse(next(iter(self._variables))))
-        if (_SIZE, size) not in self._scalars:
-            self._scalars[_SIZE, size] = self._evaluate(size.terms)
-        return self._scalars[_SIZE, size]
+        if (_SIZE, size) not in self._written:
+            self._written[_SIZE, size] = self._evaluate(size.terms)
+        return self._written[_SIZE, size]
 
     def _vector(self, scalars: Sequence[Value]) -> Value:
         parts = [self.op("stablehlo.reshape", [x], x.aval.update((1,))) for x in scalars]

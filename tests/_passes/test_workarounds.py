@@ -125,3 +125,10 @@ def test_a_long_thin_product_keeps_its_digits(subscripts, length):
     shapes = [[length if axis == "k" else 2 for axis in axes] for axes in subscripts.split("->")[0].split(",")]
     got = jax.jit(lambda x, y: jnp.einsum(subscripts, x, y))(jnp.full(shapes[0], 0.1), jnp.ones(shapes[1]))
     np.testing.assert_allclose(got, length / 10, rtol=1e-4)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32"])
+@pytest.mark.parametrize("divisor", [2.0**-14, 2.0**-13, -0.5, 3.0, 2.0**12, 2.0**13, 2.0**15])
+def test_division_is_exact_with_or_without_a_barrier(divisor, dtype):
+    x = np.linspace(2.5, 3.5, 101).astype(dtype)
+    assert (jax.jit(lambda x: x / divisor)(x) == (x.astype(np.float64) / divisor).astype(dtype)).all()

@@ -4,6 +4,7 @@ It would divide by multiplying with a rounded reciprocal, turn `x / y / z` into 
 of two products or sums. A barrier stops that. It costs nothing on the CPU, where it is gone before fusion.
 """
 
+import math
 from typing import Any
 
 from mini_jax import _ops as ops
@@ -68,21 +69,28 @@ def _with_barriers(node: Node, flags: tuple[bool, bool], shape: Any = None) -> A
     return Apply(_guarded, node.operands, (node.primitive, flags, shape))
 
 
+def _has_exact_reciprocal(atom: Atom) -> bool:
+    """Whether it is a power of two whose reciprocal is a normal number even in float16, as many means' counts are."""
+    if type(atom) is not Literal or atom.aval.kind != "f" or atom.aval.dtype.itemsize < 2:
+        return False
+    fraction, exponent = math.frexp(float(atom.val))
+    return abs(fraction) == 0.5 and abs(exponent) < 14
+
+
 @WORKAROUNDS.rule(ops.div)
 def divide_exactly(node: Node) -> Any:
     """A barrier on a divisor works only once that has the full shape."""
-    x, y = node.operands
-    earlier = node.producer(1)
-    is_guarded = (
-        earlier is not None and earlier.primitive is ops.optimization_barrier_p and y.aval.shape == node.out.shape
-    )
+    x, y = node.eqn.invars
     if x.aval.kind not in "fc":
         return None
-    origin = _origin(node, x)
+    origin, earlier, shape = _origin(node, x), node.rewriter.producers.get(y), node.eqn.outvars[0].aval.shape
     may_be_quotient = type(x) is not Literal and (
         _is_hidden(node, origin) or (origin is not None and origin.primitive is ops.div)
     )
-    return _with_barriers(node, (may_be_quotient, not is_guarded), node.out.shape)
+    is_guarded = earlier is not None and earlier.primitive is ops.optimization_barrier_p and y.aval.shape == shape
+    if not may_be_quotient and (is_guarded or _has_exact_reciprocal(y)):
+        return None
+    return _with_barriers(node, (may_be_quotient, not is_guarded), shape)
 
 
 @WORKAROUNDS.rule(ops.mul)
@@ -101,6 +109,9 @@ def multiply_in_order(node: Node) -> Any:
 @WORKAROUNDS.rule(ops.add, ops.sub)
 def add_in_order(node: Node) -> Any:
     x, y = node.eqn.invars
+    constants = node.rewriter.constants
+    if not (node.scope.is_called or type(x) is Literal or type(y) is Literal or x in constants or y in constants):
+        return None
     first = _may_be_constant(node, y) and _may_hold_constant(node, x, (ops.add, ops.sub))
     second = _may_be_constant(node, x) and _may_hold_constant(node, y, (ops.add, ops.sub))
     return _with_barriers(node, (first, second)) if (first or second) and x.aval.kind in "fc" else None

@@ -82,11 +82,13 @@ _REDUCTIONS = ops.stablehlo_p("reduce"), ops.stablehlo_p("reduce_window")
 
 
 @WORKAROUNDS.rule(*_REDUCTIONS, ops.reshape_p, before=(0, 11, 2))
-def fence_operand_of_high_rank(node: Node) -> Any:
+def fence_off_high_rank(node: Node) -> Any:
     """A fusion that reads seven axes or more gives NaN, or kills the process."""
     if node.avals[0].ndim <= _MOST_AXES or not _may_be_taken(node.avals[0]):
         return None
-    return lambda x, *others: node.again(ops.fence(x), *others)
+    if node.primitive is not ops.reshape_p:
+        return lambda x, *others: node.again(ops.fence(x), *others)
+    return (lambda x: ops.fence(node.again(x))) if node.out.ndim <= _MOST_AXES else None
 
 
 @WORKAROUNDS.rule(*_REDUCTIONS, ops.dot_general_p, ops.conv_general_dilated_p, before=(0, 11, 2))

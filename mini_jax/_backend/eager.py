@@ -25,6 +25,9 @@ def _may_raise(primitive: Primitive, params: dict[str, Any]) -> bool:
     return any([effect.is_raised for effect in primitive.effects(params)])
 
 
+_stored = ArrayImpl._stored
+
+
 class Plan:
     """How one primitive runs on operands of given types: on the host if it can, and otherwise compiled."""
 
@@ -43,7 +46,7 @@ class Plan:
     def run(self, args: Sequence[Any], placement: Placement) -> Any:
         primitive = self.primitive
         if self.kernel is not None and placement.on_host and eager_on_host.value:
-            result = QUIET.copy().run(self.kernel, *[arg._stored() for arg in args])
+            result = QUIET.copy().run(self.kernel, *map(_stored, args))
             if primitive.multiple_results:
                 return [from_host(aval, value, placement) for aval, value in zip(self.out, result)]
             return from_host(self.out, result, placement)

@@ -67,7 +67,12 @@ def program_kernel(program: ClosedJaxpr) -> Callable | None:
     def run(*values: np.ndarray) -> list[np.ndarray]:
         env = [*values, *start[len(values) :]]
         for kernel, reads, target, spent in steps:
-            env[target] = kernel(*[env[i] for i in reads])
+            if len(reads) == 1:  # Building a list takes as long as a small kernel.
+                env[target] = kernel(env[reads[0]])
+            elif len(reads) == 2:
+                env[target] = kernel(env[reads[0]], env[reads[1]])
+            else:
+                env[target] = kernel(*[env[i] for i in reads])
             if spent:
                 for i in spent:
                     env[i] = None

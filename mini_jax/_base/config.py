@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import importlib
+import operator
 import os
 import sys
 from collections.abc import Callable
@@ -254,9 +255,12 @@ def watches_values() -> bool:
     return debug_nans.value or debug_infs.value
 
 
+_value_of = operator.attrgetter("value")
+
+
 def program_key() -> tuple:
     """Returns the values of the options that can change a traced program."""
-    return tuple([option.value for option in _program_options])
+    return tuple(map(_value_of, _program_options))
 
 
 def program_option_names() -> list[str]:

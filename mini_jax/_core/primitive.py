@@ -1,6 +1,7 @@
 """Primitives: the operations that programs are made of. Each carries all of its own rules."""
 
 import functools
+import operator
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
@@ -17,6 +18,7 @@ from mini_jax._sharding.mesh_types import WHOLE
 
 NO_EFFECTS: frozenset["Effect"] = frozenset()
 REGISTRY: dict[str, "Op"] = {}
+_aval_of = operator.attrgetter("aval")
 
 
 class Effect:
@@ -234,8 +236,8 @@ def is_exotic(aval: ShapedArray) -> bool:
 def signature(args: Sequence[Any], params: dict[str, Any]) -> tuple:
     """Returns the operands' types and then the parameters, as a key that tells 1, 1.0 and True apart."""
     if not params:
-        return tuple([arg.aval for arg in args])
-    return (*[arg.aval for arg in args], *params.items(), *map(type, params.values()))
+        return (args[0].aval, args[1].aval) if len(args) == 2 else tuple(map(_aval_of, args))
+    return (*map(_aval_of, args), *params.items(), *map(type, params.values()))
 
 
 def _clear_plans() -> None:

@@ -188,6 +188,9 @@ def checked_as_plain_call(self: Staged, checker: Any, *args: Any, jaxpr: ClosedJ
 class Fused(CallPrimitive):
     checked = checked_as_plain_call
 
+    def plans(self, params: dict[str, Any]) -> BoundedCache:
+        return params["jaxpr"].memo
+
 
 fused_p = Fused("fused")
 

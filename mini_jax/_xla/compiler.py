@@ -70,6 +70,8 @@ def estimate_cost(text: str, device: Any) -> dict[str, float]:
 
 
 def compile_text(text: str, devices: tuple, overrides: Mapping[str, Any], callbacks: Sequence, arguments: int) -> Any:
+    if devices[0].platform == "cpu":
+        overrides = {**cpu_options.flags_for(text), **overrides}
     client, listed, options = devices[0].client, _jax.DeviceList(devices), _options(devices, overrides, arguments)
     if callbacks:  # The overload that takes text has no place for them.
         return client.compile_and_load(parse(text), listed, options, channels.for_client(callbacks, client))

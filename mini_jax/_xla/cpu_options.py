@@ -1,5 +1,7 @@
 """The compile options that every CPU program starts from."""
 
+import os
+import re
 from typing import Any
 
 from jaxlib import _jax
@@ -7,6 +9,11 @@ from jaxlib import _jax
 # A loop whose body touches fewer bytes becomes one kernel, instead of a sequence of kernels launched at each step.
 _SMALL_LOOP_BYTES = 65536
 # Leave `xla_cpu_copy_insertion_use_region_analysis` off. It saves copies, but lets a write overtake a loop that reads.
+
+_LIBRARY_OPTION = "xla_cpu_experimental_ynn_fusion_type"
+_ALL_BUT_CONVOLUTIONS = "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT,LIBRARY_FUSION_TYPE_REDUCE"
+_CONVOLUTION_DTYPE = re.compile(r"stablehlo\.convolution.*x(\w+)>")
+_EIGEN_DTYPES = {"f32", "f16", "bf16"}
 
 
 def _varint(number: int) -> bytes:
@@ -23,3 +30,14 @@ def new_options() -> Any:
     entry = _field(1, b"xla_cpu_small_while_loop_byte_threshold") + _field(2, b"%d" % _SMALL_LOOP_BYTES)
     serialized = _jax.CompileOptions().SerializeAsString() + _field(3, _field(3, _field(500, entry)))
     return _jax.CompileOptions.ParseFromString(serialized)
+
+
+def flags_for(text: str) -> dict[str, str]:
+    """Returns the flags that suit a program, where `XLA_FLAGS` does not set them.
+
+    Eigen's convolutions keep every core busy, and take up to half less time than YNNPACK's. The choice holds for a
+    whole program, though, and without YNNPACK one in float64 or int8 is a plain loop, ten times slower.
+    """
+    dtypes = set(_CONVOLUTION_DTYPE.findall(text))
+    is_for_eigen = dtypes and dtypes <= _EIGEN_DTYPES and _LIBRARY_OPTION not in os.environ.get("XLA_FLAGS", "")
+    return {_LIBRARY_OPTION: _ALL_BUT_CONVOLUTIONS} if is_for_eigen else {}

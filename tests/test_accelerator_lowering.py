@@ -61,14 +61,14 @@ def test_every_primitive(name):
             assert_close(got, jax.tree.leaves(case.fun(*map(to_array, case.args))), case.tol)
 
 
-def test_special_functions_need_no_float64_on_a_tpu():
+def test_special_functions_need_no_float64_on_an_accelerator():
     for library in ("special", "stats"):  # They define most of these primitives.
         importlib.import_module(f"mini_jax.scipy.{library}")
     for op in [op for op in REGISTRY.values() if isinstance(op, Special)]:
         operand, text = jax.ShapeDtypeStruct((2,), "float32" if "f" in op.kinds else "complex64"), None
         for count in range(1, 6):  # Only its kernel knows how many operands it takes.
             with contextlib.suppress(TypeError):
-                text = text or lower(op.bind, "tpu", *[operand] * count).as_text()
+                text = text or lower(op.bind, "cuda", *[operand] * count).as_text()
         assert text and "f64" not in text and "custom_call" not in text, op
         compiler.parse(text)
 

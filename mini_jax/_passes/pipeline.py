@@ -8,7 +8,7 @@ from mini_jax._base import config
 from mini_jax._core.dce import without_dead_code
 from mini_jax._core.jaxpr import ClosedJaxpr, check_jaxpr
 from mini_jax._core.primitive import Target
-from mini_jax._passes import cpu
+from mini_jax._passes import cpu, gpu
 from mini_jax._passes.accumulation import ACCUMULATION
 from mini_jax._passes.driver import Rules, Run, Scope
 from mini_jax._passes.expansion import EXPANSION, LEGALIZATION
@@ -23,6 +23,8 @@ def _platform_tables(platform: str) -> list[Rules]:
     """Returns the tables of the last pass. What a rule writes may need any of them, so they are applied together."""
     if platform == "cpu":
         own = [cpu.FASTER_FORMS, cpu.WORKAROUNDS] if config.optional_passes.value else [cpu.WORKAROUNDS]
+    elif platform != "tpu" and config.optional_passes.value:
+        own = [gpu.FASTER_FORMS, NOT_CPU]
     else:
         own = [NOT_CPU]
     return [EXPANSION, PARTITIONING, ACCUMULATION, *own, *([] if platform == "tpu" else [NOT_TPU]), LEGALIZATION]

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,12 +15,13 @@ from mini_jax._core.primitive import Op
 from mini_jax._core.propagation import Correspondence, Types, surviving
 from mini_jax._core.types import ShapedArray, reaches, without
 from mini_jax._ops.families import past
-from mini_jax._passes.cpu.tables import FASTER_FORMS
+from mini_jax._passes import cpu, gpu
 from mini_jax._passes.driver import Node
 
 __all__ = ["length", "yardstick"]
 
 _LARGE = 2**14  # From this many elements, it pays to try the plain sum of squares first.
+_LONG_ON_GPUS = 2**16  # A shorter sum is one kernel, and fuses with its neighbours only if it has one operand.
 
 
 def yardstick(size: Array) -> Array:
@@ -34,28 +35,39 @@ def _parts(x: Array) -> list[Array]:
     return [ops.real(x), ops.imag(x)] if x.aval.kind == "c" else [x]
 
 
-def _inner(xs: Sequence[Array], ys: Sequence[Array], axes: tuple) -> Array:
-    return ops.reduce_sum(functools.reduce(ops.add, map(ops.mul, xs, ys)), axes)
+def _products(xs: Sequence[Array], ys: Sequence[Array]) -> Array:
+    return functools.reduce(ops.add, map(ops.mul, xs, ys))
 
 
 def _plain(x: Array, axes: tuple) -> Array:
-    return ops.sqrt(_inner(_parts(x), _parts(x), axes))
+    return ops.sqrt(ops.reduce_sum(_products(_parts(x), _parts(x)), axes))
 
 
-def _scaled(x: Array, axes: tuple) -> Array:
-    sizes = ops.abs(x)
-    # A power of two, so that scaling rounds nothing.
-    info, largest = dtypes.finfo(sizes.dtype), ops.reduce_peak(sizes, axes)
-    limit, step = 2.0 ** (info.maxexp // 4), 2.0 ** (info.maxexp * 3 // 4)
-    unit = ops.select(ops.lt(largest, 1 / limit), ops.full_like(largest, 1 / step), 1)
-    unit = ops.select(ops.gt(largest, limit), step, unit)
-    # The bound changes no result, but keeps XLA from squaring a constant before it is scaled.
-    scaled = ops.min(ops.div(sizes, ops.expand_dims(unit, axes)), float(info.max))
-    return ops.mul(_plain(scaled, axes), unit)
+def _sums_apart(terms: list[Array], axes: tuple) -> list[Array]:
+    return [ops.reduce_sum(x, axes) for x in terms]
+
+
+def _sums_together(terms: list[Array], axes: tuple) -> list[Array]:
+    count, aval = len(terms), terms[0].aval
+    region = ops.scalar_region(lambda *xs: list(map(ops.add, xs[:count], xs[count:])), *[aval.dtype] * (2 * count))
+    starts, out = [ops.scalar(0, aval.dtype)] * count, [aval.update(without(aval.shape, axes))] * count
+    return ops.stablehlo("reduce", terms + starts, out, region, dimensions=axes)
+
+
+def _scaled(x: Array, axes: tuple, add_up: Callable = _sums_apart) -> Array:
+    """Adds up the squares in three units and then picks one sum, so that no pass must find the scale first."""
+    parts = _parts(ops.convert(x, ops.accumulator(x.dtype)))
+    info = dtypes.finfo(parts[0].dtype)
+    step, least = 2.0 ** (info.maxexp * 3 // 4), 2.0 ** (-info.maxexp // 4 - 4)  # Powers of two round nothing.
+    # The bound changes no result, but keeps XLA from squaring the factor by itself.
+    down, up = ([ops.min(ops.mul(ops.abs(p), factor), float(info.max)) for p in parts] for factor in (1 / step, step))
+    plain, large, small = map(ops.sqrt, add_up([_products(each, each) for each in (parts, down, up)], axes))
+    finite = ops.select(ops.lt(plain, least), ops.mul(small, 1 / step), plain)
+    return ops.select(ops.eq(plain, math.inf), ops.mul(large, step), finite)
 
 
 def _widened(x: Array, axes: tuple) -> Array:
-    """Squares fit in a type twice as wide, which saves the pass that finds the scale."""
+    """Squares fit in a type twice as wide, so one sum is enough."""
     return _plain(ops.convert(x, dtypes.complex128 if x.aval.kind == "c" else dtypes.float64), axes)
 
 
@@ -76,8 +88,7 @@ class _Length(Op):
         return surviving(avals[0].ndim, params["axes"])
 
     def legalize(self, out: ShapedArray, x: Array, *, axes: tuple) -> Array:
-        method = _plain if x.size == 0 else _scaled
-        return ops.convert(method(ops.convert(x, ops.accumulator(x.dtype)), axes), out.dtype)
+        return ops.convert(_scaled(x, axes), out.dtype)
 
     def host(self, x: np.ndarray, *, axes: tuple) -> np.ndarray:
         sizes = np.abs(x).astype(np.float64, copy=False)
@@ -92,7 +103,7 @@ class _Length(Op):
         out = self.bind(x, axes=axes)
         # At the origin the divisor is infinite: the slope is then 0, the least subgradient, and the curvature NaN.
         divisor = ops.expand_dims(ops.select(ops.eq(out, 0), ops.rsqrt(out), out), axes)
-        return out, _inner(_parts(t), [ops.div(part, divisor) for part in _parts(x)], axes)
+        return out, ops.reduce_sum(_products(_parts(t), [ops.div(part, divisor) for part in _parts(x)]), axes)
 
     def batch(self, args: Sequence[Any], dims: Sequence[int], *, axes: tuple) -> tuple[Any, int]:
         (x,), (dim,) = args, dims
@@ -102,12 +113,21 @@ class _Length(Op):
 length_p = _Length("euclidean_length")
 
 
-@FASTER_FORMS.rule(length_p)
+@cpu.FASTER_FORMS.rule(length_p)
 def skip_the_scale(node: Node) -> Any:
     (aval,), dtype, axes = node.avals, node.out.dtype, node.params["axes"]
     if dtype != dtypes.float64:
         return lambda x: ops.convert(_widened(x, axes), dtype)
     return functools.partial(_plain_if_safe, axes=axes) if reaches(aval.size, _LARGE) else None
+
+
+@gpu.FASTER_FORMS.rule(length_p)
+def add_up_in_one_reduction(node: Node) -> Any:
+    """Apart, the sums share the kernel that reads the operand, but not those that finish a long sum."""
+    (aval,), axes = node.avals, node.params["axes"]
+    if node.scope.is_partitioned or not reaches(math.prod([aval.shape[axis] for axis in axes]), _LONG_ON_GPUS):
+        return None
+    return lambda x: ops.convert(_scaled(x, axes, _sums_together), node.out.dtype)
 
 
 def length(x: Array, axes: Iterable[int]) -> Array:

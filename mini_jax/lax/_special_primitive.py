@@ -46,12 +46,14 @@ def slope_beside(kernel: Kernel, index: int, is_special: Kernel) -> Kernel:
 
 
 def _widest(aval: ShapedArray, platform: str = "cpu") -> Any:
-    real = dtypes.float32 if platform == "tpu" and dtypes.to_real(aval.dtype) != dtypes.float64 else dtypes.float64
+    real = dtypes.float32 if platform != "cpu" and dtypes.to_real(aval.dtype) != dtypes.float64 else dtypes.float64
     return dtypes.to_complex(real) if aval.kind == "c" else real
 
 
 class Special(Elementwise):
-    """An elementwise function that computes in float64 whatever its dtype is (in float32 on a TPU), and rounds once.
+    """An elementwise function that the CPU computes in float64 whatever its dtype is, and rounds once.
+
+    On GPUs and TPUs, where float64 is slow or missing, narrower dtypes compute in float32.
 
     Its derivatives are the same primitive with the parameter `wrt`, the operands in which it is differentiated. So
     they are as accurate as the function, exist to any order, and reverse mode never enters the kernel's loops.

@@ -54,7 +54,8 @@ def with_constraints(program: ClosedJaxpr, done: dict[ClosedJaxpr, ClosedJaxpr] 
     return done.setdefault(program, program.with_parts(eqns=eqns))
 
 
-def _on_blocks(*args: Any) -> list[Array]:
+def on_blocks(*args: Any) -> list[Array]:
+    """Applies a primitive on each device, to its blocks of the operands."""
     *operands, primitive, params, mesh, in_specs, out_specs = args
     region = ManualRegion(mesh, mesh.axis_names, False)
 
@@ -88,7 +89,7 @@ def per_device(node: Node, independent: Sequence[int]) -> Apply | None:
         return PartitionSpec(*kept[: aval.ndim])
 
     specs = tuple(map(spec, node.avals)), tuple(map(spec, outs))
-    return Apply(_on_blocks, node.operands, (node.primitive, tuple(node.params.items()), mesh.abstract_mesh, *specs))
+    return Apply(on_blocks, node.operands, (node.primitive, tuple(node.params.items()), mesh.abstract_mesh, *specs))
 
 
 @PARTITIONING.rule(ops.fft_p)

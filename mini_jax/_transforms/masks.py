@@ -81,7 +81,7 @@ def union(a: Array | None, b: Array | None) -> Array | None:
     return None if a is None or b is None else ops.or_(a, b)
 
 
-def _fold(mask: Array, aval: ShapedArray) -> Array:
+def folded(mask: Array, aval: ShapedArray) -> Array:
     """Undoes the broadcasting of an operand of type `aval`."""
     extra = mask.ndim - aval.ndim
     axes = [axis for axis, dim in enumerate(mask.shape) if axis < extra or aval.shape[axis - extra] != dim]
@@ -122,5 +122,5 @@ def transpose_equation(
     if not (role and has_mask and is_number and any(wanted)):
         return cts, [None] * len(args)
     if role != "narrows" and isinstance(primitive, Elementwise):
-        return cts, [_fold(masks[0], x.aval) if want and is_linear(x) else None for x, want in zip(args, wanted)]
+        return cts, [folded(masks[0], x.aval) if want and is_linear(x) else None for x, want in zip(args, wanted)]
     return cts, _moved(eqn, cotangents, masks, args)

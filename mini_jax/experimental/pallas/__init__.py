@@ -1,4 +1,4 @@
-"""Pallas: kernels as functions of refs to blocks. On every backend they compile to an XLA loop over the grid."""
+"""Pallas: kernels as functions of refs to blocks. They compile to Triton on CUDA, and to an XLA loop elsewhere."""
 
 import importlib as _importlib
 from typing import Any as _Any
@@ -33,7 +33,8 @@ from mini_jax.experimental.pallas._helpers import (
     when,
     with_scoped,
 )
-from mini_jax.experimental.pallas._launch import pallas_call_p
+from mini_jax.experimental.pallas._paths import KernelPath, explain
+from mini_jax.experimental.pallas._primitive import pallas_call_p
 from mini_jax.experimental.pallas._specs import (
     BlockDim,
     Blocked,

@@ -17,9 +17,12 @@ from mini_jax._core.types import ShapedArray
 from mini_jax._staged.bodies import share_constants
 from mini_jax._staged.jit.dispatch import jit
 from mini_jax._transforms.discharge import values_of
+from mini_jax.experimental.pallas import triton
 from mini_jax.experimental.pallas._blocks import block_for, specs_for
 from mini_jax.experimental.pallas._grid import Grid
-from mini_jax.experimental.pallas._launch import Block, Launch, run
+from mini_jax.experimental.pallas._launch import Block, Launch
+from mini_jax.experimental.pallas._paths import path_of
+from mini_jax.experimental.pallas._primitive import run
 from mini_jax.experimental.pallas._specs import GridSpec, no_block_spec, ref_type
 
 
@@ -59,7 +62,13 @@ def _trace_kernel(call: Call, grid: Grid, avals: Sequence[AbstractRef]) -> Close
 
 
 def _launch(
-    kernel: Callable, out_shape: Any, spec: GridSpec, aliases: Mapping[int, int], args: tuple
+    kernel: Callable,
+    out_shape: Any,
+    spec: GridSpec,
+    aliases: Mapping[int, int],
+    args: tuple,
+    interpret: Any,
+    params: Any,
 ) -> tuple[Launch, list]:
     title = f"pallas_call({function_name(kernel)})"
     grid, num_scalars = Grid(spec.grid, title), getattr(spec, "num_scalar_prefetch", 0)
@@ -94,6 +103,9 @@ def _launch(
         (*(Block.whole(x.aval) for x in consts), *blocks),
         (len(consts), len(scalars), len(inputs), len(outputs)),
         tuple([None if source is None else len(consts) + source for source in sources]),
+        (*["a constant"] * len(consts), *names),
+        bool(interpret),
+        params if isinstance(params, triton.CompilerParams) else None,
     )
     written = cut(launch.written(), len(consts), len(arrays))
     if any(written[0]) or any(flag and x is not y for flag, x, y in zip(written[1], arrays, given)):
@@ -121,8 +133,9 @@ def pallas_call(
 ) -> Callable:
     """Returns a function that calls `kernel(*input_refs, *output_refs, *scratch_refs)` at each point of a grid.
 
-    The steps run in row-major order, as one compiled XLA loop, whatever the backend and `interpret`. Memory that has
-    not been written, and the part of a block beyond its array, holds NaN or the lowest integer.
+    The results are those of running the steps in row-major order, which a compiled XLA loop does. On CUDA, steps that
+    are independent run at once, as a Triton kernel; `explain` says which it is. Memory that has not been written, and
+    the part of a block beyond its array, holds NaN or the lowest integer.
 
     Args:
         out_shape: The shape and dtype of the result, or a pytree of those.
@@ -131,8 +144,10 @@ def pallas_call(
         scratch_shapes: The types of further refs, which keep their contents from step to step.
         grid_spec: Those four as one object.
         input_output_aliases: Maps the position of an input to that of an output, which starts with its contents.
-        debug: Prints the kernel's program.
-        interpret, compiler_params, cost_estimate, metadata: Hints for native code generation, which change nothing.
+        debug: Prints the kernel's program, and how the default device runs it.
+        interpret: Asks for the loop on every platform.
+        compiler_params: Those of `pallas.triton` tune a Triton kernel, and promise that its steps may run at once.
+        cost_estimate, metadata: Hints that change nothing.
     """
     check_callable(kernel, "pallas_call")
     separate = not isinstance(grid, tuple) or grid or in_specs is not no_block_spec or out_specs is not no_block_spec
@@ -142,9 +157,9 @@ def pallas_call(
     out_shape = tuple(out_shape) if isinstance(out_shape, list) else out_shape
 
     def call(*args: Any) -> Any:
-        launch, operands = _launch(kernel, out_shape, spec, input_output_aliases, args)
+        launch, operands = _launch(kernel, out_shape, spec, input_output_aliases, args, interpret, compiler_params)
         if debug:
-            print(f"The kernel of {call.__name__}:\n{launch.kernel}")
+            print(f"The kernel of {call.__name__}:\n{launch.kernel}\n{path_of(launch, call.__name__)}")
         return tree.flatten(out_shape)[1].unflatten(run(launch, operands, call.__name__))
 
     call.__name__ = call.__qualname__ = name or function_name(kernel)

@@ -1,4 +1,4 @@
-"""The `pallas_call` primitive, and the loop over the grid as which it runs on every backend."""
+"""What a call of a kernel consists of, and the loop over the grid as which any backend can run it."""
 
 import functools
 import math
@@ -10,22 +10,21 @@ from mini_jax._base.util import cut, merge, omit, pick
 from mini_jax._core import dtypes
 from mini_jax._core.array import Array
 from mini_jax._core.jaxpr import ClosedJaxpr
-from mini_jax._core.primitive import Target
-from mini_jax._core.staging import trace_to_jaxpr
 from mini_jax._core.types import Shape, ShapedArray
-from mini_jax._ops.families import Dims, batch_at
-from mini_jax._staged.call import Staged, checked_as_plain_call, fused_p
 from mini_jax._staged.control_flow.scan import scan_flat
 from mini_jax._staged.control_flow.while_loop import while_flat
-from mini_jax._transforms.batching import Axis
 from mini_jax._transforms.discharge import discharge
 
 
-def unwritten(aval: ShapedArray) -> Array:
+def unwritten_value(dtype: Any) -> Any:
     """Returns what memory holds before it is written: NaN or the lowest integer, so that using it shows."""
-    if aval.kind in dtypes.INEXACT:
-        return ops.full(aval.shape, math.nan, aval.dtype)
-    return ops.full(aval.shape, dtypes.extreme(aval.dtype, False), aval.dtype) if aval.kind in "iu" else ops.zeros(aval)
+    return math.nan if dtypes.kind(dtype) in dtypes.INEXACT else dtypes.extreme(dtype, False)
+
+
+def unwritten(aval: ShapedArray) -> Array:
+    return (
+        ops.full(aval.shape, unwritten_value(aval.dtype), aval.dtype) if aval.kind in dtypes.NUMBER else ops.zeros(aval)
+    )
 
 
 class Block(NamedTuple):
@@ -41,6 +40,15 @@ class Block(NamedTuple):
     @classmethod
     def whole(cls, aval: ShapedArray) -> "Block":
         return cls(aval, aval.shape, aval.shape, ((0, 0),) * aval.ndim)
+
+    def whole_type(self, grid: Sequence[Any]) -> ShapedArray:
+        """Returns the array's type with the axes that `vmap` added."""
+        return self.array.update((*pick(self.batched, grid), *self.array.shape))
+
+    def with_room(self) -> "Block":
+        """Returns the same block of the array once that is `padded`."""
+        shape = [low + dim + high for dim, (low, high) in zip(self.array.shape, self.padding)]
+        return self._replace(array=self.array.update(shape), padding=((0, 0),) * len(shape))
 
     def _edges(self) -> tuple[tuple[int, int], ...]:
         return ((0, 0),) * sum(self.batched) + self.padding
@@ -76,6 +84,9 @@ class Launch(NamedTuple):
     blocks: tuple[Block, ...]  # For the constants, prefetched scalars, inputs, outputs and scratch.
     counts: tuple[int, int, int, int]  # Of the first four of those.
     aliases: tuple[int | None, ...]  # For each output, the array that it starts as.
+    names: tuple[str, ...]  # Of the arrays, for messages.
+    interpret: bool  # Whether the user asks for the loop.
+    triton: Any  # Triton's parameters, if the user gives them.
     num_batched: int = 0
 
     def written(self) -> tuple[bool, ...]:
@@ -131,13 +142,12 @@ def _next_ids(ids: Sequence[Array], grid: Sequence[Any]) -> list[Array]:
     return following[::-1]
 
 
-def _loop(launch: Launch, *args: Array) -> list[Array]:
+def grid_loop(launch: Launch, *args: Array) -> list[Array]:
     sizes, operands = cut(args, launch.grid.count(None))
     grid = merge([size is None for size in launch.grid], [size for size in launch.grid if size is not None], sizes)
     made, arrays = launch.blocks[len(operands) :], operands
     for block, source in zip(made, (*launch.aliases, *[None] * len(made))):
-        aval = block.array.update((*pick(block.batched, grid), *block.array.shape))
-        arrays = [*arrays, unwritten(aval) if source is None else operands[source]]
+        arrays = [*arrays, unwritten(block.whole_type(grid)) if source is None else operands[source]]
     arrays, written = list(map(Block.padded, launch.blocks, arrays)), launch.written()
 
     def step(*state: Array) -> list[Array]:
@@ -155,51 +165,3 @@ def _loop(launch: Launch, *args: Array) -> list[Array]:
         state = step(*state) if math.prod(grid) == 1 else scan_flat(step, state, [], math.prod(grid))
     last = merge(written, fixed, state[len(grid) :][: sum(written)])
     return list(map(Block.trimmed, made[: launch.counts[3]], last[len(operands) :]))
-
-
-class _PallasCall(Staged):
-    """`jaxpr` is the loop for `launch`. A native lowering would read `launch` instead."""
-
-    propagates, retype_programs = False, fused_p.retype_programs
-    checked = checked_as_plain_call
-
-    def infer(self, *avals: ShapedArray, jaxpr: ClosedJaxpr, **params: Any) -> list[ShapedArray]:
-        return fused_p.infer(*avals, jaxpr=jaxpr)
-
-    def inlined(self, target: Target, *, jaxpr: ClosedJaxpr, **params: Any) -> ClosedJaxpr:
-        return jaxpr
-
-    def plans(self, params: dict[str, Any]) -> Any:
-        return params["jaxpr"].memo
-
-    def jvp(self, primals: Sequence[Any], tangents: Sequence[Any], *, launch: Launch, **params: Any) -> tuple[Any, Any]:
-        return fused_p.jvp(primals, tangents, **params)
-
-    def partial_eval(self, trace: Any, args: Sequence[Any], *, launch: Launch, **params: Any) -> list[Any] | None:
-        return fused_p.partial_eval(trace, args, **params) if any(trace.unknowns(args)) else None
-
-    def batch_over(
-        self, axis: Axis, args: Sequence[Any], dims: Dims, *, launch: Launch, **params: Any
-    ) -> tuple[Any, Any]:
-        size_dims, own_dims = cut(dims, launch.grid.count(None))
-        if any(dim is not None for dim in size_dims) or self.uses_axis(axis.name, params) or not axis.size:
-            return fused_p.batch_over(axis, args, dims, **params)
-        sizes, operands = cut(args, len(size_dims))
-        # What the kernel changes must not be shared between the elements of the batch.
-        flags = [
-            dim is not None or changed or i in launch.aliases
-            for i, (dim, changed) in enumerate(zip(own_dims, launch.written()))
-        ]
-        operands = [batch_at(x, dim, axis.size) if flag else x for x, dim, flag in zip(operands, own_dims, flags)]
-        flags += [True] * launch.counts[3] + [False] * (len(launch.blocks) - sum(launch.counts))
-        blocks = tuple(block._replace(batched=(flag, *block.batched)) for block, flag in zip(launch.blocks, flags))
-        wider = launch._replace(grid=(axis.size, *launch.grid), blocks=blocks, num_batched=launch.num_batched + 1)
-        return run(wider, [*sizes, *operands], params["name"]), [0] * launch.counts[3]
-
-
-pallas_call_p = _PallasCall("pallas_call")
-
-
-def run(launch: Launch, args: Sequence[Array], name: str) -> list[Array]:
-    loop = trace_to_jaxpr(functools.partial(_loop, launch), [x.aval for x in args], name)
-    return pallas_call_p.bind(*args, jaxpr=loop, launch=launch, name=name)

@@ -1,6 +1,7 @@
 """The names that portable GPU kernels use: masked loads and stores, and atomics."""
 
 import dataclasses
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -20,10 +21,21 @@ __all__ = [
 
 @dataclasses.dataclass(frozen=True)
 class CompilerParams(_specs.CompilerParams):
-    """Options for native GPU code generation, which change nothing here."""
+    """Options for a Triton kernel. Passing them promises that the order of the grid's steps does not matter.
+
+    Args:
+        num_warps: How many groups of 32 threads work on a step.
+        num_stages: How many steps of a loop inside the kernel are loaded at a time, if shared memory holds them.
+    """
 
     num_warps: int | None = None
     num_stages: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.num_warps not in (None, 1, 2, 4, 8, 16, 32):
+            raise ValueError(f"num_warps must be a power of two up to 32, not {self.num_warps!r}.")
+        if self.num_stages is not None and operator.index(self.num_stages) < 0:
+            raise ValueError(f"num_stages cannot be {self.num_stages}.")
 
 
 def load(

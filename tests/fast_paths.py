@@ -116,6 +116,8 @@ PATHS = [
     FastPath("top three", (4096,), rows, lambda x: lax.top_k(x, 3)[0], lambda x: np.sort(x)[:, :-4:-1], REALS),
     both("Fourier transform", (4096,), rows, lambda xp, x: xp.fft.ifft(xp.fft.fft(x)), (*WIDE, "complex64"), slack=4),
     FastPath("special function", (1024, 4096), rows, special.log_ndtr, scipy.special.log_ndtr, centre=-20),
+    both("sine", (4096,), rows, lambda xp, x: xp.sin(x), ("float64", "float32", "bfloat16", "float16")),
+    both("power", (4096,), rows, lambda xp, x: x**1.5),
     both("lengths of mapped points", (342, 8192), lambda n: (4, n, 3),
          lambda xp, x: ((x @ xp.asarray(np.arange(9).reshape(3, 3) / 64, x.dtype)) ** 2).sum(2), slack=2),
     both("many small products", (256,), lambda n: (4, n, 3, 3), lambda xp, x: x @ (x.mT / 64), (*FLOATS, "complex64")),

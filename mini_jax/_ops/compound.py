@@ -19,8 +19,8 @@ from mini_jax._core.types import ShapedArray
 from mini_jax._ops.families import Elementwise, binary, unary, unbroadcast
 
 __all__ = [
-    "exponent", "gcd", "hypot", "ldexp", "log2", "log10", "logaddexp", "logaddexp2", "mulhi", "pow_by_integers",
-    "signbit", "with_sign_of", "wrapping_pow",
+    "bits_of", "exponent", "gcd", "hypot", "ldexp", "log2", "log10", "logaddexp", "logaddexp2", "mulhi",
+    "pow_by_integers", "signbit", "with_sign_of", "wrapping_pow",
 ]  # fmt: skip
 
 _LN2, _LN10 = math.log(2), math.log(10)
@@ -38,7 +38,7 @@ def _in_float32(fun: Callable) -> Callable:
     return widened
 
 
-def _bits_of(x: Array) -> Array:
+def bits_of(x: Array) -> Array:
     return ops.bitcast(x, dtypes.integer(dtypes.bits(x.dtype), True))
 
 
@@ -52,7 +52,7 @@ def _with_sign_of(x: Array, y: Array) -> Array:
 def _unpack(x: Array) -> tuple[Array, Array, Array]:
     """Returns whether `x` is finite and not 0, and its significand and biased exponent as if it were normal."""
     digits = int(dtypes.finfo(x.dtype).nmant)
-    bits = _bits_of(x)
+    bits = bits_of(x)
     size = ops.and_(bits, ops.scalar(dtypes.extreme(bits.dtype, True), bits.dtype))
     shift = ops.max(ops.sub(ops.clz(size), dtypes.bits(x.dtype) - digits - 1), 0)
     size = ops.shift_left(size, shift)
@@ -104,7 +104,7 @@ class _Exponent(Elementwise):
 # fmt: off
 signbit = unary(
     "signbit", FLOAT, host=np.signbit, result=lambda _: dtypes.bool_,
-    expand=lambda x: ops.lt(_bits_of(x if dtypes.bits(x.dtype) >= 16 else ops.convert(x, dtypes.float32)), 0))
+    expand=lambda x: ops.lt(bits_of(x if dtypes.bits(x.dtype) >= 16 else ops.convert(x, dtypes.float32)), 0))
 # `copysign` for a first operand whose sign is right unless it is zero, and so has the derivative 1.
 with_sign_of = Elementwise("with_sign_of", FLOAT, host=np.copysign, expand=_with_sign_of, partials=[lambda t, *_: t])
 # The e for which x / 2**e lies in [0.5, 1), or 0 for zeros, infinities and NaN.
@@ -133,7 +133,7 @@ def _logarithm(x: Array, log_of_base: float, coarse: float, fine: float) -> Arra
     """
     if x.aval.kind == "c":
         return _scaled(ops.log(x), 1 / log_of_base)
-    info, bits = dtypes.finfo(x.dtype), _bits_of(x)
+    info, bits = dtypes.finfo(x.dtype), bits_of(x)
     digits, root = int(info.nmant), ops.scalar(np.sqrt(0.5).astype(x.dtype).view(bits.dtype).item(), bits.dtype)
     power = ops.shift_right_arithmetic(ops.sub(bits, root), digits)  # It leaves a factor between √½ and √2.
     ordinary = ops.and_(ops.ge(x, float(info.tiny)), ops.is_finite(x))

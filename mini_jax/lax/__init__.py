@@ -3,7 +3,7 @@
 import importlib as _importlib
 from typing import Any as _Any
 
-from mini_jax.lax import _special_vectorised
+from mini_jax.lax import _vectorised
 from mini_jax.lax._branches import *
 from mini_jax.lax._collectives import *
 from mini_jax.lax._compiler import *

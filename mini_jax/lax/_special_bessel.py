@@ -14,6 +14,15 @@ from mini_jax.lax._special_series import polynomial, where
 __all__ = ["bessel_i0e", "bessel_i0e_p", "bessel_i1e", "bessel_i1e_p"]
 
 HANKEL = 20  # From here on, Hankel's expansion reaches full precision.
+# For float32, minimax fits in (x - 4) / (x + 4): of i0e(x) √(x + 4), and of i1e(x) √(x + 4) (x + 4) / x.
+_SHORT = [
+    [0.585489788686, -0.346503878196, 0.330017074011, -0.357157473323, 0.340601958623, -0.180938759533,
+     -0.0657738536052, 0.144236072803, 0.0138550478125, -0.102022633862, -0.00914402455972, 0.0631962332709,
+     0.00607889973341, -0.0265876400605, -0.00165387525205, 0.00524930238582],
+    [1.01116753223, -1.2494224605, 1.14036971225, -0.727104007023, 0.145842975721, 0.247182910946, -0.167466641808,
+     -0.119608573981, 0.113515057612, 0.0842536041573, -0.0650809796732, -0.0534325784097, 0.0263266611886,
+     0.021348161201, -0.00520346784998, -0.00374567838822],
+]  # fmt: skip
 
 
 def hankel_sum(order: int, inverse: Array) -> Array:
@@ -35,8 +44,20 @@ def _modified_bessel(order: int, scaled: bool, x: Array) -> Array:
     return where(size < HANKEL, near, where(half == math.inf, half * (ops.sign(x) if order else 1), far * half * half))
 
 
+def _short_modified_bessel(order: int, scaled: bool, x: Array) -> Array:
+    size = abs(x)
+    inverse = 1 / (size + 4)
+    value = polynomial(1 - 8 * inverse, _SHORT[order]) * ops.rsqrt(size + 4)
+    value = value * where(size > 1e30, ops.sign(x), x * inverse) if order else value
+    if scaled:
+        return value
+    half = ops.exp(size / 2)
+    return where(size == math.inf, x if order else size, value * half * half)
+
+
 def modified_bessel(name: str, order: int, scaled: bool) -> Special:
-    return Special(name, functools.partial(_modified_bessel, order, scaled))
+    short = functools.partial(_short_modified_bessel, order, scaled)
+    return Special(name, functools.partial(_modified_bessel, order, scaled), in_float32={(): short})
 
 
 bessel_i0e_p, bessel_i1e_p = modified_bessel("bessel_i0e", 0, True), modified_bessel("bessel_i1e", 1, True)

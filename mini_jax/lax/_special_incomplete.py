@@ -21,7 +21,7 @@ from mini_jax.lax._special_logs import (
 )
 from mini_jax.lax._special_primitive import Kernel, Special, partial_derivative, slope_beside
 from mini_jax.lax._special_series import continued_fraction, if_any, polynomial, series, where
-from mini_jax.lax._special_vectorised import scaled_erfc
+from mini_jax.lax._vectorised.special import scaled_erfc
 
 __all__ = [
     "betainc", "igamma", "igamma_grad_a", "igamma_grad_a_p", "igamma_p", "igammac", "igammac_p", "random_gamma_grad",

@@ -63,6 +63,8 @@ class Special(Elementwise):
         slopes: Derivatives that have a formula, by operand; None is zero. For the other operands the kernel itself is
             differentiated.
         domain: Where the function is defined. It and its derivatives are NaN elsewhere.
+        in_float32: The function, under `()`, and derivatives, under their `wrt`, in forms that keep five digits in
+            float32. The CPU uses them for large arrays.
         scipy: What small arrays use in place of a kernel with loops: a name in `scipy.special`, or a function of that
             module and the operands. A kernel without loops runs on the host as it is.
     """
@@ -74,11 +76,13 @@ class Special(Elementwise):
         *,
         slopes: Mapping[int, Kernel | None] | None = None,
         domain: Kernel | None = None,
+        in_float32: Mapping[tuple[int, ...], Kernel] | None = None,
         scipy: str | Callable | None = None,
         kinds: str = dtypes.FLOAT,
     ) -> None:
         super().__init__(name, kinds)
         self.kernel, self.slopes, self.domain, self.scipy = kernel, slopes or {}, domain, scipy
+        self.in_float32 = in_float32 or {}
 
     def evaluate(self, *operands: Array, wrt: tuple[int, ...] = ()) -> Array:
         """Returns the function or a derivative, computed in the operands' own dtype."""
@@ -88,18 +92,20 @@ class Special(Elementwise):
         for index in sorted(wrt, key=lambda index: index not in self.slopes):
             formula = self.slopes.get(index) if kernel is self.kernel else None
             kernel = formula or partial_derivative(kernel, index)
+        if args[0].dtype == dtypes.float32:
+            kernel = self.in_float32.get(wrt, kernel)
         defined = [ops.eq(x, x) for x in args] + ([self.domain(*args)] if self.domain else [])
         return ops.select(functools.reduce(ops.and_, defined), kernel(*args), math.nan)
 
     @functools.cache  # noqa: B019 (a primitive lives for ever)
-    def formula(self, count: int, **params: Any) -> ClosedJaxpr | None:
-        """Returns the program for one float64 element, unless it loops, branches or works on arrays."""
-        program = trace_rule(functools.partial(self.evaluate, **params), [ShapedArray((), dtypes.float64)] * count)
+    def formula(self, count: int, dtype: Any, **params: Any) -> ClosedJaxpr | None:
+        """Returns the program for one element, unless it loops, branches or works on arrays."""
+        program = trace_rule(functools.partial(self.evaluate, **params), [ShapedArray((), dtype)] * count)
         program = without_dead_code(program)[0]
 
         def is_formula(eqn: JaxprEqn) -> bool:
             if isinstance(eqn.primitive, Special):
-                return eqn.primitive.formula(len(eqn.invars), **eqn.params) is not None
+                return eqn.primitive.formula(len(eqn.invars), dtype, **eqn.params) is not None
             return not eqn.primitive.multiple_results and not eqn.outvars[0].aval.ndim
 
         return program if all(map(is_formula, program.jaxpr.eqns)) else None

@@ -25,9 +25,14 @@ def is_whole(x: Array) -> Array:
     return x == ops.floor(x)
 
 
+def _less_even(x: Array) -> Array:
+    """x less the nearest even number. `rem` would call a library."""
+    return x - 2 * ops.round_even(x / 2)
+
+
 def alternating(n: Array) -> Array:
     """(-1)ⁿ for a whole number."""
-    return 1 - 2 * abs(ops.rem(ops.stop_gradient(n), 2))
+    return 1 - 2 * abs(_less_even(ops.stop_gradient(n)))
 
 
 def _sine_series(x: Array) -> Array:
@@ -51,7 +56,7 @@ def sin_pi(x: Array) -> Array:
 
 
 def cos_pi(x: Array) -> Array:
-    return sin_pi(0.5 - ops.rem(x, 2))
+    return sin_pi(0.5 - _less_even(x))
 
 
 def polynomial(x: Any, coefficients: Iterable[Any]) -> Array:

@@ -63,7 +63,7 @@ def test_every_rule_for_the_cpu_has_a_path(monkeypatch):
     followed, replace = set(), driver.Rewriter._replace
     monkeypatch.setattr(driver.Rewriter, "_replace", lambda *args: followed.add(args[-1][-1]) or replace(*args))
     for path in PATHS:
-        for dtype in {"float32", "bfloat16"}.intersection(path.dtypes):
+        for dtype in {"float32", "bfloat16", path.dtypes[0]}.intersection(path.dtypes):
             jax.jit(lambda x: path.fun(x)).lower(operand(path, path.thresholds[-1] + 1, dtype))  # noqa: B023
     with config.optional_passes(False):  # A faster form may leave a workaround nothing to do.
         for path in PATHS:

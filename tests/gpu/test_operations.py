@@ -71,7 +71,9 @@ SPECIAL = {
 
 
 @pytest.mark.parametrize("name", SPECIAL)
-def test_special_functions_in_float32(name):
+def test_special_functions_in_float32(name, scale):
+    if len(SPECIAL[name]) > 1 and jax.default_backend() == "cpu" and scale(True, False):
+        pytest.skip("Its loops take seconds to compile.")
     args = [x.astype(np.float32) for x in SPECIAL[name]]
     want = getattr(scipy.special, name)(*[x.astype(np.float64) for x in args])
     np.testing.assert_allclose(run_as_on_gpu(getattr(special, name), *args), want, 5e-5, 1e-37)

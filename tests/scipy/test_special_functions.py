@@ -11,7 +11,6 @@ from numpy.testing import assert_allclose
 import mini_jax as jax
 from mini_jax import lax
 from mini_jax import numpy as jnp
-from mini_jax.lax._special_vectorised import VECTORISED
 from mini_jax.scipy import special
 
 NAN, INF = math.nan, math.inf
@@ -81,9 +80,9 @@ def test_large_arrays_agree_with_small_ones(name, x64):
     ],
 )
 def test_vectorised_forms(name, reference, x, tolerance, x64):
-    x = np.r_[x, 0, -0.0, 1, -1, -2, INF, NAN]
+    x = np.resize(np.r_[x, 0, -0.0, 1, -1, -2, INF, NAN], 2**15)
     with np.errstate(all="ignore"):
-        assert_allclose(jax.jit(VECTORISED[getattr(jax.lax, f"{name}_p")])(x), reference(x), **tolerance)
+        assert_allclose(jax.jit(getattr(jax.lax, name))(x), reference(x), **tolerance)
 
 
 def test_a_large_formula_takes_no_temporary_memory():
@@ -103,7 +102,7 @@ def test_a_large_formula_is_exported_and_differentiated():
     x = np.linspace(-9, 9, 5000, dtype=np.float32)
     loaded = jax.export.deserialize(jax.export.export(jax.jit(special.ndtr))(x).serialize(vjp_order=1))
     slope = jax.grad(lambda x: loaded.call(x).sum())(x)
-    assert_allclose(slope, np.exp(-(x.astype(float) ** 2) / 2) / math.sqrt(math.tau), rtol=1e-6)
+    assert_allclose(slope, np.exp(-(x.astype(float) ** 2) / 2) / math.sqrt(math.tau), rtol=1e-5)
 
 
 @pytest.mark.parametrize("name", WITH_LOOPS)

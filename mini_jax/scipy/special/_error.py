@@ -11,7 +11,7 @@ from mini_jax._core.array import Array
 from mini_jax._core.typing import ArrayLike
 from mini_jax.lax._special_primitive import Special
 from mini_jax.lax._special_series import cos_pi, nested, polynomial, sin_pi, where
-from mini_jax.lax._special_vectorised import scaled_erfc
+from mini_jax.lax._vectorised.special import scaled_erfc, scaled_tail
 from mini_jax.scipy.special._arguments import inexact, real
 
 __all__ = ["dawsn", "erf", "erfc", "erfcx", "erfinv", "fresnel", "log_ndtr", "ndtr", "ndtri", "owens_t", "wofz"]
@@ -40,27 +40,38 @@ def _bell(x: Array) -> Array:
 
 
 def _ndtr(x: Array) -> Array:
-    return ops.erfc(-x / _ROOT_2) / 2
+    tail = scaled_tail(where(x < 0, -x, x) / _ROOT_2) * ops.exp(-x * x / 2) / 2
+    return where(x < 0, tail, 1 - tail)
 
 
 def _log_ndtr(x: Array) -> Array:
-    scaled = scaled_erfc(abs(x) / _ROOT_2) / 2
-    return where(x > 0, ops.log1p(-scaled * ops.exp(-x * x / 2)), ops.log(scaled) - x * x / 2)
+    scaled = scaled_tail(abs(x) / _ROOT_2) / 2
+    return where(x > 0, ops.log1p(-scaled * ops.exp(-x * x / 2)), ops.log(scaled) - x * (x / 2))
 
 
 def _log_ndtr_slope(x: Array) -> Array:
-    return where(x > 0, _bell(x) / _ndtr(x), (2 / _ROOT_TAU) / scaled_erfc(-x / _ROOT_2))
+    scaled, bell = scaled_tail(where(x > 0, x, -x) / _ROOT_2) * (_ROOT_TAU / 2), _bell(x)
+    return where(x > 0, bell, 1) / where(x > 0, 1 - scaled * bell, scaled)
 
 
 def _quantile(offset: Array, tail: Array) -> Array:
     """The normal quantile of p, from `offset` = p - 1/2 and `tail` = min(p, 1 - p)."""
     depth = ops.sqrt(-ops.log(tail))
+    is_central = abs(offset) <= 0.425
     centre, near, far = (
-        polynomial(t, top) / polynomial(t, bottom)
-        for t, (top, bottom) in zip((0.180625 - offset * offset, depth - 1.6, depth - 5), _QUANTILE)
+        [polynomial(t, side) for side in sides]
+        for t, sides in zip((0.180625 - offset * offset, depth - 1.6, depth - 5), _QUANTILE)
     )
-    size = where(tail == 0, math.inf, where(depth <= 5, near, far))
-    return where(abs(offset) <= 0.425, offset * centre, ops.sign(offset) * size)
+    top, bottom = (where(is_central, a, where(depth <= 5, b, c)) for a, b, c in zip(centre, near, far))
+    return where(is_central, offset, ops.sign(offset)) * where(tail == 0, math.inf, top / bottom)
+
+
+def _ndtri(p: Array) -> Array:
+    return _quantile(p - 0.5, ops.min(p, 1 - p))
+
+
+def _erfinv(x: Array) -> Array:
+    return _quantile(x / 2, (1 - abs(x)) / 2) / _ROOT_2
 
 
 @functools.cache
@@ -114,16 +125,14 @@ def _owens_t(h: Array, a: Array) -> Array:
     return ops.sign(a) * where(steep, (p + q) / 2 - p * q - value, value)
 
 
-_erfcx_p = Special("erfcx", scaled_erfc)
-_ndtr_p = Special("ndtr", _ndtr, slopes={0: _bell})
-_log_ndtr_p = Special("log_ndtr", _log_ndtr, slopes={0: _log_ndtr_slope})
-_ndtri_p: Special = Special(
-    "ndtri", lambda p: _quantile(p - 0.5, ops.min(p, 1 - p)), slopes={0: lambda p: 1 / _bell(_ndtri_p(p))}
+_erfcx_p = Special("erfcx", scaled_erfc, in_float32={(): scaled_erfc})
+_ndtr_p = Special("ndtr", _ndtr, slopes={0: _bell}, in_float32={(): _ndtr, (0,): _bell})
+_log_ndtr_p = Special(
+    "log_ndtr", _log_ndtr, slopes={0: _log_ndtr_slope}, in_float32={(): _log_ndtr, (0,): _log_ndtr_slope}
 )
+_ndtri_p: Special = Special("ndtri", _ndtri, slopes={0: lambda p: 1 / _bell(_ndtri_p(p))}, in_float32={(): _ndtri})
 _erfinv_p: Special = Special(
-    "erfinv",
-    lambda x: _quantile(x / 2, (1 - abs(x)) / 2) / _ROOT_2,
-    slopes={0: lambda x: ops.exp(_erfinv_p(x) ** 2) * (_ROOT_PI / 2)},
+    "erfinv", _erfinv, slopes={0: lambda x: ops.exp(_erfinv_p(x) ** 2) * (_ROOT_PI / 2)}, in_float32={(): _erfinv}
 )
 _wofz_p, _dawsn_p = Special("wofz", _wofz, kinds=dtypes.COMPLEX), Special("dawsn", _dawsn)
 _fresnel_sin_p = Special("fresnel_sin", lambda x: ops.imag(_fresnel(x)), slopes={0: lambda x: sin_pi(x * x / 2)})

@@ -94,7 +94,7 @@ __path__.append(_os.path.join(__path__[0], "compat", "adapters"))
 
 _LAZY_MODULES = """_src api_util core extend interpreters ad
     ad_checkpoint compat custom_batching custom_derivatives debug distributed dlpack example_libraries experimental
-    export ffi flatten_util image monitoring nn ops profiler random ref scipy sharding stages
+    export ffi flatten_util image memory monitoring nn ops profiler random ref scipy sharding stages
     test_util typing""".split()
 
 

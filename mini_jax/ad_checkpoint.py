@@ -1,10 +1,10 @@
 """Controlling and inspecting what `checkpoint` saves."""
 
 from mini_jax._staged.checkpoint import (
-    Offloadable,
     Recompute,
     Saveable,
     checkpoint_name,
     checkpoint_policies,
     print_saved_residuals,
 )
+from mini_jax._transforms.partial_eval import Offloadable

@@ -29,8 +29,8 @@ from mini_jax._core.sharing import for_donation
 from mini_jax._core.types import ShapedArray, reaches
 from mini_jax._sharding.devices import Placement, placement_for
 from mini_jax._sharding.mesh import AbstractMesh
-from mini_jax._sharding.shardings import DEFAULT_MEMORY, keeping_type
-from mini_jax._xla import JaxRuntimeError, buffers, compiler, forks
+from mini_jax._sharding.shardings import keeping_type
+from mini_jax._xla import JaxRuntimeError, buffers, compiler, described, forks
 
 _TOKEN_STORAGE = ShapedArray((0,), bool)
 
@@ -70,7 +70,8 @@ def _load_or_compile(lowering: Lowering, devices: tuple, options: Mapping[str, A
     # Processes tune a GPU program together, so one that found it on disk would leave the others waiting.
     is_joint = devices[0].platform == "gpu" and len({device.process_index for device in devices}) > 1
     crashes_jaxlib = lowering.ordered and len(devices) > 1  # It cannot serialize a partitioned program's token.
-    if is_joint or crashes_jaxlib or lowering.inspectors or not config.enable_compilation_cache.value:
+    is_unstorable = is_joint or crashes_jaxlib or lowering.inspectors or lowering.site.home.is_described
+    if is_unstorable or not config.enable_compilation_cache.value:
         return compiler.compile_text(lowering.text, *how)
     # Imported late: a session that stays on the host never pays for hashing and file handling.
     disk_cache = importlib.import_module("mini_jax._backend.disk_cache")
@@ -180,24 +181,29 @@ class Executable:
             )
         may_not_fit = home.platform == "cpu" and contains(lowering.program, _has_large_result)  # Asking XLA is slow.
         self._host_bytes = compiler.bytes_allocated(self.xla) * len(home.local) if may_not_fit else 0
+        if lowering.result_memories:
+            shardings = [s.with_memory_kind(kind) for s, kind in zip(shardings, lowering.result_memories)]
         self.placement, self.kept, self.out_shardings = home, lowering.kept, shardings
         self.has_effects, self.ordered = lowering.has_effects, lowering.ordered
         self.inputs = list(map(placement_for, site.inputs)) or [home] * len(self.kept)
+        if site.memories:
+            self.inputs = list(map(Placement.in_memory, self.inputs, site.memories))
         self.donated = [i for i, (flag, kept) in enumerate(zip(donated, self.kept)) if flag and kept]
         self.keepers = lowering.constants  # While they live, the buffers of `constants` cannot be donated.
         self.constants = [
             _lying_at(x, placement_for(argument_sharding(committed_sharding(x), site.mesh)) if site.mesh else home)
             for x in lowering.constants
+            if not home.is_described
         ]
-        # A program computes in the usual memory; results that belong in another are moved afterwards.
-        self.offloaded = [(i, placement_for(s)) for i, s in enumerate(shardings) if s.memory_kind != DEFAULT_MEMORY]
-        places = [home if s is home.sharding else placement_for(s.with_memory_kind(DEFAULT_MEMORY)) for s in shardings]
+        places = [home if s is home.sharding else placement_for(s) for s in shardings]
         self.outputs = [(typed_at(aval, place), place) for aval, place in zip(lowering.out_avals, places)]
         self._results = self.outputs + [(_TOKEN_STORAGE, home)] * self.ordered
         self._handlers = [buffers.result_handler(a.storage, p.xla_for(a), p.committed) for a, p in self._results]
 
     def __call__(self, args: Sequence[Any]) -> list[Any]:
         """Runs on concrete arrays, whose types the caller has matched to the program's."""
+        if self.placement.is_described:
+            raise described.refusal(self.placement.device)
         if forks.inherited:
             forks.require_compiler(self.placement.device)
         if self._host_bytes and self._host_bytes > memory.capacity():
@@ -219,8 +225,6 @@ class Executable:
         outputs = [from_buffer(aval, result, place) for (aval, place), result in zip(self._results, results)]
         if self.ordered:
             _pending.token = outputs.pop()
-        for i, place in self.offloaded:
-            outputs[i] = moved(outputs[i], place)
         return outputs
 
 

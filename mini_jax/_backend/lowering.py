@@ -13,28 +13,31 @@ from mini_jax._base.util import pick, rarer_collections
 from mini_jax._core.dce import dce_jaxpr
 from mini_jax._core.jaxpr import ClosedJaxpr
 from mini_jax._core.primitive import Target
+from mini_jax._sharding.shardings import DEFAULT_MEMORY
 
 _DONOR = "jax.buffer_donor = true"
 
 
-def _aliases(program: ClosedJaxpr, donated: Sequence[bool]) -> dict[int, str]:
-    """Pairs each donated input with an output that can take over its memory."""
+def _aliases(program: ClosedJaxpr, donated: Sequence[bool], ins: Sequence[str], outs: Sequence[str]) -> dict[int, str]:
+    """Pairs each donated input with an output that can take over its memory. Both must lie in the same kind."""
     free = collections.defaultdict(collections.deque)  # type: ignore[var-annotated]
     for index, aval in enumerate(program.out_avals):
-        free[syntax.tensor_type(aval)].append(index)
+        free[syntax.tensor_type(aval), outs[index]].append(index)
     attributes, unpaired = {}, []
     for index, aval in pick(donated, enumerate(program.in_avals)):
-        if outputs := free[syntax.tensor_type(aval)]:
+        if outputs := free[syntax.tensor_type(aval), ins[index]]:
             attributes[index] = f"tf.aliasing_output = {outputs.popleft()} : i32"
         else:
             unpaired.append((index, aval))
     # XLA can still reuse an input for an output of another shape with as many bytes.
     sizes = collections.Counter(
-        program.out_avals[i].size * program.out_avals[i].dtype.itemsize for outputs in free.values() for i in outputs
+        (program.out_avals[i].size * program.out_avals[i].dtype.itemsize, outs[i])
+        for outputs in free.values()
+        for i in outputs
     )
     wasted = []
     for index, aval in unpaired:
-        size = aval.size * aval.dtype.itemsize
+        size = aval.size * aval.dtype.itemsize, ins[index]
         sizes[size] -= 1
         if sizes[size] >= 0:
             attributes[index] = _DONOR
@@ -65,12 +68,25 @@ class Lowering:
         self.in_avals = program.in_avals
         program, self.kept = dce_jaxpr(program, None, (True,) * len(program.in_avals) if keep_unused else None)
         module = Module(platform, with_lines, site)
-        aliases = _aliases(program, pick(self.kept, donated)) if any(donated) else {}
+        takes = site and site._replace(
+            inputs=tuple(pick(self.kept, site.inputs)), memories=tuple(pick(self.kept, site.memories))
+        )
 
         def annotate(constants: Sequence[Any]) -> tuple[list[list[str]], list[list[str]]]:
+            ins = (takes and takes.memories) or [DEFAULT_MEMORY] * len(program.in_avals)
+            outs = self.result_memories or [DEFAULT_MEMORY] * len(program.out_avals)
+            parameters, results = lay_out(
+                constants, _aliases(program, pick(self.kept, donated), ins, outs) if any(donated) else {}
+            )
+            for attributes, kind in zip(parameters[len(constants) :] + results, [*ins, *outs]):
+                if kind != DEFAULT_MEMORY:
+                    attributes.append(f"mhlo.memory_kind = {syntax.string(kind)}")
+            return parameters, results
+
+        def lay_out(constants: Sequence[Any], aliases: dict[int, str]) -> tuple[list[list[str]], list[list[str]]]:
             donations = [None] * len(constants) + [aliases.get(i) for i in range(len(program.in_avals))]
             if not module.partitioned:
-                return [[text] if text else [] for text in donations], []
+                return [[text] if text else [] for text in donations], [[] for _ in program.out_avals]
 
             def stated(sharding: Any, aval: Any) -> list[str]:
                 return [f"sdy.sharding = #sdy.sharding{module.meshes.sharding(sharding, aval)}"] if sharding else []
@@ -84,8 +100,7 @@ class Lowering:
 
         main = emitter(module)
         with rarer_collections(), events.timed("/jax/core/compile/jaxpr_to_mlir_module_duration", fun_name=name):
-            takes = site and site._replace(inputs=tuple(pick(self.kept, site.inputs)))
-            printable = hooks.run_passes(program, Target(platform, has_solvers), takes)
+            printable, self.result_memories = hooks.run_passes(program, Target(platform, has_solvers), takes)
             main.define("public @main", printable, annotate)
         count = self.site.size if self.site else 1
         partitions = f" attributes {{mhlo.num_partitions = {count} : i32}}" if module.partitioned else ""

@@ -20,6 +20,8 @@ class Site(NamedTuple):
     mesh: Any = None  # It is abstract if the program can only be lowered.
     inputs: tuple[Any, ...] = ()  # `NamedSharding`s. Only an export leaves one open, with None.
     outputs: tuple[Any, ...] = ()  # None leaves one to the compiler.
+    memories: tuple[str, ...] = ()  # The kind that each input lies in. It is empty if all lie on the devices.
+    result_memories: tuple[str | None, ...] = ()  # None leaves a result where the program has it.
 
     @property
     def size(self) -> int:
@@ -77,6 +79,11 @@ def argument_sharding(sharding: Any, mesh: AnyMesh) -> NamedSharding:
     return _on_mesh(sharding, mesh).with_memory_kind(DEFAULT_MEMORY)
 
 
+def memory_for(aval: Any, kind: str) -> str:
+    """Returns where a program keeps a value that belongs in a kind of memory. XLA moves no empty array."""
+    return DEFAULT_MEMORY if kind == DEFAULT_MEMORY or aval.size == 0 else kind
+
+
 @cached_on_program
 def site_for(
     program: ClosedJaxpr,
@@ -92,8 +99,12 @@ def site_for(
         if isinstance(mesh, Mesh):
             chosen = together(chosen, placement_for(NamedSharding(mesh, PartitionSpec())), f"the mesh {mesh}")
     home = chosen or home
+    kinds = tuple(
+        [memory_for(aval, s.memory_kind) if s else DEFAULT_MEMORY for s, aval in zip(inputs, program.in_avals)]
+    )
+    memories = kinds if set(kinds) - {DEFAULT_MEMORY} else (), tuple([s and s.memory_kind for s in outputs])
     if (mesh := home.mesh or next(iter(named), None)) is None:
-        return Site(home, outputs=outputs)
+        return Site(home, None, (), outputs, *memories)
     mesh = mesh if isinstance(mesh, Mesh) else with_current_devices(mesh)
     if home.committed and mesh.size != len(home.devices) or any(other.size != mesh.size for other in named):
         sizes = ", ".join(map(str, dict.fromkeys(named)))
@@ -107,7 +118,7 @@ def site_for(
         if results[i] is None and (aval.sharding.mesh if aval.explicit else mesh).are_all_axes_explicit:
             results[i] = aval.explicit or NamedSharding(mesh, PartitionSpec(*[None] * aval.ndim))
     arguments = [argument_sharding(s or aval.explicit, mesh) for s, aval in zip(inputs, program.in_avals)]
-    return Site(home, mesh, tuple(arguments), tuple([s and _on_mesh(s, mesh) for s in results]))
+    return Site(home, mesh, tuple(arguments), tuple([s and _on_mesh(s, mesh) for s in results]), *memories)
 
 
 def with_devices(site: Site, devices: Sequence[Any]) -> Site:
@@ -118,7 +129,8 @@ def with_devices(site: Site, devices: Sequence[Any]) -> Site:
         raise ValueError(f"A program for {site.mesh or site.home.device} cannot be compiled for {list(devices)}.")
     mesh = site.mesh._on(Mesh(list(devices), "all"))
     inputs, outputs = (tuple([s and _on_mesh(s, mesh) for s in given]) for given in (site.inputs, site.outputs))
-    return Site(placement_for(NamedSharding(mesh, PartitionSpec())), mesh, inputs, outputs)
+    home = placement_for(NamedSharding(mesh, PartitionSpec()))
+    return site._replace(home=home, mesh=mesh, inputs=inputs, outputs=outputs)
 
 
 def committed_sharding(x: Any) -> Sharding | None:
@@ -131,7 +143,8 @@ def site_of(program: ClosedJaxpr, args: Sequence[Any], home: Placement) -> Site:
         is_typed = any(aval.explicit for aval in program.in_avals + program.out_avals)
         is_plain = program.memo.store(site_of, not (is_typed or meshes_in(program)))
     if is_plain and home.mesh is None:
-        return Site(home)
+        if not home.committed or all([x._placement.sharding.memory_kind == DEFAULT_MEMORY for x in args]):
+            return Site(home)
     return site_for(program, home, tuple(map(committed_sharding, args)))
 
 

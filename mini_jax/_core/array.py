@@ -15,7 +15,7 @@ from mini_jax._core.types import AbstractValue, AnyRef, ShapedArray, ShapeDtypeS
 from mini_jax._sharding.devices import Placement, default_placement
 from mini_jax._sharding.mesh_types import MeshType
 from mini_jax._sharding.shardings import Index
-from mini_jax._xla import buffers, forks
+from mini_jax._xla import buffers, described, forks
 
 
 class Array:
@@ -304,6 +304,8 @@ _new = object.__new__
 def _put(aval: ShapedArray, value: Any, placement: Placement) -> Any:
     if aval.kind == "f" and dtypes.bits(aval.dtype) == 6:
         raise TypeError(f"XLA cannot hold arrays of dtype {aval.dtype}; convert to a wider float.")
+    if placement.is_described:
+        raise described.refusal(placement.device)
     if placement.mesh is not None:
         return from_blocks(aval, [value[(*index, ...)] for index in _indices(aval, placement)], placement)._buf
     return buffers.put(aval.storage, value, placement.xla_sharding, placement.device, placement.committed)
@@ -448,6 +450,8 @@ def _shared(array: ArrayImpl, origin: int) -> ArrayImpl:
 
 
 def _holding(aval: ShapedArray, value: np.ndarray, placement: Placement) -> ArrayImpl:
+    if placement.is_described:
+        raise described.refusal(placement.device)
     if placement.mesh is not None:
         aval = typed_at(aval, placement)
     if aval.small:
@@ -459,7 +463,7 @@ def moved(x: ArrayImpl, placement: Placement) -> ArrayImpl:
     """Returns a copy of `x` at `placement`."""
     aval, source = typed_at(x.aval, placement), x._placement
     if x._buf is not None and source.mesh is not None:
-        if source.sharding.is_equivalent_to(placement.sharding, x.ndim):
+        if source.in_memory(placement.sharding.memory_kind).sharding.is_equivalent_to(placement.sharding, x.ndim):
             return from_blocks(aval, buffers.parts(x._buffer), placement)
         if placement.mesh is not None and not source.sharding.is_fully_replicated:
             return from_blocks(aval, [_region(x, index) for index in _indices(aval, placement)], placement)

@@ -5,6 +5,8 @@ from typing import Any
 import numpy as np
 
 from mini_jax import _ops as ops
+from mini_jax._backend import syntax
+from mini_jax._backend.emitter import Emitter, Value
 from mini_jax._backend.executable import resharded
 from mini_jax._base.context import state
 from mini_jax._core import dtypes, transfers, tree
@@ -14,13 +16,21 @@ from mini_jax._core.types import ShapedArray
 from mini_jax._ops.conversion import Identity
 from mini_jax._sharding.devices import Placement, default_placement, placement_for
 from mini_jax._sharding.mesh import AbstractMesh
-from mini_jax._sharding.shardings import NamedSharding, as_sharding, check_fits, in_full, unless_meshless
+from mini_jax._sharding.shardings import MemorySpace, NamedSharding, as_sharding, check_fits, in_full, unless_meshless
 
-__all__ = ["block_until_ready", "copy_to_host_async", "device_get", "device_put", "device_put_p", "place"]
+__all__ = [
+    "block_until_ready",
+    "copy_to_host_async",
+    "device_get",
+    "device_put",
+    "device_put_p",
+    "place",
+    "to_memory_p",
+]
 
 
 class _DevicePut(Identity):
-    """Moves an array to one device. Inside a compiled program it does nothing."""
+    """Moves an array to one device. Inside a compiled program only the kind of memory counts."""
 
     propagates = False
 
@@ -31,7 +41,26 @@ class _DevicePut(Identity):
         return resharded(x, placement)
 
 
-device_put_p = _DevicePut("device_put")
+class _ToMemory(Identity):
+    """Moves an array to another memory of the devices that hold it. `_passes/memories.py` adds the moves back."""
+
+    is_deterministic = False  # Merging two fetches would keep the value on the device in between.
+
+    def impl(self, x: ArrayImpl, *, kind: str) -> Array:
+        return resharded(x, x._placement.in_memory(kind))
+
+    def lower(self, emit: Emitter, out: ShapedArray, x: Value, *, kind: str) -> Value:
+        if emit.platform == "cpu":  # All its kinds are the same memory.
+            return x
+        attributes = {
+            "call_target_name": '"annotate_device_placement"',
+            "has_side_effect": True,
+            "mhlo.frontend_attributes": f"{{_xla_buffer_placement = {syntax.string(kind)}}}",
+        }
+        return emit.op("stablehlo.custom_call", [x], out, attributes)
+
+
+device_put_p, to_memory_p = _DevicePut("device_put"), _ToMemory("to_memory")
 
 
 def place(x: Array, device: Any, caller: str) -> Array:
@@ -64,7 +93,7 @@ def _uploaded(leaf: Any, target: Any) -> Array:
 
 @transfers.explicit
 def device_put(x: Any, device: Any = None, *, src: Any = None, donate: Any = False, may_alias: Any = None) -> Any:
-    """Returns a pytree of arrays on a device or sharding, or on a matching tree of them.
+    """Returns a pytree of arrays on a device, a sharding or a `memory.Space`, or on a matching tree of them.
 
     With a device the results are committed to it, and operations on them run there. `may_alias=False` forces a copy.
     `src` and `donate` are hints, and never change the result.
@@ -78,7 +107,11 @@ def device_put(x: Any, device: Any = None, *, src: Any = None, donate: Any = Fal
     for leaf, target, donated, alias in zip(leaves, targets, donations, aliases):
         if donated and alias:
             raise ValueError("device_put: donate=True and may_alias=True contradict each other.")
-        array = place(_uploaded(leaf, target), target, "device_put")
+        if isinstance(target, MemorySpace):
+            array = _uploaded(leaf, None)
+            array = array if target.value is None else to_memory_p.bind(array, kind=target.value)
+        else:
+            array = place(_uploaded(leaf, target), target, "device_put")
         if alias is False and array is not leaf and type(leaf) is type(array) is ArrayImpl and array._placement.mesh:
             array = moved(array, array._placement)
         if array is leaf and type(array) is ArrayImpl:

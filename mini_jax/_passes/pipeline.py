@@ -12,6 +12,7 @@ from mini_jax._passes import cpu, gpu
 from mini_jax._passes.accumulation import ACCUMULATION
 from mini_jax._passes.driver import Rules, Run, Scope
 from mini_jax._passes.expansion import EXPANSION, LEGALIZATION
+from mini_jax._passes.memories import with_moves
 from mini_jax._passes.partitioning import PARTITIONING, with_constraints
 from mini_jax._passes.platforms import NOT_CPU, NOT_TPU
 from mini_jax._passes.simplification import COMMON_SUBEXPRESSIONS, FOLDING
@@ -39,8 +40,14 @@ def _starting_splits(program: ClosedJaxpr, site: Site) -> Splits:
     return splits
 
 
-def _passes(target: Target, site: Site | None) -> Iterator[tuple[str, Callable[[ClosedJaxpr], ClosedJaxpr]]]:
+def _passes(
+    target: Target, site: Site | None, memories: list[str]
+) -> Iterator[tuple[str, Callable[[ClosedJaxpr], ClosedJaxpr]]]:
     is_partitioned = site is not None and site.size > 1
+
+    def place_values(program: ClosedJaxpr) -> ClosedJaxpr:
+        program, memories[:] = with_moves(program, site)
+        return program
 
     def apply(tables: list[Rules], program: ClosedJaxpr) -> ClosedJaxpr:
         splits = _starting_splits(program, site) if site and is_partitioned and PARTITIONING in tables else Splits()
@@ -52,19 +59,24 @@ def _passes(target: Target, site: Site | None) -> Iterator[tuple[str, Callable[[
     else:
         yield "expansion", functools.partial(apply, [EXPANSION])
     yield "dead code", lambda program: without_dead_code(program)[0]
+    yield "moves between memories", place_values
     if is_partitioned:
         yield "explicit shardings", with_constraints
     yield f"the rules for {target.platform}", functools.partial(apply, _platform_tables(target.platform))
 
 
-def run_passes(program: ClosedJaxpr, target: Target, site: Site | None) -> ClosedJaxpr:
-    """Returns a program of the same inputs and outputs, in which every equation can be printed."""
+def run_passes(program: ClosedJaxpr, target: Target, site: Site | None) -> tuple[ClosedJaxpr, list[str]]:
+    """Returns a program of the same inputs and outputs, in which every equation can be printed.
+
+    With it comes the kind of memory that each result lies in, or an empty list if it uses only the devices'.
+    """
+    memories: list[str] = []
     if config.print_passes.value:
         print(f"Before the passes:\n{program}")
-    for name, run in _passes(target, site):
+    for name, run in _passes(target, site, memories):
         program, before = run(program), program
         if config.enable_checks.value:
             check_jaxpr(program.jaxpr)
         if config.print_passes.value:
             print(f"After {name}:", "no change." if program is before else f"\n{program}")
-    return program
+    return program, memories

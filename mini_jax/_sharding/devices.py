@@ -7,13 +7,24 @@ from mini_jax._base import config
 from mini_jax._sharding.mesh import Mesh
 from mini_jax._sharding.partition_spec import PartitionSpec
 from mini_jax._sharding.shardings import DEFAULT_MEMORY, NamedSharding, Sharding, SingleDeviceSharding, as_sharding
-from mini_jax._xla import Device, buffers, clients, forks
+from mini_jax._xla import Device, buffers, clients, described, forks
 
 
 class Placement:
     """Where an array lives, and whether the user chose that. Interned by `placement_for`."""
 
-    __slots__ = ("committed", "device", "devices", "local", "mesh", "on_host", "platform", "sharding", "xla_sharding")
+    __slots__ = (
+        "committed",
+        "device",
+        "devices",
+        "is_described",
+        "local",
+        "mesh",
+        "on_host",
+        "platform",
+        "sharding",
+        "xla_sharding",
+    )
 
     def __init__(self, sharding: Sharding, committed: bool) -> None:
         self.sharding, self.committed, self.mesh = _interned(sharding), committed, getattr(sharding, "mesh", None)
@@ -21,6 +32,7 @@ class Placement:
         self.local = list(filter(sharding.addressable_devices.__contains__, self.devices))
         self.device = (self.local or self.devices)[0]
         self.platform = clients.platform_of(self.device)
+        self.is_described = described.is_described(self.device)
         self.on_host = self.platform == "cpu" and not (committed and self.mesh)
         self.xla_sharding = _for_xla(self.sharding, len(getattr(sharding, "spec", ())))
 
@@ -32,6 +44,10 @@ class Placement:
     def parts(self) -> list["Placement"]:
         """The placement of the block on each of this process's devices."""
         return [placement_for(SingleDeviceSharding(d, memory_kind=self.sharding.memory_kind)) for d in self.local]
+
+    def in_memory(self, kind: str) -> "Placement":
+        """Returns the placement of the same blocks in one of the devices' memories."""
+        return self if kind == self.sharding.memory_kind else placement_for(self.sharding.with_memory_kind(kind))
 
     @property
     def whole(self) -> "Placement":
@@ -80,6 +96,8 @@ def _client(backend: Any) -> Any:
 
 @functools.cache
 def _default_for(choice: Any) -> Placement:
+    if isinstance(choice, Mesh) and described.is_described(choice._flat[0]):
+        return _default_for(None)  # What is computed while a function is traced needs a real device.
     if isinstance(choice, Mesh):
         return placement_for(NamedSharding(choice, PartitionSpec()), False)
     return placement_on(choice if isinstance(choice, Device) else _client(choice).local_devices()[0], False)

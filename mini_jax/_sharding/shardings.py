@@ -1,5 +1,6 @@
 """Shardings: which part of an array each device holds."""
 
+import enum
 import functools
 import itertools
 from collections.abc import Sequence
@@ -9,15 +10,23 @@ from mini_jax._base import errors
 from mini_jax._base.hooks import hooks
 from mini_jax._sharding.mesh import AbstractMesh, AnyMesh, Mesh, current_mesh
 from mini_jax._sharding.partition_spec import UNCONSTRAINED, PartitionSpec, axes_by_dim, axes_in, padded, restricted
-from mini_jax._xla import Device
+from mini_jax._xla import Device, described
 
 Index = tuple[slice, ...]
 DEFAULT_MEMORY = "device"
 
 
+class MemorySpace(enum.Enum):
+    """A memory of whichever devices hold an array. The value is its kind; `Any` leaves an array where it is."""
+
+    Device = DEFAULT_MEMORY
+    Host = "pinned_host"
+    Any = None
+
+
 def _memory_kind(kind: str | None, devices: Sequence[Any]) -> str:
     if kind not in (None, DEFAULT_MEMORY):
-        for device in devices[:1]:
+        for device in itertools.filterfalse(described.is_described, devices[:1]):  # Those list no memories.
             if kind not in (kinds := [memory.kind for memory in device.addressable_memories()]):
                 raise ValueError(f"{device} has no memory of kind {kind!r}, only {kinds}.")
     return kind or DEFAULT_MEMORY
@@ -91,6 +100,10 @@ class Sharding:
         mine, theirs = ((s._devices, s._tiles(ndim), s.memory_kind) for s in (self, other))
         return mine == theirs
 
+    def with_memory_kind(self, kind: str) -> "Sharding":
+        """Returns the same layout in another memory of the same devices, such as "pinned_host"."""
+        raise NotImplementedError
+
     def _repr_html_(self) -> str | None:
         return hooks.debugger.html_view("sharding", self)
 
@@ -108,7 +121,7 @@ class SingleDeviceSharding(Sharding):
         return (self._device,)
 
     def with_memory_kind(self, kind: str) -> "SingleDeviceSharding":
-        return SingleDeviceSharding(self._device, memory_kind=kind)
+        return self if kind == self.memory_kind else SingleDeviceSharding(self._device, memory_kind=kind)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, SingleDeviceSharding) and vars(self) == vars(other)
@@ -180,7 +193,7 @@ class NamedSharding(Sharding):
         return NamedSharding(**fields)
 
     def with_memory_kind(self, kind: str) -> "NamedSharding":
-        return self.update(memory_kind=kind)
+        return self if kind == self.memory_kind else self.update(memory_kind=kind)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, NamedSharding) and vars(self) == vars(other)

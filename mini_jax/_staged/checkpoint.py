@@ -3,7 +3,7 @@
 import functools
 import types
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from mini_jax import _ops as ops
 from mini_jax._base import context, source
@@ -19,9 +19,10 @@ from mini_jax._core.staging import lift_tracers, trace_to_jaxpr
 from mini_jax._core.types import ShapedArray
 from mini_jax._ops.barriers import optimization_barrier_p
 from mini_jax._ops.conversion import Identity
+from mini_jax._sharding.shardings import DEFAULT_MEMORY
 from mini_jax._staged.call import CallPrimitive
 from mini_jax._staged.jit.inspection import abstract_leaves
-from mini_jax._transforms.partial_eval import PartialTrace, Policy, linearize, partial_eval_jaxpr
+from mini_jax._transforms.partial_eval import Offloadable, PartialTrace, Policy, linearize, partial_eval_jaxpr
 
 
 class _Verdict:
@@ -40,11 +41,11 @@ class _Verdict:
 Recompute, Saveable = _Verdict("Recompute", False), _Verdict("Saveable", True)
 
 
-class Offloadable(NamedTuple):
-    """A policy's request to save a value in another memory. It is saved, but stays where it is."""
-
-    src: str
-    dst: str
+def _offloadable(src: str, dst: str) -> Offloadable:
+    kinds = DEFAULT_MEMORY, "pinned_host", "unpinned_host"
+    if src not in kinds or dst not in kinds:
+        raise ValueError(f"offload_src and offload_dst are among the memories {kinds}, not {src!r} and {dst!r}.")
+    return Offloadable(src, dst)
 
 
 class _Name(Identity):
@@ -85,7 +86,7 @@ def dots_with_no_batch_dims_saveable(prim: Primitive, *_: Any, **params: Any) ->
 
 def offload_dot_with_no_batch_dims(offload_src: str, offload_dst: str) -> Callable:
     """Returns `dots_with_no_batch_dims_saveable` as a policy that answers `Offloadable`."""
-    verdicts = Recompute, Offloadable(offload_src, offload_dst)
+    verdicts = Recompute, _offloadable(offload_src, offload_dst)
     return lambda *args, **params: verdicts[dots_with_no_batch_dims_saveable(*args, **params)]
 
 
@@ -115,7 +116,7 @@ def save_and_offload_only_these_names(
     if both := set(names_which_can_be_saved) & set(names_which_can_be_offloaded):
         raise ValueError(f"The names {sorted(both)} cannot be both saved and offloaded.")
     verdicts: dict[str, Any] = dict.fromkeys(names_which_can_be_saved, Saveable)
-    verdicts |= dict.fromkeys(names_which_can_be_offloaded, Offloadable(offload_src, offload_dst))
+    verdicts |= dict.fromkeys(names_which_can_be_offloaded, _offloadable(offload_src, offload_dst))
     return lambda prim, *_, **params: verdicts.get(params["name"], Recompute) if prim is name_p else Recompute
 
 

@@ -1,5 +1,6 @@
 """Partial evaluation: computing what is known now, and recording the rest as a program."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -10,10 +11,18 @@ from mini_jax._core.jaxpr import ClosedJaxpr, Var, cached_on_program
 from mini_jax._core.primitive import Primitive
 from mini_jax._core.staging import StagedTracer, StagingTrace, lift_tracers, trace_to_jaxpr
 from mini_jax._core.zeros import Zero, is_nonzero
+from mini_jax._ops import to_memory_p
 from mini_jax._transforms.jvp import jvp
 
 # `policy(primitive, *avals, **params)` says whether a known result may be saved for the staged program.
 Policy = Callable[..., Any] | None
+
+
+class Offloadable(NamedTuple):
+    """A policy's request to save a value in the memory of kind `dst`, and to bring it back to `src` when needed."""
+
+    src: str
+    dst: str
 
 
 class PartialTrace(StagingTrace):
@@ -50,6 +59,10 @@ class PartialTrace(StagingTrace):
             return merge(unknown, known, staged)
         return merge(unknown, map(self.on_both_sides, known, omit(unknown, staged)), pick(unknown, staged))
 
+    def _offloaded(self, value: Array, route: Offloadable) -> StagedTracer:
+        saved = self.parent.process(to_memory_p, [value], {"kind": route.dst})
+        return self.on_both_sides(value, self.stage(to_memory_p, [saved], {"kind": route.src}))
+
     def process(self, primitive: Primitive, args: Sequence[Array], params: dict[str, Any]) -> Any:
         if self.hoisting and primitive.effects(params):
             return self.stage(primitive, args, params)
@@ -67,7 +80,11 @@ class PartialTrace(StagingTrace):
         if not all_known:
             return self.stage(primitive, args, params)
         out = self.compute(primitive, args, params)
-        if primitive.effects(params) or self.policy(primitive, *[x.aval for x in args], **params):  # type: ignore[misc]
+        verdict = primitive.effects(params) or self.policy(primitive, *[x.aval for x in args], **params)  # type: ignore[misc]
+        if isinstance(verdict, Offloadable):
+            away = functools.partial(self._offloaded, route=verdict)
+            return list(map(away, out)) if primitive.multiple_results else away(out)
+        if verdict:
             return out
         again = self.stage(primitive, args, params)
         return (

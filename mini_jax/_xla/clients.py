@@ -39,9 +39,13 @@ def _gpu_platform() -> str:
     return next((name for name in discovery.plugins() if name in ("cuda", "rocm")), "cuda")
 
 
+def canonical(platform: str) -> str:
+    return _gpu_platform() if platform == "gpu" else platform
+
+
 def get(platform: str, cpu_devices: int | None = None, asynchronous: bool = True) -> Any:
     """Returns a platform's client, starting it on first use."""
-    name = _gpu_platform() if platform == "gpu" else platform
+    name = canonical(platform)
     with _lock:
         if name not in _clients and name in forks.inherited.values() and (name != "cpu" or cluster.current):
             raise forks.refusal(f"The platform {name!r} was started in the parent process")

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from jaxlib import _jax
 
-from mini_jax._xla import channels, cpu_options, plugins
+from mini_jax._xla import channels, cpu_options, described, plugins
 
 _MOST_TPU_ARGUMENTS = 2000  # More are passed as one tuple.
 # Options that are fields rather than flags. Newer jaxlibs have only the levels.
@@ -36,6 +36,8 @@ def _options(devices: tuple, overrides: Mapping[str, Any], arguments: int) -> An
     if device.platform == "tpu":
         options.parameter_is_tupled_arguments = arguments > _MOST_TPU_ARGUMENTS
         options.profile_version = -1  # Looks for no recorded profile to guide the compiler.
+    if device.platform == "gpu" and described.is_described(device):  # CUB asks a real GPU how much memory it needs.
+        overrides = {"xla_gpu_enable_cub_radix_sort": False, **overrides}
     for name in overrides.keys() & _EFFORTS:
         setattr(options.executable_build_options, name, overrides[name])
     options.env_option_overrides = [(name, value) for name, value in overrides.items() if name not in _EFFORTS]
@@ -73,6 +75,8 @@ def compile_text(text: str, devices: tuple, overrides: Mapping[str, Any], callba
     if devices[0].platform == "cpu":
         overrides = {**cpu_options.flags_for(text), **overrides}
     client, listed, options = devices[0].client, _jax.DeviceList(devices), _options(devices, overrides, arguments)
+    if described.is_described(devices[0]):
+        return client.compile(parse(text), listed, options)
     if callbacks:  # The overload that takes text has no place for them.
         return client.compile_and_load(parse(text), listed, options, channels.for_client(callbacks, client))
     return client.compile_and_load(text, listed, options)

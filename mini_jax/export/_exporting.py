@@ -16,7 +16,7 @@ from mini_jax._core.staging import trace_rule
 from mini_jax._core.tracing import Tracer
 from mini_jax._core.types import ShapeDtypeStruct
 from mini_jax._sharding.devices import default_placement
-from mini_jax._sharding.shardings import NamedSharding
+from mini_jax._sharding.shardings import DEFAULT_MEMORY, NamedSharding
 from mini_jax._staged.jit.dispatch import jit
 from mini_jax._staged.jit.in_place import InPlace
 from mini_jax._staged.jit.stages import Wrapped
@@ -49,6 +49,7 @@ class Destination(NamedTuple):
 def _artifact(program: ClosedJaxpr, name: str, platform: str, site: Site, target: Destination) -> bytes:
     is_symbolic = _shapes.scope_of(program.in_avals) is not None
     emitter = SymbolicEmitter if is_symbolic else StandaloneEmitter
+    site = site._replace(memories=(), result_memories=(DEFAULT_MEMORY,) * len(program.out_avals))  # As callers expect.
     lowering = Lowering(
         program, f"jit_{name}", platform, keep_unused=True, emitter=emitter, has_solvers=target.has_solvers, site=site
     )

@@ -23,7 +23,7 @@ def layers(w, x):
         (None, []),
         (POLICIES.dots_saveable, ["dot_general", "jit"]),
         (POLICIES.dots_with_no_batch_dims_saveable, ["dot_general", "jit"]),
-        (POLICIES.offload_dot_with_no_batch_dims("device", "pinned_host"), ["dot_general", "jit"]),
+        (POLICIES.offload_dot_with_no_batch_dims("device", "pinned_host"), ["jit", "to_memory"]),
         (POLICIES.save_only_these_names("out"), ["'out'"]),
         (POLICIES.save_any_names_but_these("out"), ["'hidden'"]),
         (

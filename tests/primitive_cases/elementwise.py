@@ -74,5 +74,6 @@ CASES += [
     case("name", lambda x: checkpoint_name(x, "label"), real(3)),
     case("copy", ops.copy, real(3)),
     case("stop_gradient", ops.stop_gradient, data(3)),
+    case("to_memory", lambda x: ops.to_memory_p.bind(x, kind="pinned_host"), real(3)),
     case("device_put", lambda x: ops.place(x, devices()[0], "test"), real(3)),
 ]

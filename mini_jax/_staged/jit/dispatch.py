@@ -28,7 +28,14 @@ from mini_jax._sharding import devices
 from mini_jax._sharding.devices import Placement
 from mini_jax._sharding.mesh import Mesh
 from mini_jax._sharding.partition_spec import PartitionSpec
-from mini_jax._sharding.shardings import NamedSharding, as_sharding, check_fits, unless_meshless
+from mini_jax._sharding.shardings import (
+    DEFAULT_MEMORY,
+    NamedSharding,
+    SingleDeviceSharding,
+    as_sharding,
+    check_fits,
+    unless_meshless,
+)
 from mini_jax._staged.call import CallPrimitive
 from mini_jax._staged.jit import fast_path
 from mini_jax._staged.jit.in_place import InPlace, run_in_place, staying
@@ -101,10 +108,13 @@ def _stated(given: Any, treedef: Any, avals: Sequence[ShapedArray], what: str, c
 
 
 def _constrained(arrays: Sequence[Any], shardings: Sequence[Any]) -> list[Any]:
-    return [
-        ops.sharding_constraint_p.bind(x, sharding=ops.for_here(s, "jit")) if isinstance(s, NamedSharding) else x
-        for x, s in zip(arrays, shardings)
-    ]
+    def constrained(x: Any, sharding: Any) -> Any:
+        if isinstance(sharding, NamedSharding):
+            return ops.sharding_constraint_p.bind(x, sharding=ops.for_here(sharding, "jit"))
+        is_usual = sharding is None or sharding.memory_kind == DEFAULT_MEMORY
+        return x if is_usual else ops.to_memory_p.bind(x, kind=sharding.memory_kind)
+
+    return list(map(constrained, arrays, shardings))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -159,6 +169,8 @@ class _Jitted:
     def site(self, call: Call, program: ClosedJaxpr, leaves: Sequence[Any], inputs: tuple, outputs: tuple) -> Site:
         """Returns where a call runs, whose leaves are arrays or stand-ins."""
         if self.placement is not None:
+            own = [x.sharding if isinstance(x, ArrayImpl | ShapeDtypeStruct) else None for x in leaves]
+            inputs = tuple([s or (o if isinstance(o, SingleDeviceSharding) else None) for s, o in zip(inputs, own)])
             return site_for(program, self.placement, inputs, outputs)
         check_shardings(call, leaves, inputs)
         found, chosen = [], None

@@ -31,6 +31,8 @@ class InPlace(NamedTuple):
 
 def staying(site: Site, written: Flags) -> Site:
     """Returns a discharged program's site, at which each written ref comes back as it lay."""
+    if site.memories:
+        site = site._replace(result_memories=(*pick(written, site.memories), *site.result_memories[sum(written) :]))
     return site._replace(outputs=(*pick(written, site.inputs), *site.outputs[sum(written) :])) if site.mesh else site
 
 

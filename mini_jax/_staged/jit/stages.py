@@ -22,7 +22,7 @@ from mini_jax._sharding.devices import Placement, local_devices
 from mini_jax._staged.call import fused_p
 from mini_jax._staged.jit import fast_path
 from mini_jax._staged.jit.in_place import InPlace, run_in_place
-from mini_jax._xla import compiler
+from mini_jax._xla import compiler, described
 
 CompilerOptions = dict[str, str | bool | int | float]
 
@@ -205,6 +205,8 @@ class Compiled(_Stage):
 
     @api_boundary
     def _miss(self, *args: Any, **kwargs: Any) -> tuple[Any, Any]:
+        if self._spec.placement.is_described:
+            raise described.refusal(self._spec.placement.device)
         spec, call = self._spec, Call("compiled", self, args, kwargs)
         if call.in_tree != spec.in_tree:
             detail = tree.difference(call.in_tree, spec.in_tree, "this call", "the one it was compiled for")

@@ -36,6 +36,26 @@ class Region(NamedTuple):
     results: Sequence[Value]
 
 
+class Function(NamedTuple):
+    """A function that has been written, with the attributes of its parameters and results by position."""
+
+    declaration: str
+    args: Sequence[Value]
+    lines: Sequence[str]
+    results: Sequence[Value]
+    arg_attributes: dict[int, list[str]]
+    result_attributes: dict[int, list[str]]
+
+    def text(self) -> str:
+        parameters, types = [f"{x.name}: {x.type}" for x in self.args], [x.type for x in self.results]
+        for texts, attributes in ((parameters, self.arg_attributes), (types, self.result_attributes)):
+            for i, own in attributes.items():
+                texts[i] += f" {{{', '.join(own)}}}" if own else ""
+        header = f"  func.func {self.declaration}({', '.join(parameters)}) -> ({', '.join(types)}) {{"
+        ending = f'    "func.return"({_names(self.results)}) : ({_types(self.results)}) -> ()'
+        return "\n".join([header, *self.lines, ending, "  }"])
+
+
 def is_ordered(program: ClosedJaxpr) -> bool:
     return any(effect.ordered for effect in program.effects)
 
@@ -68,11 +88,14 @@ class Module:
 
     def add_function(self, name: str, body: Region) -> str:
         """Defines a private function with the body of a region, and returns its symbol."""
-        symbol, types = f"@{name}_{next(self.numbers)}", _types(body.results)
-        header = f"  func.func private {symbol}({_declared(body.args)}) -> ({types}) {{"
-        ending = f'    "func.return"({_names(body.results)}) : ({types}) -> ()'
-        self.functions.append("\n".join([header, *body.lines, ending, "  }"]))
+        symbol = f"@{name}_{next(self.numbers)}"
+        self.functions.append(Function(f"private {symbol}", *body, {}, {}).text())
         return symbol
+
+    def text(self, name: str, main: Function) -> str:
+        partitions = f" attributes {{mhlo.num_partitions = {self.site.size} : i32}}" if self.partitioned else ""
+        lines = [*self.meshes.declarations(), main.text(), *reversed(self.functions)]
+        return "\n".join([f"module @{syntax.symbol(name)}{partitions} {{", *lines, "}", ""])
 
 
 class Emitter:
@@ -176,8 +199,12 @@ class Emitter:
         if key not in callees:
             arg = self.fresh(value.aval)
             callees[key] = self.module.add_function("fence", Region([arg], [], [arg])), []
-        attributes = {"callee": callees[key][0], "mhlo.frontend_attributes": '{inlineable = "false"}'}
-        return self.op("func.call", [value], value.aval, attributes)
+        return self.opaque_call(callees[key][0], [value], value.aval)
+
+    def opaque_call(self, symbol: str, operands: Sequence[Value], out: Any) -> Any:
+        """Calls a function that XLA may not inline."""
+        attributes = {"callee": symbol, "mhlo.frontend_attributes": '{inlineable = "false"}'}
+        return self.op("func.call", operands, out, attributes)
 
     def convert(self, value: Value, dtype: Any) -> Value:
         if value.aval.dtype == dtype:
@@ -361,7 +388,7 @@ class Emitter:
         module, ordered = self.module, is_ordered(program)
         if (program, self.mesh) not in module.callees:
             callee, symbol = type(self)(module, self.mesh), f"{syntax.symbol(name)}_{next(module.numbers)}"
-            callee.define(f"private @{symbol}", program)
+            module.functions.append(callee.define(f"private @{symbol}", program).text())
             module.callees[program, self.mesh] = symbol, [array for array, _ in callee.hidden.values()]
         symbol, constants = module.callees[program, self.mesh]
         args = self.with_token([*map(self._closed_over, constants), *operands], ordered)
@@ -371,21 +398,9 @@ class Emitter:
         attributes = {**composite, "decomposition": f"@{symbol}"}
         return self.take_token(self.op("stablehlo.composite", args, out, attributes), ordered)
 
-    def define(self, declaration: str, program: ClosedJaxpr, annotate: Callable | None = None) -> None:
-        """Adds a function of the hidden constants, the program's inputs and a token if it is ordered.
-
-        Given those constants, `annotate` returns a list of attributes for each parameter, and one for each result.
-        """
+    def define(self, declaration: str, program: ClosedJaxpr) -> Function:
+        """Returns a function of the hidden constants, the program's inputs and a token if it is ordered."""
         ordered = is_ordered(program)
         args = [self.fresh(aval) for aval in program.in_avals + [TOKEN] * ordered]
         results = self.with_token(self.inline(program, self.take_token(args, ordered)), ordered)
-        self.op("func.return", results, [])
-        parameters = [f"{value.name}: {value.type}" for value in [value for _, value in self.hidden.values()] + args]
-        types = [value.type for value in results]
-        for texts, lists in zip(
-            (parameters, types), annotate([x for x, _ in self.hidden.values()]) if annotate else ()
-        ):
-            for i, attributes in enumerate(lists):
-                texts[i] += f" {{{', '.join(attributes)}}}" if attributes else ""
-        header = f"  func.func {declaration}({', '.join(parameters)}) -> ({', '.join(types)}) {{"
-        self.module.functions.append("\n".join([header, *self._lines, "  }"]))
+        return Function(declaration, [value for _, value in self.hidden.values()] + args, self._lines, results, {}, {})

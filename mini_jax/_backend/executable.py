@@ -21,6 +21,7 @@ from mini_jax._backend.sites import (
     sharding_with_tiles,
     site_for,
 )
+from mini_jax._backend.workspace import Workspace, slots_for
 from mini_jax._base import config, errors, events, memory
 from mini_jax._core import transfers
 from mini_jax._core.array import ArrayImpl, from_blocks, from_buffer, from_numpy, moved, typed_at
@@ -65,17 +66,17 @@ def wait_for_ordered_effects() -> None:
         previous.block_until_ready()
 
 
-def _load_or_compile(lowering: Lowering, devices: tuple, options: Mapping[str, Any]) -> Any:
+def _load_or_compile(lowering: Lowering, devices: tuple, options: Mapping[str, Any], text: str) -> Any:
     how = devices, options, lowering.callbacks, len(lowering.constants) + sum(lowering.kept) + lowering.ordered
     # Processes tune a GPU program together, so one that found it on disk would leave the others waiting.
     is_joint = devices[0].platform == "gpu" and len({device.process_index for device in devices}) > 1
     crashes_jaxlib = lowering.ordered and len(devices) > 1  # It cannot serialize a partitioned program's token.
     is_unstorable = is_joint or crashes_jaxlib or lowering.inspectors or lowering.site.home.is_described
     if is_unstorable or not config.enable_compilation_cache.value:
-        return compiler.compile_text(lowering.text, *how)
+        return compiler.compile_text(text, *how)
     # Imported late: a session that stays on the host never pays for hashing and file handling.
     disk_cache = importlib.import_module("mini_jax._backend.disk_cache")
-    key = disk_cache.key_for(lowering.text, devices, options)
+    key = disk_cache.key_for(text, devices, options)
     if (stored := disk_cache.load(key)) is not None:
         with contextlib.suppress(JaxRuntimeError):
             executable = compiler.deserialize(stored, *how)
@@ -83,7 +84,7 @@ def _load_or_compile(lowering: Lowering, devices: tuple, options: Mapping[str, A
             return executable
     events.occurrences.send("/jax/compilation_cache/cache_misses")
     start = time.perf_counter()
-    executable = compiler.compile_text(lowering.text, *how)
+    executable = compiler.compile_text(text, *how)
     if time.perf_counter() - start < config.persistent_cache_min_compile_time_secs.value:
         return executable
 
@@ -91,7 +92,7 @@ def _load_or_compile(lowering: Lowering, devices: tuple, options: Mapping[str, A
         with contextlib.suppress(JaxRuntimeError):
             disk_cache.store(key, compiler.serialize(executable, devices[0]))
 
-    if len(lowering.text) > _LONG_TEXT and threading.main_thread().is_alive():
+    if len(text) > _LONG_TEXT and threading.main_thread().is_alive():
         # Serializing holds the interpreter's lock, so the caller gets a moment to start the program first.
         writer = threading.Timer(0.01, store)
         writer.daemon = False  # Python waits for it before exiting.
@@ -101,10 +102,10 @@ def _load_or_compile(lowering: Lowering, devices: tuple, options: Mapping[str, A
     return executable
 
 
-def _compile(lowering: Lowering, devices: tuple, options: Mapping[str, Any]) -> Any:
+def _compile(lowering: Lowering, devices: tuple, options: Mapping[str, Any], slots: Sequence[ShapedArray] = ()) -> Any:
     forks.require_compiler(devices[0])
     with events.timed("/jax/core/compile/backend_compile_duration", fun_name=lowering.name):
-        return _load_or_compile(lowering, devices, options)
+        return _load_or_compile(lowering, devices, options, lowering.text_with(slots) if slots else lowering.text)
 
 
 @functools.lru_cache(256)
@@ -160,17 +161,24 @@ def _has_large_result(eqn: JaxprEqn) -> bool:
 
 
 class Executable:
-    """A program compiled for its site."""
+    """A program compiled for its site. If `keeps_memory`, it may hold a workspace between calls."""
 
     def __init__(
-        self, lowering: Lowering, options: Mapping[str, Any] | None = None, donated: Sequence[bool] = ()
+        self,
+        lowering: Lowering,
+        options: Mapping[str, Any] | None = None,
+        donated: Sequence[bool] = (),
+        keeps_memory: bool = False,
     ) -> None:
         site, home = lowering.site, lowering.site.home
         if isinstance(site.mesh, AbstractMesh):
             remedy = "Shard an argument, call set_mesh, or give compile a device_assignment."
             raise ValueError(f"A program on {site.mesh} has no devices to run on. {remedy}")
         start = time.perf_counter()
-        self.xla = _compile(lowering, home.devices, options or {})
+        may_keep = keeps_memory and home.platform == "cpu" and site.size == 1 and config.optional_passes.value
+        slots = slots_for(lowering.printable) if may_keep else []
+        self.xla = _compile(lowering, home.devices, options or {}, slots)
+        self.workspace = Workspace(slots, home) if slots else None
         if config.log_compiles.value:
             types = ", ".join(map(str, lowering.program.in_avals[:12])) + (", ..." if len(lowering.kept) > 12 else "")
             errors.log(f"Compiling {lowering.name} for ({types}) took {time.perf_counter() - start:.3f} s.")
@@ -217,11 +225,16 @@ class Executable:
         if self.ordered:
             wait_for_ordered_effects()
             operands.append(from_numpy(np.zeros(0, bool), bool, placement=self.placement)._buffer)
+        handlers, workspace = self._handlers, self.workspace
+        if workspace:
+            operands, handlers = operands + workspace.take(), handlers + workspace.handlers
         if self.has_effects:
-            results, execution = compiler.execute_with_effects(self.xla, operands, self._handlers)
+            results, execution = compiler.execute_with_effects(self.xla, operands, handlers)
             _pending.unfinished[self.placement.devices] = execution
         else:
-            results = compiler.execute(self.xla, operands, self._handlers)
+            results = compiler.execute(self.xla, operands, handlers)
+        if workspace:
+            workspace.give_back(results[len(self._results) :])
         outputs = [from_buffer(aval, result, place) for (aval, place), result in zip(self._results, results)]
         if self.ordered:
             _pending.token = outputs.pop()
@@ -259,6 +272,7 @@ def executable_for(
     donated: tuple[bool, ...] = (),
     keep_unused: bool = False,
     options: tuple[tuple[str, Any], ...] = (),
+    keeps_memory: bool = False,
 ) -> Executable:
     """Returns the program compiled for a site. It is kept for as long as the program is."""
     key = (Executable, site, donated, keep_unused, options, config.optional_passes.value)
@@ -266,5 +280,5 @@ def executable_for(
         if config.explain_cache_misses.value:
             _explain(program, name, key)
         lowering = Lowering(program, name, site.home.platform, donated, keep_unused, site=site)
-        found = program.memo.store(key, Executable(lowering, dict(options), donated))
+        found = program.memo.store(key, Executable(lowering, dict(options), donated, keeps_memory))
     return found

@@ -1,18 +1,21 @@
 """Lowering a whole program to a StableHLO module."""
 
 import collections
+import copy
 from collections.abc import Sequence
 from typing import Any
 
 from mini_jax._backend import syntax
 from mini_jax._backend.emitter import Emitter, Module, is_ordered
 from mini_jax._backend.sites import Site, argument_sharding, committed_sharding
+from mini_jax._backend.workspace import with_slots
 from mini_jax._base import errors, events
 from mini_jax._base.hooks import hooks
 from mini_jax._base.util import pick, rarer_collections
 from mini_jax._core.dce import dce_jaxpr
 from mini_jax._core.jaxpr import ClosedJaxpr
 from mini_jax._core.primitive import Target
+from mini_jax._core.types import ShapedArray
 from mini_jax._sharding.shardings import DEFAULT_MEMORY
 
 _DONOR = "jax.buffer_donor = true"
@@ -101,16 +104,21 @@ class Lowering:
         main = emitter(module)
         with rarer_collections(), events.timed("/jax/core/compile/jaxpr_to_mlir_module_duration", fun_name=name):
             printable, self.result_memories = hooks.run_passes(program, Target(platform, has_solvers), takes)
-            main.define("public @main", printable, annotate)
-        count = self.site.size if self.site else 1
-        partitions = f" attributes {{mhlo.num_partitions = {count} : i32}}" if module.partitioned else ""
-        lines = [*module.meshes.declarations(), *reversed(module.functions)]
-        self.text = "\n".join([f"module @{syntax.symbol(name)}{partitions} {{", *lines, "}", ""])
-        self.name, self.program, self.inspectors = name, program, module.inspectors
+            function = main.define("public @main", printable)
         self.constants = [array for array, _ in main.hidden.values()]
+        parameters, results = (dict(enumerate(attributes)) for attributes in annotate(self.constants))
+        self._main = function._replace(arg_attributes=parameters, result_attributes=results)
+        self._module, self.printable, self.text = module, printable, module.text(name, self._main)
+        self.name, self.program, self.inspectors = name, program, module.inspectors
         self.callbacks, self.platform = module.callbacks, platform
         self.out_avals, self.ordered = program.out_avals, is_ordered(printable)
         self.has_effects = bool(printable.effects)
+
+    def text_with(self, slots: Sequence[ShapedArray]) -> str:
+        """Returns the text of a `main` that also takes and returns the slots of a workspace."""
+        module = copy.copy(self._module)
+        module.functions = list(module.functions)
+        return module.text(self.name, with_slots(self._main, slots, module))
 
     def at(self, site: Site) -> "Lowering":
         """Returns the same program lowered for another site."""

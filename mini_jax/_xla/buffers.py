@@ -67,6 +67,16 @@ def read(buffer: Any, dtype: np.dtype) -> np.ndarray:
     return value
 
 
+def has_failed(buffer: Any) -> bool:
+    """Whether the program that makes a buffer has ended in an error. It does not wait."""
+    try:
+        if buffer.is_ready():
+            buffer.block_until_ready()
+    except _jax.JaxRuntimeError:
+        return True
+    return False
+
+
 def result_handler(aval: Any, sharding: Any, committed: bool) -> Callable:
     """Returns what turns an executable's raw output into a buffer of type `aval`."""
     return _jax.array_result_handler(aval, sharding, committed, *_SKIP_CHECKS)

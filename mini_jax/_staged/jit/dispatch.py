@@ -65,7 +65,7 @@ class _JitPrimitive(CallPrimitive):
     ) -> list[Any]:
         site = site_of(jaxpr, args, common_placement(args, placement))
         site = staying(site, in_place) if any(in_place) else site
-        return executable_for(jaxpr, f"jit_{name}", site, in_place, any(in_place), options)(args)
+        return executable_for(jaxpr, f"jit_{name}", site, in_place, any(in_place), options, keeps_memory=True)(args)
 
     def call_discharged(
         self, pure: ClosedJaxpr, args: Sequence[Any], kept: tuple, written: tuple, params: dict
@@ -208,7 +208,9 @@ class _Jitted:
             if isinstance(x, Tracer):
                 raise escaped(x)
         site = self.site(call, program, arrays, inputs, outputs)
-        executable = executable_for(program, f"jit_{self.name}", site, donated, self.keep_unused, self.options)
+        executable = executable_for(
+            program, f"jit_{self.name}", site, donated, self.keep_unused, self.options, keeps_memory=True
+        )
         result, offer = fast_path.run(executable, call, arrays)
         counts_from_end = any(i < 0 for i in self.static[0])  # The dispatcher would take those for arrays.
         return result, None if counts_from_end else offer

@@ -101,7 +101,7 @@ def run(executable: Executable, call: Call, arrays: Sequence[Any]) -> tuple[Any,
 def offer(executable: Executable, call: Call, arrays: Sequence[Array]) -> dispatch.FastPath | None:
     """Returns what lets C++ repeat this call, or None if calls like it must keep coming to Python."""
     placement = executable.placement
-    if executable.has_effects:
+    if executable.has_effects or executable.workspace:
         return None
     if _guards("host_to_device") and any(type(x) is not ArrayImpl for x in call.leaves):
         return None

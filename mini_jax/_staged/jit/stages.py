@@ -1,6 +1,7 @@
 """The stages from a function to machine code: traced, lowered, compiled."""
 
 import copy
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
@@ -182,7 +183,8 @@ class Lowered(_Stage):
                 f"{spec.name} was lowered for {self._lowering.platform}, "
                 f"and cannot be compiled for {spec.placement.device}."
             )
-        return Compiled(spec, Executable(self._lowering, {**spec.options, **(compiler_options or {})}, spec.consumed))
+        spec = spec._replace(options={**spec.options, **(compiler_options or {})})
+        return Compiled(spec, Executable(self._lowering, spec.options, spec.consumed, keeps_memory=True))
 
 
 def _is_hlo(dialect: str | None) -> bool:
@@ -254,21 +256,29 @@ class Compiled(_Stage):
         """The result, with a `ShapeDtypeStruct` for each array that has its sharding too."""
         return tree.map(lambda x, sharding: x.update(sharding=sharding), super().out_info, self.output_shardings)
 
+    @functools.cached_property
+    def _described(self) -> Any:
+        """jaxlib's executable with just the function's own arguments, so that its temporaries count as such."""
+        spec = self._spec
+        if not self._executable.workspace:
+            return self._executable.xla
+        return Executable(spec.lowering(spec.placement.platform), spec.options, spec.consumed).xla
+
     def as_text(self) -> str:
         """Returns the optimised HLO."""
-        return "\n\n".join(module.to_string() for module in self._executable.xla.hlo_modules())
+        return "\n\n".join(module.to_string() for module in self._described.hlo_modules())
 
     def cost_analysis(self) -> dict[str, float]:
         """Returns XLA's estimate of "flops", "bytes accessed" and the like."""
-        return self._executable.xla.cost_analysis()
+        return self._described.cost_analysis()
 
     def memory_analysis(self) -> Any:
         """Returns `argument_size_in_bytes`, `output_size_in_bytes`, `temp_size_in_bytes` and more, as attributes."""
-        return self._executable.xla.get_compiled_memory_stats()
+        return self._described.get_compiled_memory_stats()
 
     def runtime_executable(self) -> Any:
         """Returns jaxlib's executable."""
-        return self._executable.xla
+        return self._described
 
 
 @runtime_checkable

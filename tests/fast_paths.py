@@ -120,6 +120,8 @@ PATHS = [
     both("power", (4096,), rows, lambda xp, x: x**1.5),
     both("lengths of mapped points", (342, 8192), lambda n: (4, n, 3),
          lambda xp, x: ((x @ xp.asarray(np.arange(9).reshape(3, 3) / 64, x.dtype)) ** 2).sum(2), slack=2),
+    FastPath("attention", (1024,), lambda n: (4, n, 8), lambda x: jax.nn.dot_product_attention(*[x[:, :, None]] * 3, scale=0.25)[:, :, 0],
+             lambda x: scipy.special.softmax(x @ x.mT / 4, -1) @ x, ("float32",), slack=4, centre=1),
     both("many small products", (256,), lambda n: (4, n, 3, 3), lambda xp, x: x @ (x.mT / 64), (*FLOATS, "complex64")),
     both("products of eight axes", (32,), lambda n: (4, n, 1, 2, 1, 2, 8, 4), lambda xp, x: x @ (x.mT / 64)),
     both("product with batch axes inside", (64,), lambda n: (4, n, 2, 8), lambda xp, x: xp.einsum("abcd,abcd->ac", x, x / 1024 / x.shape[1])),

@@ -17,6 +17,7 @@ from mini_jax._core.array import to_array
 from mini_jax.nn._attention import cudnn
 
 HAS_GPU = jax.default_backend() == "gpu"
+REHEARSED = "[window, ragged]", "[bias, causal, odd]"
 by_cudnn = functools.partial(nn.dot_product_attention, implementation="cudnn")
 
 
@@ -59,10 +60,12 @@ def lowered_for_cuda(fun, *args):
 
 
 @pytest.fixture
-def run(monkeypatch):
+def run(monkeypatch, request, scale):
     if HAS_GPU:
         yield lambda fun, *args: jax.tree.leaves(jax.jit(fun)(*args))
         return
+    if scale(not request.node.name.endswith(REHEARSED), False):
+        pytest.skip("It is rehearsed only at full size.")
     monkeypatch.setattr(cudnn, "_call", stand_in)
     yield lambda fun, *args: Executable(lowered_for_cuda(fun, *args)._lowering)(list(map(to_array, args)))
     jax.clear_caches()
@@ -106,13 +109,11 @@ PADDED_IN_FRONT = (np.arange(192) >= SHORT[:, None])[:, None, None]
 BIASES = [(2, 4, 192, 192), (4, 192, 192), (2, 1, 192, 192), (192, 192), (4, 1, 192)]
 # fmt: off
 CASES = {
-    # These also run in the rehearsal.
     "causal, grouped, residual": ({"groups": 2}, CAUSAL | {"return_residual": True, "scale": 0.2}),
     "window, ragged": ({}, RAGGED | {"local_window_size": (20, 0), "return_residual": True}),
     "bias, causal, odd": ({"targets": 67, "sources": 131, "bias": (4, 67, 131), "value_width": 32}, CAUSAL),
     "blind rows": ({"dtype": "float16", "groups": 2}, CAUSAL | {"mask": PADDED_IN_FRONT, "return_residual": True}),
     "empty sequences": ({}, {"query_seq_lengths": EMPTY[::-1], "key_value_seq_lengths": EMPTY[::-1] // 5}),
-    # These need the hardware.
     "plain": ({}, {}),
     "float16": ({"dtype": "float16"}, CAUSAL),
     "long": ({"batch": 1, "targets": 1024, "sources": 1024}, CAUSAL),
@@ -149,9 +150,7 @@ CASES = {
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_results_and_gradients(name, run, scale):
-    if not HAS_GPU and name not in list(CASES)[: scale(5, None)]:
-        pytest.skip("Only a few cases are rehearsed.")
+def test_results_and_gradients(name, run):
     sizes, options = CASES[name]
     compare(run, lambda attention, *args: attention(*args, **options), *operands(**sizes))
 

@@ -12,7 +12,7 @@ from mini_jax._core.typing import ArrayLike
 from mini_jax._ops.precision import canonical_precision
 from mini_jax._ops.promotion import as_array, as_arrays
 from mini_jax._staged.fused import fused
-from mini_jax.nn._attention import cudnn, plain
+from mini_jax.nn._attention import blocks, cudnn, plain
 from mini_jax.nn._attention.plain import Form, Operands
 from mini_jax.nn._attention.primitives import attention_p
 
@@ -85,6 +85,8 @@ def _by_xla(x: Operands, form: Form, scale: float) -> list[Array]:
         value=ops.convert(x.value, dtype if has_range else x.wide),
         scale=ops.full((1, 1, 1, 1), scale, x.wide) if x.scale is None else x.scale,
     )
+    if blocks.may_serve(x):
+        return attention_p.bind(*x.present, form=form._replace(given=x.given))
     return plain.attend(x, form)
 
 

@@ -197,7 +197,7 @@ def through_kernels(x: Operands, form: Form, bind: Callable[..., Sequence[Array]
         form = form._replace(before=None, after=0 if form.after == 0 else None)
     width = max(x.query.shape[-1], x.value.shape[-1])  # Few GPUs take two different ones.
     given = Operands(*[padded(y, [width]) for y in given[:3]], *given[3:])
-    results = bind(*given.present, form=form._replace(given=tuple([y is not None for y in given])))
+    results = bind(*given.present, form=form._replace(given=given.given))
     out, peak, total = (cropped(y, (*x.shape[:-1], n)) for y, n in zip(results, (x.value.shape[-1], 1, 1)))
     if sees is None:
         return [out, peak, total]

@@ -37,6 +37,10 @@ class Operands(NamedTuple):
         return [x for x in self if x is not None]
 
     @property
+    def given(self) -> Flags:
+        return tuple([x is not None for x in self])
+
+    @property
     def shape(self) -> Shape:
         """That of the scores."""
         return (*self.query.shape[:-1], self.key.shape[-2])
@@ -88,6 +92,14 @@ def seen(x: Operands, form: Form) -> Array | None:
     return seen_by(x, form, positions(x, -2), positions(x, -1))
 
 
+def scores_from(products: Array, x: Operands, form: Form, rows: Array, columns: Array) -> tuple[Array, Array | None]:
+    """Returns the scores of the queries at `rows` for the keys at `columns`, and which of them are seen."""
+    scores, visible = ops.mul(products, x.scale), seen_by(x, form, rows, columns)
+    if x.bias is not None:
+        scores = ops.add(scores, ops.convert(x.bias, x.wide))
+    return scores if visible is None else ops.select(visible, scores, unseen_score(x.wide)), visible
+
+
 def _by_groups(x: Array, y: Array, axis: int, precision: Any, dtype: Any = None) -> Array:
     """Multiplies each head of `x` by the head of `y` that serves it, summing over an axis of that."""
     batch = tuple(range(y.ndim - 2))
@@ -98,11 +110,8 @@ def _by_groups(x: Array, y: Array, axis: int, precision: Any, dtype: Any = None)
 
 def attend(x: Operands, form: Form) -> list[Array]:
     """Returns the result, and as constants each query's largest score and the sum that softmax divides by."""
-    scores = ops.mul(_by_groups(x.query, x.key, -1, form.precision, x.wide), x.scale)
-    if x.bias is not None:
-        scores = ops.add(scores, ops.convert(x.bias, x.wide))
-    if (visible := seen(x, form)) is not None:
-        scores = ops.select(visible, scores, unseen_score(x.wide))
+    products = _by_groups(x.query, x.key, -1, form.precision, x.wide)
+    scores = scores_from(products, x, form, positions(x, -2), positions(x, -1))[0]
     out = _by_groups(ops.convert(softmax(scores), x.value.dtype), x.value, -2, form.precision)
     exponents, peak = shifted(ops.stop_gradient(scores), last := (scores.ndim - 1,))
     return [out, peak, kept_sum(ops.exp(exponents), last)]

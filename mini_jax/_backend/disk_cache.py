@@ -13,7 +13,7 @@ from typing import Any
 import platformdirs
 
 from mini_jax._base import config
-from mini_jax._xla import JAXLIB_VERSION
+from mini_jax._xla import JAXLIB_VERSION, compiler
 from mini_jax.version import __version__
 
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
@@ -35,6 +35,7 @@ def key_for(text: str, devices: tuple, options: Mapping[str, Any]) -> str:
     target: tuple = (device.platform, device.device_kind, device.client.platform_version, _processor())
     if device.platform != "cpu":  # An accelerator's code may depend on the other chips, and on its place among them.
         target += (device.client.device_count(), [(each.id, getattr(each, "coords", None)) for each in devices])
+        target += (compiler.fingerprint(devices),)
     flags = [os.environ.get(name) for name in ("XLA_FLAGS", "LIBTPU_INIT_ARGS")]
     setting = (__version__, JAXLIB_VERSION, target, flags, sorted(options.items()))
     return hashlib.sha256(f"{setting!r}\n{text}".encode()).hexdigest()

@@ -21,6 +21,7 @@ from mini_jax._backend.sites import (
     sharding_with_tiles,
     site_for,
 )
+from mini_jax._backend.spreading import can_spread, spread
 from mini_jax._backend.workspace import Workspace, slots_for
 from mini_jax._base import config, errors, events, memory
 from mini_jax._core import transfers
@@ -122,6 +123,8 @@ def resharded(x: Any, placement: Placement) -> ArrayImpl:
     # A scalar that is still on the host was made for the operation that now takes it, and has not been anywhere yet.
     if source.devices != placement.devices and (x.ndim or x._buf is not None):
         transfers.check("device_to_device", x.aval)
+    if x._buf is not None and source.devices != placement.devices and can_spread(source, placement):
+        return spread(x.aval, x._buffer, source, placement)
     if x._buf is None or source.devices != placement.devices or source.sharding.memory_kind != target.memory_kind:
         return moved(x, placement)
     if source.sharding.is_equivalent_to(target, x.ndim) and (source.mesh or placement.mesh):

@@ -512,8 +512,11 @@ def refuse_masked(x: Any, what: str) -> None:
         raise ValueError(f"{what} is a masked array, whose mask would be lost. Pass x.filled(value) instead.")
 
 
-def to_array(x: Any, what: str = "An operand") -> Array:
-    """Returns an array or scalar as an `Array`. `what` names it in the error for anything else."""
+def to_array(x: Any, what: str = "An operand", numpy_to: Placement | None = None) -> Array:
+    """Returns an array or scalar as an `Array`. `what` names it in the error for anything else.
+
+    NumPy data goes straight to the placement `numpy_to`, on none of whose devices it need fit whole.
+    """
     if isinstance(x, Array):
         return x
     if of_kind := dtypes.PYTHON_KINDS.get(type(x)):
@@ -539,7 +542,7 @@ def to_array(x: Any, what: str = "An operand") -> Array:
         dtypes.kind(dtype := dtypes.as_dtype(value.dtype))
     except TypeError:
         raise TypeError(f"{what} has dtype {value.dtype}, but arrays hold only booleans and numbers.") from None
-    return narrowed(value, dtype, is_foreign(x) and x.weak_type)
+    return narrowed(value, dtype, is_foreign(x) and x.weak_type, numpy_to)
 
 
 def typeof(x: Any) -> ShapedArray:

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from mini_jax._core import dtypes, tree
-from mini_jax._core.array import Array, ArrayImpl, from_blocks, from_buffer, part_of, to_array
+from mini_jax._core.array import Array, ArrayImpl, from_blocks, from_buffer, moved, part_of, to_array, typeof
 from mini_jax._core.types import ShapedArray, ShapeDtypeStruct
-from mini_jax._sharding.devices import placement_for
+from mini_jax._sharding.devices import Placement, placement_for
 from mini_jax._sharding.shardings import Index, NamedSharding, Sharding, as_sharding
 from mini_jax._xla import buffers
 
@@ -66,10 +66,20 @@ def _block_type(blocks: Sequence[Any], shape: Sequence[int], sharding: Sharding,
     return ShapedArray(shape, dtype, bool(blocks) and all(x.weak_type for x in blocks))
 
 
-def _concrete(x: Any, caller: str) -> ArrayImpl:
-    if not isinstance(array := to_array(x, f"{caller}: each block"), ArrayImpl):
+def _concrete(x: Any, caller: str, numpy_to: Placement | None = None) -> ArrayImpl:
+    if not isinstance(array := to_array(x, f"{caller}: each block", numpy_to), ArrayImpl):
         raise ValueError(f"{caller} takes arrays with values, so it cannot be used under a transformation.")
     return array
+
+
+def _assembled(blocks: Sequence[Any], shape: Sequence[int], home: Placement, dtype: Any, caller: str) -> Array:
+    """Returns the array made of a copy of each block, which goes straight to its own device."""
+    arrays = [_concrete(block, caller, place) for block, place in zip(blocks, home.parts)]
+    aval = _block_type(arrays, shape, home.sharding, dtype, caller)
+    copies = [
+        x if isinstance(block, np.ndarray) else moved(x, place) for x, block, place in zip(arrays, blocks, home.parts)
+    ]
+    return from_blocks(aval, [x._buffer for x in copies], home, copy=False)
 
 
 def make_array_from_single_device_arrays(
@@ -99,9 +109,8 @@ def make_array_from_callback(
     home = placement_for(as_sharding(sharding, caller))
     indices = home.sharding.addressable_devices_indices_map(shape).values()
     distinct = {str(index): index for index in indices}
-    blocks = {key: _concrete(data_callback(index), caller) for key, index in distinct.items()}
-    aval = _block_type(list(blocks.values()), shape, home.sharding, dtype, caller)
-    return from_blocks(aval, [blocks[str(index)]._stored() for index in indices], home)
+    blocks = {key: data_callback(index) for key, index in distinct.items()}
+    return _assembled([blocks[str(index)] for index in indices], shape, home, dtype, caller)
 
 
 def _local_positions(sharding: Sharding, ndim: int) -> tuple[list[tuple[int, ...]], list[list[int]]]:
@@ -116,19 +125,23 @@ def from_process_local(x: Any, sharding: Sharding, global_shape: Sequence[Any] |
     caller, counts = "make_array_from_process_local_data", sharding._counts(x.ndim)
     tiles, held = _local_positions(sharding, x.ndim)
     if not tiles or (global_shape is not None and len(global_shape) != x.ndim):
-        raise ValueError(f"{caller}: the local data {x.aval} cannot be part of {global_shape} on {sharding}.")
+        raise ValueError(f"{caller}: the local data {typeof(x)} cannot be part of {global_shape} on {sharding}.")
     implied = [size * count // len(own) for size, count, own in zip(x.shape, counts, held)]
     shape = tuple([a if b is None else b for a, b in zip(implied, global_shape or implied)])
     block = sharding.shard_shape(shape)
     if any(size not in (full, step * len(own)) for size, full, step, own in zip(x.shape, shape, block, held)):
-        raise ValueError(f"{caller}: the local data {x.aval} is neither this process's part of {shape} nor all of it.")
+        raise ValueError(
+            f"{caller}: the local data {typeof(x)} is neither this process's part of {shape} nor all of it."
+        )
 
     def piece(tile: tuple[int, ...]) -> np.ndarray:
         at = [i if size == full else own.index(i) for i, size, full, own in zip(tile, x.shape, shape, held)]
         return part_of(value, [slice(i * n, i * n + n) for i, n in zip(at, block)])
 
-    value = x._stored()
-    return from_blocks(ShapedArray(shape, x.dtype, x.weak_type), list(map(piece, tiles)), placement_for(sharding))
+    value, home = x if isinstance(x, np.ndarray) else x._stored(), placement_for(sharding)
+    if value is x:
+        return _assembled(list(map(piece, tiles)), shape, home, None, caller)
+    return from_blocks(ShapedArray(shape, x.dtype, x.weak_type), list(map(piece, tiles)), home)
 
 
 def process_local(x: ArrayImpl) -> ArrayImpl:
@@ -154,7 +167,7 @@ def make_array_from_process_local_data(sharding: Any, local_data: Any, global_sh
     shardings = tree.broadcast_prefix(sharding, treedef, None, ("sharding", "local_data"))
     shapes = tree.broadcast_prefix(global_shape, treedef, is_shape, ("global_shape", "local_data"))
     return treedef.unflatten(
-        from_process_local(_concrete(x, caller), as_sharding(s, caller), shape)
+        from_process_local(x if isinstance(x, np.ndarray) else _concrete(x, caller), as_sharding(s, caller), shape)
         for x, s, shape in zip(leaves, shardings, shapes)
     )
 

@@ -9,8 +9,8 @@ from mini_jax._backend import syntax
 from mini_jax._backend.emitter import Emitter, Value
 from mini_jax._backend.executable import resharded
 from mini_jax._base.context import state
-from mini_jax._core import dtypes, transfers, tree
-from mini_jax._core.array import Array, ArrayImpl, is_foreign, moved, narrowed, to_array
+from mini_jax._core import transfers, tree
+from mini_jax._core.array import Array, ArrayImpl, is_foreign, moved, to_array
 from mini_jax._core.tracing import Tracer
 from mini_jax._core.types import ShapedArray
 from mini_jax._ops.conversion import Identity
@@ -79,16 +79,12 @@ def place(x: Array, device: Any, caller: str) -> Array:
 
 def _uploaded(leaf: Any, target: Any) -> Array:
     """Returns a leaf as an array. NumPy data goes straight to its devices, on none of which it may fit whole."""
-    if (
-        unless_meshless(target) is None
-        or type(leaf) is not np.ndarray
-        or leaf.dtype.kind not in "biufc"
-        or state.trace is not state.eager
-    ):
+    if unless_meshless(target) is None or not isinstance(leaf, np.ndarray) or state.trace is not state.eager:
         return to_array(leaf, "device_put: each leaf")
     sharding = as_sharding(target, "device_put")
     check_fits(sharding, leaf.shape, "device_put: the array")
-    return narrowed(leaf, dtypes.as_dtype(leaf.dtype), placement=placement_for(sharding))
+    is_abstract = isinstance(getattr(sharding, "mesh", None), AbstractMesh)
+    return to_array(leaf, "device_put: each leaf", None if is_abstract else placement_for(sharding))
 
 
 @transfers.explicit

@@ -7,7 +7,7 @@ from mini_jax._base import config
 from mini_jax._sharding.mesh import Mesh
 from mini_jax._sharding.partition_spec import PartitionSpec
 from mini_jax._sharding.shardings import DEFAULT_MEMORY, NamedSharding, Sharding, SingleDeviceSharding, as_sharding
-from mini_jax._xla import Device, buffers, clients, described, forks
+from mini_jax._xla import Device, buffers, clients, cluster, described, forks
 
 
 class Placement:
@@ -90,8 +90,13 @@ def _client(backend: Any) -> Any:
     if backend is not None and not isinstance(backend, str):
         return backend
     count = config.num_cpu_devices.value
-    asynchronous = config.cpu_enable_async_dispatch.value
-    return clients.get(backend or _default_platform(), count if count > 0 else None, asynchronous)
+    cpu_options = count if count > 0 else None, config.cpu_enable_async_dispatch.value
+    if cluster.current is not None:
+        # Starting a client waits for every process to start it too. So all do so now, in one order: a callback that
+        # only one of them runs may need the CPU's later.
+        for platform in (_default_platform(), "cpu"):
+            clients.get(platform, *cpu_options)
+    return clients.get(backend or _default_platform(), *cpu_options)
 
 
 @functools.cache

@@ -5,47 +5,10 @@ import os
 import re
 import sys
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
+from mini_jax._sharding.launchers import LAUNCHERS, integer, text
 from mini_jax._xla import clients, cluster
-
-
-class _Launcher(NamedTuple):
-    """The variables through which a job launcher describes a process."""
-
-    size: str
-    rank: str
-    local_rank: str
-    hosts: str  # Its value starts with, or holds, the first host.
-    first_host: str  # A pattern whose groups, joined, are that host.
-    job: str
-
-    def address(self) -> str | None:
-        found = re.search(self.first_host, os.environ.get(self.hosts, ""))
-        number = re.search(r"\d+", os.environ.get(self.job, ""))
-        if not found or not number:
-            return None
-        port = os.environ.get("JAX_COORDINATOR_PORT") or 61440 + int(number[0]) % 4093  # Jobs on one host differ.
-        return f"{''.join(found.groups(''))}:{port}"
-
-
-_LAUNCHERS = {
-    "ompi": _Launcher(
-        "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_LOCAL_RANK",
-        "OMPI_MCA_orte_hnp_uri", r"tcp://([^,:]+)|tcp6://(\[[^,\]]+\])", "OMPI_MCA_orte_hnp_uri",
-    ),
-    "slurm": _Launcher(
-        "SLURM_NTASKS", "SLURM_PROCID", "SLURM_LOCALID",
-        "SLURM_STEP_NODELIST", r"^([^,\[]+)(?:\[(\d+)[^\]]*\]([^,\[]*))?", "SLURM_JOB_ID",
-    ),
-}  # fmt: skip
-
-
-def _integer(variable: str) -> int | None:
-    text = os.environ.get(variable, "").strip()
-    if text and not text.isdecimal():
-        raise ValueError(f"The environment variable {variable} must be a whole number, not {text!r}.")
-    return int(text) if text else None
 
 
 def _first(*values: Any) -> Any:
@@ -54,16 +17,18 @@ def _first(*values: Any) -> Any:
 
 def resolve(address: Any, size: Any, rank: Any, local_ids: Any, method: str | None) -> tuple[str, int, int, Any]:
     """Completes what `initialize` was given, from JAX's variables and then from a launcher's."""
-    if method not in (None, "deactivate", *_LAUNCHERS):
-        raise ValueError(f"cluster_detection_method is 'slurm', 'ompi' or 'deactivate', not {method!r}.")
-    address = address or os.environ.get("JAX_COORDINATOR_ADDRESS", "").strip() or None
-    size, rank = _first(size, _integer("JAX_NUM_PROCESSES")), _first(rank, _integer("JAX_PROCESS_ID"))
-    if local_ids is None and (listed := os.environ.get("JAX_LOCAL_DEVICE_IDS", "").strip()):
+    if method not in (None, "deactivate", *LAUNCHERS):
+        raise ValueError(f"cluster_detection_method is one of {[*LAUNCHERS, 'deactivate']}, not {method!r}.")
+    address = address or text("JAX_COORDINATOR_ADDRESS") or None
+    size, rank = _first(size, integer("JAX_NUM_PROCESSES")), _first(rank, integer("JAX_PROCESS_ID"))
+    if local_ids is None and (listed := text("JAX_LOCAL_DEVICE_IDS")):
         local_ids = [int(word) for word in listed.split(",")]
-    for name, launcher in _LAUNCHERS.items():
-        if method in (None, name) and launcher.rank in os.environ and None in (address, size, rank):
-            address, local_ids = address or launcher.address(), _first(local_ids, _integer(launcher.local_rank))
-            size, rank = _first(size, _integer(launcher.size)), _first(rank, _integer(launcher.rank))
+    launches = (read() for name, read in LAUNCHERS.items() if method in (None, name))
+    if launch := next(filter(None, launches), None):
+        address, size, rank = map(_first, (address, size, rank), launch)
+        has_own_gpu = len(text("CUDA_VISIBLE_DEVICES").replace(",", " ").split()) == 1  # The launcher has bound it.
+        if launch.size == size and not has_own_gpu:  # With another size, it did not start these processes itself.
+            local_ids = _first(local_ids, launch.local_rank)
     given = {"coordinator_address": address, "num_processes": size, "process_id": rank}
     if missing := [name for name, value in given.items() if value is None]:
         variables = ", ".join(f"JAX_{name.upper()}" for name in missing)
@@ -95,7 +60,8 @@ def initialize(
     """Waits for all the processes, after which `devices()` lists the devices of them all. Call it before making arrays.
 
     What is not given comes from `JAX_COORDINATOR_ADDRESS`, `JAX_NUM_PROCESSES`, `JAX_PROCESS_ID` and
-    `JAX_LOCAL_DEVICE_IDS`, or else from Slurm or Open MPI. With a loopback address, every socket stays on loopback.
+    `JAX_LOCAL_DEVICE_IDS`, or else from the variables of Slurm, Open MPI, a TPU pod or Kubernetes. Under the first two
+    each process takes one GPU, unless `local_device_ids` lists more. With a loopback address, every socket stays there.
     If a process never comes, or stops answering, the others end with a non-zero status once the timeout has passed.
     """
     if cluster.current is not None:

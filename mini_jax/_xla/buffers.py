@@ -53,6 +53,12 @@ def parts(buffer: Any) -> list[Any]:
     return buffer._arrays
 
 
+def whereabouts(buffer: Any) -> tuple[Any, str]:
+    """Returns the device of a buffer that has only one, and the kind of its memory."""
+    (device,), kind = buffer._sharding._devices, buffer._sharding._memory_kind
+    return device, kind or device.default_memory().kind
+
+
 def read(buffer: Any, dtype: np.dtype) -> np.ndarray:
     """Waits for a buffer and returns its contents, as a read-only view where that is possible."""
     forks.wait_for(buffer)  # Raises if its memory could not be allocated; viewing it would abort the process.

@@ -76,9 +76,14 @@ def choose_default(requested: Sequence[str]) -> str:
     failures, installed = [], list(discovery.plugins())
     unused = [name for name, has in (("tpu", discovery.has_tpu), ("cuda", discovery.has_nvidia_gpu)) if has()]
     for platform in dict.fromkeys(installed + unused):  # Hardware that lacks its plugin fails, and so is mentioned.
+        if platform == "tpu" and platform not in unused:
+            failures.append("libtpu is installed, but no TPU chips are listed; JAX_PLATFORMS=tpu tries it all the same")
+            continue
         try:
             get(platform)
         except RuntimeError as error:
+            if platform == "tpu" and platform in installed:  # Usually another process holds the chips.
+                raise RuntimeError(f"{error}. Set JAX_PLATFORMS=cpu to do without the TPU.") from error.__cause__
             failures.append(str(error))
         else:
             return platform

@@ -15,6 +15,7 @@ _MOST_TPU_ARGUMENTS = 2000  # More are passed as one tuple.
 # Options that are fields rather than flags. Newer jaxlibs have only the levels.
 _EFFORTS = {"exec_time_optimization_effort", "memory_fitting_effort", "optimization_level", "memory_fitting_level"}
 _EFFORTS &= set(dir(_jax.ExecutableBuildOptions))
+_EFFORT_O2 = 29  # XLA's number for its usual level.
 
 _executions = itertools.count(1)
 # Each is called with the client before a program is compiled or loaded for it.
@@ -27,19 +28,22 @@ def _options(devices: tuple, overrides: Mapping[str, Any], arguments: int) -> An
         watcher(device.client)
     options = cpu_options.new_options() if device.platform == "cpu" else _jax.CompileOptions()
     options.device_assignment = _jax.DeviceAssignment.create(np.array([[each.id for each in devices]]))
-    if len(devices) > 1:
-        options.num_partitions, build = len(devices), options.executable_build_options
+    build, is_accelerator = options.executable_build_options, device.platform != "cpu"
+    if len(devices) > 1 or is_accelerator:  # Plugins are tested with these on, even for one device.
         build.use_spmd_partitioning = build.use_shardy_partitioner = True
-        build.allow_spmd_sharding_propagation_to_output = [True]
+    if len(devices) > 1:
+        options.num_partitions, build.allow_spmd_sharding_propagation_to_output = len(devices), [True]
+    if is_accelerator:
+        build.memory_fitting_level = _EFFORT_O2
     if device.platform == "gpu" and (toolkit := plugins.cuda_toolkit()):
-        options.executable_build_options.debug_options.xla_gpu_cuda_data_dir = toolkit
+        build.debug_options.xla_gpu_cuda_data_dir = toolkit
     if device.platform == "tpu":
         options.parameter_is_tupled_arguments = arguments > _MOST_TPU_ARGUMENTS
         options.profile_version = -1  # Looks for no recorded profile to guide the compiler.
     if device.platform == "gpu" and described.is_described(device):  # CUB asks a real GPU how much memory it needs.
         overrides = {"xla_gpu_enable_cub_radix_sort": False, **overrides}
     for name in overrides.keys() & _EFFORTS:
-        setattr(options.executable_build_options, name, overrides[name])
+        setattr(build, name, overrides[name])
     options.env_option_overrides = [(name, value) for name, value in overrides.items() if name not in _EFFORTS]
     return options
 
@@ -91,6 +95,15 @@ def bytes_allocated(executable: Any) -> int:
     """Returns the memory that a call takes on each device, beyond its arguments."""
     stats = executable.get_compiled_memory_stats()
     return stats.output_size_in_bytes - stats.alias_size_in_bytes + stats.temp_size_in_bytes
+
+
+@functools.cache
+def fingerprint(devices: tuple) -> int | None:
+    """Identifies accelerators with their wiring and their libraries, such as cuDNN, if the plugin describes those."""
+    try:
+        return _jax.get_topology_for_devices(list(devices)).fingerprint()
+    except _jax.JaxRuntimeError:
+        return None
 
 
 def serialize(executable: Any, device: Any) -> bytes:

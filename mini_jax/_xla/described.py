@@ -46,7 +46,7 @@ def devices(platform: str, name: str, options: Mapping[str, Any]) -> list[Any]:
     """Returns the devices of a topology, which the platform's plugin reads from a name and options."""
     platform = clients.canonical(platform)
     try:
-        plugins.load(platform, for_hardware=False)
+        plugins.load(platform)
         return _jax.get_default_c_api_topology(platform, name, dict(options))._make_compile_only_devices()
     except RuntimeError as error:
         raise RuntimeError(f"The platform {platform!r} cannot describe these devices: {error}") from error

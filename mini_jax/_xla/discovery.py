@@ -1,12 +1,13 @@
 """Finding accelerators' plugins, libraries and hardware by their files. Importing a plugin would import `jax`."""
 
 import importlib.util
+import math
 import os
 import re
 from pathlib import Path
 from typing import NamedTuple
 
-from mini_jax._xla import JAXLIB_VERSION
+from mini_jax._xla import JAXLIB_RELEASE, JAXLIB_VERSION
 
 _PCI_DEVICES = Path("/sys/bus/pci/devices")
 _GOOGLE_PCI_VENDOR = "0x1ae0"  # Google's network and disk adapters share it.
@@ -15,18 +16,39 @@ _ACCELERATOR_PCI_CLASSES = ("0xff", "0x12")  # For chips newer than that list.
 _NVIDIA_DEVICES = ("/dev/nvidiactl", "/dev/nvidia0")
 # In dependency order: each library needs only those before it.
 _CUDA_LIBRARIES = "cudart nvJitLink nvrtc cublasLt cublas nccl cupti cusparse cusolver cufft nvshmem_host cudnn".split()
+# The release 0.0.N of libtpu that each jaxlib was built with. The extra `tpu` in pyproject.toml pins such a pair.
+_LIBTPU_FOR_JAXLIB = {(0, 10, 2): 42, (0, 11, 2): 48, (0, 12, 1): 53}
+
+
+def _libtpu_conflict(library: Path) -> str | None:
+    """A jaxlib that is not in the table takes what lies between its neighbours' releases."""
+    metadata = importlib.import_module("importlib.metadata")
+    package = next(iter(metadata.distributions(name="libtpu", path=[str(library.parent.parent)])), None)
+    if package is None or not (release := re.match(r"0\.0\.(\d+)", package.version)):
+        return None
+    oldest = max([n for jaxlib, n in _LIBTPU_FOR_JAXLIB.items() if jaxlib <= JAXLIB_RELEASE], default=0)
+    newest = min([n for jaxlib, n in _LIBTPU_FOR_JAXLIB.items() if jaxlib >= JAXLIB_RELEASE], default=math.inf)
+    if oldest <= int(release[1]) <= newest:
+        return None
+    return (
+        f"libtpu {package.version} does not fit jaxlib {JAXLIB_VERSION}; install mini_jax with the extra tpu, "
+        f"which pins a pair that does, or set TPU_LIBRARY_PATH={library} to use it all the same"
+    )
 
 
 class Plugin(NamedTuple):
     library: Path
     release: str = ""  # For a GPU: "cuda12", "rocm7" or the like, after which the package of its kernels is named.
+    is_libtpu_package: bool = False
 
     @property
     def kernels_package(self) -> str:
         return f"jax_{self.release}_plugin"
 
     def version_conflict(self) -> str | None:
-        """Says why a CUDA plugin does not fit jaxlib, if it does not. Other plugins are released separately."""
+        """Says why CUDA's plugin or libtpu does not fit jaxlib, if so. Other plugins are released separately."""
+        if self.is_libtpu_package:
+            return _libtpu_conflict(self.library)
         if not self.release.startswith("cuda"):
             return None
         name = self.kernels_package.replace("_", "-")
@@ -64,9 +86,10 @@ def plugins() -> dict[str, Plugin]:
         if not (name and path):
             raise RuntimeError(f"PJRT_NAMES_AND_LIBRARY_PATHS lists name:path, separated by commas, but has {entry!r}")
         found[name.lower()] = Plugin(Path(path).expanduser())
-    tpu = [path for folder in _package_folders("libtpu") for path in folder.glob("libtpu.so")]
-    if library := os.environ.get("TPU_LIBRARY_PATH") or next(iter(tpu), None):
+    if library := os.environ.get("TPU_LIBRARY_PATH"):
         found.setdefault("tpu", Plugin(Path(library)))
+    for packaged in [path for folder in _package_folders("libtpu") for path in folder.glob("libtpu.so")]:
+        found.setdefault("tpu", Plugin(packaged, is_libtpu_package=True))
     for platform, plugin in sorted(_in_packages().items(), key=lambda item: (not item[1].release, item[0])):
         found.setdefault(platform, plugin)
     return found

@@ -51,6 +51,8 @@ def _prepare(platform: str, plugin: discovery.Plugin) -> None:
             with contextlib.suppress(OSError):  # If XLA needs it, XLA looks on the linker's path and reports it.
                 ctypes.CDLL(str(library))
     elif platform == "tpu":
+        if not discovery.has_tpu():  # libtpu would spend minutes asking a cloud metadata server about them.
+            os.environ.setdefault("TPU_SKIP_MDS_QUERY", "1")
         flags = os.environ.get("LIBTPU_INIT_ARGS", "")
         if "xla_tpu_use_enhanced_launch_barrier" not in flags:
             os.environ["LIBTPU_INIT_ARGS"] = f"{flags} --xla_tpu_use_enhanced_launch_barrier=true"
@@ -74,16 +76,12 @@ def _client_options(xla_client: Any, platform: str) -> dict[str, Any]:
     return options | {"platform_name": "ROCM"} if platform == "rocm" else options
 
 
-def load(platform: str, for_hardware: bool = True) -> Any:
-    """Readies a platform's plugin, for this machine's devices or only to compile. Returns jaxlib's `xla_client`."""
+def load(platform: str) -> Any:
+    """Readies a platform's plugin, and returns jaxlib's `xla_client`."""
     installed = discovery.plugins()
     if platform not in installed:
         known = ", ".join(dict.fromkeys(["cpu", "gpu", *_MISSING, *installed]))
         raise RuntimeError(_MISSING.get(platform, f"it is not a known platform; those are {known}"))
-    if platform == "tpu" and not discovery.has_tpu():
-        if for_hardware:
-            raise RuntimeError("this machine has no TPU chips")
-        os.environ.setdefault("TPU_SKIP_MDS_QUERY", "1")  # libtpu would spend minutes asking a metadata server.
     xla_client = importlib.import_module("jaxlib.xla_client")
     if not xla_client.pjrt_plugin_loaded(platform):
         _load(xla_client, platform, installed[platform])

@@ -77,7 +77,8 @@ def host_local_array_to_global_array_impl(arr: Any, *, global_mesh: Mesh, pspec:
     """`host_local_array_to_global_array` for one array."""
     if type(arr) is ArrayImpl and not arr.is_fully_addressable:
         return arr
-    return shards.make_array_from_process_local_data(NamedSharding(global_mesh, pspec), to_array(arr))
+    local = arr if isinstance(arr, np.ndarray) else to_array(arr)
+    return shards.make_array_from_process_local_data(NamedSharding(global_mesh, pspec), local)
 
 
 def global_array_to_host_local_array_impl(arr: Any, *, global_mesh: Mesh, pspec: PartitionSpec) -> Any:

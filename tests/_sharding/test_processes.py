@@ -103,6 +103,23 @@ LAUNCHERS = {
          "OMPI_COMM_WORLD_LOCAL_RANK": "0"},
         ("n1:61442", 8, 5, [0]),
     ),
+    "tpu pod": (
+        {"TPU_WORKER_HOSTNAMES": "w0.job, w1.job,", "TPU_WORKER_ID": "1", "JOB_COMPLETION_INDEX": "7"},
+        ("w0.job:8482", 2, 1, None),
+    ),
+    "tpu slices": (
+        {"TPU_PROCESS_ADDRESSES": "w4:8471,w5:8471", "TPU_WORKER_ID": "1", "MEGASCALE_NUM_SLICES": "3",
+         "MEGASCALE_SLICE_ID": "2", "MEGASCALE_COORDINATOR_ADDRESS": "w0:8080", "JAX_COORDINATOR_PORT": "99"},
+        ("w0:99", 6, 5, None),
+    ),
+    "leader and workers": (
+        {"LWS_LEADER_ADDRESS": "job-0.job", "LWS_GROUP_SIZE": "4", "LWS_WORKER_INDEX": "3"},
+        ("job-0.job:55527", 4, 3, None),
+    ),
+    "indexed job": (
+        {"JOB_COMPLETION_INDEX": "2", "JAX_COORDINATOR_ADDRESS": "job-0.job:99", "JAX_NUM_PROCESSES": "4"},
+        ("job-0.job:99", 4, 2, None),
+    ),
 }  # fmt: skip
 
 
@@ -110,6 +127,23 @@ LAUNCHERS = {
 def test_reading_a_launcher(variables, expected, monkeypatch):
     monkeypatch.setattr(os, "environ", variables)
     assert resolve(None, None, None, None, None) == expected
+
+
+@pytest.mark.parametrize(
+    ("changes", "size", "method", "expected"),
+    [
+        ({}, 8, None, [1]),
+        ({"CUDA_VISIBLE_DEVICES": "0,1"}, 8, None, [1]),
+        ({"CUDA_VISIBLE_DEVICES": "1"}, 8, None, None),
+        ({"JAX_LOCAL_DEVICE_IDS": "2,3"}, 8, None, [2, 3]),
+        ({"SLURM_STEP_NODELIST": ""}, 8, None, None),
+        ({}, 16, None, None),
+        ({}, 8, "deactivate", None),
+    ],
+)
+def test_a_process_with_explicit_arguments_takes_its_own_gpu(changes, size, method, expected, monkeypatch):
+    monkeypatch.setattr(os, "environ", LAUNCHERS["slurm"][0] | changes)
+    assert resolve("n1:99", size, 5, None, method) == ("n1:99", size, 5, expected)
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import importlib.util
 import pytest
 from support import run_python
 
-from mini_jax._xla import JAXLIB_VERSION, discovery, plugins
+from mini_jax._xla import JAXLIB_VERSION, clients, discovery, plugins
 
 USE = "import mini_jax as jax; print(jax.numpy.ones(2).sum(), jax.jit(abs)(-1), jax.default_backend())"
 
@@ -45,15 +45,16 @@ def test_asking_for_the_cpu_is_silent(tmp_path):
     assert (done.stdout, done.stderr) == ("2.0 1 cpu\n", "")
 
 
-def test_libtpu_is_not_loaded_without_chips(tmp_path, monkeypatch):
+def test_libtpu_is_not_loaded_unasked_without_chips(tmp_path, monkeypatch):
     monkeypatch.setenv("TPU_LIBRARY_PATH", str(tmp_path / "libtpu.so"))
     monkeypatch.setattr(discovery, "_PCI_DEVICES", tmp_path)
     (disk := tmp_path / "0000:00:04.0").mkdir()
     (disk / "vendor").write_text("0x1ae0\n")
     (disk / "class").write_text("0x010802\n")
     assert list(discovery.plugins()) == ["tpu"]
-    with pytest.raises(RuntimeError, match="no TPU chips"):
-        plugins.start("tpu")
+    monkeypatch.setattr(plugins, "start", pytest.fail)
+    with pytest.warns(RuntimeWarning, match="no TPU chips"):
+        assert clients.choose_default([]) == "cpu"
 
 
 def test_xla_flags_set_the_device_count():

@@ -10,7 +10,7 @@ from jaxlib import _profiler, xla_client
 
 import mini_jax as jax
 from mini_jax._backend import disk_cache
-from mini_jax._xla import JAXLIB_VERSION, clients, compiler, discovery, plugins
+from mini_jax._xla import JAXLIB_VERSION, clients, cluster, compiler, discovery, plugins
 
 EXTENSION = """
 def register_custom_type(*args): pass
@@ -34,7 +34,13 @@ def install(tmp_path, monkeypatch):
     monkeypatch.setattr(discovery, "_PCI_DEVICES", tmp_path / "pci")
     monkeypatch.setattr(discovery, "_NVIDIA_DEVICES", [tmp_path / "nvidiactl"])
     with mock.patch.dict(os.environ):
-        for name in ("TPU_LIBRARY_PATH", "PJRT_NAMES_AND_LIBRARY_PATHS", "CUDA_ROOT", "LIBTPU_INIT_ARGS"):
+        for name in (
+            "TPU_LIBRARY_PATH",
+            "PJRT_NAMES_AND_LIBRARY_PATHS",
+            "CUDA_ROOT",
+            "LIBTPU_INIT_ARGS",
+            "TPU_SKIP_MDS_QUERY",
+        ):
             os.environ.pop(name, None)
         yield write
     for name in [name for name in sys.modules if name.startswith(("jax_cuda", "jax_rocm"))]:
@@ -120,7 +126,43 @@ def test_starting_a_tpu(install, loader, number, kind):
     plugins.start("tpu")
     loader.load_pjrt_plugin_dynamically.assert_called_once_with("tpu", str(library))
     loader.make_c_api_client.assert_called_once_with("tpu", {}, None)
-    assert "launch_barrier=true" in os.environ["LIBTPU_INIT_ARGS"]
+    assert "launch_barrier=true" in os.environ["LIBTPU_INIT_ARGS"] and "TPU_SKIP_MDS_QUERY" not in os.environ
+    loader.make_c_api_client.side_effect = RuntimeError("the chips are in use")
+    with pytest.raises(RuntimeError, match=r"in use.*JAX_PLATFORMS=cpu"):
+        clients.choose_default([])
+
+
+def test_a_tpu_that_is_asked_for_is_tried_without_a_metadata_server(install, loader):
+    install("libtpu/libtpu.so")
+    seen = []
+    loader.load_pjrt_plugin_dynamically.side_effect = lambda *_: seen.append(os.environ["TPU_SKIP_MDS_QUERY"])
+    assert plugins.start("tpu") is loader.make_c_api_client.return_value and seen == ["1"]
+
+
+@pytest.mark.parametrize(
+    ("jaxlib", "libtpu", "fits"),
+    [((0, 10, 2), "0.0.42.1", True), ((0, 10, 2), "0.0.53", False), ((0, 12, 1), "0.0.48", False),
+     ((0, 11, 0), "0.0.45", True), ((0, 11, 0), "0.0.49", False), ((0, 12, 2), "0.0.55", True)],
+)  # fmt: skip
+def test_libtpu_must_fit_jaxlib(install, loader, monkeypatch, jaxlib, libtpu, fits):
+    library = install("libtpu/libtpu.so")
+    install(f"libtpu-{libtpu}.dist-info/METADATA", f"Name: libtpu\nVersion: {libtpu}\n")
+    monkeypatch.setattr(discovery, "JAXLIB_RELEASE", jaxlib)
+    if not fits:
+        with pytest.raises(RuntimeError, match=f"libtpu {libtpu} does not fit"):
+            plugins.start("tpu")
+        os.environ["TPU_LIBRARY_PATH"] = str(library)
+    plugins.start("tpu")
+    loader.load_pjrt_plugin_dynamically.assert_called_once_with("tpu", str(library))
+
+
+@pytest.mark.parametrize("asked_for", [None, "cpu"])
+def test_processes_start_their_clients_together_and_in_one_order(monkeypatch, asked_for):
+    monkeypatch.setattr(clients, "get", get := mock.Mock())
+    monkeypatch.setattr(cluster, "current", object())
+    monkeypatch.setattr("mini_jax._sharding.devices._default_platform", lambda: "cuda")
+    jax.devices(asked_for)
+    assert [call.args[0] for call in get.call_args_list[:2]] == ["cuda", "cpu"]
 
 
 def test_the_real_jaxs_client_is_shared(install, monkeypatch):
@@ -149,7 +191,11 @@ def test_what_is_compiled_and_cached_for_an_accelerator(monkeypatch):
     assert compiler._options((fake_device("gpu"),), {}, 3000).env_option_overrides == []
     assert clients.platform_of(fake_device("gpu", version="PJRT C API\nrocm 70000")) == "rocm"
     devices = [fake_device("gpu"), fake_device("gpu", version="cuda 13"), fake_device("tpu"), fake_device("tpu", 1)]
-    assert len({disk_cache.key_for("program", (device,), {}) for device in devices}) == 4
+    assert compiler.fingerprint(tuple(jax.devices())) is not None
+    monkeypatch.setattr(compiler, "fingerprint", mock.Mock(side_effect=[1, 1, 1, 1, 2, 2]))
+    assert len({disk_cache.key_for("program", (device,), {}) for device in devices + devices[:1] * 2}) == 5
+    build = compiler._options((fake_device("tpu"),), {}, 1).executable_build_options
+    assert (build.use_spmd_partitioning, build.memory_fitting_level) == (True, 29)
 
 
 def test_the_compilers_effort_can_be_set():

@@ -7,6 +7,8 @@ import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from mini_jax import _ops as ops
 from mini_jax._backend.executable import executable_for
 from mini_jax._backend.sites import Site, committed_sharding, common_placement, is_settled, site_for, site_of, together
@@ -17,7 +19,7 @@ from mini_jax._base.source import function_name
 from mini_jax._base.tracebacks import api_boundary
 from mini_jax._base.util import cache_clearers
 from mini_jax._core import tree
-from mini_jax._core.array import ArrayImpl
+from mini_jax._core.array import ArrayImpl, to_array
 from mini_jax._core.functions import Call, check_callable, resolve_arguments, trace_cache
 from mini_jax._core.jaxpr import ClosedJaxpr
 from mini_jax._core.refs import has_refs, is_ref
@@ -107,6 +109,10 @@ def _stated(given: Any, treedef: Any, avals: Sequence[ShapedArray], what: str, c
     return tuple(shardings)
 
 
+def _is_large_numpy(x: Any) -> bool:
+    return isinstance(x, np.ndarray) and x.nbytes >= fast_path.LARGE_UPLOAD
+
+
 def _constrained(arrays: Sequence[Any], shardings: Sequence[Any]) -> list[Any]:
     def constrained(x: Any, sharding: Any) -> Any:
         if isinstance(sharding, NamedSharding):
@@ -184,11 +190,20 @@ class _Jitted:
         home = common_placement([x for x in leaves if type(x) is ArrayImpl], chosen)
         return site_for(program, home, tuple(found), outputs)
 
+    def upload(self, call: Call) -> None:
+        """Sends large NumPy arguments straight to their `in_shardings`, as they may not fit on one device."""
+        for i, sharding in enumerate(self.specialize(call, abstract_leaves(call))[1]):
+            has_devices = sharding is not None and isinstance(getattr(sharding, "mesh", None), Mesh | None)
+            if has_devices and _is_large_numpy(call.leaves[i]):
+                call.leaves[i] = to_array(call.leaves[i], call.title, devices.placement_for(sharding))
+
     @api_boundary
     def miss(self, /, *args: Any, **kwargs: Any) -> tuple[Any, Any]:
         if config.disable_jit.value:
             return self.fun(*args, **kwargs), None
         call = Call("jit", self.fun, args, kwargs, *self.static)
+        if self.in_shardings is not None and state.trace is state.eager and any(map(_is_large_numpy, call.leaves)):
+            self.upload(call)
         arrays = call.arrays()
         check_not_deleted(call, arrays)
         program, inputs, outputs = self.specialize(call, [x.aval for x in arrays])

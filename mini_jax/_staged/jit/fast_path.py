@@ -6,15 +6,17 @@ from typing import Any
 import numpy as np
 
 from mini_jax._backend.executable import Executable
+from mini_jax._backend.spreading import can_spread, spread
 from mini_jax._base import config
 from mini_jax._base.util import pick
 from mini_jax._core import dtypes, transfers
 from mini_jax._core.array import Array, ArrayImpl, from_numpy, to_array
 from mini_jax._core.functions import Call
 from mini_jax._core.types import ShapedArray
-from mini_jax._sharding.devices import Placement
+from mini_jax._sharding.devices import Placement, placement_on
 from mini_jax._xla import buffers, dispatch, trees
 
+LARGE_UPLOAD = 2**24  # bytes. A call with such a NumPy argument comes to Python, which knows where it is to lie.
 _new = object.__new__
 _targets: dict[int, Placement] = {}  # By the identity of jaxlib's shardings, which are interned for good.
 
@@ -60,7 +62,7 @@ def _guards(*directions: str) -> bool:
 
 def _upload(value: Any) -> tuple[tuple, Any]:
     """Copies a NumPy argument. Left as a leaf, it would be read after the call returns, racing with its owner."""
-    if config.transfer_guard_host_to_device.value not in (None, "allow"):
+    if value.nbytes >= LARGE_UPLOAD or config.transfer_guard_host_to_device.value not in (None, "allow"):
         return (NotImplemented,), None
     try:
         array = to_array(value)
@@ -80,8 +82,13 @@ trees.DISPATCH.register_node(_Several, lambda root: ((), None), _wrap_several)
 
 
 def _laid_out(value: Any, sharding: Any, layout: None) -> Any:
-    stored = buffers.read(value, value.aval.dtype) if hasattr(value, "aval") else to_array(value)._stored()
-    return from_numpy(stored, stored.dtype, placement=_targets[id(sharding)])._buffer
+    target, is_buffer = _targets[id(sharding)], hasattr(value, "aval")
+    if is_buffer:
+        device, kind = buffers.whereabouts(value)
+        if can_spread(source := placement_on(device, True).in_memory(kind), target):
+            return spread(value.aval, value, source, target)._buffer
+    stored = buffers.read(value, value.aval.dtype) if is_buffer else to_array(value)._stored()
+    return from_numpy(stored, stored.dtype, placement=target)._buffer
 
 
 def dispatcher(

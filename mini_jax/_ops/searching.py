@@ -8,11 +8,9 @@ import numpy as np
 from mini_jax import _ops as ops
 from mini_jax._core import dtypes
 from mini_jax._core.array import Array
-from mini_jax._core.primitive import Op
-from mini_jax._core.propagation import Correspondence, Types
 from mini_jax._core.types import ShapedArray, is_static
 from mini_jax._core.zeros import zero_for
-from mini_jax._ops.families import Dims, all_to_front
+from mini_jax._ops.sorting import RowQueries
 
 __all__ = ["is_passed", "searchsorted"]
 
@@ -22,15 +20,11 @@ def is_passed(element: Array, query: Array, right: bool) -> Array:
     return ops.not_(ops.precedes([query], [element])) if right else ops.precedes([element], [query])
 
 
-class _SearchSorted(Op):
+class _SearchSorted(RowQueries):
     def infer(self, rows: ShapedArray, queries: ShapedArray, *, right: bool, unrolled: bool) -> ShapedArray:
         self.require(dtypes.ANY, rows, queries)
-        if not (rows.ndim and queries.ndim) or rows.shape[:-1] != queries.shape[:-1]:
-            raise TypeError(f"searchsorted: {rows} and {queries} may differ only along their last axis.")
+        self.check_shapes(rows, queries)
         return ShapedArray(queries.shape, ops.index_dtype(rows.shape[-1]))
-
-    def map_dims(self, position: int, avals: Types, out: ShapedArray, /, **params: Any) -> Correspondence:
-        return range(avals[position].ndim - (position == 0))
 
     def legalize(self, out: ShapedArray, rows: Array, queries: Array, *, right: bool, unrolled: bool) -> Array:
         size = rows.shape[-1]
@@ -62,13 +56,6 @@ class _SearchSorted(Op):
     def jvp(self, primals: Sequence[Any], tangents: Sequence[Any], **params: Any) -> tuple[Any, Any]:
         out = self.bind(*primals, **params)
         return out, zero_for(out)
-
-    def batch(self, args: Sequence[Any], dims: Dims, **params: Any) -> tuple[Any, int]:
-        if dims[0] is not None:
-            return self.bind(*all_to_front(args, dims), **params), 0
-        queries = ops.moveaxis(args[1], dims[1], -2)  # More queries for the same rows, which are not copied.
-        longer = ops.reshape(queries, (*queries.shape[:-2], queries.shape[-2] * queries.shape[-1]))
-        return ops.reshape(self.bind(args[0], longer, **params), queries.shape), queries.ndim - 2
 
 
 _searchsorted_p = _SearchSorted("searchsorted")

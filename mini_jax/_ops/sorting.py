@@ -9,12 +9,13 @@ from mini_jax import _ops as ops
 from mini_jax._core import dtypes
 from mini_jax._core.array import Array
 from mini_jax._core.primitive import Op
+from mini_jax._core.propagation import Correspondence, Types
 from mini_jax._core.types import ShapedArray, reaches, replaced, without
 from mini_jax._core.zeros import is_nonzero, zero_for
-from mini_jax._ops.families import Dims, batch_at, batch_size, past
+from mini_jax._ops.families import Dims, all_to_front, batch_at, batch_size, past
 from mini_jax._ops.windows import GatherDimensionNumbers
 
-__all__ = ["argsort", "order_reversed", "precedes", "sort", "sort_p", "take_along", "top_k", "top_k_p"]
+__all__ = ["argsort", "order_reversed", "precedes", "sort", "sort_p", "take_along", "take_sorted", "top_k", "top_k_p"]
 
 
 def take_along(x: Array, positions: Array, axis: int) -> Array:
@@ -126,7 +127,51 @@ class _TopK(Op):
         return top_k(ops.moveaxis(args[0], dims[0], 0), k, axis + 1), [0, 0]
 
 
-sort_p, top_k_p = _Sort("sort"), _TopK("top_k")
+class RowQueries(Op):
+    """Answers queries about rows, with a result for each. Both lie along the last axis of their operands."""
+
+    def check_shapes(self, rows: ShapedArray, queries: ShapedArray) -> None:
+        if not (rows.ndim and queries.ndim) or rows.shape[:-1] != queries.shape[:-1]:
+            raise TypeError(f"{self.name}: {rows} and {queries} may differ only along their last axis.")
+
+    def map_dims(self, position: int, avals: Types, out: ShapedArray, /, **params: Any) -> Correspondence:
+        return range(avals[position].ndim - (position == 0))
+
+    def batch(self, args: Sequence[Any], dims: Dims, **params: Any) -> tuple[Any, int]:
+        if dims[0] is not None:
+            return self.bind(*all_to_front(args, dims), **params), 0
+        queries = ops.moveaxis(args[1], dims[1], -2)  # More queries for the same rows, which are not copied.
+        longer = ops.reshape(queries, (*queries.shape[:-2], queries.shape[-2] * queries.shape[-1]))
+        return ops.reshape(self.bind(args[0], longer, **params), queries.shape), queries.ndim - 2
+
+
+class _TakeSorted(RowQueries):
+    """A few elements can be found without sorting the rest. A zero among them may have either sign."""
+
+    def infer(self, rows: ShapedArray, places: ShapedArray) -> ShapedArray:
+        self.require(dtypes.BOOL + dtypes.REAL, rows)
+        self.require(dtypes.INTEGER, places)
+        self.check_shapes(rows, places)
+        return rows.update(places.shape)
+
+    def legalize(self, out: ShapedArray, rows: Array, places: Array) -> Array:
+        return take_along(sort([rows], rows.ndim - 1)[0], places, rows.ndim - 1)
+
+    def host(self, rows: np.ndarray, places: np.ndarray) -> np.ndarray:
+        return np.take_along_axis(np.sort(rows), places, -1)
+
+    def jvp(self, primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any, Any]:
+        (rows, places), last = primals, primals[0].ndim - 1
+        sources = take_along(argsort([rows], last, ops.index_dtype(rows.shape[last])), places, last)
+        return take_along(rows, sources, last), take_along(tangents[0], sources, last)
+
+
+sort_p, top_k_p, take_sorted_p = _Sort("sort"), _TopK("top_k"), _TakeSorted("take_sorted")
+
+
+def take_sorted(rows: Array, places: Array) -> Array:
+    """Returns the elements that would be at these places, which are in bounds, if the last axis were sorted."""
+    return take_sorted_p.bind(rows, places)
 
 
 def sort(operands: Sequence[Array], axis: int, num_keys: int = 1, is_stable: bool = True) -> list[Array]:

@@ -84,7 +84,8 @@ def _quantile(caller: str, a: ArrayLike, q: Array, axis: Axis, method: str, keep
     if weights is not None:
         columns.append(spread_weights(caller, ops.convert(as_array(weights, caller), real), x, axis))
     last = len(batch)
-    rows, *weights = ops.sort([ops.reshape(ops.transpose(c, kept + axes), (*batch, size)) for c in columns], last)
+    columns = [ops.reshape(ops.transpose(column, kept + axes), (*batch, size)) for column in columns]
+    rows, *weights = columns if weights is None else ops.sort(columns, last)
     is_number = ops.eq(rows, rows)
     count = jnp.sum(is_number, last, ops.index_dtype(size), keepdims=True)
     undefined = ops.or_(count == 0 if caller.startswith("nan") else count < size, ops.ne(q, q))
@@ -93,10 +94,10 @@ def _quantile(caller: str, a: ArrayLike, q: Array, axis: Axis, method: str, keep
         ranks, undefined = [rank], ops.or_(undefined, unreachable)
     else:
         ranks, share = _ranks(method, q, count)
-    picked = [
-        ops.convert(ops.take_along(rows, ops.max(ops.min(ops.convert(rank, count.dtype), count - 1), 0), last), real)
-        for rank in ranks
-    ]
+    places = [ops.max(ops.min(ops.convert(rank, count.dtype), count - 1), 0) for rank in ranks]
+    joined = ops.concatenate(places, last)
+    found = ops.take_along(rows, joined, last) if weights else ops.take_sorted(rows, joined)
+    picked = ops.split(ops.convert(found, real), [place.shape[last] for place in places], last)
     result = ops.select(undefined, math.nan, picked[0] if len(picked) == 1 else blend(picked[0], picked[1], share))
     return ops.convert(ops.reshape(ops.moveaxis(result, last, 0), shape), x.dtype)
 

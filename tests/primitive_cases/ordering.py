@@ -24,6 +24,7 @@ CASES = [
     case("sort-two-keys", lambda k, x, y: ops.sort([k, x, y], 1, 2), TIES, X, X * X),
     case("sort-complex", lambda x: ops.sort([x], 0), data(6, dtype="complex128")),
     case("sort-edges", lambda x: [*ops.sort([x], 0), ops.argsort([x], 0, "int32")], AWKWARD),
+    case("take_sorted", ops.take_sorted, X, TIES[..., :2].astype("int32")),
     case("top_k", lambda x: ops.top_k(x, 2, 1), X),
     case("top_k-none", lambda x: ops.top_k(x, 0), X),
     *(case(f"top_k-{x.dtype}", lambda x: ops.top_k(x, x.size), x) for x in (AWKWARD, edges("int8"), edges("bool"))),

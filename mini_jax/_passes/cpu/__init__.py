@@ -1,4 +1,15 @@
 """Rules for XLA's CPU backend, one family a file."""
 
-from mini_jax._passes.cpu import convolution, cumulative, narrow_floats, pooling, products, regrouping, sorting, ynnpack
+from mini_jax._passes.cpu import (
+    convolution,
+    cumulative,
+    extremes,
+    integer_folds,
+    narrow_floats,
+    pooling,
+    products,
+    regrouping,
+    sorting,
+    ynnpack,
+)
 from mini_jax._passes.cpu.tables import FASTER_FORMS, WORKAROUNDS

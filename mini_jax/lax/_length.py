@@ -16,11 +16,13 @@ from mini_jax._core.propagation import Correspondence, Types, surviving
 from mini_jax._core.types import ShapedArray, reaches, without
 from mini_jax._ops.families import past
 from mini_jax._passes import cpu, gpu
-from mini_jax._passes.driver import Node
+from mini_jax._passes.driver import Apply, Node
 
 __all__ = ["length", "yardstick"]
 
 _LARGE = 2**14  # From this many elements, it pays to try the plain sum of squares first.
+# In float32 the careful way costs only twice the plain one. A short vector is often zero, which needs both.
+_LARGE_FLOAT32, _SHORTEST_PLAIN = 2**18, 64
 _LONG_ON_GPUS = 2**16  # A shorter sum is one kernel, and fuses with its neighbours only if it has one operand.
 
 
@@ -71,12 +73,21 @@ def _widened(x: Array, axes: tuple) -> Array:
     return _plain(ops.convert(x, dtypes.complex128 if x.aval.kind == "c" else dtypes.float64), axes)
 
 
-def _plain_if_safe(x: Array, axes: tuple) -> Array:
+def _plain_if_safe(*args: Any) -> Array:
+    """The length of one array, or of the difference of two, which then need not be stored. The axes come last."""
+    *terms, axes = args
+    x = functools.reduce(ops.sub, terms)
     result = _plain(x, axes)
     info = dtypes.finfo(result.dtype)
     least = math.sqrt(x.size * float(info.tiny / info.eps))  # Above this, the squares that underflow do not matter.
-    safe = ops.reduce_and(ops.and_(ops.gt(result, least), ops.is_finite(result)), range(result.ndim))
-    return lax.cond(safe, lambda: result, lambda: _scaled(x, axes))
+    is_safe = ops.and_(ops.gt(result, least), ops.is_finite(result))
+
+    def careful() -> Array:
+        again = functools.reduce(ops.sub, terms)
+        exact = _scaled(again, axes) if result.dtype == dtypes.float64 else _widened(again, axes)
+        return ops.select(is_safe, result, ops.convert(exact, result.dtype))
+
+    return lax.cond(ops.reduce_and(is_safe, range(result.ndim)), lambda: result, careful)
 
 
 class _Length(Op):
@@ -116,9 +127,14 @@ length_p = _Length("euclidean_length")
 @cpu.FASTER_FORMS.rule(length_p)
 def skip_the_scale(node: Node) -> Any:
     (aval,), dtype, axes = node.avals, node.out.dtype, node.params["axes"]
-    if dtype != dtypes.float64:
-        return lambda x: ops.convert(_widened(x, axes), dtype)
-    return functools.partial(_plain_if_safe, axes=axes) if reaches(aval.size, _LARGE) else None
+    earlier = node.producer(0)
+    terms = earlier.operands if earlier and earlier.primitive is ops.sub else node.operands
+    if dtype == dtypes.float64:
+        return Apply(_plain_if_safe, terms, (axes,)) if reaches(aval.size, _LARGE) else None
+    is_long = reaches(aval.size, _LARGE_FLOAT32) and reaches(math.prod([aval.shape[a] for a in axes]), _SHORTEST_PLAIN)
+    if dtype == dtypes.float32 and is_long and not node.scope.is_partitioned:
+        return Apply(_plain_if_safe, terms, (axes,))
+    return lambda x: ops.convert(_widened(x, axes), dtype)
 
 
 @gpu.FASTER_FORMS.rule(length_p)

@@ -81,3 +81,12 @@ def test_a_long_sort_by_two_keys():
 def test_quantiles(dtype):
     x, q = awkward((100, 400), dtype), np.array([0, 0.37, 1], dtype)
     assert_as_plain(lambda x: jnp.nanquantile(x, q, 1, method="higher"), x, signs=False)
+
+
+def test_plain_sums_keep_nan_and_range():
+    x = data(6, 2**16) * np.float32([1, 1e-30, 1e30, 0, 1, 1])[:, None]
+    x[4, 77], x[5, 78] = np.nan, -np.inf
+    got = jax.jit(lambda x: (jnp.maximum(x, 0).sum(1), jnp.linalg.norm(x, axis=1), x.std(1), x.max(0)))(x)
+    x = x.astype(np.float64)
+    for found, want in zip(got, (np.maximum(x, 0).sum(1), np.linalg.norm(x, axis=1), x.std(1), x.max(0))):
+        np.testing.assert_allclose(found, want, 1e-5)

@@ -10,6 +10,7 @@ from mini_jax._passes.cpu import (
     products,
     regrouping,
     sorting,
+    wide_folds,
     ynnpack,
 )
 from mini_jax._passes.cpu.tables import FASTER_FORMS, WORKAROUNDS

@@ -11,15 +11,16 @@ from typing import Any
 from mini_jax import _ops as ops
 from mini_jax._core import dtypes
 from mini_jax._core.array import Array
-from mini_jax._core.types import ShapedArray, is_static
+from mini_jax._core.types import ShapedArray, is_static, reaches
 from mini_jax._ops.contraction import both_roles
 from mini_jax._ops.pooling import LONGEST_CHAIN
 from mini_jax._ops.sliding import Window
-from mini_jax._passes.cpu.tables import WORKAROUNDS
-from mini_jax._passes.driver import Node
+from mini_jax._passes.cpu.tables import FASTER_FORMS, WORKAROUNDS
+from mini_jax._passes.driver import Apply, Node
 
 SMALLEST_LIBRARY_REDUCTION = 4096  # Elements, below which XLA keeps a reduction for itself.
 _MOST_AXES = 6
+_LARGE = 2**18  # Elements, from which an array that is written leaves a core's own cache.
 
 
 def _may_be_taken(*avals: ShapedArray) -> bool:
@@ -45,6 +46,27 @@ def keep_nan_in_extreme(node: Node) -> Any:
         return ops.stablehlo("clamp", [y, x, end] if is_max else [end, x, y], [out])[0]
 
     return clamp if out.kind == "f" else None
+
+
+def _sum_of_maxima(x: Array, bound: Array, axes: tuple) -> Array:
+    (maxima,) = ops.stablehlo("maximum", [x, ops.broadcast_to(bound, x.shape)], [x.aval])
+    add_up = functools.partial(ops.reduce_sum, axes=axes)
+    return _with_nan_restored(add_up(maxima), x, add_up)
+
+
+@FASTER_FORMS.rule(ops.reduce_sum, before=(0, 12))
+def restore_nan_after_sum(node: Node) -> Any:
+    """A clamp is stored before it is summed. If its operand is stored anyway, reading that twice is quicker."""
+    clamp = node.producer(0)
+    if clamp is None or clamp.primitive is not ops.stablehlo_p("clamp") or not reaches(node.avals[0].size, _LARGE):
+        return None
+    spread, stored = clamp.producer(0), clamp.producer(1)
+    if spread is None or clamp.literal(2) != math.inf or node.out.dtype not in (dtypes.float32, dtypes.float64):
+        return None
+    bound = spread.literal(0) if spread.primitive is ops.broadcast_in_dim_p else None
+    if bound is None or bound != bound or (stored is not None and stored.primitive is not ops.fence_p):
+        return None
+    return Apply(_sum_of_maxima, [clamp.operands[1], spread.operands[0]], (node.params["axes"],))
 
 
 @WORKAROUNDS.rule(ops.reduce_max, ops.reduce_min, before=(0, 12))

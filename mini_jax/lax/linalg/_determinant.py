@@ -1,13 +1,13 @@
 """Determinants, whose values and derivatives hold for singular matrices too."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from mini_jax import _ops as ops
 from mini_jax import lax
 from mini_jax._core import dtypes
 from mini_jax._core.array import Array
-from mini_jax._core.types import ShapedArray, is_static
+from mini_jax._core.types import ShapedArray, is_static, reaches
 from mini_jax.lax._length import length, yardstick
 from mini_jax.lax.linalg import _unrolled
 from mini_jax.lax.linalg._family import MatrixOp
@@ -31,6 +31,7 @@ from mini_jax.lax.linalg._matrices import (
 from mini_jax.lax.linalg._svd import svd
 
 _LARGEST_CLOSED_FORM = 3
+_MANY_ELEMENTS = 2**15
 
 
 def factors_of_determinant(packed: Array, pivots: Array) -> Array:
@@ -161,6 +162,19 @@ class _Determinant(MatrixOp):
         if is_static(a.shape[-1]) and a.shape[-1] <= _LARGEST_CLOSED_FORM:
             return _closed_form(a)
         return _safe_product(factors_of_determinant(*lu(a)[:2]))
+
+    portable = expand
+
+    def expansion(self, avals: Sequence[ShapedArray]) -> Callable | None:
+        """Leaves many 3 x 3 matrices of float32 until the platform is known."""
+        (a,) = avals
+        is_many = a.dtype == dtypes.float32 and a.shape[-1] == 3 and reaches(a.size, _MANY_ELEMENTS)
+        return None if is_many else self.expand
+
+    def cpu(self, a: Array) -> Array:
+        """In float64 the products of two are exact and all are in range, so cofactors need no pivot and no scale."""
+        top, p, q = _unrolled.elements(ops.convert(a, dtypes.float64))
+        return ops.convert(sum(top[j] * (p[j - 2] * q[j - 1] - p[j - 1] * q[j - 2]) for j in range(3)), a.dtype)
 
     def tangents(self, out: Array, primals: Sequence[Array], tangents: Sequence[Any]) -> Array:
         (a,), (da,) = primals, tangents

@@ -1,16 +1,15 @@
 """Compiled programs, and the checks that stand between arrays and jaxlib."""
 
 import atexit
-import contextlib
 import functools
-import importlib
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from mini_jax._backend.compilation import machine_code
 from mini_jax._backend.lowering import Lowering
 from mini_jax._backend.sites import (
     Site,
@@ -23,7 +22,7 @@ from mini_jax._backend.sites import (
 )
 from mini_jax._backend.spreading import can_spread, spread
 from mini_jax._backend.workspace import Workspace, slots_for
-from mini_jax._base import config, errors, events, memory
+from mini_jax._base import config, errors, memory
 from mini_jax._core import transfers
 from mini_jax._core.array import ArrayImpl, from_blocks, from_buffer, from_numpy, moved, typed_at
 from mini_jax._core.jaxpr import ClosedJaxpr, Jaxpr, JaxprEqn, Var, contains
@@ -32,12 +31,9 @@ from mini_jax._core.types import ShapedArray, reaches
 from mini_jax._sharding.devices import Placement, placement_for
 from mini_jax._sharding.mesh import AbstractMesh
 from mini_jax._sharding.shardings import keeping_type
-from mini_jax._xla import JaxRuntimeError, buffers, compiler, described, forks
+from mini_jax._xla import buffers, compiler, described, forks
 
 _TOKEN_STORAGE = ShapedArray((0,), bool)
-
-
-_LONG_TEXT = 100_000  # A program with more characters is stored while it first runs.
 
 
 class _PendingEffects(threading.local):
@@ -65,48 +61,6 @@ def wait_for_ordered_effects() -> None:
     previous, _pending.token = _pending.token, None
     if previous is not None:
         previous.block_until_ready()
-
-
-def _load_or_compile(lowering: Lowering, devices: tuple, options: Mapping[str, Any], text: str) -> Any:
-    how = devices, options, lowering.callbacks, len(lowering.constants) + sum(lowering.kept) + lowering.ordered
-    # Processes tune a GPU program together, so one that found it on disk would leave the others waiting.
-    is_joint = devices[0].platform == "gpu" and len({device.process_index for device in devices}) > 1
-    crashes_jaxlib = lowering.ordered and len(devices) > 1  # It cannot serialize a partitioned program's token.
-    is_unstorable = is_joint or crashes_jaxlib or lowering.inspectors or lowering.site.home.is_described
-    if is_unstorable or not config.enable_compilation_cache.value:
-        return compiler.compile_text(text, *how)
-    # Imported late: a session that stays on the host never pays for hashing and file handling.
-    disk_cache = importlib.import_module("mini_jax._backend.disk_cache")
-    key = disk_cache.key_for(text, devices, options)
-    if (stored := disk_cache.load(key)) is not None:
-        with contextlib.suppress(JaxRuntimeError):
-            executable = compiler.deserialize(stored, *how)
-            events.occurrences.send("/jax/compilation_cache/cache_hits")
-            return executable
-    events.occurrences.send("/jax/compilation_cache/cache_misses")
-    start = time.perf_counter()
-    executable = compiler.compile_text(text, *how)
-    if time.perf_counter() - start < config.persistent_cache_min_compile_time_secs.value:
-        return executable
-
-    def store() -> None:
-        with contextlib.suppress(JaxRuntimeError):
-            disk_cache.store(key, compiler.serialize(executable, devices[0]))
-
-    if len(text) > _LONG_TEXT and threading.main_thread().is_alive():
-        # Serializing holds the interpreter's lock, so the caller gets a moment to start the program first.
-        writer = threading.Timer(0.01, store)
-        writer.daemon = False  # Python waits for it before exiting.
-        writer.start()
-    else:
-        store()
-    return executable
-
-
-def _compile(lowering: Lowering, devices: tuple, options: Mapping[str, Any], slots: Sequence[ShapedArray] = ()) -> Any:
-    forks.require_compiler(devices[0])
-    with events.timed("/jax/core/compile/backend_compile_duration", fun_name=lowering.name):
-        return _load_or_compile(lowering, devices, options, lowering.text_with(slots) if slots else lowering.text)
 
 
 @functools.lru_cache(256)
@@ -164,7 +118,10 @@ def _has_large_result(eqn: JaxprEqn) -> bool:
 
 
 class Executable:
-    """A program compiled for its site. If `keeps_memory`, it may hold a workspace between calls."""
+    """A program compiled for its site.
+
+    If `keeps_memory`, it may hold a workspace between calls. `meanwhile` is work for this thread while XLA compiles.
+    """
 
     def __init__(
         self,
@@ -172,6 +129,7 @@ class Executable:
         options: Mapping[str, Any] | None = None,
         donated: Sequence[bool] = (),
         keeps_memory: bool = False,
+        meanwhile: Callable[[], Any] | None = None,
     ) -> None:
         site, home = lowering.site, lowering.site.home
         if isinstance(site.mesh, AbstractMesh):
@@ -180,16 +138,17 @@ class Executable:
         start = time.perf_counter()
         may_keep = keeps_memory and home.platform == "cpu" and site.size == 1 and config.optional_passes.value
         slots = slots_for(lowering.printable) if may_keep else []
-        self.xla = _compile(lowering, home.devices, options or {}, slots)
+        self.xla = machine_code(
+            lowering, lowering.text_with(slots) if slots else lowering.text, options or {}, meanwhile
+        )
         self.workspace = Workspace(slots, home) if slots else None
         if config.log_compiles.value:
             types = ", ".join(map(str, lowering.program.in_avals[:12])) + (", ..." if len(lowering.kept) > 12 else "")
             errors.log(f"Compiling {lowering.name} for ({types}) took {time.perf_counter() - start:.3f} s.")
         shardings, is_exact = _result_shardings(self.xla, lowering)
         if not is_exact:
-            self.xla = _compile(
-                lowering := lowering.at(site._replace(outputs=tuple(shardings))), home.devices, options or {}
-            )
+            lowering = lowering.at(site._replace(outputs=tuple(shardings)))
+            self.xla = machine_code(lowering, lowering.text, options or {})
         may_not_fit = home.platform == "cpu" and contains(lowering.program, _has_large_result)  # Asking XLA is slow.
         self._host_bytes = compiler.bytes_allocated(self.xla) * len(home.local) if may_not_fit else 0
         if lowering.result_memories:
@@ -276,6 +235,7 @@ def executable_for(
     keep_unused: bool = False,
     options: tuple[tuple[str, Any], ...] = (),
     keeps_memory: bool = False,
+    meanwhile: Callable[[], Any] | None = None,
 ) -> Executable:
     """Returns the program compiled for a site. It is kept for as long as the program is."""
     key = (Executable, site, donated, keep_unused, options, config.optional_passes.value)
@@ -283,5 +243,5 @@ def executable_for(
         if config.explain_cache_misses.value:
             _explain(program, name, key)
         lowering = Lowering(program, name, site.home.platform, donated, keep_unused, site=site)
-        found = program.memo.store(key, Executable(lowering, dict(options), donated, keeps_memory))
+        found = program.memo.store(key, Executable(lowering, dict(options), donated, keeps_memory, meanwhile))
     return found

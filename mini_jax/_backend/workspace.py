@@ -37,20 +37,18 @@ def _limit() -> float:
 
 def _changes(program: ClosedJaxpr) -> Iterator[int]:
     """Yields the bytes of each large temporary when it is made, and their negative after its last use."""
-    last_use = {atom: eqn for eqn in program.eqns for atom in eqn.invars}
-    results, alive = set(program.jaxpr.outvars), {}
+    last_uses, results, alive = program.jaxpr.last_uses(), set(program.jaxpr.outvars), {}
     for eqn in program.eqns:
         for var in eqn.outvars:
-            size = getattr(var.aval, "size", 0)
-            if size >= _SMALLEST_SLOT // 16 and var not in results:
-                if (size := size * var.aval.dtype.itemsize) >= _SMALLEST_SLOT:
-                    alive[var] = size
-                    yield size
-        for inner in subprograms(eqn.params):
-            yield from _changes(inner)
-        for atom in (*eqn.invars, *eqn.outvars):
-            if atom in alive and last_use.get(atom, eqn) is eqn:
-                yield -alive.pop(atom)
+            if (size := var.aval.size * var.aval.dtype.itemsize) >= _SMALLEST_SLOT and var not in results:
+                alive[var] = size
+                yield size
+        if eqn.primitive.map_programs is not None:
+            for inner in subprograms(eqn.params):
+                yield from _changes(inner)
+        for var in last_uses.get(eqn, ()):
+            if var in alive:
+                yield -alive.pop(var)
 
 
 def slots_for(program: ClosedJaxpr) -> list[ShapedArray]:

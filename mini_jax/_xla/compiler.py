@@ -3,13 +3,14 @@
 import functools
 import importlib
 import itertools
+import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from jaxlib import _jax
 
-from mini_jax._xla import channels, cpu_options, described, plugins
+from mini_jax._xla import channels, cpu_options, described, kernels, plugins
 
 _MOST_TPU_ARGUMENTS = 2000  # More are passed as one tuple.
 # Options that are fields rather than flags. Newer jaxlibs have only the levels.
@@ -75,15 +76,51 @@ def estimate_cost(text: str, device: Any) -> dict[str, float]:
     return _jax.hlo_module_cost_analysis(device.client, to_hlo(text).as_hlo_module())
 
 
-def compile_text(text: str, devices: tuple, overrides: Mapping[str, Any], callbacks: Sequence, arguments: int) -> Any:
+def _start(work: Callable[[], Any]) -> Callable[[], Any]:
+    """Does `work` in a thread, and returns what waits for its result. A pool refuses once Python starts to exit."""
+    future = importlib.import_module("concurrent.futures").Future()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except Exception as error:
+            future.set_exception(error)
+
+    try:
+        threading.Thread(target=run).start()
+    except RuntimeError:  # There are no more threads to be had.
+        return work
+    return future.result
+
+
+def compile_text(
+    text: str,
+    devices: tuple,
+    overrides: Mapping[str, Any],
+    callbacks: Sequence,
+    arguments: int,
+    meanwhile: Callable[[], Any] | None = None,
+) -> Any:
+    """Returns an executable. With `meanwhile`, XLA may work in another thread while this one calls that."""
     if devices[0].platform == "cpu":
         overrides = {**cpu_options.flags_for(text), **overrides}
     client, listed, options = devices[0].client, _jax.DeviceList(devices), _options(devices, overrides, arguments)
     if described.is_described(devices[0]):
         return client.compile(parse(text), listed, options)
-    if callbacks:  # The overload that takes text has no place for them.
-        return client.compile_and_load(parse(text), listed, options, channels.for_client(callbacks, client))
-    return client.compile_and_load(text, listed, options)
+    # The overload that takes text has no place for callbacks.
+    given = (
+        (parse(text), listed, options, channels.for_client(callbacks, client)) if callbacks else (text, listed, options)
+    )
+    if not meanwhile and not kernels.is_lapack_due():
+        return client.compile_and_load(*given)
+    wait = _start(functools.partial(client.compile_and_load, *given))
+    try:
+        kernels.start_lapack()
+        if meanwhile:
+            meanwhile()
+    finally:
+        executable = wait()
+    return executable
 
 
 def sharding_inspector(callback: Callable[[Any], None]) -> bytes:
@@ -113,6 +150,7 @@ def serialize(executable: Any, device: Any) -> bytes:
 def deserialize(data: bytes, devices: tuple, overrides: Mapping[str, Any], callbacks: Sequence, arguments: int) -> Any:
     """Loads machine code. Damaged `data` can crash the process, so verify it first."""
     client, listed, options = devices[0].client, _jax.DeviceList(devices), _options(devices, overrides, arguments)
+    kernels.start_lapack()
     return client.deserialize_executable(data, listed, options, channels.for_client(callbacks, client))
 
 

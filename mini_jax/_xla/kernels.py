@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+import threading
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ from jaxlib import _jax
 from mini_jax._xla import plugins
 
 _XLA_NAMES = {"cuda": "CUDA", "gpu": "CUDA", "rocm": "ROCM"}
+_lapack_due = threading.Event()
 
 
 def _module(name: str) -> Any:
@@ -44,10 +46,24 @@ def include_folder() -> str:
 
 
 @functools.cache
-def _load_lapack() -> None:
+def _register_lapack() -> None:
     for name, capsule, version in _module("lapack").registrations()["cpu"]:
         _jax.register_custom_call_target(name, capsule, "cpu", version)
-    _module("cpu._lapack").initialize()  # It imports SciPy.
+    _lapack_due.set()
+
+
+def is_lapack_due() -> bool:
+    return _lapack_due.is_set()
+
+
+def start_lapack() -> None:
+    """Finds the routines behind LAPACK's kernels, if a program has named one. It would crash without them.
+
+    That imports SciPy, which takes as long as a compilation, and so is done during one.
+    """
+    if is_lapack_due():
+        _module("cpu._lapack").initialize()
+        _lapack_due.clear()
 
 
 @functools.cache
@@ -59,10 +75,10 @@ def _load_cuda_solvers() -> None:
 
 
 def prepare(target: str) -> None:
-    """Readies a kernel if it is one of jaxlib's. A program that calls LAPACK would otherwise crash."""
+    """Registers a kernel if it is one of jaxlib's."""
     family = target.partition("_")[0]
     if family == "lapack":
-        _load_lapack()
+        _register_lapack()
     elif family in ("cu", "cusolver", "cusparse", "cuhybrid"):
         _load_cuda_solvers()
     if family == "cuhybrid":  # These hand their work to LAPACK on the host, or to MAGMA.

@@ -11,8 +11,8 @@ from mini_jax._base import config
 @pytest.fixture
 def compiles(monkeypatch):
     jax.clear_caches()
-    calls, compile_program = [], executable._compile
-    monkeypatch.setattr(executable, "_compile", lambda *args: calls.append(args) or compile_program(*args))
+    calls, compile_program = [], executable.machine_code
+    monkeypatch.setattr(executable, "machine_code", lambda *args: calls.append(args) or compile_program(*args))
     with config.eager_on_host(True):
         yield calls
 

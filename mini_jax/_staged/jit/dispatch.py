@@ -40,6 +40,7 @@ from mini_jax._sharding.shardings import (
 )
 from mini_jax._staged.call import CallPrimitive
 from mini_jax._staged.jit import fast_path
+from mini_jax._staged.jit.halves import halves_for
 from mini_jax._staged.jit.in_place import InPlace, run_in_place, staying
 from mini_jax._staged.jit.inspection import abstract_leaves
 from mini_jax._staged.jit.stages import (
@@ -223,6 +224,8 @@ class _Jitted:
             if isinstance(x, Tracer):
                 raise escaped(x)
         site = self.site(call, program, arrays, inputs, outputs)
+        if not self.keep_unused and (halves := halves_for(program, f"jit_{self.name}", site, donated, self.options)):
+            return call.out_tree.unflatten(halves(arrays)), None
         executable = executable_for(
             program, f"jit_{self.name}", site, donated, self.keep_unused, self.options, keeps_memory=True
         )

@@ -598,18 +598,18 @@ def attention(call, dtype, length, width, block, precision):
     return fun, *[data(2, length, width, dtype=dtype, seed=seed) for seed in range(4)]
 
 
-def assert_same(got, want):
+def assert_same(got, want, title=""):
     """Floats may differ by rounding, in a function or in the order of a sum."""
     for index, (x, y) in enumerate(zip(jax.tree.leaves(got), jax.tree.leaves(want), strict=True)):
         assert (x.shape, x.dtype) == (y.shape, y.dtype)
         if jnp.issubdtype(x.dtype, jnp.floating):
             tolerance = {2: 3e-2 if x.dtype == "bfloat16" else 4e-3, 4: 2e-5, 8: 1e-12}[x.dtype.itemsize]
             x, y = np.asarray(x, np.float64), np.asarray(y, np.float64)
-            np.testing.assert_allclose(x, y, tolerance, tolerance, err_msg=f"result {index}")
+            np.testing.assert_allclose(x, y, tolerance, tolerance, err_msg=f"{title} result {index}")
         else:
-            np.testing.assert_array_equal(x, y, f"result {index}")
+            np.testing.assert_array_equal(x, y, f"{title} result {index}")
 
 
-def interpreted(build):
+def interpreted(build, **compiler_options):
     fun, *args = build(functools.partial(pl.pallas_call, interpret=True))
-    return jax.jit(fun)(*args)
+    return jax.jit(fun, compiler_options=compiler_options)(*args)

@@ -27,14 +27,18 @@ DTYPES |= {f"i{bits}": f"int{bits}" for bits in (8, 16, 32, 64)}
 SPAN = 2**44  # A pointer is its array's number times this, plus half of it, plus its position.
 
 
-@functools.cache
-def context():
+def new_context(dialect):
     registry, made = ir.DialectRegistry(), ir.Context()
     importlib.import_module("jaxlib.mlir._mlir_libs._jax_mlir_ext").register_dialects(registry)
     made.append_dialect_registry(registry)
-    importlib.import_module("jaxlib.triton.dialect").register_dialect(made)
+    dialect.register_dialect(made)
     made.load_all_available_dialects()
     return made
+
+
+@functools.cache
+def context():
+    return new_context(importlib.import_module("jaxlib.triton.dialect"))
 
 
 @functools.cache

@@ -1,6 +1,5 @@
 """Loads, stores and atomic operations."""
 
-import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -9,12 +8,13 @@ import numpy as np
 from mini_jax import _ops as ops
 from mini_jax._base.util import cut
 from mini_jax._core import dtypes
+from mini_jax._core.refs import is_ref
 from mini_jax._core.tracing import Tracer
 from mini_jax._core.types import Shape
 from mini_jax._ops import ref_access, ref_paths
 from mini_jax._staged.refs import masked_get_p, masked_set_p
 from mini_jax.experimental.pallas._launch import Block, unwritten_value
-from mini_jax.experimental.pallas._triton import addresses
+from mini_jax.experimental.pallas._triton import addresses, forms
 from mini_jax.experimental.pallas._triton.addresses import Access, Memory, all_of, inside, stored_dtype
 from mini_jax.experimental.pallas._triton.bounds import Bounds
 from mini_jax.experimental.pallas._triton.elementwise import bitcast
@@ -44,8 +44,8 @@ class View(NamedTuple):
         return self.ref.block.array.dtype
 
     @property
-    def layouts(self) -> list[ops.Layout]:
-        return [step.layout for step in self.path if type(step) is ref_paths.Indexed]
+    def is_unique(self) -> bool:
+        return all(step.layout.unique for step in self.path if type(step) is ref_paths.Indexed)
 
 
 class Place(NamedTuple):
@@ -63,28 +63,25 @@ class Place(NamedTuple):
 
 def _place(w: Writer, view: View, kind: str, returns: bool, outside: str = "drop") -> Place:
     """Finds a view's addresses and notes the access. Writes the barrier that must come before it, if any."""
-    ref, shape = view.ref, view.shape
-    shaped_type(shape, "")
-    loose = outside if view.mask is not None and addresses.is_loose(view.path) else None
+    ref, block, masks = view.ref, view.ref.block, [] if view.mask is None else [view.mask]
+    if not view.is_unique or any(type(step) is not ref_paths.Indexed for step in view.path):
+        w.demand("exchange", w.fresh(view))
+    loose = outside if masks and addresses.is_loose(view.path) else None
     positions, tests = addresses.locate(w, ref, view.path, view.starts, "read" if kind == "read" else "write", loose)
-    wanted, box, edges = all_of(w, tests + [view.mask] * (view.mask is not None)), [], []
-    block = ref.block
-    for start, position, size, dim, padding in zip(
-        ref.corner, positions, block.sizes, block.array.shape, block.padding
-    ):
-        own = Bounds(*[np.clip(end, 0, size - 1) for end in position.bounds])  # The tests see to that.
-        absolute = apply(w, ops.add, start, position)
-        box.append(Bounds(start.bounds.low + own.low, start.bounds.high + own.high))
-        edges += inside(w, absolute, dim) if any(padding) and not box[-1].within(0, dim - 1) else []
-    is_window = len(view.layouts) == len(view.path) and all(x.unique and not x.picked for x in view.layouts)
-    is_dense = is_window and wanted.bounds.constant == 1
-    is_dense &= bool(np.all(math.prod([high - low + 1 for low, high in box]) == math.prod(shape)))
+    box, in_block, in_array = [], [], []
+    for start, position, length, dim in zip(ref.corner, positions, block.sizes, block.array.shape):
+        low, high = np.maximum(position.bounds.low, 0), np.minimum(position.bounds.high, length - 1)  # As tested.
+        box.append(Bounds(start.bounds.low + low, start.bounds.high + high))
+        in_block += inside(w, position, length)
+        in_array += [] if box[-1].within(0, dim - 1) else inside(w, apply(w, ops.add, start, position), dim)
+    tests, edges = ([test for test in group if not forms.imply(masks, test)] for group in (tests, in_array))
+    wanted = all_of(w, masks + tests)
+    is_dense = forms.imply(in_block + in_array, wanted) and forms.leave_no_gaps(positions)
+    is_dense = is_dense and all(start.bounds.is_exact for start in ref.corner)
     reach = Bounds(w.reach.low, w.reach.high * wanted.bounds.high)
-    size = math.prod(shape) * view.dtype.itemsize
-    ref.accesses.append(Access(kind, returns, box, reach, is_dense, bool(edges), w.loops, len(w.lines), size))
-    # The bounds of a test hold for real lanes alone, so one that is dropped needs the mask of those.
-    active = all_of(w, [wanted, *edges, real_lanes(w, shape, range(len(shape)))])
-    place = Place(*addresses.pointers(w, ref, positions, shape), wanted, active, bool(edges))
+    ref.accesses.append(Access(kind, returns, box, reach, is_dense, bool(edges), w.loops, w.now()))
+    active = all_of(w, [wanted, *edges, real_lanes(w, view.shape, range(len(view.shape)))])
+    place = Place(*addresses.pointers(w, ref, positions, view.shape), wanted, active, bool(edges))
     if ref.is_fenced:
         w.line("gpu.barrier")
     return place
@@ -97,16 +94,18 @@ def _load(w: Writer, view: View, place: Place, other: Value) -> Value:
     stored = other.replace(shape=view.shape, dtype=stored_dtype(view.dtype))
     if operands := place.masks(w, view.shape):
         operands.append(broadcast(w, convert(w, other, stored.dtype), view.shape))
-    (value,) = w.results(f"tt.load {', '.join([place.name, *[x.name for x in operands]])} : {place.type}", [stored])
+    text = f"tt.load {', '.join([place.name, *[x.name for x in operands]])} : {place.type}"
+    value = w.op(text, stored.shape, stored.dtype) if view.ref.is_constant else w.results(text, [stored])[0]
+    w.demand("load", value)
     return convert(w, value, view.dtype)
 
 
 def read(w: Writer, view: View, other: Value | None = None) -> Value:
     place = _place(w, view, "read", True)
     value = _load(w, view, place, other or w.constant(0, view.dtype))
-    if view.mask is None or place.wanted.name == view.mask.name or place.wanted.bounds.constant == 1:
+    if view.mask is None or forms.imply([view.mask], place.wanted):
         return value
-    # An element that the mask keeps may be outside. Moving it inside would stop the others from being read in runs.
+    # An element that the mask keeps may be outside. Moving all inside would stop the others from being read in runs.
     strays = view._replace(mask=apply(w, ops.and_, view.mask, apply(w, ops.not_, place.wanted)))
     return _load(w, strays, _place(w, strays, "read", True, "move"), value)
 
@@ -141,31 +140,33 @@ def _atomic_extreme(w: Writer, op: str, view: View, place: Place, value: Value) 
 
 def _update(w: Writer, op: str, view: View, value: Value, returns: bool) -> Value:
     """Combines a value into the elements, and returns what they held."""
-    kind, is_unique = value.aval.kind, all(layout.unique for layout in view.layouts)
-    if not is_unique and (returns or value.dtype.itemsize < 4):
+    kind = value.aval.kind
+    if not view.is_unique and (returns or value.dtype.itemsize < 4):
         raise NeedsLoop("It updates elements that may repeat, and uses the result or has fewer than 32 bits in them.")
     if value.dtype.itemsize < 4:  # The hardware has no such atomic operation, so the steps must not meet.
         old = read(w, view)
         _store(w, view, value if op == "xchg" else apply(w, _COMBINE[op], old, value))
         view.ref.accesses[-1] = view.ref.accesses[-1]._replace(kind="narrow")
         return old
+    # For what the mask leaves out, or keeps although it is outside, the result is that of a load.
+    before = read(w, view) if returns and view.mask is not None and addresses.is_loose(view.path) else None
     place = _place(w, view, op, returns)
     if kind == "f" and op in ("max", "min"):
         old = _atomic_extreme(w, op, view, place, value)
     else:
         name = {("add", "f"): "fadd", ("max", "u"): "umax", ("min", "u"): "umin"}.get((op, kind), op)
         old = _atomic(w, "exch" if op == "xchg" else name, view.ref, place[:2], value, place.active)
-    return apply(w, ops.select_n_p, place.wanted, 0, old) if returns else old
+    return apply(w, ops.select_n_p, place.wanted, before or 0, old) if returns else old
 
 
 @rule(CONSTANT)
 def _constant(w: Writer, array: Any) -> Value:
-    if isinstance(array, Tracer) or type(array.aval) is not type(w.fresh(array.aval).aval):
+    if isinstance(array, Tracer) or is_ref(array):
         raise NeedsLoop("A function inside it closes over a ref or a traced value.")
     if not array.ndim:
-        return w.constant(np.asarray(array), array.dtype)
+        return w.constant(array, array.dtype)
     w.tables.append((pointer := w.name(), array))
-    table = Memory(pointer, Block.whole(array.aval), corner=[w.constant(0, dtypes.int32)] * array.ndim)
+    table = Memory(pointer, Block.whole(array.aval), True, corner=[w.constant(0, dtypes.int32)] * array.ndim)
     return read(w, View(table, (), ()))
 
 

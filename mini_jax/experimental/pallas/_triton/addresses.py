@@ -22,15 +22,18 @@ from mini_jax.experimental.pallas._triton.writer import NeedsLoop, Value, Writer
 class Access(NamedTuple):
     """What one line of a kernel does to an array."""
 
-    kind: str  # "read", "write", or an atomic operation's name.
+    kind: str  # "read", "write", an atomic operation's name, or "narrow" for a store that stands in for one.
     returns: bool  # Whether the kernel uses what the elements held.
     box: list[Bounds]  # The positions that it can touch along each axis, at each step.
     reach: Bounds  # Whether each step does it.
     is_dense: bool  # Whether it touches all of the box that is inside the array.
     overhangs: bool  # Whether it can touch the part of a block that is beyond the array.
     loops: tuple[int, ...]
-    line: int
-    size: int  # In bytes.
+    time: int
+
+    @property
+    def is_atomic(self) -> bool:
+        return self.kind not in ("read", "write", "narrow")
 
 
 @dataclasses.dataclass
@@ -39,6 +42,7 @@ class Memory:
 
     pointer: str
     block: Block
+    is_constant: bool  # Whether the kernel only reads it, so that equal loads are one.
     batch: Sequence[tuple[Value, int]] = ()  # The step's index along each axis that `vmap` added, and its size.
     corner: Sequence[Value] = ()  # Where the step's block starts.
     is_fenced: bool = False  # Whether threads wait for each other before each access.

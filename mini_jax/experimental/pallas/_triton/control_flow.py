@@ -6,15 +6,16 @@ from typing import Any
 import numpy as np
 
 from mini_jax import _ops as ops
-from mini_jax._base.util import cut, merge, omit
+from mini_jax._base.util import cut, merge, omit, pick
 from mini_jax._core import dtypes
 from mini_jax._core.jaxpr import ClosedJaxpr, Literal
 from mini_jax._staged.control_flow.cond import cond_p
 from mini_jax._staged.control_flow.scan import scan_p
 from mini_jax._staged.control_flow.while_loop import while_p
 from mini_jax.experimental.pallas._triton.bounds import Bounds
+from mini_jax.experimental.pallas._triton.forms import Form, Symbol
 from mini_jax.experimental.pallas._triton.rules import apply, rule, run, traced
-from mini_jax.experimental.pallas._triton.shapes import broadcast
+from mini_jax.experimental.pallas._triton.shapes import broadcast, convert
 from mini_jax.experimental.pallas._triton.writer import NeedsLoop, Value, Writer, declared, names, types
 
 
@@ -67,25 +68,27 @@ def _counted(
 
     A carry with a known increment is computed from `i`, so that its bounds are known.
     """
-    derived = [x == 0 or (x is not None and value.dtype == start.dtype) for x, value in zip(increments, carry)]
+    derived = [x is not None for x in increments]
 
     def whole_carry(i: Value, others: Sequence[Value]) -> list[Value]:
         values = []
-        for x, increment in omit([not flag for flag in derived], zip(carry, increments)):
+        for x, increment in pick(derived, zip(carry, increments)):
             if increment == 1 and x.name == start.name:
                 x = i
             elif increment:
-                x = apply(w, ops.add, x, apply(w, ops.mul, apply(w, ops.sub, i, start), increment))
+                x = apply(w, ops.add, x, apply(w, ops.mul, convert(w, apply(w, ops.sub, i, start), x.dtype), increment))
             values.append(x)
         return merge(derived, others, values)
 
     first, one = omit(derived, carry), w.constant(1, start.dtype)
     i = w.fresh(start).replace(bounds=Bounds(start.bounds.low, np.maximum(start.bounds.low, stop.bounds.high - 1)))
+    if (count := apply(w, ops.sub, stop, start).bounds.constant or 0) > 1:
+        i = i.replace(forms=(Form({Symbol(i.name, (), count): 1}),))
     variables = list(map(w.fresh, first))
     carried = f" iter_args({_starting(variables, first)}) -> ({types(first)})" if first else ""
     results = w.results(f"scf.for {i.name} = {start.name} to {stop.name} step {one.name}{carried} : {i.type} {{", first)
     with w.region():
-        w.loops += (len(w.lines),)
+        w.loops += (w.now(),)
         _only_if(w, start.bounds.high < stop.bounds.low, start.bounds.low < stop.bounds.high)
         w.line(f"scf.yield{_listed(omit(derived, step(i, whole_carry(i, variables))))}")
     return whole_carry(apply(w, ops.max, start, stop), results)
@@ -129,7 +132,7 @@ def _while(
         return _counted(w, limits[0], limits[1], carry, increments, lambda i, state: run(w, body_jaxpr, consts + state))
     before, after = ([w.fresh(x) for x in carry] for _ in range(2))
     results = w.results(f"scf.while ({_starting(before, carry)}) : ({types(carry)}) -> ({types(carry)}) {{", carry)
-    loops = (*w.loops, len(w.lines))
+    loops = (*w.loops, w.now())
     with w.region("} do {"):
         w.loops = loops
         w.line(f"scf.condition({run(w, cond_jaxpr, consts + before)[0].name}){_listed(before)}")

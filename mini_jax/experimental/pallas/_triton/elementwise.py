@@ -6,11 +6,10 @@ from typing import Any
 
 from mini_jax import _ops as ops
 from mini_jax._core import dtypes
-from mini_jax._core.array import Array
 from mini_jax._core.types import ShapedArray
 from mini_jax._ops.arithmetic import round_p
-from mini_jax.experimental.pallas._triton import bounds
-from mini_jax.experimental.pallas._triton.rules import apply, rule, traced
+from mini_jax.experimental.pallas._triton import bounds, forms
+from mini_jax.experimental.pallas._triton.rules import apply, rule
 from mini_jax.experimental.pallas._triton.shapes import broadcast, convert
 from mini_jax.experimental.pallas._triton.writer import NeedsLoop, Value, Writer, names, types
 
@@ -124,7 +123,7 @@ def _binary(w: Writer, primitive: Any, out: ShapedArray, x: Value, y: Value) -> 
         return broadcast(w, same, out.shape)
     write: Callable = _divide if primitive in (ops.div, ops.rem) else _shift if primitive in _SHIFTS else _instruction
     result = write(w, primitive, out, x, y)
-    return result if known is None else result.replace(bounds=known)
+    return result if known is None else result.replace(bounds=known, forms=forms.of_result(primitive, x, y))
 
 
 @rule(ops.select_n_p)
@@ -175,7 +174,9 @@ def _convert(w: Writer, _: Any, out: ShapedArray, x: Value, **params: Any) -> Va
         result = _cast(w, "arith.extsi" if source == "i" else "arith.extui", x, dtype)
     else:
         result = w.fresh(out, x.name) if dtype.itemsize == x.dtype.itemsize else _cast(w, "arith.trunci", x, dtype)
-    return result.replace(bounds=x.bounds) if bounds.fits(x.bounds, dtype) else result
+    if not bounds.fits(x.bounds, dtype):
+        return result
+    return result.replace(bounds=x.bounds, forms=None if source == "b" else forms.of(x))
 
 
 def bitcast(w: Writer, x: Value, dtype: Any) -> Value:
@@ -215,19 +216,10 @@ def _count_bits(w: Writer, primitive: Any, out: ShapedArray, x: Value) -> Value:
     return convert(w, apply(w, ops.sub, count, max(32 - width, 0) * (primitive is ops.clz)), out.dtype)
 
 
-def _sign(x: Array) -> Array:
-    return ops.select(ops.lt(x, 0), -1, ops.select(ops.gt(x, 0), 1, x))
-
-
 @rule(ops.sign)
-def _signs(w: Writer, _: Any, out: ShapedArray, x: Value) -> Value:
-    return (
-        apply(w, ops.min, x, 1)
-        if out.kind == "u"
-        else traced(w, _sign, x)
-        if out.kind == "f"
-        else apply(w, ops.clamp, -1, x, 1)
-    )
+def _sign(w: Writer, _: Any, out: ShapedArray, x: Value) -> Value:
+    capped = apply(w, ops.select_n_p, apply(w, ops.gt, x, 0), x, 1)  # Zeros and NaN stay as they are.
+    return apply(w, ops.select_n_p, apply(w, ops.lt, x, 0), capped, -1)
 
 
 @rule(ops.is_finite)

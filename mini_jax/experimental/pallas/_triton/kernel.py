@@ -9,10 +9,10 @@ import numpy as np
 
 from mini_jax import _ops as ops
 from mini_jax._backend import syntax
-from mini_jax._base.util import cut, pick
+from mini_jax._base.util import cut, omit, pick
 from mini_jax._core import dtypes
 from mini_jax._core.array import Array
-from mini_jax._core.types import ShapedArray, is_static, replaced
+from mini_jax._core.types import Shape, ShapedArray, is_static, replaced
 from mini_jax.experimental.pallas._launch import Launch, unwritten
 from mini_jax.experimental.pallas._triton import independence
 from mini_jax.experimental.pallas._triton.accesses import View, read
@@ -105,7 +105,7 @@ def _write_body(launch: Launch, uses: Sequence[Use], ordering: str) -> tuple[Wri
         consts = [functools.partial(read, w, View(ref, (), ())) for ref in refs[:num_consts]]
         return [*consts, *ids, *refs[num_consts:][:count]]
 
-    for i, (block, use) in enumerate(zip(launch.blocks, uses)):
+    for i, (block, use, is_written) in enumerate(zip(launch.blocks, uses, launch.written())):
         block = block.with_room() if use.is_padded else block
         corner = [w.constant(0, dtypes.int32)] * len(block.sizes)
         corner = run(w, block.corner, operands(num_scalars)) if block.corner else corner
@@ -115,7 +115,7 @@ def _write_body(launch: Launch, uses: Sequence[Use], ordering: str) -> tuple[Wri
         ]
         batch: Any = pick(block.batched, zip(batch_ids, launch.grid))
         pointer = f"%array{i if use.becomes is None else use.becomes}"
-        refs.append(Memory(pointer, block, batch, corner, use.is_fenced, ordering))
+        refs.append(Memory(pointer, block, not is_written, batch, corner, use.is_fenced, ordering))
     run(w, launch.kernel, operands(len(refs)))
     return w, refs
 
@@ -133,57 +133,53 @@ def _check_launch(launch: Launch) -> None:
         raise NeedsLoop("It has no output.")
 
 
-def _is_shown_independent(launch: Launch, refs: Sequence[Memory], grid: Any) -> list[bool]:
-    """Returns for each array whether the steps are known to be apart in it. Raises if they must run in order."""
-    uses_atomics = any(x.kind not in ("read", "write", "narrow") for ref in refs for x in ref.accesses)
-    apart = []
-    for ref, name in zip(refs, launch.names):
-        kinds = {x.kind for x in ref.accesses}
-        if kinds <= {"read"}:
-            apart.append(True)
+def _is_shown_independent(launch: Launch, refs: Sequence[Memory], grid: Shape | None) -> bool:
+    """Whether the order of the steps is known not to matter. If not, raises unless the user has promised that."""
+    has_locks = any(x.is_atomic and x.returns for ref in refs for x in ref.accesses)
+    batch, is_shown = launch.grid[: launch.num_batched], True
+    for i, (ref, name) in enumerate(zip(refs, launch.names)):
+        if all(x.kind == "read" for x in ref.accesses):
             continue
-        if math.prod([size for _, size in ref.batch]) < math.prod(launch.grid[: launch.num_batched]):  # type: ignore[arg-type]
+        if any(size != 1 for size in omit(ref.block.batched, batch)):
             raise NeedsLoop(f"The elements of vmap's batch share {name}.")
-        apart.append(grid is not None and independence.are_apart(ref.accesses, grid))
-        if apart[-1] or independence.commute(ref.accesses):
+        if independence.commute(ref.accesses) or independence.are_apart(ref.accesses, grid):
             continue
-        if "narrow" in kinds:
+        if any(x.kind == "narrow" for x in ref.accesses):
             raise NeedsLoop(f"Several steps may update {name}, and atomic operations need at least 32 bits.")
-        if grid is not None and not uses_atomics and independence.surely_meet(ref.accesses, grid):
-            raise NeedsLoop(f"Several steps write the same elements of {name}, so their order matters.")
+        if i >= _outputs(launch).stop or (not has_locks and independence.surely_meet(ref.accesses, grid)):
+            raise NeedsLoop(f"Several steps use the same elements of {name}, so their order matters.")
         if launch.triton is None:
             raise NeedsLoop(
                 f"Several steps may touch the same elements of {name}. If their order does not matter, say so by "
                 "passing compiler_params=pallas.triton.CompilerParams()."
             )
-    return apart
+        is_shown = False
+    return is_shown
 
 
-def _can_hand_over(source: Memory, output: Memory, grid: Any) -> bool:
+def _can_hand_over(source: Memory, output: Memory, grid: Shape | None) -> bool:
     """Whether an output can be written over its input, without the input's ref seeing that."""
     if not source.accesses or not output.accesses:
         return not source.accesses
     last, first = source.accesses[-1], output.accesses[0]
-    is_earlier = last.line < first.line and set(last.loops).isdisjoint(first.loops)
+    is_earlier = last.time < first.time and set(last.loops).isdisjoint(first.loops)
     only_reads = all(x.kind == "read" for x in source.accesses)
-    return (
-        is_earlier
-        and only_reads
-        and grid is not None
-        and independence.are_apart(source.accesses + output.accesses, grid)
-    )
+    return is_earlier and only_reads and independence.are_apart(source.accesses + output.accesses, grid)
 
 
-def _uses(launch: Launch, refs: Sequence[Memory], apart: Sequence[bool], grid: Any) -> list[Use]:
+def _uses(launch: Launch, refs: Sequence[Memory], grid: Shape | None, is_shown: bool) -> list[Use]:
     uses, sources = [], dict(zip(_outputs(launch), launch.aliases))
     for i, ref in enumerate(refs):
         accesses = ref.accesses
         is_written = any(x.kind != "read" for x in accesses)
         is_padded = is_written and any(x.returns and x.overhangs for x in accesses)
-        is_filled = i >= _outputs(launch).start and apart[i] and not is_padded and sources.get(i) is None
-        is_filled = is_filled and independence.fill(accesses, grid, ref.block.array.shape)
+        is_new = i >= _outputs(launch).start and sources.get(i) is None
+        is_filled = is_new and not is_padded and independence.fill(accesses, grid, ref.block.array.shape)
         repeats = is_written and (len(accesses) > 1 or bool(accesses[0].loops) or accesses[0].returns)
-        uses.append(Use(is_written, is_filled, is_padded, repeats and not independence.commute(accesses)))
+        may_signal = not is_shown and any(x.is_atomic for x in accesses)  # It must follow all threads' stores.
+        uses.append(
+            Use(is_written, is_filled, is_padded, may_signal or (repeats and not independence.commute(accesses)))
+        )
     for i, source in sources.items():
         if source is not None and not uses[i].is_padded and _can_hand_over(refs[source], refs[i], grid):
             uses[source] = uses[source]._replace(becomes=i)
@@ -197,7 +193,7 @@ def _module(symbol: str, launch: Launch, uses: Sequence[Use], w: Writer) -> str:
     pointers = [(f"%{'start' if i in results else 'array'}{i}", dtype_of[i]) for i in inputs]
     pointers += [(name, table.dtype) for name, table in w.tables] + [(f"%array{i}", dtype_of[i]) for i in results]
     args = ", ".join([f"{name}: {pointer_type(dtype)} {{tt.divisibility = 16 : i32}}" for name, dtype in pointers])
-    return "\n".join(["module {", f"  tt.func public @{symbol}({args}) {{", *w.lines, "    tt.return", "  }", "}", ""])
+    return "\n".join(["module {", f"  tt.func public @{symbol}({args}) {{", *w.body(), "    tt.return", "  }", "}", ""])
 
 
 def native_kernel(launch: Launch, name: str) -> NativeKernel:
@@ -209,17 +205,11 @@ def native_kernel(launch: Launch, name: str) -> NativeKernel:
     grid: Any = launch.grid[launch.num_batched :]
     grid = grid if math.prod(grid) <= MOST_STEPS_ANALYSED else None
     w, refs = _write_body(launch, [Use()] * len(launch.blocks), "relaxed")
-    apart = _is_shown_independent(launch, refs, grid)
-    uses = _uses(launch, refs, apart, grid)
-    is_shown = all(flag or independence.commute(ref.accesses) for flag, ref in zip(apart, refs))
-    if not is_shown:  # Atomic operations may be locks, which must wait for all of a step's threads.
-        uses = [
-            use._replace(is_fenced=use.is_fenced or any(x.kind not in ("read", "write") for x in ref.accesses))
-            for use, ref in zip(uses, refs)
-        ]
+    is_shown = _is_shown_independent(launch, refs, grid)
+    uses = _uses(launch, refs, grid, is_shown)
     if not is_shown or any(use.is_padded or use.is_fenced or use.becomes is not None for use in uses):
-        w, refs = _write_body(launch, uses, "relaxed" if is_shown else "acq_rel")
+        w, _ = _write_body(launch, uses, "relaxed" if is_shown else "acq_rel")
     symbol = f"pallas_{syntax.symbol(name)}"
     reason = "Its steps are independent." if is_shown else "Triton's parameters say that its steps may run at once."
-    tables, options = [table for _, table in w.tables], launch_options(w, refs, launch.triton)
+    tables, options = [table for _, table in w.tables], launch_options(w, launch.triton)
     return NativeKernel(launch, uses, tables, symbol, _module(symbol, launch, uses, w), options, reason)

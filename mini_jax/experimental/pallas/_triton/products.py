@@ -37,9 +37,11 @@ def _by_elements(w: Writer, x: Value, y: Value) -> Value:
 
 def _dot(w: Writer, x: Value, y: Value, dtype: Any, mode: str) -> Value:
     zeros = broadcast(w, w.constant(0, dtype), (*x.shape[:-1], y.shape[-1]))
-    w.exchanged.append((x.held_bytes + y.held_bytes) * (2 if mode == "tf32x3" else 1))
+    for factor in (x, y):  # In three passes, each is held as two parts.
+        w.demand("factor", factor.replace(shape=(2, *factor.shape)) if mode == "tf32x3" else factor)
     text = f"tt.dot {x.name}, {y.name}, {zeros.name}, inputPrecision = {mode} : {x.type} * {y.type} -> {zeros.type}"
-    return w.op(text, zeros.shape, dtype)
+    w.demand("result", product := w.op(text, zeros.shape, dtype))
+    return product
 
 
 @rule(ops.dot_general_p)

@@ -54,5 +54,6 @@ def _cumulative(w: Writer, primitive: Any, out: ShapedArray, x: Value, *, axis: 
     if x.shape[axis] == 1:
         return x
     x = _widened(w, flip(w, x, axis) if reverse else x)  # Spare lanes come last, so they change no other.
+    w.demand("exchange", x)
     x = _fold(w, "scan", f"axis = {axis} : i32, reverse = false", primitive.combine, x, x.aval)
     return convert(w, flip(w, x, axis) if reverse else x, out.dtype)

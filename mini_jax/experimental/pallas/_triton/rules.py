@@ -10,10 +10,10 @@ from mini_jax._core.primitive import Target
 from mini_jax._core.staging import trace_rule
 from mini_jax._ops.families import Elementwise
 from mini_jax._staged.call import Staged
-from mini_jax.experimental.pallas._triton.writer import NeedsLoop, Value, Writer, element_type
+from mini_jax.experimental.pallas._triton.writer import NeedsLoop, Value, Writer
 
 # `rule(writer, primitive, out, *operands, **params)` returns the result or results, or NotImplemented to have the
-# primitive expanded. `out` is their type, in which None stands for a result that nothing uses.
+# primitive expanded. `out` is their type, or None for the one result of an access if nothing uses it.
 RULES: dict[Any, Callable] = {}
 CONSTANT = "constant"  # The key of the rule for an array that a program closes over.
 _CUDA = Target("cuda")
@@ -70,7 +70,6 @@ def run(w: Writer, program: ClosedJaxpr, operands: Sequence[Any]) -> list[Value]
 
     def read(atom: Any) -> Any:
         if type(atom) is Literal:
-            element_type(atom.aval.dtype)
             return w.constant(atom.val, atom.aval.dtype)
         if callable(env[atom]):
             env[atom] = env[atom]()

@@ -8,6 +8,7 @@ import numpy as np
 from mini_jax import _ops as ops
 from mini_jax._core import dtypes
 from mini_jax._core.types import Shape, ShapedArray, replaced
+from mini_jax.experimental.pallas._triton import forms
 from mini_jax.experimental.pallas._triton.bounds import Bounds, hull
 from mini_jax.experimental.pallas._triton.rules import apply, rule
 from mini_jax.experimental.pallas._triton.writer import NeedsLoop, Value, Writer, held_shape, held_size
@@ -24,20 +25,22 @@ def _moved(w: Writer, text: str, x: Value, shape: Shape) -> Value:
 
 def broadcast(w: Writer, x: Value, shape: Shape, dims: Sequence[int] | None = None) -> Value:
     """Repeats a value, whose axes become `dims`: by default the last."""
-    if not x.shape:
-        return _moved(w, f"tt.splat {x.name}", x, shape) if shape else x
     dims = range(len(shape) - len(x.shape), len(shape)) if dims is None else dims
+    moves = {axis - len(x.shape): dim - len(shape) for axis, dim in enumerate(dims)}
+    known = tuple([form.along(moves) for form in forms.of(x)]) if x.aval.kind in dtypes.BITS else None
+    if shape and not x.shape:
+        return _moved(w, f"tt.splat {x.name}", x, shape).replace(forms=known)
     x = transpose(w, x, np.argsort(dims).tolist())
     for axis in range(len(shape)):
         if axis not in dims:
             x = _moved(w, f"tt.expand_dims {x.name} {{axis = {axis} : i32}}", x, (*x.shape[:axis], 1, *x.shape[axis:]))
-    return x if x.shape == tuple(shape) else _moved(w, f"tt.broadcast {x.name}", x, shape)
+    return (x if x.shape == tuple(shape) else _moved(w, f"tt.broadcast {x.name}", x, shape)).replace(forms=known)
 
 
 def transpose(w: Writer, x: Value, order: Sequence[int]) -> Value:
     if list(order) == sorted(order):
         return x
-    w.exchanged.append(x.held_bytes)
+    w.demand("exchange", x)
     text = f"tt.trans {x.name} {{order = array<i32: {', '.join(map(str, order))}>}}"
     return _moved(w, text, x, tuple([x.shape[axis] for axis in order]))
 
@@ -64,7 +67,7 @@ def reshape(w: Writer, x: Value, shape: Shape) -> Value:
         return broadcast(w, x, shape, long_axes(shape))
     if _runs(x.shape) != _runs(shape):
         raise NeedsLoop(f"It reshapes {x.shape} to {shape}, across a size that is no power of two.")
-    w.exchanged.append(x.held_bytes)
+    w.demand("exchange", x)
     return _moved(w, f"tt.reshape {x.name}", x, shape)
 
 
@@ -75,6 +78,7 @@ def counting(w: Writer, shape: Shape, axis: int, spare: bool = False) -> Value:
         return w.constant(0, dtypes.int32)
     text = f"tt.make_range {{end = {held_size(size)} : i32, start = 0 : i32}} : tensor<{held_size(size)}xi32>"
     line = w.op(text, (size,), dtypes.int32, Bounds(0.0, (held_size(size) if spare else size) - 1.0))
+    line = line.replace(forms=(forms.Form({forms.Symbol("position", (-1,), size): 1}),))
     return broadcast(w, line, replaced((1,) * len(shape), axis, size), [axis])
 
 
@@ -108,7 +112,7 @@ def take(w: Writer, x: Value, axis: int, positions: Value, size: int) -> Value:
     if held_shape(shape) != shape:  # Spare lanes read too.
         positions = w.fresh(positions, positions.name)
     positions = broadcast(w, apply(w, ops.clamp, 0, positions, x.shape[axis] - 1), shape)
-    w.exchanged.append(x.held_bytes)
+    w.demand("exchange", x)
     text = f"tt.gather {x.name}[{positions.name}] {{axis = {axis} : i32}} : ({x.type}, {positions.type})"
     return w.op(f"{text} -> {x.replace(shape=shape).type}", shape, x.dtype, x.bounds)
 

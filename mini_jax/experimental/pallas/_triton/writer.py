@@ -8,8 +8,9 @@ import contextlib
 import dataclasses
 import itertools
 import math
+import re
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from mini_jax._backend import syntax
 from mini_jax._core import dtypes
 from mini_jax._core.types import Shape, ShapedArray, is_static
 from mini_jax.experimental.pallas._triton.bounds import Bounds, anything, fits
+from mini_jax.experimental.pallas._triton.forms import Forms
 
 # A value lives in the registers of one group of threads. Beyond this, compiling takes minutes.
 MOST_ELEMENTS = 2**16
@@ -61,6 +63,7 @@ class Value:
     shape: Shape
     dtype: Any
     bounds: Bounds
+    forms: Forms | None = None
 
     @property
     def aval(self) -> ShapedArray:
@@ -73,6 +76,10 @@ class Value:
     @property
     def held_bytes(self) -> int:
         return math.prod(held_shape(self.shape)) * self.dtype.itemsize
+
+    @property
+    def birth(self) -> int:
+        return int(self.name[1:].partition("#")[0])
 
     replace = dataclasses.replace
 
@@ -89,21 +96,38 @@ def declared(values: Sequence[Value]) -> str:
     return ", ".join([f"{x.name}: {x.type}" for x in values])
 
 
+class Demand(NamedTuple):
+    """A value that may pass through shared memory."""
+
+    role: str  # "load", a product's "factor" or "result", or "exchange" between threads.
+    value: Value
+    loops: tuple[int, ...]
+    time: int
+
+
 class Writer:
     """Writes the body of one kernel, and notes what that needs of the hardware."""
 
     def __init__(self) -> None:
         self.lines: list[str] = []
         self.reach = Bounds.exactly(True)  # Whether each step gets to the current line.
-        self.loops: tuple[int, ...] = ()  # A number for each loop around that line.
+        self.loops: tuple[int, ...] = ()  # The time at which each loop around that line began.
         self.largest = 1  # The most elements in a value.
-        self.exchanged: list[int] = [0]  # The bytes that each operation passes between threads, in shared memory.
+        self.demands: list[Demand] = []
         self.tables: list[tuple[str, Any]] = []  # Constant arrays, each with the name of the pointer to it.
         self._numbers, self._indent = itertools.count(), "    "
         self._written: dict[str, str] = {}
+        self._pure: set[str] = set()
+
+    def now(self) -> int:
+        """Returns a number that is larger than any before it. Values are named by these."""
+        return next(self._numbers)
 
     def name(self) -> str:
-        return f"%{next(self._numbers)}"
+        return f"%{self.now()}"
+
+    def demand(self, role: str, value: Value) -> None:
+        self.demands.append(Demand(role, value, self.loops, self.now()))
 
     def fresh(self, like: Any, name: str | None = None) -> Value:
         """Returns a value of the same shape and dtype, about which nothing is known."""
@@ -118,6 +142,7 @@ class Writer:
         """Writes an operation without effects, unless the same one is in scope. Returns its result's name."""
         if text not in self._written:
             self._written[text] = self.name()
+            self._pure.add(self._written[text])
             self.line(f"{self._written[text]} = {text}")
         return self._written[text]
 
@@ -132,7 +157,7 @@ class Writer:
         return [self.fresh(like, f"{head}#{i}") for i, like in enumerate(likes)]
 
     def constant(self, value: Any, dtype: Any) -> Value:
-        stored, element = np.asarray(value).astype(dtype), element_type(np.dtype(dtype))
+        element, stored = element_type(dtype), np.asarray(value).astype(dtype)
         if dtypes.kind(stored.dtype) == "f":
             return self.op(f"arith.constant 0x{stored.tobytes()[::-1].hex().upper()} : {element}", (), stored.dtype)
         text = str(stored).lower() if element == "i1" else f"{stored.view(f'i{stored.itemsize}')} : {element}"
@@ -147,3 +172,12 @@ class Writer:
         yield
         self._written, self._indent, self.reach, self.loops = saved
         self.line(ending)
+
+    def body(self) -> list[str]:
+        """Returns the lines, without those that define what nothing uses."""
+        kept, used = [], set()
+        for line in reversed(self.lines):
+            if (first := line.split()[0]) in used or first not in self._pure:
+                kept.append(line)
+                used.update(re.findall(r"%\d+", line))
+        return kept[::-1]

@@ -142,6 +142,16 @@ def _logarithm(x: Array, log_of_base: float, coarse: float, fine: float) -> Arra
     return ops.add(ops.mul(power, coarse), ops.add(ops.mul(power, fine), ops.mul(ops.log(factor), 1 / log_of_base)))
 
 
+class _Logarithm(Elementwise):
+    """On a large array it stays whole until the last pass, as a platform may have a quicker form."""
+
+    def expansion(self, avals: Sequence[ShapedArray]) -> Callable | None:
+        return self.expand if avals[0].small else None
+
+    def legalize(self, out: ShapedArray, x: Array) -> Array:
+        return self.expand(x)
+
+
 def _gap(x: Array, y: Array) -> Array:
     """`x - y`, but 0 between equal infinities."""
     gap = ops.sub(x, y)
@@ -187,10 +197,10 @@ def _cosine(side: Array, length: Array) -> Array:
 
 
 # fmt: off
-log2 = Elementwise(
+log2 = _Logarithm(
     "log2", INEXACT, host=np.log2, expand=_in_float32(lambda x: _logarithm(x, _LN2, 1, 0)),
     partials=[lambda t, x, y: ops.div(ops.div(t, _LN2), x)])
-log10 = Elementwise(
+log10 = _Logarithm(
     "log10", INEXACT, expand=_in_float32(lambda x: _logarithm(x, _LN10, 1233 / 4096, 4.605038981195214e-06)),
     partials=[lambda t, x, y: ops.div(ops.div(t, _LN10), x)],
     host=lambda x: np.log10(x, dtype=np.promote_types(x.dtype, np.float64)))  # In float32 it misses whole results.

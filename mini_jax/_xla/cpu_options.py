@@ -32,12 +32,18 @@ def new_options() -> Any:
     return _jax.CompileOptions.ParseFromString(serialized)
 
 
-def flags_for(text: str) -> dict[str, str]:
+def flags_for(text: str) -> dict[str, Any]:
     """Returns the flags that suit a program, where `XLA_FLAGS` does not set them.
 
     Eigen's convolutions keep every core busy, and take up to half less time than YNNPACK's. The choice holds for a
     whole program, though, and without YNNPACK one in float64 or int8 is a plain loop, ten times slower.
+
+    A map holds a long formula, which takes as little as half the time in the widest vectors that the CPU has.
     """
     dtypes = set(_CONVOLUTION_DTYPE.findall(text))
-    is_for_eigen = dtypes and dtypes <= _EIGEN_DTYPES and _LIBRARY_OPTION not in os.environ.get("XLA_FLAGS", "")
-    return {_LIBRARY_OPTION: _ALL_BUT_CONVOLUTIONS} if is_for_eigen else {}
+    flags: dict[str, Any] = {}
+    if dtypes and dtypes <= _EIGEN_DTYPES:
+        flags[_LIBRARY_OPTION] = _ALL_BUT_CONVOLUTIONS
+    if '"stablehlo.map"' in text:
+        flags["xla_cpu_prefer_vector_width"] = 512
+    return {name: value for name, value in flags.items() if name not in os.environ.get("XLA_FLAGS", "")}

@@ -43,7 +43,7 @@ def assert_within(got, want, args, ulps=0, rtol=0):
 ULPS = {
     "sin": (1, 1.5), "cos": (1, 1.5), "tan": (1, 3), "arctan2": (1, 2), "arctan": (1, 2), "arcsin": (1, 3),
     "arccos": (1, 3), "power": (1, None), "cbrt": (1, None), "fmod": (0, None), "log": (None, 1), "log1p": (2, 2),
-    "arcsinh": (3, 3), "arccosh": (3, 3), "arctanh": (3, 3),
+    "log2": (2, 2), "log10": (2, 2), "arcsinh": (3, 3), "arccosh": (3, 3), "arctanh": (3, 3),
 }  # fmt: skip
 
 
@@ -62,6 +62,13 @@ def test_elementary_functions(name, dtype, ulps, scale):
 def test_powers_that_can_be_exact_are():
     base, power = (np.resize(x, LEAST_SIZE).astype(np.float32) for x in np.mgrid[-15:16, 0:7])
     np.testing.assert_array_equal(jax.jit(jnp.power)(base, power), base.astype(int) ** power.astype(int))
+
+
+@pytest.mark.parametrize("dtype", WIDER)
+def test_logarithms_of_whole_powers_are_whole(dtype):
+    whole = np.resize(np.arange(-37, 39), LEAST_SIZE)
+    tens, twos = np.array([f"1e{n}" for n in whole]).astype(dtype), (2.0**whole).astype(dtype)
+    np.testing.assert_array_equal(jax.jit(lambda a, b: (jnp.log10(a), jnp.log2(b)))(tens, twos), [whole, whole])
 
 
 def _bell(x):

@@ -1,6 +1,7 @@
 """Rules for XLA's CPU backend, one family a file."""
 
 from mini_jax._passes.cpu import (
+    complex_products,
     convolution,
     cumulative,
     extremes,
@@ -11,6 +12,7 @@ from mini_jax._passes.cpu import (
     regrouping,
     sorting,
     wide_folds,
+    wide_totals,
     ynnpack,
 )
 from mini_jax._passes.cpu.tables import FASTER_FORMS, WORKAROUNDS

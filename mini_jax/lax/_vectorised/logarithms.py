@@ -11,25 +11,45 @@ from mini_jax.lax._vectorised.loops import formula
 
 # log 2 as a head, whose product with an exponent is exact, and the rest.
 _LOG_2 = {float32: (0.693145751953125, 1.428606820309e-06), float64: (0.6931471803691238, 1.9082149292705877e-10)}
+_LOG10_2 = 1233 / 4096, 4.605038981195214e-06
 # (2 atanh(s) / s - 2) / s², in s².
 _ATANH = {float32: [0.666667763823, 0.39977541509, 0.298717292635], float64: [2 / n for n in range(3, 23, 2)]}
 _HUGE = 2.0**28  # From here on, 1 is lost beside the square.
 
 
-@formula(ops.log, float64)
+def _shortfall(f: Array) -> Array:
+    """f - log(1 + f), for 1 + f between √½ and √2."""
+    s = f / (2 + f)  # log(1 + f) = 2 atanh(s)
+    return s * (f - s * s * polynomial(s * s, _ATANH[f.dtype]))
+
+
+def _with_ends(x: Array, value: Array) -> Array:
+    return where(x > 0, where(x == math.inf, x, value), where(x == 0, -math.inf, ops.full_like(x, math.nan)))
+
+
+@formula(ops.log, float64)  # XLA's own vectorises in float32, and YNNPACK can take it into a sum.
 def _log(x: Array, less_one: Array | None = None) -> Array:
     """`less_one` is x - 1, if the caller knows that better."""
     exponent, factor = exponent_and_factor(x)
-    f = factor - 1
+    f, (head, rest) = factor - 1, _LOG_2[x.dtype]
     if less_one is not None:
-        scale = ops.bitcast(
-            ops.bits_of(factor) - ops.bits_of(x) + ops.bits_of(ops.full_like(x, 1)), x.dtype
-        )  # factor / x
-        f = where(x < _HUGE, less_one * scale + (scale - 1), f)
-    s = f / (2 + f)  # log(1 + f) = 2 atanh(s)
-    shortfall, (head, rest) = s * (f - s * s * polynomial(s * s, _ATANH[x.dtype])), _LOG_2[x.dtype]
-    value = exponent * head + (f - (shortfall - exponent * rest))
-    return where(x > 0, where(x == math.inf, x, value), where(x == 0, -math.inf, ops.full_like(x, math.nan)))
+        scale = ops.bitcast(ops.bits_of(factor) - ops.bits_of(x) + ops.bits_of(ops.full_like(x, 1)), x.dtype)
+        f = where(x < _HUGE, less_one * scale + (scale - 1), f)  # The scale is factor / x.
+    return _with_ends(x, exponent * head + (f - (_shortfall(f) - exponent * rest)))
+
+
+@formula(ops.log2, float32, float64)
+def _log2(x: Array) -> Array:
+    exponent, factor = exponent_and_factor(x)
+    return _with_ends(x, exponent + ((factor - 1) - _shortfall(factor - 1)) * (1 / math.log(2)))
+
+
+@formula(ops.log10, float32, float64)
+def _log10(x: Array) -> Array:
+    """The sum is rounded once, so that a whole result is exact."""
+    (exponent, factor), (head, rest) = exponent_and_factor(x), _LOG10_2
+    of_factor = ((factor - 1) - _shortfall(factor - 1)) * (1 / math.log(10))
+    return _with_ends(x, exponent * head + (exponent * rest + of_factor))
 
 
 @formula(ops.log1p, float32, float64)

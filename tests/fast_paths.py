@@ -3,6 +3,7 @@
 `differential/test_thresholds.py` checks each on both sides of that size, and `benchmarks/scaling.py` far above it.
 """
 
+import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -96,6 +97,51 @@ def _systems(xp, x):
     return (x + x.mT) / 200 + 8 * xp.eye(x.shape[-1], dtype=x.dtype)
 
 
+def _repeated(xp, step, x):
+    return (
+        functools.reduce(lambda x, _: step(x), range(5), x)
+        if xp is np
+        else lax.fori_loop(0, 5, lambda _, x: step(x), x)
+    )
+
+
+def _diffused(xp, x):
+    x = (xp.roll(x, 1, 2) + xp.roll(x, -1, 1)) / 2
+    return (x + xp.roll(x, 1, 1) + xp.roll(x, 2, 2)) / 3
+
+
+def _relaxed(x):
+    return x.at[:, 1:-1].set((x[:, 2:] + x[:, :-2]) / 2)
+
+
+def _relaxed_in_numpy(x):
+    return np.concatenate([x[:, :1], (x[:, 2:] + x[:, :-2]) / 2, x[:, -1:]], 1)
+
+
+def _reads_of_first_columns(x):
+    return lax.fori_loop(0, 8, lambda i, total: total + (x[:, i] ** 2 / 2).sum(), jnp.zeros((), x.dtype))
+
+
+def _recurrence(x):
+    weights = jnp.eye(x.shape[2], dtype=x.dtype)[::-1]
+    return lax.scan(lambda h, row: ((h + row @ weights) / 2,) * 2, x[:, 0], x.swapaxes(0, 1))[0]
+
+
+def _recurrence_in_numpy(x):
+    return functools.reduce(lambda h, row: (h + row[:, ::-1]) / 2, x.swapaxes(0, 1), x[:, 0])
+
+
+def _along_edges(x):
+    """Sends half of each row to itself twice, in a graph for each device."""
+
+    def send(x):
+        rows, edges = x.reshape(-1, x.shape[2]), jnp.arange(2 * x.shape[0] * x.shape[1]) // 2
+        return jax.ops.segment_sum(rows[edges] / 2, edges, len(rows)).reshape(x.shape)
+
+    is_sharded = not jax.sharding.get_abstract_mesh().empty
+    return jax.shard_map(send, in_specs=jax.P("i"), out_specs=jax.P("i"))(x) if is_sharded else send(x)
+
+
 WIDE = ("float32", "float64")
 # fmt: off
 PATHS = [
@@ -174,6 +220,15 @@ PATHS = [
              lambda x: _filled_by_loop(x, lambda y, i, v: y.at[:, i[None]].add(v[:, None])), lambda x: x, STORED),
     FastPath("loop that may set", (1024,), rows, lambda x: _filled_by_loop(x, _set_if_even),
              lambda x: x * (np.arange(x.shape[1]) % 2 == 0), STORED),
+    FastPath("loop that sets where", (64,), rows,
+             lambda x: _filled_by_loop(x, lambda y, i, v: jnp.where(i % 2 == 0, y.at[:, i].set(v), y)),
+             lambda x: x * (np.arange(x.shape[1]) % 2 == 0), REALS),
+    FastPath("gradient of a loop that reads", (64,), rows, jax.grad(_reads_of_first_columns), lambda x: x * (np.arange(x.shape[1]) < 8)),
+    FastPath("recurrence", (8,), lambda n: (4, n, 16), _recurrence, _recurrence_in_numpy, slack=2),
+    both("stencil", (128,), lambda n: (4, n, 32), lambda xp, x: _repeated(xp, lambda x: _diffused(xp, x), x), WIDE),
+    FastPath("stencil under differentiation", (128,), lambda n: (4, n, 32),
+             lambda x: jax.vjp(lambda x: _repeated(jnp, _relaxed, x), x)[0], lambda x: _repeated(np, _relaxed_in_numpy, x), WIDE),
+    FastPath("sum along edges", (512,), lambda n: (4, n, 32), _along_edges, lambda x: x, WIDE),
     FastPath("scan", (1024,), rows, lambda x: lax.scan(lambda c, r: (r, c), x[:, -1], x.T)[1].T, lambda x: np.roll(x, 1, 1), STORED),
     both("many parts", (16,), rows, lambda xp, x: xp.concatenate(xp.split(x, x.shape[1], 1)[::-1], 1), ("float32",)),
 ]

@@ -192,14 +192,14 @@ class Emitter:
     def zeros(self, aval: ShapedArray) -> Value:
         return self.broadcast(self.constant(np.zeros((), aval.storage.dtype)), aval.storage.shape)
 
-    def fence(self, value: Value) -> Value:
-        """Passes a value through a call that XLA may not inline, and so cannot fuse across. Nothing is copied."""
+    def fence(self, *values: Value) -> list[Value]:
+        """Passes values through a call that XLA may not inline, and so cannot fuse across. Nothing is copied."""
         # A function with symbolic sizes can be worked out for only one caller.
-        key, callees = (value.type,) if is_static(*value.aval.shape) else (value,), self.module.callees
+        key, callees = tuple([x.type if is_static(*x.aval.shape) else x for x in values]), self.module.callees
         if key not in callees:
-            arg = self.fresh(value.aval)
-            callees[key] = self.module.add_function("fence", Region([arg], [], [arg])), []
-        return self.opaque_call(callees[key][0], [value], value.aval)
+            args = [self.fresh(x.aval) for x in values]
+            callees[key] = self.module.add_function("fence", Region(args, [], args)), []
+        return self.opaque_call(callees[key][0], values, [x.aval for x in values])
 
     def opaque_call(self, symbol: str, operands: Sequence[Value], out: Any) -> Any:
         """Calls a function that XLA may not inline."""

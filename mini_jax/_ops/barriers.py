@@ -15,7 +15,7 @@ from mini_jax._core.zeros import is_linear, is_nonzero
 from mini_jax._ops.conversion import Identity
 from mini_jax._ops.families import Dims
 
-__all__ = ["fence", "fence_p", "optimization_barrier", "optimization_barrier_p", "reduce_precision_p"]
+__all__ = ["fence", "fence_p", "joint_fence_p", "optimization_barrier", "optimization_barrier_p", "reduce_precision_p"]
 
 
 def _barrier_on_nonzero(tangents: Sequence[Any]) -> list[Any]:
@@ -59,11 +59,21 @@ class _Fence(Identity):
     """Keeps what makes a value and what uses it in separate kernels. XLA removes a barrier before it fuses."""
 
     def lower(self, emit: Emitter, out: ShapedArray, x: Value) -> Value:
-        return emit.fence(x)
+        return emit.fence(x)[0]
 
 
 fence_p = _Fence("fence")
 fence = fence_p.bind
+
+
+class _JointFence(_OptimizationBarrier):
+    """A fence for several values, all of which are computed before any is used."""
+
+    def lower(self, emit: Emitter, out: list[ShapedArray], *operands: Value) -> Any:
+        return emit.fence(*operands)
+
+
+joint_fence_p = _JointFence("joint_fence")
 
 
 class _ReducePrecision(Identity):

@@ -21,7 +21,7 @@ __all__ = ["Scatter", "scatter", "scatter_add", "scatter_max", "scatter_min", "s
 
 
 # Each update rounds. Past these counts the loss shows: in 16 bits, and in the fifth digit of 32.
-_FEW_UPDATES, _MANY_UPDATES = 16, 4096
+_FEW_UPDATES, MANY_UPDATES = 16, 4096
 
 
 def depth(indices: Any, params: dict[str, Any]) -> Any:
@@ -34,7 +34,7 @@ def total_dtype(dtype: Any, count: Any) -> Any:
     """Returns the dtype in which so many updates of one element are accumulated, one after another."""
     if dtypes.kind(dtype) not in dtypes.INEXACT or (is_static(count) and count <= _FEW_UPDATES):
         return dtype
-    if is_static(count) and count <= _MANY_UPDATES:
+    if is_static(count) and count <= MANY_UPDATES:
         return ops.accumulator(dtype)
     return dtypes.complex128 if dtypes.kind(dtype) == "c" else dtypes.float64
 
@@ -145,7 +145,7 @@ class Scatter(Op):
         return self.bind(*primals, **params), tangent
 
 
-def _read_back(x: Array, indices: Array, shape: Shape, params: dict[str, Any]) -> Array:
+def read_back(x: Array, indices: Array, shape: Shape, params: dict[str, Any]) -> Array:
     """Returns the element of `x` that each update of this shape lands on, or 0 if it is dropped."""
     if x.size == 0:
         return ops.zeros(x.aval.update(shape))
@@ -177,7 +177,7 @@ class _Set(Scatter, Movement):
         dtype = ops.index_dtype(count := math.prod(serial_shape))
         serials = ops.reshape(ops.iota(dtype, [count]), serial_shape)
         written = self.bind(ops.full(board, 0, dtype), indices, serials, **params)
-        return ops.eq(_read_back(written, indices, serials.shape, params), serials)
+        return ops.eq(read_back(written, indices, serials.shape, params), serials)
 
     def transpose(self, cotangent: Any, x: Any, indices: Any, updates: Any, **params: Any) -> list[Any]:
         shape, cotangents = updates.aval.shape, [None] * 3
@@ -185,7 +185,7 @@ class _Set(Scatter, Movement):
         if is_linear(x):
             cotangents[0] = self.bind(cotangent, indices, zeros, **params)
         if is_linear(updates):
-            ct: Any = _read_back(cotangent, indices, shape, params)
+            ct: Any = read_back(cotangent, indices, shape, params)
             if depth(indices, params) != 1 and zeros.size != 0:
                 ct = ops.select(self._survivors(cotangent.shape, indices, shape, params), ct, zeros)
             cotangents[2] = ct
@@ -196,7 +196,7 @@ class _Add(Scatter):
     mask_role, accumulates = "discards", True
 
     def transpose(self, cotangent: Any, x: Any, indices: Any, updates: Any, **params: Any) -> list[Any]:
-        ct = _read_back(cotangent, indices, updates.aval.shape, params) if is_linear(updates) else None
+        ct = read_back(cotangent, indices, updates.aval.shape, params) if is_linear(updates) else None
         if ct is not None and self is scatter_sub:
             ct = ops.neg(ct)
         return [cotangent if is_linear(x) else None, None, ct]
@@ -208,17 +208,17 @@ class _Multiply(Scatter):
     def _other_factors(self, x: Array, indices: Array, updates: Array, params: dict[str, Any]) -> Array:
         """Returns for each update the product of all else that meets in its element."""
         if depth(indices, params) in (0, 1):
-            return _read_back(x, indices, updates.shape, params)
+            return read_back(x, indices, updates.shape, params)
 
         def sum_of_others(values: Array) -> Array:
             sums = scatter_add.bind(ops.full(x.shape, 0, values.dtype), indices, values, **params)
-            return ops.sub(_read_back(sums, indices, updates.shape, params), values)
+            return ops.sub(read_back(sums, indices, updates.shape, params), values)
 
         # Zeros cannot be divided out, so they are counted. A lone one stays a factor, for the second derivative.
         vanishes = ops.eq(updates, 0)
         nonzero, count = ops.select(vanishes, 1, updates), sum_of_others(ops.convert(vanishes, dtypes.int32))
         zeros = ops.select(ops.eq(count, 1), sum_of_others(ops.select(vanishes, updates, 0)), 0)
-        product = _read_back(self.bind(x, indices, nonzero, **params), indices, updates.shape, params)
+        product = read_back(self.bind(x, indices, nonzero, **params), indices, updates.shape, params)
         return ops.mul(ops.div(product, nonzero), ops.select(ops.le(count, 0), 1, zeros))
 
     def jvp(self, primals: Sequence[Any], tangents: Sequence[Any], **params: Any) -> tuple[Any, Any]:
@@ -238,7 +238,7 @@ class _Multiply(Scatter):
                 "A scattered product is linear, and can be transposed, only in its operand or, with "
                 "unique_indices=True, in its updates."
             )
-        return [None, None, _read_back(ops.mul(cotangent, x), indices, updates.aval.shape, params)]
+        return [None, None, read_back(ops.mul(cotangent, x), indices, updates.aval.shape, params)]
 
 
 class _Extreme(Scatter):
@@ -253,7 +253,7 @@ class _Extreme(Scatter):
         # The values that tie for an element share its derivative equally.
         (x, indices, updates), out = primals, self.bind(*primals, **params)
         stays = ops.or_(ops.eq(x, out), ops.ne(x, x))
-        wins = ops.eq(updates, _read_back(out, indices, updates.shape, params))
+        wins = ops.eq(updates, read_back(out, indices, updates.shape, params))
         ties = scatter_add.bind(ops.convert(stays, dtypes.int32), indices, ops.convert(wins, dtypes.int32), **params)
         own, given = (ops.select(chosen, ops.instantiate(t), 0) for chosen, t in zip((stays, wins), tangents[::2]))
         total = scatter_add.bind(own, indices, given, **params)

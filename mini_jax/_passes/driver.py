@@ -16,6 +16,8 @@ from mini_jax._core.staging import trace_rule
 from mini_jax._core.types import ShapedArray
 from mini_jax._passes.splits import Splits
 from mini_jax._staged.call import CallPrimitive
+from mini_jax._staged.control_flow.scan import scan_p
+from mini_jax._staged.control_flow.while_loop import while_p
 from mini_jax._staged.spmd.manual import ManualRegion, shard_map_p
 from mini_jax._xla import JAXLIB_RELEASE
 
@@ -79,6 +81,7 @@ class Scope(NamedTuple):
     is_partitioned: bool  # Whether XLA will divide its arrays among devices.
     is_called: bool = False  # Whether it is a function, which XLA will inline.
     is_region: bool = False  # Whether it is part of one operation, as a sort's comparator is.
+    is_in_loop: bool = False
 
 
 class Node:
@@ -265,6 +268,8 @@ class Rewriter:
         scope = self.scope._replace(is_called=isinstance(eqn.primitive, CallPrimitive))
         if isinstance(eqn.primitive, ops.StableHlo):
             scope = scope._replace(is_region=True)
+        elif eqn.primitive in (scan_p, while_p):
+            scope = scope._replace(is_in_loop=True)
         elif eqn.primitive is shard_map_p and ManualRegion.of(eqn.params).inner.are_all_axes_manual:
             scope = scope._replace(is_partitioned=False)
         params = eqn.primitive.map_programs(functools.partial(self._rewritten, eqn, scope), eqn.params)

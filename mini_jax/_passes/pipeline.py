@@ -10,6 +10,7 @@ from mini_jax._core.jaxpr import ClosedJaxpr, check_jaxpr
 from mini_jax._core.primitive import Target
 from mini_jax._passes import cpu, gpu
 from mini_jax._passes.accumulation import ACCUMULATION
+from mini_jax._passes.cpu.write_order import with_reads_before_writes
 from mini_jax._passes.driver import Rules, Run, Scope
 from mini_jax._passes.expansion import EXPANSION, LEGALIZATION
 from mini_jax._passes.memories import with_moves
@@ -53,6 +54,9 @@ def _passes(
         splits = _starting_splits(program, site) if site and is_partitioned and PARTITIONING in tables else Splits()
         return Run(tables, target).rewrite(program, Scope(is_partitioned), splits)[0]
 
+    def with_patterns(program: ClosedJaxpr) -> ClosedJaxpr:
+        return program if (new := apply([cpu.PATTERNS], program)) is program else without_dead_code(new)[0]
+
     # One walk serves all three tables. Merging comes last, since it remembers each equation that it lets pass.
     if config.optional_passes.value:
         yield "expansion and simplification", functools.partial(apply, [EXPANSION, FOLDING, COMMON_SUBEXPRESSIONS])
@@ -60,9 +64,13 @@ def _passes(
         yield "expansion", functools.partial(apply, [EXPANSION])
     yield "dead code", lambda program: without_dead_code(program)[0]
     yield "moves between memories", place_values
+    if is_tuned := target.platform == "cpu" and config.optional_passes.value:
+        yield cpu.PATTERNS.name, with_patterns
     if is_partitioned:
         yield "explicit shardings", with_constraints
     yield f"the rules for {target.platform}", functools.partial(apply, _platform_tables(target.platform))
+    if is_tuned:
+        yield "reads before writes", with_reads_before_writes
 
 
 def run_passes(program: ClosedJaxpr, target: Target, site: Site | None) -> tuple[ClosedJaxpr, list[str]]:

@@ -68,4 +68,4 @@ def test_every_rule_for_the_cpu_has_a_path(monkeypatch):
     with config.optional_passes(False):  # A faster form may leave a workaround nothing to do.
         for path in PATHS:
             jax.jit(lambda x: path.fun(x)).lower(operand(path, path.thresholds[-1] + 1, path.dtypes[0]))  # noqa: B023
-    assert {rule for table in (cpu.FASTER_FORMS, cpu.WORKAROUNDS) for _, rule in table._rules} <= followed
+    assert {rule for table in (cpu.PATTERNS, cpu.FASTER_FORMS, cpu.WORKAROUNDS) for _, rule in table._rules} <= followed

@@ -34,6 +34,7 @@ def on_pairs(move):
 
 
 CASES = [
+    case("joint_fence", ops.joint_fence_p.bind, data(2, 3, dtype="float64"), data(4, dtype="float64")),
     case("fence", ops.fence, data(2, 3, dtype="float64")),
     *(case(name, move, X) for name, move in MOVES.items()),
     *(case(f"{name}-extended", on_pairs(move), data(2, 3, 4, 2, dtype="int32")) for name, move in MOVES.items()),

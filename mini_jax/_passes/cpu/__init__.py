@@ -1,18 +1,21 @@
 """Rules for XLA's CPU backend, one family a file."""
 
 from mini_jax._passes.cpu import (
+    buffers,
     complex_products,
-    convolution,
     cumulative,
+    edges,
     extremes,
     integer_folds,
     narrow_floats,
     pooling,
     products,
+    recurrences,
     regrouping,
     sorting,
+    stencils,
     wide_folds,
     wide_totals,
     ynnpack,
 )
-from mini_jax._passes.cpu.tables import FASTER_FORMS, WORKAROUNDS
+from mini_jax._passes.cpu.tables import FASTER_FORMS, PATTERNS, WORKAROUNDS

@@ -39,10 +39,9 @@ class _Borrow(Primitive):
     def impl(self, *pairs: Any) -> list[Any]:
         return list(pairs[1::2])
 
-    def infer(self, *pairs: ShapedArray) -> list[ShapedArray]:
-        return self.impl(*pairs)
+    expand = impl
 
-    def lower(self, emit: Emitter, out: Any, *pairs: Value) -> Any:
+    def infer(self, *pairs: ShapedArray) -> list[ShapedArray]:
         return self.impl(*pairs)
 
     def host_kernel(self, avals: Sequence[ShapedArray], out: Any, params: dict[str, Any]) -> Any:

@@ -17,6 +17,7 @@ from mini_jax._ops.families import Dims, batch_at
 from mini_jax._staged import retyping
 from mini_jax._staged.bodies import interleave, share_constants, written_last
 from mini_jax._staged.call import Checked, Staged, or_none
+from mini_jax._staged.control_flow.residuals import with_fewer_residuals
 from mini_jax._transforms.batching import Axis, batch_jaxpr, is_batched, leading
 from mini_jax._transforms.discharge import discharge, values_of, write_back
 from mini_jax._transforms.jvp import jvp_jaxpr, with_zeros
@@ -74,8 +75,10 @@ def _split_body(body: ClosedJaxpr, unknown: Flags, policy: Policy, num_consts: i
 
     carry = fixed_point(lambda flags: attempt(flags).unknown_outputs[:num_carry], carry)
     halves, known_consts = attempt(carry), consts.count(False)
-    num_known, num_residuals = halves.num_known, len(halves.known.out_avals) - halves.num_known
     changes = (False,) * known_consts + (True,) * (len(halves.known.in_avals) - known_consts)
+    if policy is None:
+        halves = with_fewer_residuals(halves, consts + carry + xs, withheld, changes, carry.count(False))
+    num_known, num_residuals = halves.num_known, len(halves.known.out_avals) - halves.num_known
     motion = partial_eval_jaxpr(halves.known, changes, None, (True,) * num_known + (False,) * num_residuals, None, True)
     is_stacked = motion.unknown_outputs[num_known:]
 
@@ -301,9 +304,11 @@ class _Scan(Staged):
 scan_p = _Scan("scan")
 
 
-def scan_flat(step: Any, carry: Sequence[Array], xs: Sequence[Array], length: Any) -> list[Array]:
+def scan_flat(
+    step: Any, carry: Sequence[Array], xs: Sequence[Array], length: Any, reverse: bool = False
+) -> list[Array]:
     """Scans library code, `step(*carry, *rows) -> [*carry, *ys]`."""
     program = trace_to_jaxpr(step, [x.aval for x in carry] + [x.aval.update(x.shape[1:]) for x in xs])
     (body,), consts = share_constants([program])
     counts = {"num_consts": len(consts), "num_carry": len(carry)}
-    return scan_p.bind(*consts, *carry, *xs, jaxpr=body, **counts, length=length, reverse=False, unroll=1)
+    return scan_p.bind(*consts, *carry, *xs, jaxpr=body, **counts, length=length, reverse=reverse, unroll=1)

@@ -1,9 +1,11 @@
 """The Cholesky factorisation and its updates."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from mini_jax import _ops as ops
+from mini_jax import lax
 from mini_jax._core import dtypes
 from mini_jax._core.array import Array
 from mini_jax._core.types import ShapedArray, reaches
@@ -15,10 +17,12 @@ from mini_jax.lax.linalg import _unrolled
 from mini_jax.lax.linalg._family import MatrixOp
 from mini_jax.lax.linalg._kernels import STATUS, Result, like, native, triangle
 from mini_jax.lax.linalg._matrices import (
+    adjoint,
     check_matrix,
     diagonal,
     for_each,
     hermitian_part,
+    identity,
     mirrored,
     nan_unless,
     offsets,
@@ -33,6 +37,61 @@ from mini_jax.lax.linalg._matrices import (
 from mini_jax.lax.linalg._triangular import triangular_solve
 
 __all__ = ["cholesky", "cholesky_p", "cholesky_update", "cholesky_update_p", "symmetric_product"]
+
+
+# From these sizes the CPU works on a matrix in halves, which skips the zeros of its factor.
+_HALVED_FOR_INVERSE, _HALVED_FOR_TANGENT = 200, 700
+_MOST_HALVINGS = 2
+
+
+def _blocks(x: Array) -> tuple[Array, Array, Array]:
+    """Returns the top left, bottom left and bottom right quarters."""
+    half = x.shape[-1] // 2
+    return x[..., :half, :half], x[..., half:, :half], x[..., half:, half:]
+
+
+def _joined(first: Array, above: Array, below: Array, last: Array) -> Array:
+    rows = [ops.concatenate(pair, first.ndim - 1) for pair in ((first, above), (below, last))]
+    return ops.concatenate(rows, first.ndim - 2)
+
+
+def _by_blocks_on_cpu(fun: Callable[..., Array], smallest: int, factor: Array, *others: Array) -> Array:
+    halvings = sum([reaches(factor.shape[-1], smallest << i) for i in range(_MOST_HALVINGS)])
+    if not halvings:
+        return fun(0, factor, *others)
+    return lax.platform_dependent(
+        factor, *others, cpu=functools.partial(fun, halvings), default=functools.partial(fun, 0)
+    )
+
+
+def _factor_tangent(halvings: int, factor: Array, change: Array) -> Array:
+    """Returns the tangent of a factor, given the Hermitian tangent of its matrix."""
+    from_right = functools.partial(triangular_solve, lower=True, transpose_a=True, conjugate_a=True)
+    if not halvings:
+        # L⁻¹ dA L⁻ᴴ is the sum of L⁻¹ dL, which is lower triangular, and its adjoint.
+        both = triangular_solve(factor, from_right(factor, change), lower=True, left_side=True)
+        return product(factor, ops.select(on_diagonal(both), both * 0.5, tril(both)))
+    (first, below, last), (d_first, d_below, d_last) = _blocks(factor), _blocks(change)
+    d_first = _factor_tangent(halvings - 1, first, d_first)
+    d_below = from_right(first, d_below - product(below, adjoint(d_first)))
+    coupling = product(d_below, adjoint(below))
+    d_last = _factor_tangent(halvings - 1, last, d_last - coupling - adjoint(coupling))
+    return _joined(d_first, ops.full_like(below, 0, transposed(below).shape), d_below, d_last)
+
+
+def _inverse(halvings: int, factor: Array) -> Array:
+    if not halvings:
+        inverse = triangular_solve(factor, identity(factor), lower=True, left_side=True)
+        return product(adjoint(inverse), inverse)
+    first, below, last = _blocks(factor)
+    slope, last = triangular_solve(first, below, lower=True), _inverse(halvings - 1, last)
+    below = -product(last, slope)
+    return _joined(_inverse(halvings - 1, first) - product(adjoint(slope), below), adjoint(below), below, last)
+
+
+def inverse_from_factor(factor: Array) -> Array:
+    """Returns the inverse of the matrix with this lower triangular Cholesky factor."""
+    return _by_blocks_on_cpu(_inverse, _HALVED_FOR_INVERSE, factor)
 
 
 class _Cholesky(MatrixOp):
@@ -59,10 +118,7 @@ class _Cholesky(MatrixOp):
         return tril(nan_unless(ops.reduce_and(real(diagonal(factor)) > 0, [a.ndim - 2]), factor))
 
     def tangents(self, factor: Array, primals: Sequence[Array], tangents: Sequence[Any]) -> Array:
-        # L⁻¹ dA L⁻ᴴ is the sum of L⁻¹ dL, which is lower triangular, and its adjoint.
-        both = triangular_solve(factor, mirrored(tangents[0]), lower=True, transpose_a=True, conjugate_a=True)
-        both = triangular_solve(factor, both, lower=True, left_side=True)
-        return product(factor, ops.select(on_diagonal(both), both * 0.5, tril(both)))
+        return _by_blocks_on_cpu(_factor_tangent, _HALVED_FOR_TANGENT, factor, mirrored(tangents[0]))
 
 
 def _rotate_into(r: Array, w: Array) -> Array:

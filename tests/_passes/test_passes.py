@@ -100,9 +100,9 @@ def test_the_program_is_printed_after_each_pass(capsys):
     with config.print_passes(True):
         jax.jit(lambda x: jnp.square(x).sum()).lower(X)
     before, *stages = capsys.readouterr().out.split("After ")
-    titles = ["expansion and simplification", "dead code", "the rules for cpu"]
-    assert [stage.partition(":")[0] for stage in stages] == titles
-    assert "square" in before and "mul" in stages[0] and "no change" in stages[1] and "stablehlo.reduce" in stages[-1]
+    titles = ["expansion and simplification", "dead code", "moves between memories", "patterns for the CPU"]
+    assert [stage.partition(":")[0] for stage in stages] == [*titles, "the rules for cpu", "reads before writes"]
+    assert "square" in before and "mul" in stages[0] and "no change" in stages[1] and "stablehlo.reduce" in stages[-2]
 
 
 def test_random_programs_agree_without_the_optional_passes(seed):

@@ -3,7 +3,6 @@
 `python -m mini_jax benchmarks/export_workloads.py --ratios` times both in one process, and prints loaded over jitted.
 """
 
-import json
 import sys
 from collections.abc import Callable
 from functools import partial
@@ -11,6 +10,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import timing
 from workloads import best, floats, residual_network
 
 
@@ -47,4 +47,4 @@ if __name__ == "__main__" and sys.argv[1:] == ["--ratios"]:
         jitted, loaded = map(min, zip(*[[best(call)["seconds"] for call in both] for _ in range(3)]))
         print(f"{case}: {loaded / jitted:.2f}")
 elif __name__ == "__main__":
-    print(json.dumps(WORKLOADS[sys.argv[1]]() if sys.argv[1:] else list(WORKLOADS)))
+    timing.main(WORKLOADS)

@@ -3,13 +3,12 @@
 The blocked product should take no longer than JAX's, and at most three times "kernels: plain matmul".
 """
 
-import json
-import sys
 from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import timing
 from jax.experimental import pallas as pl
 from workloads import best, compiled, first, floats
 
@@ -72,4 +71,4 @@ WORKLOADS: dict[str, Callable[[], dict[str, float]]] = {
 }
 
 if __name__ == "__main__":
-    print(json.dumps(WORKLOADS[sys.argv[1]]() if sys.argv[1:] else list(WORKLOADS)))
+    timing.main(WORKLOADS)

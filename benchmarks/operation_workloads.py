@@ -1,13 +1,12 @@
-"""Operations that XLA's CPU backend does badly, each at its usual size, a tenth of it and ten times it."""
+"""Operations that XLA's CPU backend does badly. `scaling.py` times their rules at other sizes."""
 
-import json
-import sys
 from collections.abc import Callable
 from functools import partial
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import timing
 from jax import lax
 from workloads import compiled, convolve, floats
 
@@ -45,27 +44,18 @@ def small_state_loop(steps: int) -> Result:
     return compiled(smooth, floats(24, 24, scale=0.1), floats(steps, 24))
 
 
-# Each takes its size, which is given beside it.
-OPERATIONS: dict[str, tuple[Callable[[int], Result], int]] = {
-    "sort": (lambda n: compiled(jnp.sort, floats(n)), 100_000),
-    "argsort of rows": (lambda n: compiled(jnp.argsort, floats(n, 1000)), 100),
-    "median": (lambda n: compiled(jnp.median, floats(n)), 100_000),
-    "normal samples": (lambda n: compiled(partial(jax.random.normal, shape=(n,)), jax.random.key(0)), 500_000),
-    "cumsum down columns": (lambda n: compiled(partial(jnp.cumsum, axis=0), floats(n, 1000)), 1000),
-    "cumsum along rows": (lambda n: compiled(partial(jnp.cumsum, axis=1), floats(n, 1000)), 1000),
-    "2x2 pooling gradient": (lambda n: pooling_gradient(n, 2, 2), 30),
-    "overlapping pooling gradient": (lambda n: pooling_gradient(n, 3, 2), 30),
-    "depthwise gradient": (depthwise_gradient, 10),
-    "convolution in a loop": (looped_convolution_gradient, 10),
-    "4x4 solves": (lambda n: compiled(jnp.linalg.solve, well_conditioned(n), floats(n, 4, 1)), 10_000),
-    "4x4 Cholesky": (lambda n: compiled(jnp.linalg.cholesky, well_conditioned(n)), 10_000),
-    "loop with small state": (small_state_loop, 1000),
+OPERATIONS: dict[str, Callable[[], Result]] = {
+    "normal samples": lambda: compiled(partial(jax.random.normal, shape=(500_000,)), jax.random.key(0)),
+    "cumsum down columns": lambda: compiled(partial(jnp.cumsum, axis=0), floats(1000, 1000)),
+    "2x2 pooling gradient": lambda: pooling_gradient(30, 2, 2),
+    "overlapping pooling gradient": lambda: pooling_gradient(30, 3, 2),
+    "depthwise gradient": lambda: depthwise_gradient(10),
+    "convolution in a loop": lambda: looped_convolution_gradient(10),
+    "4x4 solves": lambda: compiled(jnp.linalg.solve, well_conditioned(10_000), floats(10_000, 4, 1)),
+    "4x4 Cholesky": lambda: compiled(jnp.linalg.cholesky, well_conditioned(10_000)),
+    "loop with small state": lambda: small_state_loop(1000),
 }
-WORKLOADS = {
-    f"operation: {name}, {factor}x": partial(run, int(size * factor))
-    for name, (run, size) in OPERATIONS.items()
-    for factor in (0.1, 1, 10)
-}
+WORKLOADS = {f"operation: {name}": run for name, run in OPERATIONS.items()}
 
 if __name__ == "__main__":
-    print(json.dumps(WORKLOADS[sys.argv[1]]() if sys.argv[1:] else list(WORKLOADS)))
+    timing.main(WORKLOADS)

@@ -1,8 +1,6 @@
 """Training steps on a mesh of four devices, in the form of workloads.py. Each also counts its collectives."""
 
-import json
 import re
-import sys
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -94,4 +92,4 @@ WORKLOADS = {
 }
 
 if __name__ == "__main__":
-    print(json.dumps(WORKLOADS[sys.argv[1]]() if sys.argv[1:] else list(WORKLOADS)))
+    timing.main(WORKLOADS)

@@ -1,7 +1,5 @@
-"""What compare.py measures, written for JAX. With a name it runs that workload; without, it lists them."""
+"""What compare.py measures, written for JAX. With names it runs those workloads; without, it lists them."""
 
-import json
-import sys
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -85,33 +83,6 @@ def convolve(x: jax.Array, kernel: jax.Array, groups: int = 1) -> jax.Array:
     return lax.conv_general_dilated(x, kernel, (1, 1), "SAME", None, None, ("NHWC", "HWIO", "NHWC"), groups)
 
 
-def convnet_gradient() -> dict[str, float]:
-    def loss(kernels: list[jax.Array], x: jax.Array) -> jax.Array:
-        for kernel in kernels:
-            x = jax.nn.relu(convolve(x, kernel))
-            x = lax.reduce_window(x, -np.inf, lax.max, (1, 2, 2, 1), (1, 2, 2, 1), "VALID")
-        return jnp.mean(x**2)
-
-    return compiled(jax.grad(loss), [floats(3, 3, 3, 16), floats(3, 3, 16, 32)], floats(32, 32, 32, 3))
-
-
-def transformer(batch: int = 6, length: int = 96, width: int = 192, heads: int = 6) -> tuple[Callable, Any, Any]:
-    def loss(weights: list[jax.Array], x: jax.Array) -> jax.Array:
-        for mix, project, widen, narrow in zip(*[iter(weights)] * 4):
-            q, k, v = jnp.unstack((jax.nn.standardize(x) @ mix).reshape(batch, length, 3, heads, -1), axis=2)
-            x += jax.nn.dot_product_attention(q, k, v, is_causal=True).reshape(x.shape) @ project
-            x += jax.nn.gelu(jax.nn.standardize(x) @ widen) @ narrow
-        return -jax.nn.log_softmax(x)[..., 0].mean()
-
-    shapes = [(width, 3 * width), (width, width), (width, 4 * width), (4 * width, width)] * 3
-    return jax.grad(loss), [floats(*shape, scale=0.04) for shape in shapes], floats(batch, length, width)
-
-
-def first_call() -> dict[str, float]:
-    gradient, *args = transformer()
-    return first(lambda: jax.jit(gradient)(*args))
-
-
 def ode_fit() -> dict[str, float]:
     """Twenty steps of gradient descent on the rates of a predator and its prey, through an adaptive solver."""
     times, start = np.linspace(0, 6, 25, dtype=np.float32), np.float32([1, 0.5])
@@ -160,11 +131,8 @@ WORKLOADS: dict[str, Callable[[], dict[str, float]]] = {
     "eager: warm": lambda: best(exploration),
     "eager: grad": lambda: best(partial(*residual_network(4, 16, 8))),
     "jit: trace and lower": lowering,
-    "jit: first call of a transformer": first_call,
     "jit: dispatch": lambda: best(partial(jax.jit(jnp.multiply), floats(8), floats(8))),
     "network gradient: dense": lambda: compiled(*residual_network(4, 256, 512)),
-    "network gradient: convolutional": convnet_gradient,
-    "network gradient: transformer": lambda: compiled(*transformer()),
     "program: ODE fit": ode_fit,
     "program: sampler": sampler,
     "scan gradient: pendulums": pendulum_gradient,
@@ -182,4 +150,4 @@ WORKLOADS: dict[str, Callable[[], dict[str, float]]] = {
 }
 
 if __name__ == "__main__":
-    print(json.dumps(WORKLOADS[sys.argv[1]]() if sys.argv[1:] else list(WORKLOADS)))
+    timing.main(WORKLOADS)

@@ -3,14 +3,13 @@
 import contextlib
 import functools
 import hashlib
+import importlib
 import os
 import platform
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
-
-import platformdirs
 
 from mini_jax._base import config
 from mini_jax._xla import JAXLIB_VERSION, compiler
@@ -48,7 +47,10 @@ def _folder() -> Path | None:
     chosen = config.compilation_cache_dir.value
     if chosen and "://" in chosen:  # A bucket, meant for JAX.
         chosen = None
-    folder = Path(os.path.expanduser(chosen), "mini_jax") if chosen else platformdirs.user_cache_path("mini_jax")
+    if chosen:
+        folder = Path(os.path.expanduser(chosen), "mini_jax")
+    else:
+        folder = importlib.import_module("platformdirs").user_cache_path("mini_jax")
     if folder.parts[0].startswith("~"):  # There is no home folder, as in a container with an unlisted user.
         return None
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)

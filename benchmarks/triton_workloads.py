@@ -1,16 +1,16 @@
-"""Pallas kernels at sizes that fill an H100. Each entry of `KERNELS` returns a function and its arguments.
-
-The file imports `jax`, so both JAX and `python -m mini_jax` can run it.
-"""
+"""Pallas kernels at sizes that fill an H100. They are timed only on a GPU."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import timing
 from jax import lax
 from jax.experimental import pallas as pl
 from jax.experimental.pallas import triton
+from workloads import compiled
 
 
 def normal(count: int, shape: tuple[int, ...], dtype: Any = jnp.float32) -> tuple:
@@ -85,4 +85,11 @@ def attention() -> tuple[Callable, tuple]:
     return jax.vmap(fun), normal(3, (heads, length, width), jnp.bfloat16)
 
 
-KERNELS = {"elementwise": elementwise, "softmax": softmax, "matmul": matmul, "attention": attention}
+def measure(kernel: Callable[[], tuple[Callable, tuple]]) -> dict[str, float]:
+    fun, args = kernel()
+    return compiled(fun, *args)
+
+
+if __name__ == "__main__":
+    kernels = (elementwise, softmax, matmul, attention) if jax.default_backend() == "gpu" else ()
+    timing.main({f"triton: {kernel.__name__}": partial(measure, kernel) for kernel in kernels})

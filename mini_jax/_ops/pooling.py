@@ -100,6 +100,16 @@ def _stays(largest: bool, held: Array, new: Array) -> Array:
     return ops.or_((ops.ge if largest else ops.le)(held, new), ops.ne(held, held))
 
 
+def winning_offsets(x: Array, largest: bool, window: Window) -> Array:
+    """Returns the number of each window's first extreme element, which it finds by comparing them in turn."""
+    best, *others = window.taps(x, dtypes.extreme(x.dtype, not largest))
+    winner = ops.full(best.shape, 0, dtypes.int32)
+    for slot, tap in enumerate(others, 1):
+        stays = _stays(largest, best, tap)
+        best, winner = ops.select(stays, best, tap), ops.select(stays, winner, slot)
+    return winner
+
+
 def _winners(x: Array, largest: bool, window: Window) -> Array:
     """Marks, among the patches of `x`, the first extreme element of each window. A NaN beats every number."""
     fill, axes = dtypes.extreme(x.dtype, not largest), offset_axes(x.ndim)
@@ -107,11 +117,7 @@ def _winners(x: Array, largest: bool, window: Window) -> Array:
     slots = ops.reshape(ops.iota(dtypes.int32, [window.size]), window.window_dimensions)
     slots = ops.broadcast_in_dim(slots, patches.shape, axes)
     if window.size <= LONGEST_CHAIN and patches.size:
-        best, *others = window.taps(x, fill)
-        winner = ops.full(best.shape, 0, dtypes.int32)
-        for slot, tap in enumerate(others, 1):
-            stays = _stays(largest, best, tap)
-            best, winner = ops.select(stays, best, tap), ops.select(stays, winner, slot)
+        winner = winning_offsets(x, largest, window)
     else:
         best = _over_patches((reduce_max if largest else reduce_min)(patches, axes), window)
         winner = reduce_min(ops.select(_stays(largest, patches, best), slots, window.size), axes)

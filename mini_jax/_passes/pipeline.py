@@ -10,6 +10,7 @@ from mini_jax._core.jaxpr import ClosedJaxpr, check_jaxpr
 from mini_jax._core.primitive import Target
 from mini_jax._passes import cpu, gpu
 from mini_jax._passes.accumulation import ACCUMULATION
+from mini_jax._passes.cpu.short_axes import with_short_axes_split
 from mini_jax._passes.cpu.write_order import with_reads_before_writes
 from mini_jax._passes.driver import Rules, Run, Scope
 from mini_jax._passes.expansion import EXPANSION, LEGALIZATION
@@ -66,6 +67,8 @@ def _passes(
     yield "moves between memories", place_values
     if is_tuned := target.platform == "cpu" and config.optional_passes.value:
         yield cpu.PATTERNS.name, with_patterns
+    if is_tuned and not is_partitioned:
+        yield "short axes", functools.partial(with_short_axes_split, apply)
     if is_partitioned:
         yield "explicit shardings", with_constraints
     yield f"the rules for {target.platform}", functools.partial(apply, _platform_tables(target.platform))

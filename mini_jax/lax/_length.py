@@ -16,6 +16,7 @@ from mini_jax._core.propagation import Correspondence, Types, surviving
 from mini_jax._core.types import ShapedArray, reaches, without
 from mini_jax._ops.families import past
 from mini_jax._passes import cpu, gpu
+from mini_jax._passes.cpu import short_axes
 from mini_jax._passes.driver import Apply, Node
 
 __all__ = ["length", "yardstick"]
@@ -135,6 +136,14 @@ def skip_the_scale(node: Node) -> Any:
     if dtype == dtypes.float32 and is_long and not node.scope.is_partitioned:
         return Apply(_plain_if_safe, terms, (axes,))
     return lambda x: ops.convert(_widened(x, axes), dtype)
+
+
+@short_axes.PREPARATION.rule(length_p)
+def square_each_component(node: Node) -> Any:
+    (aval,), dtype, axes = node.avals, node.out.dtype, node.params["axes"]
+    if axes != (aval.ndim - 1,) or not short_axes.has_short_axis(aval):
+        return None
+    return lambda x: ops.convert((_scaled if dtype == dtypes.float64 else _widened)(x, axes), dtype)
 
 
 @gpu.FASTER_FORMS.rule(length_p)

@@ -101,7 +101,8 @@ def test_the_program_is_printed_after_each_pass(capsys):
         jax.jit(lambda x: jnp.square(x).sum()).lower(X)
     before, *stages = capsys.readouterr().out.split("After ")
     titles = ["expansion and simplification", "dead code", "moves between memories", "patterns for the CPU"]
-    assert [stage.partition(":")[0] for stage in stages] == [*titles, "the rules for cpu", "reads before writes"]
+    titles += ["short axes", "the rules for cpu", "reads before writes"]
+    assert [stage.partition(":")[0] for stage in stages] == titles
     assert "square" in before and "mul" in stages[0] and "no change" in stages[1] and "stablehlo.reduce" in stages[-2]
 
 

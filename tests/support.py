@@ -12,7 +12,9 @@ from pathlib import Path
 import numpy as np
 
 import mini_jax as jax
+from mini_jax._backend.executable import Executable
 from mini_jax._core import dtypes
+from mini_jax._core.array import to_array
 
 TOLERANCE = {
     "bfloat16": 2e-2,
@@ -83,6 +85,14 @@ def check(fun, reference, *args, tol=None, jit=True):
 def agree(use, *args, **options):
     """Checks that `use(xp, *args)` is the same for NumPy and for us."""
     return check(lambda *xs: use(jax.numpy, *xs), lambda *xs: use(np, *xs), *args, **options)
+
+
+def run_as_on_gpu(fun, *args):
+    """Returns the one result of the program that a GPU gets. Without a GPU, the CPU runs it."""
+    if jax.default_backend() != "cpu":
+        return np.asarray(jax.jit(fun)(*args))
+    lowered = jax.jit(fun).trace(*args).lower(lowering_platforms=("cuda",))
+    return np.asarray(Executable(lowered._lowering)([to_array(x) for x in args])[0])
 
 
 def run_python(*args, code=None, cwd=None, **env):

@@ -25,7 +25,7 @@ REWRITTEN = {"Qr", "Eigh", "ProductOfElementaryHouseholderReflectors"}  # XLA ex
 ALLOWED = {
     "cuda": r"cu(solver|sparse|hybrid)?_\w+|xla_ffi_python_gpu_callback",
     "rocm": "xla_ffi_python_gpu_callback",
-    "tpu": "|".join([*REWRITTEN, "LuDecomposition"]),
+    "tpu": "|".join([*REWRITTEN, "LuDecomposition", "ApproxTopK"]),
 }
 
 
@@ -56,6 +56,7 @@ def test_every_primitive(name):
     with jax.enable_x64():
         text = check_texts(case.fun, *case.args)["tpu"]
         is_portable = "stablehlo.send" not in text and set(artifacts.custom_call_targets(text)) <= REWRITTEN
+        is_portable &= not re.search(r"dot_general.*i[24]>", text)  # The CPU multiplies only whole bytes.
         if is_portable and text != lower(case.fun, "cpu", *case.args).as_text():
             got = run_here(lower(case.fun, "tpu", *case.args), *case.args)
             assert_close(got, jax.tree.leaves(case.fun(*map(to_array, case.args))), case.tol)

@@ -136,6 +136,9 @@ class _DotGeneral(Bilinear):
 
     def legalizer(self, target: Target, out: ShapedArray, x: ShapedArray, y: ShapedArray, **params: Any) -> Any:
         chosen = multiplied_in(x, y, out, params["precision"])
+        is_real = x.kind in dtypes.REAL and y.kind in dtypes.REAL
+        if target.platform == "tpu" and is_real and not has_algorithm(params["precision"], out.dtype):
+            chosen = x.dtype, y.dtype, chosen[2]  # It widens each operand as it loads it, and as little as it can.
         return None if chosen == (x.dtype, y.dtype, out.dtype) else functools.partial(self.in_dtypes, chosen)
 
     def lower(

@@ -19,13 +19,27 @@ ACCUMULATION = Rules("accumulation")
 _SPARSE = 64
 
 
-def _combined_first(node: Node, dtype: Any, x: Array, indices: Array, updates: Array) -> Array:
-    """Combines the updates that have one start among themselves, so that only one of them changes the operand."""
-    numbers, scatter = node.params["dimension_numbers"], node.primitive
+def is_sparse(node: Node, ratio: int) -> bool:
+    """Whether a scatter's operand has over `ratio` times its updates' elements, and `combined_first` can serve."""
+    (x, indices, updates), numbers = node.avals, node.params["dimension_numbers"]
+    is_plain = indices.shape[-1] and not numbers.operand_batching_dims
+    return is_plain and is_static(x.size, updates.size) and x.size > ratio * updates.size > 0
+
+
+def as_rows(node: Node, indices: Array, updates: Array) -> tuple[Array, Array, dict[str, Any]]:
+    """Returns a scatter's indices, updates and parameters such that one leading axis counts the windows."""
+    numbers = node.params["dimension_numbers"]
     window, count = numbers.update_window_dims, math.prod(indices.shape[:-1])
     updates = ops.transpose(updates, without(range(updates.ndim), window) + window)
     updates = ops.reshape(updates, (count, *updates.shape[indices.ndim - 1 :]))
-    starts = ops.unstack(ops.reshape(indices, (count, indices.shape[-1])), 1)
+    params = node.params | {"dimension_numbers": numbers._replace(update_window_dims=tuple(range(1, updates.ndim)))}
+    return ops.reshape(indices, (count, indices.shape[-1])), updates, params
+
+
+def combined_first(node: Node, dtype: Any, x: Array, indices: Array, updates: Array) -> Array:
+    """Combines the updates that have one start among themselves, so that only one of them changes the operand."""
+    indices, updates, params = as_rows(node, indices, updates)
+    scatter, count, starts = node.primitive, len(indices), ops.unstack(indices, 1)
     *starts, order = ops.sort([*starts, ops.iota(dtypes.int32, [count])], 0, len(starts))
     table = ops.stack(starts, 1)
     differs = ops.reduce_or(ops.ne(ops.slice_axis(table, 1, count), ops.slice_axis(table, 0, count - 1)), [1])
@@ -38,22 +52,20 @@ def _combined_first(node: Node, dtype: Any, x: Array, indices: Array, updates: A
     totals = combine(
         ops.full(updates.shape, neutral, dtype), ops.expand_dims(leaders, [1]), ops.convert(updates, dtype), rows
     )
-    params = node.params | {"dimension_numbers": numbers._replace(update_window_dims=rows.update_window_dims)}
     return scatter.folding(scatter.combine, x, table, ops.convert(totals, x.dtype), **params)
 
 
 @ACCUMULATION.rule(lambda primitive: isinstance(primitive, ops.Scatter) and primitive.accumulates)
 def accumulate_widely(node: Node) -> Any:
     """A scatter adds its terms one after another, so a long sum in its own dtype loses digits or stops growing."""
-    (x, indices, updates), numbers = node.avals, node.params["dimension_numbers"]
+    x, indices, _ = node.avals
     dtype = total_dtype(x.dtype, depth(indices, node.params))
     if node.target.platform == "tpu" and dtypes.bits(dtypes.to_real(x.dtype)) < 64:
         dtype = x.dtype if dtype == x.dtype else ops.accumulator(x.dtype)
     if dtype == x.dtype:
         return None
-    is_sparse = is_static(x.size, updates.size) and x.size > _SPARSE * updates.size > 0
-    if is_sparse and indices.shape[-1] and not numbers.operand_batching_dims:
-        return lambda *operands: _combined_first(node, dtype, *operands)
+    if is_sparse(node, _SPARSE):
+        return lambda *operands: combined_first(node, dtype, *operands)
     return lambda x, at, new: ops.convert(node.again(ops.convert(x, dtype), at, ops.convert(new, dtype)), x.dtype)
 
 

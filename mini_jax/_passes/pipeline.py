@@ -25,12 +25,12 @@ from mini_jax._sharding.shardings import NamedSharding
 def _platform_tables(platform: str) -> list[Rules]:
     """Returns the tables of the last pass. What a rule writes may need any of them, so they are applied together."""
     if platform == "cpu":
-        own = [cpu.FASTER_FORMS, cpu.WORKAROUNDS] if config.optional_passes.value else [cpu.WORKAROUNDS]
+        own = [ACCUMULATION, *[cpu.FASTER_FORMS] * config.optional_passes.value, cpu.WORKAROUNDS]
     elif platform != "tpu" and config.optional_passes.value:
-        own = [gpu.FASTER_FORMS, NOT_CPU]
+        own = [gpu.FASTER_FORMS, ACCUMULATION, NOT_CPU]
     else:
-        own = [NOT_CPU]
-    return [EXPANSION, PARTITIONING, ACCUMULATION, *own, *([] if platform == "tpu" else [NOT_TPU]), LEGALIZATION]
+        own = [ACCUMULATION, NOT_CPU]
+    return [EXPANSION, PARTITIONING, *own, *([] if platform == "tpu" else [NOT_TPU]), LEGALIZATION]
 
 
 def _starting_splits(program: ClosedJaxpr, site: Site) -> Splits:

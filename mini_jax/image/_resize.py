@@ -3,6 +3,7 @@
 import enum
 import functools
 from collections.abc import Callable, Sequence
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -70,6 +71,7 @@ _KERNELS: dict[ResizeMethod, Callable[[Array], Array]] = {
     ResizeMethod.CUBIC: functools.partial(_keys, -0.5),
     ResizeMethod.CUBIC_PYTORCH: functools.partial(_keys, -0.5),
 }
+_SPANS = {ResizeMethod.LINEAR: 2, ResizeMethod.LANCZOS3: 6, ResizeMethod.LANCZOS5: 10}  # A cubic kernel's is 4.
 
 
 def _centres(old: int, new: int, scale: Array, shift: Array | None) -> tuple[Array, Array]:
@@ -108,6 +110,15 @@ def _weights(old: int, new: int, scale: Array, shift: Array | None, method: Resi
     return jnp.where(usable, weights / jnp.where(usable, total, 1), 0)
 
 
+def _band(old: int, new: int, method: ResizeMethod, antialias: bool) -> Fraction | None:
+    """Returns the width of `resize`'s filter, in old pixels."""
+    if not is_static(old, new) or new == 0:
+        return None
+    pitch = Fraction(old, new)
+    stretch = pitch if antialias and pitch > 1 else Fraction(1)
+    return pitch + 1 if method == ResizeMethod.AREA else _SPANS.get(method, 4) * stretch
+
+
 @fused("shape", "axes", "method", "antialias", "precision")
 def _resample(
     image: Array,
@@ -129,7 +140,8 @@ def _resample(
             continue
         shift = None if translation is None else ops.convert(translation[i], real)
         weights = _weights(x.shape[axis], shape[axis], ops.convert(scale[i], real), shift, method, antialias)
-        x = ops.moveaxis(weigh(x, ops.convert(weights, x.dtype), axis, canonical_precision(precision)), -1, axis)
+        band = _band(x.shape[axis], shape[axis], method, antialias) if translation is None else None
+        x = ops.moveaxis(weigh(x, ops.convert(weights, x.dtype), axis, canonical_precision(precision), band), -1, axis)
     return x if x.dtype == image.dtype else ops.convert(x, image.dtype)
 
 

@@ -1,6 +1,9 @@
 """Weighted sums along an axis, in which a weight of zero leaves its element out even if that is NaN or infinite."""
 
-from collections.abc import Sequence
+import functools
+import math
+from collections.abc import Callable, Sequence
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -9,12 +12,15 @@ from mini_jax import _ops as ops
 from mini_jax import lax
 from mini_jax import numpy as jnp
 from mini_jax._core import dtypes
-from mini_jax._core.array import Array
+from mini_jax._core.array import Array, to_array
+from mini_jax._core.primitive import Target
 from mini_jax._core.propagation import Correspondence, Types, surviving
 from mini_jax._core.types import ShapedArray, without
 from mini_jax._core.zeros import is_linear
 from mini_jax._ops.contraction import Bilinear
 from mini_jax._ops.families import Dims, all_to_front
+
+_WIDEST_BAND = 32  # Each term is written out, so more would be slow to compile.
 
 
 def _product(x: Array, weights: Array, axis: int, precision: Any) -> Array:
@@ -45,10 +51,27 @@ def _guarded_product(x: Array, weights: Array, axis: int, precision: Any) -> Arr
     return lax.fori_loop(0, ops.select(is_clean, 0, jnp.max(last - first, initial=0) + 1), add_term, product)
 
 
-class _Weigh(Bilinear):
-    """The weights are a matrix, or a stack of them whose leading axes are those of the array too."""
+def _banded_sum(x: Array, weights: Array, axis: int, band: Fraction) -> Array:
+    """Adds up the few terms that each column of a matrix has. It is one kernel, with no test for the host to await."""
+    (old, new), terms = weights.shape, []
+    width = min(math.ceil(band), old)
+    centres = [Fraction((2 * column + 1) * old, 2 * new) for column in range(new)]
+    first = np.clip([math.floor(centre - (band - 1) / 2) for centre in centres], 0, old - width).astype(np.int32)
+    for step in range(width):
+        rows = to_array(first) + step
+        weight = ops.expand_dims(ops.take_along(weights, rows[None], 0)[0], range(1, x.ndim - axis))
+        terms.append(ops.select(weight != 0, jnp.take(x, rows, axis, mode="clip") * weight, 0))
+    return ops.moveaxis(functools.reduce(ops.add, terms), axis, -1)
 
-    def infer(self, x: ShapedArray, weights: ShapedArray, *, axis: int, precision: Any) -> ShapedArray:
+
+class _Weigh(Bilinear):
+    """The weights are a matrix, or a stack of them whose leading axes are those of the array too.
+
+    `band`, if it is known, is the width in rows of a strip along the matrix's diagonal, from corner to corner, outside
+    which every weight is zero.
+    """
+
+    def infer(self, x: ShapedArray, weights: ShapedArray, *, axis: int, **params: Any) -> ShapedArray:
         self.require(dtypes.INEXACT, x, weights)
         return ShapedArray((*without(x.shape, [axis]), weights.shape[-1]), x.dtype)
 
@@ -57,34 +80,40 @@ class _Weigh(Bilinear):
             return surviving(out.ndim, [params["axis"]])
         return [*range(avals[1].ndim - 2), None, out.ndim - 1]
 
-    def legalize(self, out: ShapedArray, x: Array, weights: Array, *, axis: int, precision: Any) -> Array:
-        return _guarded_product(x, weights, axis, precision)
+    def legalizer(
+        self, target: Target, out: ShapedArray, *avals: ShapedArray, axis: int, precision: Any, band: Any
+    ) -> Callable:
+        is_gpu, matrix = target.platform not in ("cpu", "tpu"), avals[1]
+        if is_gpu and band and matrix.ndim == 2 and min(band, len(matrix)) <= _WIDEST_BAND:
+            return lambda out, x, weights, **params: _banded_sum(x, weights, axis, band)
+        return lambda out, x, weights, **params: _guarded_product(x, weights, axis, precision)
 
-    def host(self, x: np.ndarray, weights: np.ndarray, *, axis: int, precision: Any) -> np.ndarray:
+    def host(self, x: np.ndarray, weights: np.ndarray, *, axis: int, **params: Any) -> np.ndarray:
         rows = np.moveaxis(x, axis, -1)[..., None, :]
         weights = np.expand_dims(weights, tuple(range(weights.ndim - 2, x.ndim - 1)))
         if np.isfinite(x).all():
             return (rows @ weights)[..., 0, :]
         return np.where(weights != 0, rows.swapaxes(-1, -2) * weights, 0).sum(-2)
 
-    def transpose(self, cotangent: Any, x: Any, weights: Any, *, axis: int, precision: Any) -> list[Any]:
+    def transpose(self, cotangent: Any, x: Any, weights: Any, *, axis: int, precision: Any, band: Any) -> list[Any]:
         stack, last = tuple(range(weights.aval.ndim - 2)), cotangent.ndim - 1
         if is_linear(x):
-            return [ops.moveaxis(weigh(cotangent, weights.mT, last, precision), last, axis), None]
+            band = band and band * Fraction(weights.shape[-1], weights.shape[-2])
+            return [ops.moveaxis(weigh(cotangent, weights.mT, last, precision, band), last, axis), None]
         others = tuple(range(len(stack), last))
         numbers = (others, others), (stack, stack)
         return [None, ops.dot_general(ops.moveaxis(x, axis, last), cotangent, numbers, precision, x.dtype)]
 
-    def batch(self, args: Sequence[Any], dims: Dims, *, axis: int, precision: Any) -> tuple[Any, int]:
+    def batch(self, args: Sequence[Any], dims: Dims, *, axis: int, **params: Any) -> tuple[Any, int]:
         if dims[1] is not None:
-            return self.bind(*all_to_front(args, dims), axis=axis + 1, precision=precision), 0
+            return self.bind(*all_to_front(args, dims), axis=axis + 1, **params), 0
         stack = args[1].ndim - 2
-        return weigh(ops.moveaxis(args[0], dims[0], stack), args[1], axis + 1, precision), stack
+        return weigh(ops.moveaxis(args[0], dims[0], stack), args[1], axis + 1, **params), stack
 
 
 _weigh_p = _Weigh("weighted_sums")
 
 
-def weigh(x: Array, weights: Array, axis: int, precision: Any = None) -> Array:
+def weigh(x: Array, weights: Array, axis: int, precision: Any = None, band: Fraction | None = None) -> Array:
     """Returns the product of one axis of `x` with a matrix of its dtype. The new axis comes last."""
-    return _weigh_p.bind(x, weights, axis=axis, precision=precision)
+    return _weigh_p.bind(x, weights, axis=axis, precision=precision, band=band)

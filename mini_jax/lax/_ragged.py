@@ -12,6 +12,7 @@ from mini_jax._ops.contraction import DimensionNumbers
 from mini_jax._ops.precision import canonical_precision
 from mini_jax._ops.promotion import as_arrays
 from mini_jax._staged.fused import fused
+from mini_jax.lax._grouped_product import by_group, grouped_product
 from mini_jax.lax._products import DotDimensionNumbers, PrecisionLike, canonical_numbers, result_dtype
 from mini_jax.lax._windows import integers
 
@@ -25,19 +26,6 @@ class RaggedDotDimensionNumbers(NamedTuple):
     dot_dimension_numbers: DotDimensionNumbers
     lhs_ragged_dimensions: Sequence[int]
     rhs_group_dimensions: Sequence[int]
-
-
-def _by_group(x: Array, sizes: Array, axis: int, outer: tuple[int, ...]) -> Array:
-    """Returns, along a new first axis, a copy of `x` for each group that is zero outside that group."""
-    sizes = ops.convert(sizes, dtypes.default("i"))
-    shape, axes = (sizes.shape[-1], *x.shape), (*(i + 1 for i in outer[: sizes.ndim - 1]), 0)
-    order = sorted(range(sizes.ndim), key=axes.__getitem__)
-    ends = ops.cumsum(sizes, sizes.ndim - 1)
-    start, end = (
-        ops.broadcast_in_dim(ops.transpose(v, order), shape, sorted(axes)) for v in (ops.sub(ends, sizes), ends)
-    )
-    position = ops.iota(sizes.dtype, shape, axis + 1)
-    return ops.select(ops.and_(ops.le(start, position), ops.lt(position, end)), x, ops.zeros(x.aval.update(shape=())))
 
 
 @fused("numbers", "ragged", "grouped", "precision", "dtype")
@@ -77,9 +65,13 @@ def _ragged_product(
         raise refuse(f"rhs has {y.shape[grouped[0]]} groups, not {sizes.shape[-1]}")
     if axis in x_batch:  # Each element of a batch is multiplied alike, whichever group it is in.
         return ops.dot_general(x, y, numbers, precision, dtype)
+    are_matrices = (x.ndim, y.ndim - len(grouped), len(x_sum), len(x_batch), sizes.ndim) == (2, 2, 1, 0, 1)
+    if are_matrices and not any(operand.aval.explicit for operand in (x, y, sizes)):
+        y = ops.transpose(y, grouped + y_sum + without(range(y.ndim), grouped + y_sum))
+        return grouped_product(ops.moveaxis(x, axis, 0), y, sizes, precision, dtype)
     x_sum, x_batch = (tuple(i + 1 for i in axes) for axes in (x_sum, x_batch))
     numbers = ((0,) * len(grouped) + x_sum, grouped + y_sum), (x_batch, y_batch)
-    product = ops.dot_general(_by_group(x, sizes, axis, outer), y, numbers, precision, dtype)
+    product = ops.dot_general(by_group(x, sizes, axis, outer), y, numbers, precision, dtype)
     return product if grouped else ops.moveaxis(product, len(x_batch), 0)
 
 
@@ -96,7 +88,8 @@ def ragged_dot_general(
     """`dot_general` with one axis of `lhs` cut into consecutive groups of `group_sizes`.
 
     If that axis is a free one, each group is multiplied by its own part of `rhs`. If it is contracted, each group is
-    summed apart, along a new first axis of the result. The cost is that of one full product for each group.
+    summed apart, along a new first axis of the result. A TPU has an operation for this on matrices. Otherwise the
+    cost is that of one full product for each group.
     """
     if group_offset is not None:
         raise NotImplementedError("ragged_dot: group_offset is not supported. Slice rhs and group_sizes instead.")

@@ -1,6 +1,5 @@
 """Sorting, and picking the largest or smallest elements."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,6 +8,7 @@ from mini_jax._core.array import Array
 from mini_jax._core.types import canonicalize_axis, canonicalize_dim, is_static
 from mini_jax._core.typing import ArrayLike
 from mini_jax._ops.promotion import as_array, as_arrays
+from mini_jax.lax._approximate_top import Search, approx_top_k_p, candidate_count
 
 __all__ = ["approx_max_k", "approx_min_k", "sort", "sort_key_val", "sort_p", "top_k", "top_k_p"]
 
@@ -43,20 +43,6 @@ def top_k(operand: ArrayLike, k: int, *, axis: int = -1) -> list[Array]:
     return ops.top_k(x, canonicalize_dim(k, "top_k: k"), canonicalize_axis(axis, x.ndim, "top_k"))
 
 
-def _candidate_count(size: int, rank: int, k: int, recall: float, whole_size: int) -> int:
-    """Returns how many winners XLA's approximate search keeps: one for each bin, in whole tiles of a TPU."""
-    tile = 1024 if rank == 1 else 128
-    if not is_static(size, k):
-        return size
-    if size <= tile or k == 1:
-        return min(size, tile)
-    if recall == 1:
-        return size
-    bins = min(max(int((1 - k) / math.log(recall)), tile), size)
-    halvings = min((whole_size // bins).bit_length() - 1, (size // tile - 1).bit_length())
-    return -(-size // (tile << halvings)) * tile if halvings else size
-
-
 def _approximate(caller: str, x: Array, k: int, axis: int, recall: float, whole_size: int, only_k: bool) -> list[Array]:
     axis, k = canonicalize_axis(axis, x.ndim, caller), canonicalize_dim(k, f"{caller}: k")
     size = x.shape[axis]
@@ -64,9 +50,10 @@ def _approximate(caller: str, x: Array, k: int, axis: int, recall: float, whole_
         raise ValueError(f"{caller} takes floats and a k from 1 to the axis's length, but got {x} and k={k}.")
     if not 0 < recall <= 1 or (whole_size >= 0 and whole_size < size):
         raise ValueError(f"{caller}: recall_target must lie in (0, 1], and a size override be at least {size}.")
-    return ops.top_k(
-        x, k if only_k else _candidate_count(size, x.ndim, k, recall, size if whole_size < 0 else whole_size), axis
-    )
+    count = k if only_k else candidate_count(size, x.ndim, k, recall, size if whole_size < 0 else whole_size)
+    if recall == 1 or not is_static(*x.shape, k):
+        return ops.top_k(x, count, axis)
+    return approx_top_k_p.bind(x, k=count, axis=axis, search=Search(k, float(recall), int(whole_size), bool(only_k)))
 
 
 def approx_max_k(
@@ -77,8 +64,9 @@ def approx_max_k(
     reduction_input_size_override: int = -1,
     aggregate_to_topk: bool = True,
 ) -> list[Array]:
-    """Returns the `k` largest floats along an axis, and their positions. The search is exact, so it meets any recall.
+    """Returns the `k` largest floats along an axis, and their positions.
 
+    A TPU finds about the share `recall_target` of them, and fills up with smaller ones. Elsewhere the search is exact.
     Without `aggregate_to_topk` it returns more candidates, whose number follows from `recall_target` and from the
     axis's length, or from `reduction_input_size_override` if the operand is one shard of a longer axis.
     """

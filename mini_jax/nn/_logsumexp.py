@@ -53,7 +53,8 @@ def _finite_peak(x: Array, axes: Axes) -> Array:
 def shifted(x: Array, axes: Axes) -> tuple[Array, Array]:
     """Returns `x` less its peak along the axes, and that peak. An infinite peak becomes 0 too, and the rest -inf."""
     top = _peak(x, axes)
-    return ops.select(ops.eq(x, math.inf), 0, ops.sub(x, top)), top
+    # With +0, a GPU would share one stored array of zeros between this and a scatter in the backward pass.
+    return ops.select(ops.eq(x, math.inf), -0.0, ops.sub(x, top)), top
 
 
 @fused("axes")

@@ -55,8 +55,8 @@ def _log_softmax(x: Array, axes: Axes) -> Array:
 
 @_log_softmax.defjvp
 def _log_softmax_jvp(axes: Axes, primals: tuple, tangents: tuple) -> tuple[Array, Array]:
-    (t,) = tangents
-    return _log_softmax(*primals, axes), ops.sub(t, kept_sum(ops.mul(_softmax(*primals, axes), t), axes))
+    y, (t,) = _log_softmax(*primals, axes), tangents  # With the result alone, a GPU makes one kernel of it all.
+    return y, ops.sub(t, kept_sum(ops.mul(ops.exp(y), t), axes))
 
 
 @fused("axis")

@@ -1,7 +1,7 @@
 """Shuffling, and choosing among given items or categories."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,9 +12,21 @@ from mini_jax import numpy as jnp
 from mini_jax._base import config
 from mini_jax._core import dtypes
 from mini_jax._core.array import Array
+from mini_jax._core.primitive import Op, Target
+from mini_jax._core.propagation import Correspondence, Types, surviving
 from mini_jax._core.tracing import concrete
-from mini_jax._core.types import Shape, canonicalize_axis, canonicalize_shape, inserted, is_static, reaches, without
+from mini_jax._core.types import (
+    Shape,
+    ShapedArray,
+    canonicalize_axis,
+    canonicalize_shape,
+    inserted,
+    is_static,
+    reaches,
+    without,
+)
 from mini_jax._core.typing import ArrayLike
+from mini_jax._core.zeros import zero_for
 from mini_jax._ops.promotion import as_array, promote_dtypes
 from mini_jax._passes.cpu.ynnpack import SMALLEST_LIBRARY_REDUCTION
 from mini_jax._staged.fused import fused
@@ -136,12 +148,38 @@ def choice(
     return jnp.take(items, positions, axis, mode="fill") if items.ndim else positions
 
 
-def _winner(scores: Array, axis: int) -> Array:
-    """`argmax`. A second reader makes XLA store the scores, instead of drawing them in a loop that cannot vectorise."""
-    if reaches(scores.size, SMALLEST_LIBRARY_REDUCTION) and reaches(scores.shape[axis], 8):
-        top = ops.expand_dims(ops.reduce_peak(scores, [axis]), [axis])
-        scores = ops.select(ops.lt(scores, top), -math.inf, scores)
-    return ops.argmax(scores, axis, dtypes.default("i"))
+class _Winner(Op):
+    """`argmax` of scores that have just been drawn."""
+
+    def infer(self, scores: ShapedArray, *, axis: int, dtype: Any) -> ShapedArray:
+        return ShapedArray(without(scores.shape, [axis]), dtype)
+
+    def map_dims(self, position: int, avals: Types, out: ShapedArray, /, **params: Any) -> Correspondence:
+        return surviving(avals[0].ndim, [params["axis"]])
+
+    def legalizer(self, target: Target, out: ShapedArray, scores: ShapedArray, *, axis: int, dtype: Any) -> Callable:
+        is_large = reaches(scores.size, SMALLEST_LIBRARY_REDUCTION) and reaches(scores.shape[axis], 8)
+
+        def winner(out: ShapedArray, scores: Array, **params: Any) -> Array:
+            # A second reader makes the CPU store the scores, instead of drawing them in a loop that cannot vectorise.
+            if is_large and target.platform == "cpu":
+                top = ops.expand_dims(ops.reduce_peak(scores, [axis]), [axis])
+                scores = ops.select(ops.lt(scores, top), -math.inf, scores)
+            return ops.argmax(scores, axis, dtype)
+
+        return winner
+
+    def host(self, scores: np.ndarray, *, axis: int, dtype: Any) -> np.ndarray:
+        return scores.argmax(axis)
+
+    def jvp(self, primals: Sequence[Any], tangents: Sequence[Any], **params: Any) -> tuple[Any, Any]:
+        return (out := self.bind(*primals, **params)), zero_for(out)
+
+    def batch(self, args: Sequence[Any], dims: Sequence[int], *, axis: int, dtype: Any) -> tuple[Any, int]:
+        return self.bind(ops.moveaxis(args[0], dims[0], 0), axis=axis + 1, dtype=dtype), 0
+
+
+winner_p = _Winner("winner")
 
 
 def _recentred(logits: Array, axis: int) -> Array:
@@ -180,6 +218,6 @@ def categorical(
     noise = _noise(key, inserted(size, extra + axis, count)[0 if replace else extra :], scores.dtype, mode, count)
     scores = _recentred(widened(scores), axis)
     if replace:
-        return _winner(ops.add(noise, scores), extra + axis)
+        return winner_p.bind(ops.add(noise, scores), axis=extra + axis, dtype=dtypes.default("i"))
     best = lax.top_k(ops.moveaxis(noise + scores, axis, -1), draws)[1]
     return ops.reshape(ops.moveaxis(best, -1, 0), size)

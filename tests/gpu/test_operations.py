@@ -3,20 +3,11 @@
 import numpy as np
 import pytest
 import scipy.special
-from support import data, edges
+from support import data, edges, run_as_on_gpu
 
 import mini_jax as jax
 import mini_jax.numpy as jnp
-from mini_jax._backend.executable import Executable
-from mini_jax._core.array import to_array
 from mini_jax.scipy import special
-
-
-def run_as_on_gpu(fun, *args):
-    if jax.default_backend() != "cpu":
-        return np.asarray(jax.jit(fun)(*args))
-    lowered = jax.jit(fun).trace(*args).lower(lowering_platforms=("cuda",))
-    return np.asarray(Executable(lowered._lowering)([to_array(x) for x in args])[0])
 
 
 def awkward(size, dtype):

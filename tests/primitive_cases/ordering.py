@@ -2,6 +2,8 @@ import numpy as np
 from support import data, edges
 
 from mini_jax import _ops as ops
+from mini_jax import lax
+from mini_jax.random._choice import winner_p
 from primitive_cases import case
 
 X, LONG = data(2, 5, 3, dtype="float64"), data(2, 35, dtype="float64", low=0.8, high=1.2)
@@ -26,6 +28,8 @@ CASES = [
     case("sort-edges", lambda x: [*ops.sort([x], 0), ops.argsort([x], 0, "int32")], AWKWARD),
     case("take_sorted", ops.take_sorted, X, TIES[..., :2].astype("int32")),
     case("top_k", lambda x: ops.top_k(x, 2, 1), X),
+    case("approx_top_k", lambda x: lax.approx_max_k(x, 2, 1), X),
+    case("winner", lambda x: winner_p.bind(x, axis=1, dtype=np.dtype("int32")), X),
     case("top_k-none", lambda x: ops.top_k(x, 0), X),
     *(case(f"top_k-{x.dtype}", lambda x: ops.top_k(x, x.size), x) for x in (AWKWARD, edges("int8"), edges("bool"))),
     case("searchsorted", search(False), X, X[..., :2] + 0.1),

@@ -4,6 +4,7 @@ from support import data, edges
 import mini_jax as jax
 from mini_jax import _ops as ops
 from mini_jax import lax
+from mini_jax.lax._grouped_product import grouped_product
 from primitive_cases import case
 
 
@@ -102,6 +103,7 @@ CASES = [
         IMAGE[::-1],
     ),
     case("ragged", lambda x, y: lax.ragged_dot(x, y, np.int32([2, 0, 2])), IMAGE, wide(3, 6, 2)),
+    case("ragged-sums", lambda x, y: grouped_product(x, y, np.int32([1, 0, 3]), None, None), IMAGE, IMAGE[:, :2]),
     case("barrier", lambda x, y, n: lax.optimization_barrier((x * y, n, y)), IMAGE, wide(6), np.int32([1, 2])),
     case("composite", lambda x, y: lax.composite(log_add, "my.log_add")(x, y), IMAGE, IMAGE[::-1]),
     *(

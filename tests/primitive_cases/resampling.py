@@ -1,3 +1,5 @@
+from fractions import Fraction
+
 import numpy as np
 from support import data
 
@@ -12,6 +14,7 @@ CASES = [
     case(
         "weigh-stack", lambda x, w: weigh(x, w, 1), data(2, 4, 3, dtype="complex128"), data(2, 4, 5, dtype="complex128")
     ),
+    case("weigh-band", lambda x, w: weigh(x, w, 1, None, Fraction(8)), SPOILED, BAND, signed_zeros=False),
     case("weigh-spoiled", lambda x, w: weigh(x, w, 1), SPOILED, BAND, signed_zeros=False),
     case(
         "weigh-spoiled-stack",

@@ -1,16 +1,21 @@
 """Eigenvalues and eigenvectors of Hermitian matrices."""
 
 import enum
+import functools
+import math
 from collections.abc import Sequence
 from typing import Any
 
 from mini_jax import _ops as ops
+from mini_jax import lax
 from mini_jax._core import dtypes
 from mini_jax._core.array import Array
+from mini_jax._core.types import is_static
 from mini_jax._core.typing import ArrayLike
 from mini_jax._ops.promotion import as_array
 from mini_jax._staged.fused import fused
 from mini_jax.lax._length import yardstick
+from mini_jax.lax.linalg import _dividing
 from mini_jax.lax.linalg._family import MatrixOp
 from mini_jax.lax.linalg._jacobi import diagonalize
 from mini_jax.lax.linalg._kernels import STATUS, Result, like, native, rewritten, triangle, vectors_mode
@@ -49,30 +54,42 @@ class _Eigh(MatrixOp):
     def results(self, a: Any, *, vectors: bool = True, **params: Any) -> list[Result]:
         return [like(a), (a.shape[-1:], dtypes.to_real(a.dtype))][not vectors :]
 
-    def _syevd(self, target: str, a: Array, vectors: bool, **options: Any) -> list[Array]:
-        return guarded(lambda a: native(target, [a], [*self.results(a), STATUS], **options), a)[not vectors :]
-
     def cpu(self, a: Array, *, vectors: bool, lower: bool, implementation: Any) -> list[Array]:
         if implementation is EighImplementation.JACOBI:
             return self.portable(a, vectors=vectors)
         target = "lapack_?heevd_ffi" if a.aval.kind == "c" else "lapack_?syevd_ffi"
-        return self._syevd(target, a, vectors, mode=vectors_mode(vectors), uplo=triangle(lower))
+        options: dict[str, Any] = {"mode": vectors_mode(vectors), "uplo": triangle(lower)}
+        return guarded(lambda a: native(target, [a], [*self.results(a), STATUS], **options), a)[not vectors :]
 
     def cuda(self, a: Array, *, vectors: bool, lower: bool, implementation: Any) -> list[Array]:
         algorithm = _CUSOLVER_ALGORITHMS.get(implementation, b"\x00")
-        return self._syevd("cusolver_syevd_ffi", a, vectors, lower=lower, algorithm=algorithm)
+        options: dict[str, Any] = {"lower": lower, "algorithm": algorithm}
 
-    def tpu(self, a: Array, *, vectors: bool, **params: Any) -> list[Array]:
+        def syevd(a: Array) -> list[Array]:  # The adjoint is the same matrix, and is stored by columns already.
+            return native("cusolver_syevd_ffi", [adjoint(a)], [*self.results(a), STATUS], **options)
+
+        # Without the barrier, the test for NaN would make the matrix Hermitian a second time.
+        return guarded(syevd, *ops.optimization_barrier([a]))[not vectors :]
+
+    def _jacobi(self, a: Array, is_sorted: bool) -> list[Array]:
+        unit = yardstick(ops.reduce_max(ops.abs(a), [a.ndim - 2, a.ndim - 1]))  # XLA squares the elements.
+        config = f"1,{is_sorted:d},100,1e-6"  # The lower triangle, sorting, the most sweeps, and the tolerance.
+        v, w = rewritten("Eigh", [a / cast(unit, a)[..., None, None]], self.results(a), config)
+        return [v, w * unit[..., None]]
+
+    def _divided(self, a: Array) -> list[Array]:
+        """Each matrix takes its own branches, so those of a batch are done in turn."""
+        one = functools.partial(_dividing.divide_and_conquer, jacobi=functools.partial(self._jacobi, is_sorted=False))
+        results = lax.map(one, ops.reshape(a, (math.prod(a.shape[:-2]), *a.shape[-2:])))
+        return [ops.reshape(x, (*a.shape[:-2], *x.shape[1:])) for x in results]
+
+    def tpu(self, a: Array, *, vectors: bool, lower: bool, implementation: Any) -> list[Array]:
         if dtypes.bits(dtypes.to_real(a.dtype)) > 32:
             return self.portable(a, vectors=vectors)
-
-        def jacobi(a: Array) -> list[Array]:
-            unit = yardstick(ops.reduce_max(ops.abs(a), [a.ndim - 2, a.ndim - 1]))  # XLA squares the elements.
-            # The lower triangle, sorted values, at most 100 sweeps, and the tolerance.
-            v, w = rewritten("Eigh", [a / cast(unit, a)[..., None, None]], self.results(a), "1,1,100,1e-6")
-            return [v, w * unit[..., None], ops.scalar(0, dtypes.int32)]
-
-        return guarded(jacobi, a)[not vectors :]
+        size = a.shape[-1]
+        if implementation is not EighImplementation.JACOBI and is_static(size) and size > _dividing.LARGEST_UNDIVIDED:
+            return guarded(self._divided, a)[not vectors :]
+        return guarded(lambda a: [*self._jacobi(a, True), ops.scalar(0, dtypes.int32)], a)[not vectors :]
 
     def portable(self, a: Array, *, vectors: bool, **params: Any) -> list[Array]:
         return guarded(lambda a: over_batch(self.name, diagonalize, [a], self.ranks), a)[not vectors :]

@@ -113,10 +113,13 @@ def mirrored(x: Array, lower: bool = True) -> Array:
     return ops.select(above == 0, cast(real(x), x), ops.select(above < 0 if lower else above > 0, x, adjoint(x)))
 
 
+def is_finite(x: Array) -> Array:
+    return ops.is_finite(real(x)) & ops.is_finite(ops.imag(x)) if x.aval.kind == "c" else ops.is_finite(x)
+
+
 def all_finite(x: Array) -> Array:
     """Returns whether each matrix is free of NaNs and infinities."""
-    finite = ops.is_finite(real(x)) & ops.is_finite(ops.imag(x)) if x.aval.kind == "c" else ops.is_finite(x)
-    return ops.reduce_and(finite, matrix_axes(x))
+    return ops.reduce_and(is_finite(x), matrix_axes(x))
 
 
 def nan_unless(ok: Array, x: Array) -> Array:

@@ -8,7 +8,7 @@ from mini_jax._core import dtypes
 from mini_jax._core.array import Array
 from mini_jax._core.types import canonicalize_dim
 from mini_jax._ops.families import LinearElementwise
-from mini_jax.lax.linalg._matrices import all_finite, as_column, as_row, cast, nan_unless, on_diagonal, per_matrix
+from mini_jax.lax.linalg._matrices import all_finite, as_column, as_row, cast, is_finite, nan_unless, on_diagonal
 
 # Division in which 0 / 0 is 0, so that equal eigenvalues spoil only derivatives that involve their own vectors.
 over: LinearElementwise = LinearElementwise(
@@ -31,10 +31,10 @@ def over_gaps(coupling: Array, values: Array) -> Array:
 def guarded(decompose: Callable[[Array], Sequence[Array]], a: Array) -> list[Array]:
     """Runs a decomposition whose last result is a status. It gives NaN where that fails, or `a` is not finite.
 
-    Such matrices never reach the kernel, which might loop for ever or return ordinary numbers.
+    Such elements never reach the kernel, which might loop for ever or return ordinary numbers.
     """
+    *results, status = decompose(ops.select(is_finite(a), a, 0))
     finite = all_finite(a)
-    *results, status = decompose(ops.select(per_matrix(finite), a, 0))
     return [nan_unless(finite & (status == 0), x) for x in results]
 
 

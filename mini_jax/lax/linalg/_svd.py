@@ -55,12 +55,12 @@ def _factor_types(a: Any, full: bool) -> list[Result]:
     return [((k,), dtypes.to_real(a.dtype)), ((m, m if full else k), a.dtype), ((n if full else k, n), a.dtype)]
 
 
-def _by_polar(a: Array, full: bool) -> list[Array]:
+def _by_polar(a: Array, full: bool, method: EighImplementation) -> list[Array]:
     """Decomposes a tall matrix through the eigenvectors of its polar factor (Nakatsukasa and Higham, 2013)."""
     m, n = a.shape[-2:]
     outer, r = qr(a, full_matrices=full)
     unitary, positive, _, _ = qdwh(block(r, n, n))
-    v, w = eigh(positive, implementation=EighImplementation.JACOBI)
+    v, w = eigh(positive, implementation=method)
     s, v = ops.rev(ops.max(w, 0), [w.ndim - 1]), ops.rev(v, [v.ndim - 1])
     # The columns that belong to vanishing singular values are not yet orthonormal.
     u, r = qr(product(unitary, v))
@@ -132,7 +132,11 @@ class _SVD(MatrixOp):
         return _as_tall(gesvd, a)
 
     def portable(self, a: Array, *, full_matrices: bool, compute_uv: bool, **params: Any) -> list[Array]:
-        return _as_tall(lambda a: _by_polar(a, full_matrices), a)[: 3 if compute_uv else 1]
+        return _as_tall(lambda a: _by_polar(a, full_matrices, EighImplementation.JACOBI), a)[: 3 if compute_uv else 1]
+
+    def tpu(self, a: Array, *, full_matrices: bool, compute_uv: bool, algorithm: SvdAlgorithm) -> list[Array]:
+        method = EighImplementation.JACOBI if algorithm is SvdAlgorithm.JACOBI else EighImplementation.QDWH
+        return _as_tall(lambda a: _by_polar(a, full_matrices, method), a)[: 3 if compute_uv else 1]
 
     def jvp(self, primals: Sequence[Any], tangents: Sequence[Any], *, compute_uv: bool, **params: Any) -> Any:
         if not primals[0].size:

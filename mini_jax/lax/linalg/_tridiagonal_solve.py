@@ -6,6 +6,7 @@ from typing import Any
 
 from mini_jax import _ops as ops
 from mini_jax import lax
+from mini_jax._core import dtypes
 from mini_jax._core.array import Array
 from mini_jax._core.types import ShapedArray
 from mini_jax._core.typing import ArrayLike
@@ -71,7 +72,8 @@ class _TridiagonalSolve(Solver):
             return native("cu_tridiagonal_solve_perturbed", [dl, d, du, b], [like(b)], rank=1, in_place=())[0]
         if d.shape[-1] < 3:  # Too small for cuSPARSE.
             return self.portable(dl, d, du, b, perturb_singular=False)
-        operands = [dl.at[..., 0].set(0), d, du.at[..., -1].set(0), b]
+        rows = ops.iota(dtypes.int32, d.shape, d.ndim - 1)  # cuSPARSE wants zeros in the two unused places.
+        operands = [ops.select(rows > 0, dl, 0), d, ops.select(rows < d.shape[-1] - 1, du, 0), b]
         return native("cusparse_gtsv2_ffi", operands, [like(b)], rank=1, in_place=[3])[0]
 
     def portable(self, *args: Array, perturb_singular: bool) -> Array:

@@ -19,6 +19,7 @@ from mini_jax.scipy import special, stats
 
 mp.mp.dps = 80
 STEP = mp.mpf(10) ** -25  # The relative step of the reference's difference quotient.
+LARGE = 2**14  # From this many elements, every function has the form that it has for large arrays.
 
 
 # The functions that take vectors or static arguments, as functions of scalars.
@@ -83,12 +84,16 @@ def sweep(name, reference, ranges, dtype, count):
         return [function(*args), *map(slope, smooth)]
 
     with jax.enable_x64(dtype == np.float64):
-        results = [np.asarray(y).tolist() for y in jax.jit(value_and_slopes)(*columns)]
+        runs = [
+            jax.jit(value_and_slopes)(*[np.resize(x, size) for x in columns]) for size in (count, max(count, LARGE))
+        ]
+    results = [(wrt, np.asarray(y)[:count].tolist()) for run in runs for wrt, y in zip([None, *smooth], run)]
     errors = [[], []]
     for row, point in enumerate(zip(*[column.tolist() for column in columns])):
         value = exact(reference, point, None)
-        for wrt, got in zip([None, *smooth], results):
-            want = exact(reference, point, wrt, value) if mp.isfinite(value) else None
+        wanted = {wrt: exact(reference, point, wrt, value) for wrt in [None, *smooth] if mp.isfinite(value)}
+        for wrt, got in results:
+            want = wanted.get(wrt)
             if want is not None and float(limits.tiny / limits.eps) < abs(want) < float(limits.max):
                 error = float(abs(got[row] / want - 1)) if np.isfinite(got[row]) else np.inf
                 errors[wrt is not None].append((error, point, wrt, want, got[row]))

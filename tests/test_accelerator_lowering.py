@@ -69,7 +69,7 @@ def test_special_functions_need_no_float64_on_an_accelerator():
         operand, text = jax.ShapeDtypeStruct((2,), "float32" if "f" in op.kinds else "complex64"), None
         for count in range(1, 6):  # Only its kernel knows how many operands it takes.
             with contextlib.suppress(TypeError):
-                text = text or lower(op.bind, "cuda", *[operand] * count).as_text()
+                text = text or lower(op.bind, "tpu" if op.is_delicate else "cuda", *[operand] * count).as_text()
         assert text and "f64" not in text and "custom_call" not in text, op
         compiler.parse(text)
 

@@ -41,6 +41,14 @@ def _digamma(x: Array) -> Array:
     return where(x < 0, reflected, where(x == 0, -1 / x, value))
 
 
+def _trigamma(x: Array) -> Array:
+    positive = where(x < 0, 1 - x, x)
+    inverse = 1 / (positive + ASYMPTOTIC)
+    far = inverse * (inverse / 2 + polynomial(inverse * inverse, [1, *even_bernoulli(8)]))
+    value = sum(((1 / (positive + k)) ** 2 for k in reversed(range(ASYMPTOTIC))), far)
+    return where(x < 0, (math.pi / sin_pi(x)) ** 2 - value, value)
+
+
 def hurwitz_sum(s: Array, q: Array) -> Array:
     """ζ(s, q) for q > 0 and s > -1, by the Euler-Maclaurin formula."""
     far = q + ASYMPTOTIC
@@ -70,7 +78,7 @@ def _polygamma(m: Array, x: Array) -> Array:
 
 erf_p, erfc_p, erf_inv_p = ops.erf, ops.erfc, ops.erf_inv
 lgamma_p = unary("lgamma", FLOAT, hlo="chlo.lgamma", host=each_element(_host_lgamma), slope=lambda x, y: digamma(x))
-digamma_p = Special("digamma", _digamma, slopes={0: lambda x: zeta(2, x)})
+digamma_p = Special("digamma", _digamma, slopes={0: _trigamma})
 polygamma_p = Special(
     "polygamma",
     _polygamma,

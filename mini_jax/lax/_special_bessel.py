@@ -8,7 +8,7 @@ import operator
 from mini_jax import _ops as ops
 from mini_jax._core.array import Array
 from mini_jax._core.typing import ArrayLike
-from mini_jax.lax._special_primitive import Special
+from mini_jax.lax._special_primitive import Kernel, Special
 from mini_jax.lax._special_series import polynomial, where
 
 __all__ = ["bessel_i0e", "bessel_i0e_p", "bessel_i1e", "bessel_i1e_p"]
@@ -22,6 +22,12 @@ _SHORT = [
     [1.01116753223, -1.2494224605, 1.14036971225, -0.727104007023, 0.145842975721, 0.247182910946, -0.167466641808,
      -0.119608573981, 0.113515057612, 0.0842536041573, -0.0650809796732, -0.0534325784097, 0.0263266611886,
      0.021348161201, -0.00520346784998, -0.00374567838822],
+]  # fmt: skip
+# The same of (i0e(x) - i1e(x)) √(x + 4)³.
+_SHORT_SLOPE = [
+    0.639249053484, -1.17977327342, 1.89644327929, -2.61324685398, 2.43983561678, -0.590207331077, -1.4655683282,
+    0.913456584848, 1.19021590424, -0.718657340683, -1.23625305083, 0.42694165443, 1.13905850662, -0.182583226021,
+    -0.742425215787, 0.0514004306339, 0.288682855019, -0.00759579575752, -0.049502364469,
 ]  # fmt: skip
 
 
@@ -55,9 +61,16 @@ def _short_modified_bessel(order: int, scaled: bool, x: Array) -> Array:
     return where(size == math.inf, x if order else size, value * half * half)
 
 
+def _short_slope_of_i0e(x: Array) -> Array:
+    inverse = 1 / (abs(x) + 4)
+    return -ops.sign(x) * polynomial(1 - 8 * inverse, _SHORT_SLOPE) * inverse * ops.sqrt(inverse)
+
+
 def modified_bessel(name: str, order: int, scaled: bool) -> Special:
-    short = functools.partial(_short_modified_bessel, order, scaled)
-    return Special(name, functools.partial(_modified_bessel, order, scaled), in_float32={(): short})
+    short: dict[tuple, Kernel] = {(): functools.partial(_short_modified_bessel, order, scaled)}
+    if scaled and not order:
+        short[0,] = _short_slope_of_i0e
+    return Special(name, functools.partial(_modified_bessel, order, scaled), in_float32=short)
 
 
 bessel_i0e_p, bessel_i1e_p = modified_bessel("bessel_i0e", 0, True), modified_bessel("bessel_i1e", 1, True)

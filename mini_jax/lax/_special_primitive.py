@@ -45,11 +45,6 @@ def slope_beside(kernel: Kernel, index: int, is_special: Kernel) -> Kernel:
     return slope
 
 
-def _widest(aval: ShapedArray, platform: str = "cpu") -> Any:
-    real = dtypes.float32 if platform != "cpu" and dtypes.to_real(aval.dtype) != dtypes.float64 else dtypes.float64
-    return dtypes.to_complex(real) if aval.kind == "c" else real
-
-
 class Special(Elementwise):
     """An elementwise function that the CPU computes in float64 whatever its dtype is, and rounds once.
 
@@ -65,6 +60,7 @@ class Special(Elementwise):
         domain: Where the function is defined. It and its derivatives are NaN elsewhere.
         in_float32: The function, under `()`, and derivatives, under their `wrt`, in forms that keep five digits in
             float32. The CPU uses them for large arrays.
+        is_delicate: Whether float32 can lose every digit or overflow on the way, so that GPUs use float64 too.
         scipy: What small arrays use in place of a kernel with loops: a name in `scipy.special`, or a function of that
             module and the operands. A kernel without loops runs on the host as it is.
     """
@@ -77,12 +73,18 @@ class Special(Elementwise):
         slopes: Mapping[int, Kernel | None] | None = None,
         domain: Kernel | None = None,
         in_float32: Mapping[tuple[int, ...], Kernel] | None = None,
+        is_delicate: bool = False,
         scipy: str | Callable | None = None,
         kinds: str = dtypes.FLOAT,
     ) -> None:
         super().__init__(name, kinds)
         self.kernel, self.slopes, self.domain, self.scipy = kernel, slopes or {}, domain, scipy
-        self.in_float32 = in_float32 or {}
+        self.in_float32, self.is_delicate = in_float32 or {}, is_delicate
+
+    def _working_dtype(self, aval: ShapedArray, platform: str = "cpu") -> Any:
+        is_wide = platform == "cpu" or (self.is_delicate and platform != "tpu")
+        real = dtypes.float64 if is_wide else ops.accumulator(dtypes.to_real(aval.dtype))
+        return dtypes.to_complex(real) if aval.kind == "c" else real
 
     def evaluate(self, *operands: Array, wrt: tuple[int, ...] = ()) -> Array:
         """Returns the function or a derivative, computed in the operands' own dtype."""
@@ -111,7 +113,7 @@ class Special(Elementwise):
         return program if all(map(is_formula, program.jaxpr.eqns)) else None
 
     def legalizer(self, target: Target, out: ShapedArray, *avals: ShapedArray, **params: Any) -> Callable:
-        dtype = _widest(out, target.platform)
+        dtype = self._working_dtype(out, target.platform)
         if all(aval.dtype == dtype for aval in avals):
             return lambda out, *xs, **params: self.evaluate(*xs, **params)
         return lambda out, *xs, **params: ops.convert(
@@ -119,7 +121,7 @@ class Special(Elementwise):
         )
 
     def host_kernel(self, avals: Sequence[ShapedArray], out: ShapedArray, params: dict[str, Any]) -> Callable | None:
-        dtype = _widest(out)
+        dtype = self._working_dtype(out)
         if self.scipy and not params:
             module = importlib.import_module("scipy.special")
             function = (

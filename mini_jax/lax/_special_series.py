@@ -45,7 +45,7 @@ _central_sine: Elementwise = unary(
     dtypes.FLOAT,
     expand=_sine_series,
     host=lambda x: np.sin(math.pi * x),
-    slope=lambda x, y: math.pi * ops.cos(math.pi * x),
+    slope=lambda x, y: math.pi * _central_sine(0.5 - abs(x)),
 )
 
 

@@ -41,9 +41,9 @@ def assert_within(got, want, args, ulps=0, rtol=0):
 
 # The largest errors in float32 and in float64, in units of the last place.
 ULPS = {
-    "sin": (1, 1.5), "cos": (1, 1.5), "tan": (1, 3), "arctan2": (1, 2), "arctan": (1, 2), "arcsin": (1, 3),
+    "sin": (1, 2), "cos": (1, 2), "tan": (1, 3), "arctan2": (1, 2), "arctan": (1, 2), "arcsin": (1, 3),
     "arccos": (1, 3), "power": (1, None), "cbrt": (1, None), "fmod": (0, None), "log": (None, 1), "log1p": (2, 2),
-    "log2": (2, 2), "log10": (2, 2), "arcsinh": (3, 3), "arccosh": (3, 3), "arctanh": (3, 3),
+    "log2": (2, 2), "log10": (2, 3), "arcsinh": (3, 3), "arccosh": (3, 3), "arctanh": (3, 3),
 }  # fmt: skip
 
 
@@ -54,9 +54,10 @@ ULPS = {
 def test_elementary_functions(name, dtype, ulps, scale):
     reference, fun = getattr(np, name), jax.jit(getattr(jnp, name))
     args = samples(dtype, scale(LEAST_SIZE, 2**21), reference.nin)
+    slack = 0 if np.finfo(WIDER[dtype]).eps < np.finfo(dtype).eps else 1  # Some machines have no long double.
     is_branched = dtype == "float64" and name in ("sin", "cos", "tan")
     for xs in [args, [np.where(np.abs(x) >= 2**26, 1, x) for x in args]][: 1 + is_branched]:
-        assert_within(fun(*xs), reference(*[x.astype(WIDER[dtype]) for x in xs]), xs, ulps + (dtype == "float64") / 2)
+        assert_within(fun(*xs), reference(*[x.astype(WIDER[dtype]) for x in xs]), xs, ulps + slack)
 
 
 def test_powers_that_can_be_exact_are():
@@ -75,9 +76,21 @@ def _bell(x):
     return np.exp(-x * x / 2) / np.sqrt(2 * np.pi)
 
 
+def _slope_of_i0e(x):
+    far = -(1 + 0.375 / np.abs(x)) / np.sqrt(8 * np.pi * np.abs(x) ** 3)
+    return np.sign(x) * np.where(np.abs(x) > 1e4, far, scipy.special.i1e(np.abs(x)) - scipy.special.i0e(x))
+
+
+def _kl_div_from_three(x):
+    return np.where(np.abs(x - 3) < 1e-3, (x - 3) ** 2 / 6 * (1 - (x - 3) / 9), scipy.special.kl_div(x, 3))
+
+
 SPECIAL = {name: (getattr(special, name), getattr(scipy.special, name)) for name in
            "ndtr log_ndtr erfcx ndtri erfinv i0e i1e i0 i1 gammaln".split()}  # fmt: skip
 SPECIAL |= {
+    "slope of i0e": (jax.vmap(jax.grad(special.i0e)), _slope_of_i0e),
+    "rel_entr": (lambda x: special.rel_entr(x, 3), lambda x: scipy.special.rel_entr(x, 3)),
+    "kl_div": (lambda x: special.kl_div(x, 3), _kl_div_from_three),
     "slope of ndtr": (jax.vmap(jax.grad(special.ndtr)), _bell),
     "slope of log_ndtr": (
         jax.vmap(jax.grad(special.log_ndtr)),

@@ -207,7 +207,12 @@ _y1_p: Special = Special(
     domain=lambda x: x >= 0,
 )
 _jv_p: Special = Special(
-    "bessel_jv", _jv, slopes={1: lambda v, x: _neighbours(_jv_p, v, x, -1)}, domain=_is_real, scipy=_host_jv
+    "bessel_jv",
+    _jv,
+    slopes={1: lambda v, x: _neighbours(_jv_p, v, x, -1)},
+    domain=_is_real,
+    is_delicate=True,
+    scipy=_host_jv,
 )
 _iv_p: Special = Special(
     "bessel_iv",

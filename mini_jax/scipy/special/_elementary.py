@@ -75,8 +75,12 @@ def _kl_div(p: Array, q: Array) -> Array:
     return _divergence(p, q, deviance(p, q, q - p), xlogy_p(p, p) + q)
 
 
-_rel_entr_p = Special("rel_entr", _rel_entr, slopes={1: lambda p, q: -p / where((p == 0) & (q == 0), 1, q)})
-_kl_div_p = Special("kl_div", _kl_div, slopes={1: lambda p, q: where((p == 0) & (q == 0), 1, (q - p) / q)})
+_rel_entr_p = Special(
+    "rel_entr", _rel_entr, slopes={1: lambda p, q: -p / where((p == 0) & (q == 0), 1, q)}, in_float32={(): _rel_entr}
+)
+_kl_div_p = Special(
+    "kl_div", _kl_div, slopes={1: lambda p, q: where((p == 0) & (q == 0), 1, (q - p) / q)}, in_float32={(): _kl_div}
+)
 
 
 def rel_entr(p: ArrayLike, q: ArrayLike) -> Array:

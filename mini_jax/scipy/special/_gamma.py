@@ -134,7 +134,7 @@ _gammaln_p = unary("gammaln", dtypes.FLOAT, expand=_gammaln, host=lax.lgamma_p.h
 _complex_gamma_p = Special("complex_gamma", lambda z: ops.exp(_complex_loggamma(z)), kinds=dtypes.COMPLEX)
 _complex_loggamma_p = Special("complex_loggamma", _complex_loggamma, kinds=dtypes.COMPLEX)
 _factorial_p = Special("factorial", lambda n: where(n < 0, 0, _gamma_p(n + 1)))
-_beta_p, _betaln_p = Special("beta", _beta), Special("betaln", _betaln)
+_beta_p, _betaln_p = Special("beta", _beta, is_delicate=True), Special("betaln", _betaln)
 _poch_p, _comb_p = Special("poch", _poch), Special("comb", _comb, slopes={0: _comb_slope})
 _riemann_zeta_p = Special("riemann_zeta", _riemann_zeta)
 

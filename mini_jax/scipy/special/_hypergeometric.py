@@ -157,6 +157,7 @@ _hyp1f1_p: Special = Special(
     _hyp1f1,
     slopes={2: lambda a, b, x: _times(a / b, _hyp1f1_p(a + 1, b + 1, x))},
     domain=lambda a, b, x: ops.is_finite(a + b),
+    is_delicate=True,
 )
 _hyp2f1_p: Special = Special(
     "hyp2f1",
@@ -168,6 +169,7 @@ _hyp2f1_p: Special = Special(
         3: lambda a, b, c, x: _times(a * b / c, _hyp2f1_p(a + 1, b + 1, c + 1, x)),
     },
     domain=lambda a, b, c, x: ops.is_finite(a + b + c),
+    is_delicate=True,
 )
 
 

@@ -26,4 +26,4 @@ _betabinom = Family(
     valid=lambda n, a, b: (n >= 0) & (a > 0) & (b > 0),
     placement=("loc",),
 )
-logpmf, pmf = _betabinom.density(Special("betabinom_logpmf", _logpmf), kind="pmf")
+logpmf, pmf = _betabinom.density(Special("betabinom_logpmf", _logpmf, is_delicate=True), kind="pmf")

@@ -16,7 +16,9 @@ def _share(k: Array, n: Array) -> Array:
     return n / (n + k) / (n + k + 1)
 
 
-_logpmf_p = Special("nbinom_logpmf", lambda k, n, p: log_beta_density(n + 1, k + 1, p, 1 - p) + ops.log(_share(k, n)))
+_logpmf_p = Special(
+    "nbinom_logpmf", lambda k, n, p: log_beta_density(n + 1, k + 1, p, 1 - p) + ops.log(_share(k, n)), is_delicate=True
+)
 _pmf_p = Special("nbinom_pmf", lambda k, n, p: beta_density_p(n + 1, k + 1, p) * _share(k, n))
 
 _nbinom = Family(

@@ -33,6 +33,7 @@ _ppf_p: Special = Special(
     "t_ppf",
     _ppf,
     slopes={0: lambda q, df: ops.exp(-_logpdf_p(_ppf_p(q, df), df))},
+    is_delicate=True,
 )
 
 _t = Family("t", "df")

@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-xla test-ecosystem test-tensorflow test-scale test-differential lint docs bench scaling accuracy help clean
+.PHONY: demo test test-xla test-ecosystem test-tensorflow test-scale test-differential test-gpu lint docs bench scaling accuracy help clean
 
 demo: .venv/has-examples  ## Trains a digit classifier.
 	$(BIN)/python examples/digits.py
@@ -24,6 +24,14 @@ test-scale: .venv/has-test  ## Runs the tests of memory, size, interrupts and pa
 
 test-differential: .venv-differential/ready  ## Compares many random programs with NumPy, across tiers and passes, and with JAX.
 	.venv-differential/bin/python -m pytest -q -n auto --maxprocesses 8 --full-size tests/differential/*.py tests/_passes
+
+# A machine with a GPU often has JAX and no network. Only where $(PYTHON) lacks something is an environment made.
+test-gpu: HAS_ALL := import importlib.util as u; assert all(map(u.find_spec, ["jax", "pytest", "xdist"]))
+test-gpu: ON_DEVICE = $(shell $(PYTHON) -c '$(HAS_ALL)' 2>/dev/null && echo $(PYTHON) || echo .venv-differential/bin/python)
+test-gpu:  ## Tests the default device, and times models and kernels on it beside JAX and PyTorch.
+	@[ "$(ON_DEVICE)" = "$(PYTHON)" ] || $(MAKE) .venv-differential/ready
+	JAX_PLATFORMS=$$JAX_PLATFORMS XLA_PYTHON_CLIENT_PREALLOCATE=false $(ON_DEVICE) -m pytest -q -n auto --maxprocesses 16 --full-size tests/gpu
+	$(ON_DEVICE) benchmarks/compare.py --rounds 1 --together model triton
 
 lint: .venv/has-lint  ## Checks style, types and the layers.
 	$(BIN)/ruff check .

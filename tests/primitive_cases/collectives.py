@@ -7,8 +7,8 @@ import mini_jax as jax
 from mini_jax import lax
 from primitive_cases import case
 
-MESH = jax.make_mesh((2,), ("i",), (jax.sharding.AxisType.Auto,))
-EXPLICIT = jax.make_mesh((2,), ("i",))
+MESH = jax.make_mesh((2,), ("i",), (jax.sharding.AxisType.Auto,), devices=jax.devices("cpu")[:2])
+EXPLICIT = jax.make_mesh((2,), ("i",), devices=jax.devices("cpu")[:2])
 BLOCKS = data(2, 4, 3, dtype="float64")
 
 COLLECTIVES = {

@@ -1,5 +1,9 @@
 """The CPU's own lowerings of sorts and running folds give what the portable ones give."""
 
+import pkgutil
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 from support import assert_close, data, edges
@@ -8,6 +12,7 @@ import mini_jax as jax
 from mini_jax import _ops as ops
 from mini_jax import lax
 from mini_jax._base import config
+from mini_jax._passes import cpu
 
 pytestmark = pytest.mark.usefixtures("x64")
 
@@ -83,3 +88,10 @@ def test_running_extremes_order_the_zeros(both_forms):
 def test_a_long_running_sum_is_rounded_once(dtype):
     counts = data(200_000, dtype="int64", low=0, high=2 ** min(np.finfo(dtype).nmant, 44))
     np.testing.assert_array_equal(jax.jit(lax.cumsum)(counts.astype(dtype)), np.cumsum(counts).astype(dtype))
+
+
+def test_the_package_imports_each_family_of_rules():
+    """A test that imports one fills the tables itself, so would not notice."""
+    modules = [f"{cpu.__name__}.{module.name}" for module in pkgutil.iter_modules(cpu.__path__)]
+    script = f"import sys, mini_jax; print([name for name in {modules} if name not in sys.modules])"
+    assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "[]\n"

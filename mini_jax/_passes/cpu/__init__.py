@@ -3,6 +3,7 @@
 from mini_jax._passes.cpu import (
     buffers,
     complex_products,
+    convolution,
     cumulative,
     edges,
     extremes,

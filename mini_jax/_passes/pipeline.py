@@ -10,6 +10,7 @@ from mini_jax._core.jaxpr import ClosedJaxpr, check_jaxpr
 from mini_jax._core.primitive import Target
 from mini_jax._passes import cpu, gpu
 from mini_jax._passes.accumulation import ACCUMULATION
+from mini_jax._passes.cpu.score_tiles import with_tiles
 from mini_jax._passes.cpu.short_axes import with_short_axes_split
 from mini_jax._passes.cpu.write_order import with_reads_before_writes
 from mini_jax._passes.driver import Rules, Run, Scope
@@ -66,6 +67,7 @@ def _passes(
     yield "dead code", lambda program: without_dead_code(program)[0]
     yield "moves between memories", place_values
     if is_tuned := target.platform == "cpu" and config.optional_passes.value:
+        yield "tiles of scores", functools.partial(with_tiles, target=target, is_partitioned=is_partitioned)
         yield cpu.PATTERNS.name, with_patterns
     if is_tuned and not is_partitioned:
         yield "short axes", functools.partial(with_short_axes_split, apply)

@@ -18,14 +18,14 @@ pytestmark = pytest.mark.usefixtures("x64")
 def both_ways(monkeypatch):
     """Compiles a function with small blocks, and with none."""
 
-    def compiled(fun, args, side):
+    def compiled(fun, args, in_blocks):
         with monkeypatch.context() as patch:
-            for name, value in {"_SIDE": side, "_SHORTEST": 1, "_LEAST_BYTES": 0}.items():
+            for name, value in {"_SIDE": 16, "_LEAST_SCORES": 0, "are_long": lambda *_: in_blocks}.items():
                 patch.setattr(blocks, name, value)
             jax.clear_caches()
             return jax.jit(lambda *args: fun(*args)).lower(*args).compile()
 
-    yield lambda fun, *args: (compiled(fun, args, 16), compiled(fun, args, 10**6))
+    yield lambda fun, *args: (compiled(fun, args, True), compiled(fun, args, False))
     jax.clear_caches()
 
 
@@ -107,7 +107,7 @@ CASES = {
 
 @pytest.mark.parametrize("name", CASES)
 def test_forms(name, both_ways, scale):
-    if name != scale("causal", name):
+    if scale(True, False):
         pytest.skip("It runs at full size.")
     sizes, options = CASES[name]
     args = operands(**sizes)

@@ -14,6 +14,7 @@ from mini_jax._core import dtypes
 from mini_jax._core.array import Array
 from mini_jax._core.types import is_static
 from mini_jax._ops.families import unbroadcast
+from mini_jax._passes.cpu.score_regions import are_long
 from mini_jax._passes.cpu.tables import FASTER_FORMS
 from mini_jax._passes.driver import Node
 from mini_jax._staged.control_flow.scan import scan_flat
@@ -22,18 +23,14 @@ from mini_jax.nn._attention.plain import Flags, Form, Operands, cropped, padded,
 from mini_jax.nn._attention.primitives import attention_p, gradient_p
 from mini_jax.nn._logsumexp import kept_sum
 
-# A block has up to `_SIDE` squared scores. Fewer leave the second core idle, and more fall out of the cache.
-_SIDE = 512
-_SHORTEST = 128  # With fewer queries or keys, the scores are hardly larger than the operands.
-_LEAST_BYTES = 2**24  # Of all scores. Below it the plain form stays in the cache, and compiles in half the time.
+_SIDE = 512  # A block has up to its square of scores. Fewer leave the second core idle, and more leave the cache.
+_LEAST_SCORES = 2**22  # Of all heads. For fewer the plain form is as fast, and compiles in half the time.
 
 
 def may_serve(x: Operands) -> bool:
-    """Whether one head's scores fill a block. How many heads there are is known only after every `vmap`."""
-    sizes, (targets, sources) = (*x.query.shape, *x.value.shape), x.shape[-2:]
-    if not (is_static(*sizes) and all(sizes) and x.query.aval.kind == "f"):
-        return False
-    return min(targets, sources) >= _SHORTEST and targets * sources >= _SIDE**2
+    """Whether each head has many scores. How many heads there are is known only after every `vmap`."""
+    sizes = (*x.query.shape, *x.value.shape)
+    return is_static(*sizes) and all(sizes) and x.query.aval.kind == "f" and are_long(*x.shape[-2:])
 
 
 def _divided(length: int, side: int) -> tuple[int, int]:
@@ -265,9 +262,9 @@ def _pull_back(
 def attend_in_blocks(node: Node) -> Any:
     form = node.params["form"]
     x = form.split(node.avals)[0]
-    if form.cudnn_scale is not None or node.scope.is_partitioned or not is_static(*x.shape):
+    if form.cudnn_scale is not None or node.scope.is_partitioned:
         return None
-    if math.prod(x.shape) * x.wide.itemsize < _LEAST_BYTES:
+    if not is_static(*x.shape) or math.prod(x.shape) < _LEAST_SCORES:
         return None
     if node.primitive is attention_p:
         return lambda *args: _attend(form.split(args)[0], form, node.out)

@@ -13,7 +13,7 @@ from mini_jax._ops.contraction import DimensionNumbers, both_roles, multiplied_i
 from mini_jax._ops.precision import has_algorithm, is_tensorfloat, spelled_out
 from mini_jax._ops.windows import index_dtype
 from mini_jax._passes.cpu.tables import FASTER_FORMS, WORKAROUNDS
-from mini_jax._passes.driver import Node
+from mini_jax._passes.driver import Apply, Node
 from mini_jax._staged.control_flow.scan import scan_flat
 
 
@@ -62,6 +62,79 @@ def merge_axes(node: Node) -> Any:
     return lambda *xs: ops.reshape(node.again(*map(ops.reshape, xs, shapes), dimension_numbers=numbers), node.out.shape)
 
 
+def _sides(node: Node) -> list[int] | None:
+    """Returns the count, rows, terms and columns of a stack of products that needs no special algorithm."""
+    x, y = node.avals
+    if (
+        x.dtype != y.dtype
+        or not is_static(*x.shape, *y.shape)
+        or has_algorithm(node.params["precision"], node.out.dtype)
+    ):
+        return None
+    (batch, rows, terms), (_, columns, _) = both_roles(x, y, node.params["dimension_numbers"])
+    return [
+        math.prod([aval.shape[axis] for axis in axes])
+        for aval, axes in zip((x, x, x, y), (batch, rows, terms, columns))
+    ]
+
+
+_BFLOAT16 = dtypes.as_dtype("bfloat16")
+_FEWEST_ROWS = 4  # With so many rows and columns, XLA calls a library that adds in blocks.
+_LEAST_NARROW_WORK = 2**18  # Multiplications. Fewer take only microseconds either way.
+
+
+@FASTER_FORMS.rule(ops.dot_general_p)
+def multiply_bfloat16_as_it_is(node: Node) -> Any:
+    """YNNPACK takes bfloat16 only for a float32 result. Otherwise XLA copies both operands to float32."""
+    if not node.avals[0].dtype == node.out.dtype == _BFLOAT16 or (sides := _sides(node)) is None:
+        return None
+    if min(sides[1:]) < _FEWEST_ROWS or math.prod(sides) < _LEAST_NARROW_WORK:
+        return None
+    return lambda x, y: ops.convert(node.again(x, y, preferred_element_type=dtypes.float32), node.out.dtype)
+
+
+# Multiplications, and the shortest side, from which the faster library makes up for a copy of one operand.
+_LEAST_TURNED_WORK, _LEAST_TURNED_SIDE = 2**24, 32
+
+
+def _turned(x: Array) -> Array:
+    return ops.moveaxis(x, x.ndim - 1, x.ndim - 2)
+
+
+def _by_rows(x: Array, y: Array, y_axis: int, params: tuple) -> Array:
+    """Returns `x.mT @ y`, summing over `y_axis`, by way of a transposed copy of the smaller operand."""
+    batch = tuple(range(rows := x.ndim - 2))
+    is_swapped = y_axis == rows and y.size < x.size
+    x, y = (y, x) if is_swapped else (x, y)
+    # XLA would fold the transposition into the product, and fuse what makes its operand into a slow copy.
+    copy, numbers = ops.fence(_turned(ops.fence(x))), (((rows + 1,), (y_axis,)), (batch, batch))
+    product = ops.dot_general_p.bind(copy, y, **dict(params) | {"dimension_numbers": numbers})
+    return _turned(product) if is_swapped else product
+
+
+@FASTER_FORMS.rule(ops.dot_general_p)
+def sum_along_rows(node: Node) -> Any:
+    """YNNPACK refuses `x.mT @ y`, as in the gradient of weights, and Eigen takes up to five times as long."""
+    (x, y), (summed, (batch, _)) = node.avals, node.params["dimension_numbers"]
+    if x.dtype not in (dtypes.float32, _BFLOAT16) or node.out.dtype != dtypes.float32:
+        return None
+    if not x.ndim == y.ndim == len(batch) + 2 or len(summed[0]) != 1 or (sides := _sides(node)) is None:
+        return None
+    if math.prod(sides) < _LEAST_TURNED_WORK or min(sides[1:]) < _LEAST_TURNED_SIDE:
+        return None
+    left, is_turned = node.operands[0], summed[0] == (len(batch),)
+    earlier = node.producer(0)
+    if (
+        earlier
+        and earlier.primitive is ops.transpose_p
+        and earlier.params["permutation"] == (*batch, x.ndim - 1, x.ndim - 2)
+    ):
+        if is_turned:
+            return None
+        left, is_turned = earlier.operands[0], True
+    return Apply(_by_rows, [left, node.operands[1]], (summed[1][0], tuple(node.params.items()))) if is_turned else None
+
+
 def _is_many_small(x: ShapedArray, y: ShapedArray, numbers: DimensionNumbers) -> bool:
     """Whether it is a batch of products with such short sums that calling a library for each costs more than they."""
     if not numbers[1][0]:
@@ -94,7 +167,6 @@ def multiply_term_by_term(node: Node) -> Any:
 _LONGEST_SUM = 65536  # Of float32 terms that may be added one after another, which loses up to 0.1%.
 _BLOCK = 4096
 _LANES = 8  # Along the last axis, so many sums run side by side.
-_FEWEST_ROWS = 4  # With so many rows and columns, XLA calls a library that adds in blocks.
 
 
 @WORKAROUNDS.rule(ops.dot_general_p)

@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-xla test-ecosystem test-tensorflow test-scale test-differential test-gpu lint docs bench scaling accuracy help clean
+.PHONY: demo test test-xla test-ecosystem test-tensorflow test-scale test-differential test-cuda test-gpu lint docs bench scaling accuracy help clean
 
 demo: .venv/has-examples  ## Trains a digit classifier.
 	$(BIN)/python examples/digits.py
@@ -24,6 +24,9 @@ test-scale: .venv/has-test  ## Runs the tests of memory, size, interrupts and pa
 
 test-differential: .venv-differential/ready  ## Compares many random programs with NumPy, across tiers and passes, and with JAX.
 	.venv-differential/bin/python -m pytest -q -n auto --maxprocesses 8 --full-size tests/differential/*.py tests/_passes
+
+test-cuda: .venv-cuda/ready  ## Has NVIDIA's compiler build every primitive and some models for an H100. It needs no GPU.
+	JAX_PLATFORMS=cpu .venv-cuda/bin/python -m pytest -q -n auto --maxprocesses 8 tests/cuda
 
 # A machine with a GPU often has JAX and no network. Only where $(PYTHON) lacks something is an environment made.
 test-gpu: HAS_ALL := import importlib.util as u; assert all(map(u.find_spec, ["jax", "pytest", "xdist"]))
@@ -55,7 +58,7 @@ help:  ## Lists the targets.
 	@sed -n 's/^\([a-z-]*\):.*## /\1: /p' Makefile
 
 clean:  ## Removes the environments and what was built.
-	rm -rf .venv .venv-differential .venv-ecosystem .venv-tensorflow build dist *.egg-info
+	rm -rf .venv .venv-cuda .venv-differential .venv-ecosystem .venv-tensorflow build dist *.egg-info
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("mini_jax needs Python 3.11 or later: try make PYTHON=python3.12")'
@@ -71,6 +74,11 @@ $(BIN)/python:
 .venv-ecosystem/ready: pyproject.toml tests/ecosystem/requirements.txt
 	$(PYTHON) -m venv .venv-ecosystem
 	@.venv-ecosystem/bin/python -m pip install --quiet --disable-pip-version-check --no-compile --editable . -r tests/ecosystem/requirements.txt
+	@touch $@
+
+.venv-cuda/ready: pyproject.toml tests/cuda/requirements.txt
+	$(PYTHON) -m venv .venv-cuda
+	@.venv-cuda/bin/python -m pip install --quiet --disable-pip-version-check --no-compile --editable . -r tests/cuda/requirements.txt
 	@touch $@
 
 .venv-tensorflow/ready: pyproject.toml

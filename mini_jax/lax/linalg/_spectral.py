@@ -33,7 +33,8 @@ def guarded(decompose: Callable[[Array], Sequence[Array]], a: Array) -> list[Arr
 
     Such elements never reach the kernel, which might loop for ever or return ordinary numbers.
     """
-    *results, status = decompose(ops.select(is_finite(a), a, 0))
+    # The barrier lets a GPU test and replace the elements in one kernel, apart from any change of layout.
+    *results, status = decompose(*ops.optimization_barrier([ops.select(is_finite(a), a, 0)]))
     finite = all_finite(a)
     return [nan_unless(finite & (status == 0), x) for x in results]
 

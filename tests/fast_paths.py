@@ -92,6 +92,11 @@ def _totals(xp, x, length):
     return jnp.broadcast_to(0 * x[:, :1], (len(x), length)).at[:, bins].add(x / 1024)
 
 
+def _decoded(xp, cache):
+    weights = xp.einsum("bqhd,bkhd->bhqk", cache[:, 2:3], cache) / 2**26
+    return xp.einsum("bkhd,bhqk->bqhd", cache, weights)
+
+
 def _systems(xp, x):
     """Returns symmetric matrices with a heavy diagonal."""
     return (x + x.mT) / 200 + 8 * xp.eye(x.shape[-1], dtype=x.dtype)
@@ -184,6 +189,9 @@ PATHS = [
     both("product of columns", (1024,), lambda n: (4, n, 128), lambda xp, x: xp.einsum("bki,bkj->bij", x, x[..., :32] / 1024), ("float32", "bfloat16")),
     both("product with a transpose", (1024,), lambda n: (4, n, 64), lambda xp, x: x.mT @ (x / 1024), ("bfloat16", "float32")),
     both("product of bfloat16", (256,), lambda n: (4, n, 16), lambda xp, x: x @ (x[:, :16] / 1024), ("bfloat16",)),
+    FastPath("products with a cache", (1024,), lambda n: (4, n, 4, 16),
+             lambda x: _decoded(jnp, lax.dynamic_update_slice_in_dim(x, x[:, 1:2], 0, 1)),
+             lambda x: _decoded(np, np.concatenate([x[:, 1:2], x[:, 1:]], 1)), ("float32",)),
     both("many small products", (256,), lambda n: (4, n, 3, 3), lambda xp, x: x @ (x.mT / 64), (*FLOATS, "complex64")),
     both("complex products", (64,), lambda n: (4, n, 64), lambda xp, x: x @ (x.mT / 64), ("complex64", "complex128")),
     both("products of eight axes", (32,), lambda n: (4, n, 1, 2, 1, 2, 8, 4), lambda xp, x: x @ (x.mT / 64)),

@@ -8,7 +8,7 @@ from typing import Any
 from mini_jax import _ops as ops
 from mini_jax._core import dtypes
 from mini_jax._core.array import Array
-from mini_jax._core.types import ShapedArray, is_static, replaced, without
+from mini_jax._core.types import Shape, ShapedArray, is_static, replaced, without
 from mini_jax._ops.contraction import DimensionNumbers, both_roles, multiplied_in
 from mini_jax._ops.precision import has_algorithm, is_tensorfloat, spelled_out
 from mini_jax._ops.windows import index_dtype
@@ -133,6 +133,40 @@ def sum_along_rows(node: Node) -> Any:
             return None
         left, is_turned = earlier.operands[0], True
     return Apply(_by_rows, [left, node.operands[1]], (summed[1][0], tuple(node.params.items()))) if is_turned else None
+
+
+_LEAST_CACHE = 2**18  # Elements. For fewer, the two kernels take up to twice as long as a copy and a product.
+
+
+def _with_vectors(cache: Array, vectors: Array, roles: tuple, vector_roles: tuple, shape: Shape) -> Array:
+    """Multiplies each matrix in `cache` by its own vector. Their axes have these `roles`: batch, free and summed."""
+    (batch, free, summed), shared = roles, roles[0] + roles[2]
+    vectors = ops.reshape(ops.transpose(vectors, sum(vector_roles, ())), [cache.shape[axis] for axis in shared])
+    vectors = ops.expand_dims(ops.transpose(vectors, map(shared.index, sorted(shared))), free)
+    # YNNPACK would take over the multiplication too, and is ten times slower at broadcasting.
+    sums = ops.reduce_sum(ops.fence(ops.mul(ops.fence(vectors), cache)), sorted(summed))
+    return ops.reshape(ops.transpose(sums, map(sorted(batch + free).index, batch + free)), shape)
+
+
+@FASTER_FORMS.rule(ops.dot_general_p)
+def multiply_cache_where_it_lies(node: Node) -> Any:
+    """In decoding, a cache that was just updated meets a vector for each head. A product would transpose all of it."""
+    for side in (0, 1):
+        moved = node.producer(side)
+        if not (moved and moved.primitive is ops.transpose_p and (update := moved.producer(0))):
+            continue
+        if (
+            update.primitive is not ops.dynamic_update_slice_p
+            or not moved.out.dtype == node.out.dtype == dtypes.float32
+        ):
+            continue
+        if (sides := _sides(node)) and sides[0] > 1 == sides[1 if side else 3] and moved.out.size >= _LEAST_CACHE:
+            roles = both_roles(node.avals[0], node.avals[1], node.params["dimension_numbers"])
+            own = tuple([tuple([moved.params["permutation"][axis] for axis in axes]) for axes in roles[side]])
+            return Apply(
+                _with_vectors, [*moved.operands, node.operands[1 - side]], (own, roles[1 - side], node.out.shape)
+            )
+    return None
 
 
 def _is_many_small(x: ShapedArray, y: ShapedArray, numbers: DimensionNumbers) -> bool:

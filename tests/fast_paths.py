@@ -20,6 +20,7 @@ FLOATS = ("float32", "float64", "bfloat16", "float16")
 REALS = (*FLOATS, "int32", "uint8")
 NUMBERS = (*REALS, "complex64")
 STORED = (*NUMBERS, "float8_e4m3fn", "float8_e5m2")
+_FEATURES_LAST = "NHWC", "HWIO", "NHWC"
 
 
 class FastPath(NamedTuple):
@@ -73,7 +74,16 @@ def _pool_gradient(size, stride, dilation=1):
 
 def _depthwise(x):
     kernel = jnp.full((3, 3, 1, x.shape[-1]), 1 / 8, x.dtype)
-    return lax.conv_general_dilated(x, kernel, (1, 1), "VALID", None, None, ("NHWC", "HWIO", "NHWC"), x.shape[-1])
+    return lax.conv_general_dilated(x, kernel, (1, 1), "VALID", None, None, _FEATURES_LAST, x.shape[-1])
+
+
+def _patch_gradient(x):
+    """Of the sum of one example's embedded patches, with respect to the kernel's first output."""
+
+    def total(kernel):
+        return lax.conv_general_dilated(x[None], kernel, (2, 2), "VALID", None, None, _FEATURES_LAST).sum()
+
+    return jax.grad(total)(jnp.ones((2, 2, x.shape[-1], 16), x.dtype))[..., 0]
 
 
 def _filled_by_loop(x, write):
@@ -207,8 +217,10 @@ PATHS = [
              lambda x: lax.conv(x[:, None], jnp.full((1, 1, 3, 3), 1 / 8, x.dtype), (1, 1), "VALID")[:, 0],
              lambda x: _windows(x, 3).sum((3, 4)) / 8, ("float32", "float16")),
     FastPath("convolution with two outputs", (66,), lambda n: (4, n, 16, 32),
-             lambda x: lax.conv_general_dilated(x, jnp.full((3, 3, 32, 2), 1 / 256, x.dtype), (1, 1), "VALID", None, None, ("NHWC", "HWIO", "NHWC"))[..., 1],
+             lambda x: lax.conv_general_dilated(x, jnp.full((3, 3, 32, 2), 1 / 256, x.dtype), (1, 1), "VALID", None, None, _FEATURES_LAST)[..., 1],
              lambda x: _windows(x, 3).sum((3, 4, 5)) / 256, ("float32", "bfloat16")),
+    FastPath("gradient of a convolution's kernel", (128,), lambda n: (4, n, 16, 16), jax.vmap(_patch_gradient),
+             lambda x: _windows(x, 2, 2).sum((1, 2)).transpose(0, 2, 3, 1), ("float32",)),
     FastPath("convolution with features first", (64,), lambda n: (4, 1, n, 16),
              lambda x: lax.conv(x, jnp.full((1, 1, 3, 3), 1 / 8, x.dtype), (1, 1), "VALID")[:, 0],
              lambda x: _windows(x[:, 0], 3).sum((3, 4)) / 8),

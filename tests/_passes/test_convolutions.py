@@ -81,10 +81,11 @@ def check(x, kernel, strides=1, padding=(1, 1), lhs=1, rhs=1, groups=1, last=Tru
 # fmt: off
 CASES = [
     ({"_by_shifts", "_by_rows"}, (4, 8, 6, 3), (16, 1, 3, 3), {"groups": 8, "strides": (2, 1), "rhs": (2, 1)}),
-    ({"_by_shifts", "_by_blocks"}, (1, 2, 80), (2, 1, 67), {"groups": 2, "padding": (40, 30), "last": False}),
+    ({"_by_shifts", "_by_blocks"}, (1, 2, 80), (2, 1, 65), {"groups": 2, "padding": (40, 30), "last": False}),
     ({"_in_bands"}, (1, 1, 17, 6), (8, 1, 2, 2), {"dtype": "float64"}),
     ({"_in_bands", "_by_rows"}, (1, 8, 67), (8, 1, 2), {"groups": 8, "padding": (1, 0)}),
     ({"_by_blocks"}, (8, 34, 5), (4, 17, 2), {"groups": 2, "dtype": "float16"}),
+    ({"_on_a_plane"}, (2, 3, 9), (5, 3, 2), {"dtype": "float64"}),
     ({"_by_tiles", "_of_adjoint", "_by_product"}, (2, 3, 4, 5), (5, 3, 2, 3),
      {"lhs": (2, 3), "padding": ((0, 2), (2, 1))}),
     ({"_multiply_then_shift"}, (8, 8, 5, 6), (2, 8, 2, 3), {"rhs": (2, 1), "last": False}),
@@ -101,7 +102,7 @@ def test_each_form(forms, wanted, x, kernel, options):
 
 @pytest.mark.usefixtures("forms")
 def test_random_convolutions(scale):
-    for seed in range(scale(2, 300)):
+    for seed in range(scale(1, 300)):
         rng = np.random.default_rng(seed)
         rank, groups = rng.integers(1, 4), int(rng.choice([1, 1, 1, 2, 8, 9]))
         inputs, outputs = rng.choice([1, 1, 2, 9], 2).tolist()

@@ -6,13 +6,14 @@ turn.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from mini_jax import _ops as ops
 from mini_jax._core.array import Array
 from mini_jax._core.types import is_static
 from mini_jax._ops.convolution import ConvDimensionNumbers, Convolution, in_order, inverse
+from mini_jax._ops.sliding import Window
 from mini_jax._passes.cpu.convolution import forward, gradients
 from mini_jax._passes.cpu.convolution.steps import LEAST_WORK, kept_apart
 from mini_jax._passes.cpu.tables import FASTER_FORMS
@@ -40,33 +41,51 @@ def _is_split_beyond(node: Node, position: int, axis: int | None) -> bool:
     return any(names for other, names in enumerate(node.split(position)) if other != axis)
 
 
-@FASTER_FORMS.rule(ops.conv_general_dilated_p)
-def reshape_convolution(node: Node) -> Any:
-    conv, (x, kernel), out = Convolution(**node.params), node.avals, node.out
-    lhs, rhs, result = conv.dimension_numbers
+def _is_worth_a_form(node: Node, conv: Convolution) -> bool:
+    (x, kernel), out = node.avals, node.out
     if x.ndim < 3 or not is_static(*x.shape, *kernel.shape, *out.shape) or not _is_legal(node):
-        return None
-    if out.size * kernel.size // kernel.shape[rhs[0]] < LEAST_WORK:
-        return None
-    window, dtype = conv.window(kernel.shape), ops.accumulator(out.dtype)
-    if _is_kernel_gradient(node, conv):
-        orders = [(spec[1], *spec[2:], spec[0]) for spec in (lhs, rhs)] + [(*result[2:], *result[:2])]
-        choose, examples = gradients.form, (lhs[1], rhs[1])
-        window, groups = window.swapped(in_order(x.shape, lhs[2:])), conv.batch_group_count
-    else:
-        orders, groups = list(_features_last(conv.dimension_numbers)), conv.feature_group_count  # type: ignore[arg-type]
-        choose, examples = forward.form, (lhs[0], None)  # type: ignore[assignment]
-    if any(_is_split_beyond(node, *pair) for pair in enumerate(examples)):
-        return None
-    form = choose(in_order(x.shape, orders[0]), in_order(kernel.shape, orders[1]), window, groups, dtype)
-    if form is None:
+        return False
+    return bool(out.size * kernel.size // kernel.shape[conv.dimension_numbers.rhs_spec[0]] >= LEAST_WORK)
+
+
+def _in_form(node: Node, choose: Callable, orders: Sequence[Sequence[int]], window: Window, groups: int) -> Any:
+    """Returns the chosen form, if any, between the permutations of the operands and the result that it expects."""
+    dtype = ops.accumulator(node.out.dtype)
+    shapes = [in_order(aval.shape, order) for aval, order in zip(node.avals, orders)]
+    if (form := choose(*shapes, window, groups, dtype)) is None:
         return None
 
     def convolve(*operands: Array) -> Array:
-        first, second = (ops.convert(ops.transpose(v, order), dtype) for v, order in zip(operands, orders))
-        return ops.convert(ops.transpose(form(first, second, window), inverse(orders[2])), out.dtype)
+        first, second = (ops.convert(ops.transpose(x, order), dtype) for x, order in zip(operands, orders))
+        return ops.convert(ops.transpose(form(first, second, window), inverse(orders[2])), node.out.dtype)
 
     return convolve
+
+
+@FASTER_FORMS.rule(ops.conv_general_dilated_p)
+def choose_form_of_layer(node: Node) -> Any:
+    conv = Convolution(**node.params)
+    if not _is_worth_a_form(node, conv) or _is_kernel_gradient(node, conv):
+        return None
+    if _is_split_beyond(node, 0, conv.dimension_numbers.lhs_spec[0]) or _is_split_beyond(node, 1, None):
+        return None
+    orders, window = _features_last(conv.dimension_numbers), conv.window(node.avals[1].shape)
+    return _in_form(node, forward.form, orders, window, conv.feature_group_count)
+
+
+@FASTER_FORMS.rule(ops.conv_general_dilated_p)
+def choose_form_of_gradient(node: Node) -> Any:
+    conv = Convolution(**node.params)
+    (x, cotangent), (lhs, rhs, out) = node.avals, conv.dimension_numbers
+    if not _is_worth_a_form(node, conv) or not _is_kernel_gradient(node, conv):
+        return None
+    if _is_split_beyond(node, 0, lhs[1]) or _is_split_beyond(node, 1, rhs[1]):
+        return None
+    orders = [(spec[1], *spec[2:], spec[0]) for spec in (lhs, rhs)] + [(*out[2:], *out[:2])]
+    window = conv.window(cotangent.shape).swapped(in_order(x.shape, lhs[2:]))
+    form = _in_form(node, gradients.form, orders, window, conv.batch_group_count)
+    # Without the fence, XLA copies the input's windows during the forward pass, and holds them until they are used.
+    return form and (lambda *operands: form(*ops.joint_fence_p.bind(*operands)))
 
 
 @FASTER_FORMS.rule(ops.conv_general_dilated_p)

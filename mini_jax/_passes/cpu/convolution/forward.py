@@ -119,6 +119,11 @@ def _with_fewer_axes(x: Array, kernel: Array, window: Window) -> Array:
     return ops.reshape(result, (len(x), len(result) // len(x), *result.shape[1:]))
 
 
+def _on_a_plane(x: Array, kernel: Array, window: Window) -> Array:
+    """Only YNNPACK has a kernel for float64, and that takes two spatial axes."""
+    return ops.squeeze(_convolve(ops.expand_dims(x, [1]), ops.expand_dims(kernel, [0]), window.with_axis(0)), [1])
+
+
 def _suits_shifts(inputs: int, outputs: int, groups: int, window: Window, positions: int) -> bool:
     terms = inputs * window.size
     if terms > MOST_TERMS and (terms > MOST_TERMS * max(window.window_dimensions) or positions < window.size):
@@ -143,4 +148,6 @@ def form(x: Shape, kernel: Shape, window: Window, groups: int, dtype: Any) -> Fo
     has_few_outputs = outputs <= _FEW_OUTPUTS and 1 < window.size <= min(MOST_TERMS, 4 * inputs // outputs)
     if is_large and has_few_outputs and inputs >= LANES and max(*window.window_strides, *window.base_dilation) == 1:
         return _multiply_then_shift
-    return _with_fewer_axes if steps.can_fold(x, window) else None
+    if steps.can_fold(x, window):
+        return _with_fewer_axes
+    return _on_a_plane if dtype == dtypes.float64 and window.base_dilation == (1,) else None

@@ -102,7 +102,7 @@ def site_for(
     kinds = tuple(
         [memory_for(aval, s.memory_kind) if s else DEFAULT_MEMORY for s, aval in zip(inputs, program.in_avals)]
     )
-    memories = kinds if set(kinds) - {DEFAULT_MEMORY} else (), tuple([s and s.memory_kind for s in outputs])
+    memories = kinds if set(kinds) - {DEFAULT_MEMORY} else (), tuple([s.memory_kind if s else None for s in outputs])
     if (mesh := home.mesh or next(iter(named), None)) is None:
         return Site(home, None, (), outputs, *memories)
     mesh = mesh if isinstance(mesh, Mesh) else with_current_devices(mesh)

@@ -1,7 +1,7 @@
 """Sending an array from one device to those of a mesh, without waiting for it or reading it to the host."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 from mini_jax._backend import syntax
@@ -23,7 +23,7 @@ def can_spread(source: Placement, target: Placement) -> bool:
 
 
 @functools.lru_cache(256)
-def _cutter(aval: ShapedArray, device: Any, target: Placement) -> Callable[[Any], Sequence[Any]]:
+def _cutter(aval: ShapedArray, device: Any, target: Placement) -> Callable[[Any], list[Any]]:
     """Returns the function from a buffer on `device` to the block for each of this process's devices."""
     whole = aval.storage
     block = ShapedArray(target.sharding.shard_shape(aval.shape), aval.dtype).storage

@@ -104,7 +104,9 @@ def device_put(x: Any, device: Any = None, *, src: Any = None, donate: Any = Fal
         if donated and alias:
             raise ValueError("device_put: donate=True and may_alias=True contradict each other.")
         if isinstance(target, MemorySpace):
-            array = _uploaded(leaf, None)
+            array = _uploaded(
+                leaf, default_placement().in_memory(target.value).sharding if target is MemorySpace.Host else None
+            )
             array = array if target.value is None else to_memory_p.bind(array, kind=target.value)
         else:
             array = place(_uploaded(leaf, target), target, "device_put")

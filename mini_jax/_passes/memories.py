@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from mini_jax import _ops as ops
 from mini_jax._backend.sites import Site, memory_for
 from mini_jax._base.util import cut
-from mini_jax._core.jaxpr import Atom, ClosedJaxpr, JaxprEqn, Var, contains
+from mini_jax._core.jaxpr import Atom, ClosedJaxpr, JaxprEqn, Var, cached_on_program, subprograms
 from mini_jax._sharding.partition_spec import PartitionSpec, axes_by_dim
 from mini_jax._sharding.shardings import DEFAULT_MEMORY, NamedSharding
 from mini_jax._staged.call import CallPrimitive
@@ -20,7 +20,7 @@ from mini_jax._staged.control_flow.while_loop import while_p
 from mini_jax._staged.spmd.manual import shard_map_p
 
 _CARRIERS = ops.optimization_barrier_p, ops.copy_p, ops.stop_gradient_p, ops.pvary_p, name_p
-_PLACERS = ops.to_memory_p, ops.device_put_p, ops.reshard_p, ops.sharding_constraint_p
+_PLACERS = {ops.to_memory_p, ops.device_put_p, ops.reshard_p, ops.sharding_constraint_p}
 
 
 class _Place(NamedTuple):
@@ -47,8 +47,16 @@ def _destination(eqn: JaxprEqn) -> str:
     return (params["placement"].sharding if eqn.primitive is ops.device_put_p else params["sharding"]).memory_kind
 
 
-def _names_a_memory(eqn: JaxprEqn) -> bool:
-    return eqn.primitive in _PLACERS and (eqn.primitive is ops.to_memory_p or _destination(eqn) != DEFAULT_MEMORY)
+@cached_on_program
+def _names_a_memory(program: ClosedJaxpr) -> bool:
+    """Every program is asked this, and `contains` would look through the parameters of all its equations."""
+    for eqn in program.eqns:
+        if eqn.primitive in _PLACERS:
+            if eqn.primitive is ops.to_memory_p or _destination(eqn) != DEFAULT_MEMORY:
+                return True
+        elif eqn.primitive.map_programs is not None and any(map(_names_a_memory, subprograms(eqn.params))):
+            return True
+    return False
 
 
 def _only_changes_unit_axes(eqn: JaxprEqn) -> bool:
@@ -192,7 +200,7 @@ def _ending_on_device(program: ClosedJaxpr, places: Sequence[_Place]) -> ClosedJ
 
 def _as_branch(program: ClosedJaxpr) -> ClosedJaxpr:
     """A branch takes and gives values on the device. XLA refuses one that ends with a move, but not with a barrier."""
-    if not contains(program, _names_a_memory):
+    if not _names_a_memory(program):
         return program
     program, results = _ending_on_device(program, ()), list(map(Var, program.out_avals))
     barrier = JaxprEqn(ops.optimization_barrier_p, program.jaxpr.outvars, results, {})
@@ -210,7 +218,7 @@ def _can_be_streamed(result: Atom, layout: NamedSharding | None) -> bool:
 def with_moves(program: ClosedJaxpr, site: Site | None) -> tuple[ClosedJaxpr, list[str]]:
     """Returns a program in which `to_memory` is every move, and the memory of each result unless none is used."""
     given, wanted = (site.memories, site.result_memories) if site else ((), ())
-    if not given and set(wanted) <= {None, DEFAULT_MEMORY} and not contains(program, _names_a_memory):
+    if not given and set(wanted) <= {None, DEFAULT_MEMORY} and not _names_a_memory(program):
         return program, []
     inputs, outputs = program.jaxpr.invars, list(program.jaxpr.outvars)
     ins, outs = (site.inputs, site.outputs) if site and site.size > 1 else ([None] * len(inputs), [None] * len(outputs))

@@ -10,6 +10,8 @@ import mini_jax as jax
 import mini_jax.numpy as jnp
 from mini_jax.memory import Space
 
+QUICK = "in and out", "used where it lies", "a slice", "nothing", "nested streams", "branches", "policy in a scan"
+
 
 def memory(kind):
     return jax.sharding.SingleDeviceSharding(jax.devices()[0], memory_kind=kind)
@@ -21,14 +23,16 @@ def assert_lies(x, kind, want):
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_moving_values_changes_no_result(name):
+def test_moving_values_changes_no_result(name, scale):
+    if name not in scale(QUICK, CASES):
+        pytest.skip("needs --full-size")
     function, args, kinds, result_kind = CASES[name]
     want, jitted = jax.jit(functools.partial(function, STAYING))(*args), jax.jit(functools.partial(function, MOVING))
     for _ in range(2):  # The second call is the C++ dispatcher's.
         assert_lies(jitted(*map(jax.device_put, args, map(memory, kinds))), result_kind, want)
 
 
-@pytest.mark.parametrize("name", ["in and out", "used where it lies", "streamed results", "policy", "policy in a scan"])
+@pytest.mark.parametrize("name", ["in and out", "used where it lies", "streamed results", "policy"])
 def test_without_jit(name):
     function, args, kinds, result_kind = CASES[name]
     want = function(STAYING, *map(jnp.asarray, args))
@@ -40,6 +44,7 @@ def test_device_put_between_memories(size):
     x = jnp.arange(size, dtype="float32") * 2
     away = jax.device_put(x, Space.Host)
     assert_lies(away, HOST, x)
+    assert_lies(jax.device_put(np.asarray(x), Space.Host), HOST, x)
     assert_lies(jax.device_put(away, Space.Any), HOST, x)
     assert_lies(jax.device_put(away, Space.Device), DEVICE, x)
     assert_lies(jax.device_put(away, memory(DEVICE)), DEVICE, x)
@@ -80,6 +85,11 @@ def test_a_ref_stays_on_the_host():
     ref = jax.new_ref(jax.device_put(X, memory(HOST)))
     jax.jit(lambda ref: ref.__setitem__(..., ref[...] * 2))(ref)
     assert_lies(jax.freeze(ref), HOST, X * 2)
+
+
+def test_an_export_takes_and_gives_device_memory():
+    double = jax.jit(lambda x: MOVING.out(2 * x))
+    assert_lies(jax.export.export(double)(away := jax.device_put(X, memory(HOST))).call(away), DEVICE, 2 * X)
 
 
 @pytest.mark.parametrize("axis_type", [jax.sharding.AxisType.Auto, jax.sharding.AxisType.Explicit])

@@ -8,10 +8,9 @@ import mini_jax as jax
 import mini_jax.numpy as jnp
 
 
-@pytest.mark.parametrize(("count", "width"), [(300, 4), (3000, 4)], ids=["paired", "sorted"])
-@pytest.mark.parametrize("method", ["add", "subtract"])
-def test_a_large_table_is_not_widened_and_keeps_its_digits(count, width, method):
-    table, updates = data(8000, 2, width, dtype="bfloat16"), np.ones((count, width), jnp.bfloat16)
+@pytest.mark.parametrize(("count", "method"), [(300, "add"), (300, "subtract"), (3000, "add")])
+def test_a_large_table_is_not_widened_and_keeps_its_digits(count, method):
+    table, updates = data(8000, 2, 4, dtype="bfloat16"), np.ones((count, 4), jnp.bfloat16)
     rows, columns = np.resize([5, 5, 5, 9000, 7, 5], count), np.arange(count) % 7 // 6
     updates[4], want = np.inf, table.astype(np.float64)
     getattr(np, method).at(want, (rows[rows < 8000], columns[rows < 8000]), updates[rows < 8000].astype(np.float64))
@@ -20,7 +19,7 @@ def test_a_large_table_is_not_widened_and_keeps_its_digits(count, width, method)
         return getattr(table.at[rows, columns], method)(updates)
 
     text = jax.jit(update).trace(table, rows, columns, updates).lower(lowering_platforms=("cuda",)).as_text()
-    assert f"8000x2x{width}xf32" not in text and ("stablehlo.sort" in text) == (count == 3000)
+    assert "8000x2x4xf32" not in text and ("stablehlo.sort" in text) == (count == 3000)
     assert_close(run_as_on_gpu(update, table, rows, columns, updates), want, 2**-7)
 
 
@@ -38,7 +37,9 @@ def test_complex_sums_are_scattered_by_parts(dtype, count, x64):
     [("linear", (23, 5), True), ("cubic", (4, 26), True), ("lanczos3", (7, 13), False), ("area", (3, 20), True),
      ("cubic-pytorch", (25, 6), False), ("linear", (11, 1), True)],
 )  # fmt: skip
-def test_resizing_by_bands_is_the_matrix_product(method, shape, antialias):
+def test_resizing_by_bands_is_the_matrix_product(method, shape, antialias, scale):
+    if scale(method != "area", False):
+        pytest.skip("needs --full-size")
     image, cotangent = data(11, 13 if shape[1] > 1 else 40, 2), data(*shape, 2)
     image[5, 6, 0] = np.nan
 

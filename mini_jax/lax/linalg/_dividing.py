@@ -26,7 +26,7 @@ class _State(NamedTuple):
     matrix: Array  # In the basis found so far. Only its diagonal blocks are kept up to date.
     basis: Array
     blocks: Array  # A stack of the start and the size of each block that is not yet diagonal.
-    count: Array  # Of those.
+    waiting: Array  # The number of those.
     step: Array
 
 
@@ -75,7 +75,7 @@ def _split(block: Array, size: Array, step: Array, tolerance: Array) -> tuple[Ar
 
 def _work_on_block(width: int, jacobi: Callable, noise_floor: Array, state: _State) -> _State:
     """Splits or diagonalises the block on top of the stack, in a window of this width."""
-    top, n = state.count - 1, len(state.matrix)
+    top, n = state.waiting - 1, len(state.matrix)
     start, size = state.blocks[top]
     corner = ops.min(start, n - width)
     positions = ops.iota(dtypes.int32, [width])
@@ -122,11 +122,11 @@ def divide_and_conquer(a: Array, jacobi: Callable[[Array], list[Array]]) -> list
     workers = [functools.partial(_work_on_block, width, jacobi, noise_floor) for width in widths]
 
     def step(state: _State) -> _State:
-        size = state.blocks[state.count - 1, 1]
+        size = state.blocks[state.waiting - 1, 1]
         return lax.switch(sum(cast(size <= width, size) for width in widths) - 1, workers, state)
 
     one = ops.scalar(1, dtypes.int32)
     state = _State(a, identity(a), ops.full((n, 2), 0, dtypes.int32).at[0, 1].set(n), one, one)
-    state = lax.while_loop(lambda state: (state.count > 0) & (state.step < 2 * n), step, state)
+    state = lax.while_loop(lambda state: (state.waiting > 0) & (state.step < 2 * n), step, state)
     values, order = ops.sort([real(diagonal(state.matrix)), ops.iota(dtypes.int32, [n])], 0)
-    return [state.basis[:, order], values * unit, state.count]
+    return [state.basis[:, order], values * unit, state.waiting]

@@ -203,11 +203,11 @@ def test_two_carries_of_a_wave_take_turns():
 @pytest.mark.parametrize("mode", ["drop", "clip"])
 def test_sums_along_edges_with_weights_hubs_and_indices_outside(mode):
     rng, count = np.random.default_rng(0), 10_000
-    x, weights = 100 + normal(20, 2, 16), 1 + normal(count, 2) / 10
+    x, weights = 100 + normal(20, 2, 24), 1 + normal(count, 2) / 10
     senders, receivers = rng.integers(0, 20, count), np.where(rng.random(count) < 0.9, 3, rng.integers(0, 23, count))
     if mode == "drop":
         weights[receivers >= 20] = np.nan
-    want = np.concatenate([x, np.zeros((1, 2, 16))])
+    want = np.concatenate([x, np.zeros((1, 2, 24))])
     np.add.at(want, np.minimum(receivers, 20 - (mode == "clip")), x[senders] * weights[..., None])
     args = x, weights, senders, receivers
     compiled = jax.jit(lambda x, w, s, r: x.at[r].add(x[s] * w[..., None], mode=mode)).lower(*args).compile()

@@ -11,6 +11,8 @@ from mini_jax._passes.cpu.tables import PATTERNS
 from mini_jax._passes.cpu.write_order import SMALLEST_BUFFER, is_small_window
 from mini_jax._passes.driver import Apply, Node
 
+_MOST_TERMS = 64  # Windows, and sums and reshapes of them, that are followed.
+
 
 def _is_window(node: Node, position: int) -> bool:
     return is_small_window(node.avals[position], node.out)
@@ -23,20 +25,35 @@ def _is_zero(node: Node, position: int) -> bool:
     return inner is not None and inner.primitive in (ops.broadcast_in_dim_p, ops.pvary_p) and _is_zero(inner, 0)
 
 
-def _is_sparse(node: Node, position: int, depth: int = 64) -> bool:
+def _is_one_window(node: Node) -> bool:
+    if node.primitive is ops.dynamic_update_slice_p:
+        return _is_zero(node, 0) and _is_window(node, 1)
+    if node.primitive is ops.scatter_add:
+        return _is_zero(node, 0) and _is_window(node, 2)
+    if node.primitive is ops.pad_p:
+        is_plain = all([low >= 0 and high >= 0 and not gap for low, high, gap in node.params["padding_config"]])
+        return is_plain and _is_zero(node, 1) and _is_window(node, 0)
+    return False
+
+
+def _is_sparse(node: Node, position: int) -> bool:
     """Whether an operand of full size is zero outside a few windows, as the cotangent of what is indexed is."""
-    inner = node.producer(position)
-    if inner is None or inner.primitive.multiple_results or inner.out.size != node.out.size or not depth:
-        return False
-    if inner.primitive is ops.dynamic_update_slice_p:
-        return _is_zero(inner, 0) and _is_window(inner, 1)
-    if inner.primitive is ops.scatter_add:
-        return _is_zero(inner, 0) and _is_window(inner, 2)
-    if inner.primitive is ops.pad_p:
-        is_plain = all([low >= 0 and high >= 0 and not gap for low, high, gap in inner.params["padding_config"]])
-        return is_plain and _is_zero(inner, 1) and _is_window(inner, 0)
-    is_linear = inner.primitive in (ops.add, ops.reshape_p)
-    return is_linear and all(_is_sparse(inner, i, depth - 1) for i in range(len(inner.operands)))
+    pending = [node.producer(position)]
+    for _ in range(_MOST_TERMS):
+        if (inner := pending.pop()) is None or inner.primitive.multiple_results or inner.out.size != node.out.size:
+            return False
+        if inner.primitive in (ops.add, ops.reshape_p):
+            pending += map(inner.producer, range(len(inner.operands)))
+        elif not _is_one_window(inner):
+            return False
+        if not pending:
+            return True
+    return False
+
+
+def _is_buffer(node: Node) -> bool:
+    """Reading a window of a sharded array could gather it."""
+    return node.scope.is_in_loop and not node.scope.is_partitioned and reaches(node.out.size, SMALLEST_BUFFER)
 
 
 def add_window(x: Array, window: Array, starts: Sequence[Array]) -> Array:
@@ -60,7 +77,7 @@ def _add_into(x: Array, *args: Any) -> Array:
 
 @PATTERNS.rule(ops.add)
 def add_windows_in_place(node: Node) -> Any:
-    if not (node.scope.is_in_loop and reaches(node.out.size, SMALLEST_BUFFER)):
+    if not _is_buffer(node):
         return None
     first, second = _is_sparse(node, 0), _is_sparse(node, 1)
     if first == second or not node.avals[0].matches(node.avals[1]):
@@ -85,7 +102,7 @@ def _write_if(which: Array, x: Array, *args: Any) -> Array:
 @PATTERNS.rule(ops.select_n_p)
 def choose_before_writing(node: Node) -> Any:
     """Turns `where(p, x.at[i].set(y), x)`, which a `cond` or a `while_loop` under `vmap` also makes, inside out."""
-    if not (node.scope.is_in_loop and reaches(node.out.size, SMALLEST_BUFFER)):
+    if not _is_buffer(node):
         return None
     if node.avals[0].kind != "b" or node.out.kind not in "fiu" or len(node.operands) != 3:
         return None

@@ -13,14 +13,16 @@ from mini_jax._core.array import Array
 from mini_jax._core.types import is_static
 from mini_jax._ops import windows
 from mini_jax._ops.scattering import MANY_UPDATES, depth, total_dtype
+from mini_jax._passes.accumulation import is_sparse
 from mini_jax._passes.cpu.buffers import add_window
 from mini_jax._passes.cpu.tables import PATTERNS
 from mini_jax._passes.cpu.write_order import SMALLEST_BUFFER
 from mini_jax._passes.driver import Apply, Node
-from mini_jax._staged.control_flow.while_loop import while_flat
+from mini_jax._staged.control_flow.scan import scan_flat
 
-_SHORTEST_ROW = 32  # Elements. For shorter rows, down to those of a sparse matrix times a vector, the loop is slower.
+_SHORTEST_ROW = 48  # Elements. XLA does not vectorise shorter rows, and the loop is then slower than its scatter.
 _FEWEST_ELEMENTS = 1 << 17  # Of all rows. Fewer stay in the cache.
+_LARGEST_TARGET = 8  # In multiples of all rows, where the sums are long. Beyond it, copying it costs the most.
 _MOST_STEPS = 12  # Operations that are done row by row.
 
 _CHEAP = ops.add, ops.sub, ops.mul, ops.steep_mul, ops.div, ops.neg, ops.max, ops.select_n_p, ops.gt, ops.lt
@@ -86,42 +88,50 @@ def _row(leaves: Sequence[Array], by_row: Sequence[bool], steps: Sequence[tuple]
     return (results or values)[-1]
 
 
+def _spread(places: Array, size: int) -> tuple[Array, Array]:
+    """Returns places of which none comes more than `MANY_UPDATES` times, and the old place of each from `size` on."""
+    count, dtype = len(places), places.dtype
+
+    def step(states: Array, owners: Array, taken: Array, place: Array) -> list[Array]:
+        """A state is the current place times `MANY_UPDATES`, plus how often that has come."""
+        state = ops.take_row(states, place)
+        is_full = ops.eq(ops.rem(state, MANY_UPDATES), MANY_UPDATES - 1)
+        fresh = ops.mul(ops.convert(ops.add(taken, size), state.dtype), MANY_UPDATES)
+        return [
+            ops.put_row(states, place, ops.select(is_full, fresh, ops.add(state, 1))),
+            ops.put_row(owners, taken, place),
+            ops.add(taken, ops.convert(is_full, dtype)),
+            ops.convert(ops.div(state, MANY_UPDATES), dtype),
+        ]
+
+    states = ops.mul(ops.iota(dtypes.int64, [max(size, SMALLEST_BUFFER)]), MANY_UPDATES)
+    start = [states, ops.full([count // MANY_UPDATES + 1], 0, dtype), ops.scalar(0, dtype)]
+    _, owners, _, new_places = scan_flat(step, start, [places], count)
+    return new_places, owners
+
+
 def _add_rows(x: Array, indices: Array, *args: Any) -> Array:
-    """Adds the rows in turn. A sum that has reached `MANY_UPDATES` terms is set aside and starts again from zero."""
-    *leaves, by_row, steps, mode = args
-    count, shape = indices.size, x.shape[1:]
-    if not steps:
-        leaves = [ops.reshape(leaves[0], (count, *shape))]
+    """Adds the rows in turn. Spare rows take what is dropped, and keep each sum short enough for its dtype."""
+    *leaves, by_row, steps, mode, is_long = args
+    count, size, shape = indices.size, len(x), x.shape[1:]
+    leaves = leaves if steps else [ops.reshape(leaves[0], (count, *shape))]
     given = ops.reshape(windows.as_wide_indices(indices, x.shape), (count,))
-    places = ops.min(ops.max(given, 0), len(x) - 1)
-    is_inside, zero, nothing = ops.eq(places, given), ops.scalar(0, given.dtype), ops.neg(ops.zeros(x.aval.update(())))
+    places = ops.min(ops.max(given, 0), size - 1)
+    places = places if mode is ops.Mode.CLIP else ops.select(ops.eq(places, given), places, size)
+    places, owners = _spread(places, size + 1) if is_long else (places, None)
+    spare, zero = 1 if owners is None else 1 + len(owners), ops.scalar(0, places.dtype)
 
-    def add_one(index: Array, _: Array, totals: Array, tallies: Array) -> list[Array]:
-        row, place = _row(leaves, by_row, steps, index), ops.take_row(places, index)
-        row = row if mode is ops.Mode.CLIP else ops.select(ops.take_row(is_inside, index), row, nothing)
-        tally = ops.add(ops.take_row(tallies, place), 1)
-        totals = add_window(totals, row, [place, *[zero] * len(shape)])
-        return [ops.add(index, 1), tally, totals, ops.put_row(tallies, place, tally)]
+    def step(index: Array, totals: Array, place: Array) -> list[Array]:
+        row = _row(leaves, by_row, steps, index)
+        return [ops.add(index, 1), add_window(totals, row, [place, *[zero] * len(shape)])]
 
-    def has_room(index: Array, tally: Array, *_: Array) -> Array:
-        return ops.and_(ops.lt(index, count), ops.lt(tally, MANY_UPDATES))
-
-    def add_stretch(index: Array, slot: Array, totals: Array, tallies: Array, aside: Array, owners: Array) -> Any:
-        index, _, totals, tallies = while_flat(has_room, add_one, [index, zero, totals, tallies])
-        place = ops.take_row(places, ops.sub(index, 1))
-        aside, owners = ops.put_row(aside, slot, ops.take_row(totals, place)), ops.put_row(owners, slot, place)
-        totals, tallies = (
-            ops.put_row(totals, place, ops.broadcast_to(nothing, shape)),
-            ops.put_row(tallies, place, zero),
-        )
-        return [index, ops.add(slot, 1), totals, tallies, aside, owners]
-
-    slots = count // MANY_UPDATES + 1
-    tallies = ops.full([max(len(x), SMALLEST_BUFFER)], 0, given.dtype)
-    start = [zero, zero, x, tallies, ops.broadcast_to(nothing, (slots, *shape)), ops.full([slots], 0, given.dtype)]
-    _, _, totals, _, aside, owners = while_flat(lambda index, *_: ops.lt(index, count), add_stretch, start)
-    numbers = ops.ScatterDimensionNumbers(tuple(range(1, x.ndim)), (0,), (0,))
-    return ops.scatter_add(totals, ops.expand_dims(owners, [1]), aside, numbers)
+    totals = ops.pad(x, -0.0, [(0, spare, 0), *[(0, 0, 0)] * len(shape)])
+    _, totals = scan_flat(step, [zero, totals], [places], count)
+    if owners is not None:
+        parts = ops.fence(ops.slice_axis(totals, size + 1, size + spare))
+        numbers = ops.ScatterDimensionNumbers(tuple(range(1, x.ndim)), (0,), (0,))
+        totals = ops.scatter_add(totals, ops.expand_dims(owners, [1]), parts, numbers)
+    return ops.slice_axis(totals, 0, size)
 
 
 @PATTERNS.rule(ops.scatter_add)
@@ -130,7 +140,7 @@ def add_rows_in_turn(node: Node) -> Any:
     if node.scope.is_partitioned or x.dtype not in (dtypes.float32, dtypes.float64) or not is_static(x.size, rows.size):
         return None
     if (
-        not (x.size and _FEWEST_ELEMENTS <= rows.size and indices.size < 2**31)
+        not (x.size and _FEWEST_ELEMENTS <= rows.size and indices.size + x.shape[0] < 2**30)
         or math.prod(x.shape[1:]) < _SHORTEST_ROW
     ):
         return None
@@ -141,5 +151,7 @@ def add_rows_in_turn(node: Node) -> Any:
     is_widened = total_dtype(x.dtype, depth(indices, params)) != x.dtype
     if not is_widened and not any([step[0] is ops.gather_p for step in recipe.steps]):
         return None
+    if is_sparse(node, _LARGEST_TARGET if is_widened else 1):  # The loop works on a copy.
+        return None
     leaves, by_row = zip(*recipe.leaves)
-    return Apply(_add_rows, [*node.operands[:2], *leaves], (by_row, tuple(recipe.steps), params["mode"]))
+    return Apply(_add_rows, [*node.operands[:2], *leaves], (by_row, tuple(recipe.steps), params["mode"], is_widened))

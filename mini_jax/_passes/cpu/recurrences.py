@@ -85,9 +85,12 @@ class _Step:
                     return other if _has_few_rows(matrix, [other, *eqn.outvars]) else None
         return None
 
-    def is_of_rows(self, atom: Any) -> bool:
-        eqn = self.makers.get(atom)
-        return atom in self.rows or (eqn is not None and _is_linear(eqn) and all(map(self.is_of_rows, eqn.invars)))
+    def early_products(self) -> list[JaxprEqn]:
+        """Returns the products of a constant and a linear function of the `xs`."""
+        known = set(self.rows)
+        for eqn in self.body.eqns:
+            known.update(eqn.outvars if _is_linear(eqn) and known.issuperset(eqn.invars) else ())
+        return [eqn for eqn in self.body.eqns if self.changing_operand(eqn) in known]
 
 
 def _is_summable(eqn: JaxprEqn) -> bool:
@@ -106,7 +109,7 @@ class _Plan(NamedTuple):
 
 
 def _plan(step: _Step) -> _Plan:
-    early = [eqn for eqn in step.body.eqns if step.is_of_rows(step.changing_operand(eqn))]
+    early = step.early_products()
     terms = {i: term for i in range(len(step.carry)) if (term := step.term(i)) is not None}
     sums = {i: step.leaves(term, _is_summable) for i, term in terms.items()}
     late = {y: step.leaves(y, lambda eqn: step.changing_operand(eqn) is not None, step.consts) for y in step.ys}

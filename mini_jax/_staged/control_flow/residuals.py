@@ -11,10 +11,11 @@ from mini_jax._core.staging import trace_to_jaxpr
 from mini_jax._core.types import is_static
 from mini_jax._transforms.partial_eval import Halves
 
-# Each costs less than writing its result to memory and reading it back.
+# Each costs less than writing its result to memory and reading it back. A comparison is not among them, since an
+# operand that was computed again could round differently, and so miss a tie.
 _CHEAP = {
     *(ops.add, ops.sub, ops.mul, ops.neg, ops.square, ops.integer_pow_p, ops.max, ops.min, ops.select_n_p),
-    *(ops.eq, ops.ne, ops.lt, ops.le, ops.gt, ops.ge, ops.and_, ops.or_, ops.not_, ops.convert_element_type_p),
+    *(ops.and_, ops.or_, ops.not_, ops.convert_element_type_p),
     *(ops.broadcast_in_dim_p, ops.reshape_p, ops.squeeze_p, ops.slice_p, ops.split_p, ops.dynamic_slice_p),
 }
 

@@ -139,11 +139,11 @@ def _reads_of_first_columns(x):
 
 def _recurrence(x):
     weights = jnp.eye(x.shape[2], dtype=x.dtype)[::-1]
-    return lax.scan(lambda h, row: ((h + row @ weights) / 2,) * 2, x[:, 0], x.swapaxes(0, 1))[0]
+    return lax.scan(lambda h, row: ((jnp.inner(h, weights) + row @ weights) / 2,) * 2, x[:, 0], x.swapaxes(0, 1))[0]
 
 
 def _recurrence_in_numpy(x):
-    return functools.reduce(lambda h, row: (h + row[:, ::-1]) / 2, x.swapaxes(0, 1), x[:, 0])
+    return functools.reduce(lambda h, row: (h + row)[:, ::-1] / 2, x.swapaxes(0, 1), x[:, 0])
 
 
 def _along_edges(x):
@@ -258,7 +258,7 @@ PATHS = [
              lambda x: _filled_by_loop(x, lambda y, i, v: jnp.where(i % 2 == 0, y.at[:, i].set(v), y)),
              lambda x: x * (np.arange(x.shape[1]) % 2 == 0), REALS),
     FastPath("gradient of a loop that reads", (64,), rows, jax.grad(_reads_of_first_columns), lambda x: x * (np.arange(x.shape[1]) < 8)),
-    FastPath("recurrence", (8,), lambda n: (4, n, 16), _recurrence, _recurrence_in_numpy, slack=2),
+    FastPath("recurrence", (8, 16), lambda n: (4, n, 16), _recurrence, _recurrence_in_numpy, slack=2),
     both("stencil", (128,), lambda n: (4, n, 32), lambda xp, x: _repeated(xp, lambda x: _diffused(xp, x), x), WIDE),
     FastPath("stencil with a traced count", (128,), lambda n: (4, n, 32),
              lambda x: jax.jit(lambda x, n: lax.fori_loop(0, n, lambda _, x: _relaxed(x), x))(x, lax.optimization_barrier(5)),

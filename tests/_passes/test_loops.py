@@ -63,6 +63,7 @@ def read_beside_branch(rows):
     return lax.fori_loop(0, 40, step, (rows, rows[0]))
 
 
+gradient_of_counted = jax.jit(jax.grad(lambda rows, count: counted(rows, count).sum()))
 chain = each_row(lambda i, rows: rows.at[i].set(jnp.sin(rows[i - 1])))
 BUFFERS = {
     "gradient of a chain": gradient(chain),
@@ -79,6 +80,13 @@ BUFFERS = {
 def test_buffers_are_not_copied(name):
     compiled = compiled_like_plain(BUFFERS[name], normal(50, 8))
     assert not any(passes_in_loops(compiled, shape) for shape in [(50, 8), (600, 8), (8, 50, 1)])
+
+
+@pytest.mark.parametrize("count", [1, 33, 70])
+def test_gradient_of_a_while_loop_that_fills_a_buffer(count):
+    want = np.zeros((512, 8))
+    want[0], want[count:] = (0.5 ** np.arange(count)).sum(), 1
+    np.testing.assert_allclose(gradient_of_counted(normal(512, 8), count), want, 1e-6)
 
 
 def random_step(rng):

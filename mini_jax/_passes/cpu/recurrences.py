@@ -26,6 +26,7 @@ _SMALLEST_MATRIX = 256  # Elements. With fewer, the whole loop is one kernel tha
 _LEAST_RATIO = 1 / 4  # Of a matrix's size to the two other arrays' of its product. Below it, there are rows enough.
 _MOST_BYTES = 16 << 20  # Of new stacks, beyond the size of the matrices. A longer loop runs in stretches.
 _MOST_GROWTH = 1 / 2  # Of the stacks of a longer loop whose length has no fitting divisor.
+_FEW_ROWS = range(2, 65)  # For these, a matrix that is summed along its rows takes up to twice as long.
 
 _REARRANGING = {ops.reshape_p, ops.transpose_p, ops.slice_p, ops.concatenate_p}
 
@@ -204,3 +205,38 @@ def move_products_out(node: Node) -> Any:
         if new > _MOST_GROWTH * old:
             return None
     return functools.partial(_around_loop, step, plan, params)
+
+
+def _reads_transposed(eqn: JaxprEqn, consts: Sequence[Var]) -> bool:
+    if eqn.primitive is not ops.dot_general_p or eqn.params["dimension_numbers"] != (((1,), (1,)), ((), ())):
+        return False
+    x, matrix = eqn.invars
+    is_plain = matrix in consts and x.aval.ndim == matrix.aval.ndim == 2 and is_static(x.aval.size, matrix.aval.size)
+    return (
+        is_plain
+        and x.aval.shape[0] in _FEW_ROWS
+        and _SMALLEST_MATRIX <= matrix.aval.size
+        and _bytes([matrix]) <= _MOST_BYTES
+    )
+
+
+@PATTERNS.rule(scan_p)
+def transpose_matrices_once(node: Node) -> Any:
+    body, count = node.params["jaxpr"], node.params["num_consts"]
+    if node.scope.is_partitioned or not reaches(node.params["length"], 2 * _FEWEST_STEPS):
+        return None
+    consts = body.jaxpr.invars[:count]
+    if not (found := [eqn for eqn in body.eqns if _reads_transposed(eqn, consts)]):
+        return None
+    turned = {var: Var(var.aval.update(var.aval.shape[::-1])) for var in [eqn.invars[1] for eqn in found]}
+    numbers = {"dimension_numbers": (((1,), (0,)), ((), ()))}
+    new = {
+        eqn: eqn.replace(invars=[eqn.invars[0], turned[eqn.invars[1]]], params=eqn.params | numbers) for eqn in found
+    }
+    body = body.with_parts(invars=[*turned.values(), *body.jaxpr.invars], eqns=[new.get(eqn, eqn) for eqn in body.eqns])
+
+    def run(*operands: Array) -> list[Array]:
+        matrices = [ops.transpose(operands[consts.index(var)], (1, 0)) for var in turned]
+        return node.again(*matrices, *operands, jaxpr=body, num_consts=count + len(turned))
+
+    return run

@@ -12,7 +12,7 @@ from mini_jax._core.dce import dce_jaxpr
 from mini_jax._core.jaxpr import ClosedJaxpr, JaxprEqn, Var, cached_on_program
 from mini_jax._core.primitive import Target
 from mini_jax._core.staging import trace_to_jaxpr
-from mini_jax._core.types import ShapedArray
+from mini_jax._core.types import ShapedArray, is_static, reaches
 from mini_jax._core.zeros import is_linear, is_nonzero
 from mini_jax._ops.families import Dims, batch_at
 from mini_jax._staged import retyping
@@ -20,6 +20,7 @@ from mini_jax._staged.bodies import interleave, share_constants, without_effects
 from mini_jax._staged.call import Checked, Fused, Staged, fused_call, or_none
 from mini_jax._staged.control_flow.cond import anywhere_along, batch_axes_of, cond_p, select_branch
 from mini_jax._staged.control_flow.lanes import active_for, any_lane
+from mini_jax._staged.control_flow.scan import scan_flat
 from mini_jax._transforms.batching import Axis, batch_jaxpr, is_batched, leading
 from mini_jax._transforms.discharge import discharge, values_of, write_back
 from mini_jax._transforms.jvp import jvp_jaxpr, with_zeros
@@ -30,6 +31,9 @@ Flags = tuple[bool, ...]
 
 # The state after step i is kept in slot ctz(i). With 32-bit counters, the starting state gets slot 32.
 _SLOTS = 33
+# A loop that writes windows into a buffer so many times their size has its state saved only once in so many steps.
+_STRIDE = 32
+_SMALLEST_BUFFER = 4096
 
 
 def while_flat(test: Callable[..., Array], step: Callable[..., Sequence[Array]], carry: Sequence[Array]) -> list[Array]:
@@ -69,16 +73,19 @@ def _known_loop(body: ClosedJaxpr, cond: ClosedJaxpr, unknown: Flags, num_consts
     return consts + carry, *(dce_jaxpr(half.known, used, every_input)[0] for half, used in zip(halves, wanted))  # type: ignore[return-value]
 
 
+def _resting(body: ClosedJaxpr, num_consts: int) -> ClosedJaxpr:
+    return ClosedJaxpr(body.jaxpr.replace(constvars=[], eqns=[], outvars=body.jaxpr.invars[num_consts:]), ())
+
+
 @cached_on_program
 def _per_lane(body: ClosedJaxpr, cond: ClosedJaxpr, num_consts: int) -> ClosedJaxpr:
     """Returns the loop rewritten so that, under `vmap`, it runs until every lane has ended and ended lanes rest."""
     body = body.with_parts()  # The original keeps the result, which must not hold it in turn.
-    resting = ClosedJaxpr(body.jaxpr.replace(constvars=[], eqns=[], outvars=body.jaxpr.invars[num_consts:]), ())
 
     def loop(*args: Array) -> list[Array]:
         def step(active: Array, *carry: Array) -> list[Array]:
             operands = ops.convert(active, dtypes.int32), *args[:num_consts], *carry
-            new = cond_p.bind(*operands, branches=(resting, body))
+            new = cond_p.bind(*operands, branches=(_resting(body, num_consts), body))
             return [ops.and_(active, cond(*args[:num_consts], *new)[0]), *new]
 
         return while_flat(lambda active, *_: any_lane(active), step, [*cond(*args), *args[num_consts:]])[1:]
@@ -122,6 +129,28 @@ def _slot(count: Array) -> Array:
     return ops.population_count(ops.sub(ops.and_(count, ops.neg(count)), 1))
 
 
+def _writes_window(eqn: JaxprEqn) -> bool:
+    if eqn.primitive is not ops.dynamic_update_slice_p and not isinstance(eqn.primitive, ops.Scatter):
+        return False
+    size, window = eqn.invars[0].aval.size, eqn.invars[1 + isinstance(eqn.primitive, ops.Scatter)].aval.size
+    return is_static(window) and reaches(size, max(_SMALLEST_BUFFER, _STRIDE * window))
+
+
+def _in_strides(body: ClosedJaxpr, cond: ClosedJaxpr, num_consts: int) -> ClosedJaxpr:
+    """Returns a body that takes up to `_STRIDE` steps. Its transpose keeps their residuals, and not their states."""
+    body = body.with_parts()  # As in `_per_lane`.
+
+    def stride(*args: Array) -> list[Array]:
+        def step(*carry: Array) -> list[Array]:
+            operands = [*args[:num_consts], *carry]
+            going = ops.convert(cond(*operands)[0], dtypes.int32)
+            return cond_p.bind(going, *operands, branches=(_resting(body, num_consts), body))
+
+        return scan_flat(step, args[num_consts:], [], _STRIDE)
+
+    return trace_to_jaxpr(stride, body.in_avals)
+
+
 @cached_on_program
 def _reverse_sweep(
     body: ClosedJaxpr, cond: ClosedJaxpr, linear: Flags, num_consts: int
@@ -133,6 +162,7 @@ def _reverse_sweep(
     All lanes of a `vmap` share the counters, and each rests once it is past its own number of steps.
     """
     body, cond = without_effects(body), without_effects(cond)
+    body = _in_strides(body, cond, num_consts) if any(map(_writes_window, body.eqns)) else body
     linear, test, advance = _known_loop(body, cond, linear, num_consts)
     if test is None:
         raise NotImplementedError("This while_loop is not linear: when it ends depends on the values to transpose.")

@@ -96,18 +96,23 @@ def _pieces(node: Node, depth: int) -> list[_Piece] | None:
 def _assembled(*args: Any) -> Array:
     *sources, pieces, shape = args
 
-    def shifted(x: Array, shift: Sequence[int]) -> Array:
+    def placed(x: Array, shift: Sequence[int], box: Sequence[range]) -> Array:
+        if not x.ndim:
+            return ops.broadcast_to(x, shape)
+        if 2 * math.prod(map(len, box)) > math.prod(shape):  # A thin piece is quicker if it is cut after the padding.
+            x = ops.slice(x, [r.start - by for r, by in zip(box, shift)], [r.stop - by for r, by in zip(box, shift)])
+            shift = [r.start for r in box]
         edges = [(by, size - own - by, 0) for by, own, size in zip(shift, x.shape, shape)]
-        return ops.pad(x, ops.zeros(x.aval.update(())), edges) if x.ndim else ops.broadcast_to(x, shape)
+        return ops.pad(x, ops.zeros(x.aval.update(())), edges)
 
-    result = shifted(sources[0], pieces[0][0])
+    result = placed(sources[0], *pieces[0])
     for x, (shift, box) in zip(sources[1:], pieces[1:]):
         inside = ops.scalar(True, bool)
         for axis, (span, size) in enumerate(zip(box, shape)):
             index = ops.iota(ops.index_dtype(size), shape, axis)
             inside = ops.and_(inside, ops.ge(index, span.start)) if span.start else inside
             inside = ops.and_(inside, ops.lt(index, span.stop)) if span.stop < size else inside
-        result = ops.select(inside, shifted(x, shift), result)
+        result = ops.select(inside, placed(x, shift, box), result)
     return result
 
 

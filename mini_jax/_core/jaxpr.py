@@ -3,7 +3,7 @@
 import collections
 import functools
 import operator
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar, cast
 
 import numpy as np
@@ -52,6 +52,10 @@ class Literal:
 
 
 Atom = Var | Literal
+
+
+def total_bytes(atoms: Iterable[Atom]) -> Any:
+    return sum([atom.aval.storage.size * atom.aval.storage.dtype.itemsize for atom in atoms])
 
 
 class JaxprEqn:

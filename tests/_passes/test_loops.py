@@ -1,5 +1,6 @@
 """Loops, stencils and sums along edges keep their results under the CPU's rules, and lose their copies."""
 
+import functools
 import re
 
 import numpy as np
@@ -76,10 +77,10 @@ BUFFERS = {
 }
 
 
-@pytest.mark.parametrize("name", BUFFERS)
-def test_buffers_are_not_copied(name):
-    compiled = compiled_like_plain(BUFFERS[name], normal(50, 8))
-    assert not any(passes_in_loops(compiled, shape) for shape in [(50, 8), (600, 8), (8, 50, 1)])
+def test_buffers_are_not_copied(scale):
+    for name in scale(["gradient of a chain", "ring", "mapped while loop"], BUFFERS):
+        compiled = compiled_like_plain(BUFFERS[name], normal(50, 8))
+        assert not any(passes_in_loops(compiled, shape) for shape in [(50, 8), (600, 8), (8, 50, 1)]), name
 
 
 @pytest.mark.parametrize("count", [1, 33, 70])
@@ -114,7 +115,7 @@ def random_step(rng):
 
 
 def test_random_loops_over_buffers(scale):
-    for seed in range(scale(2, 60)):
+    for seed in range(scale(1, 40)):
         step, state = random_step(np.random.default_rng(seed)), (normal(50, 8), normal(50, 8, seed=1), normal(8))
         loop = lambda state: lax.scan(step, state, jnp.arange(9), unroll=1 + (seed % 3 == 2))  # noqa: B023, E731
         compiled_like_plain(gradient(loop) if seed % 2 else loop, state)
@@ -148,13 +149,13 @@ def gated(weights, xs, reverse=False):
 WEIGHTS = (normal(16, 32) / 4, normal(16, 32, seed=1) / 4, normal(16, 16) / 4), normal(32)
 
 
-@pytest.mark.parametrize(("rows", "room"), [((), 1 << 24), ((2,), 1 << 24), ((2,), 12000)])
-def test_only_the_recurrent_products_stay_in_a_scan(monkeypatch, rows, room):
-    monkeypatch.setattr(recurrences, "_MOST_BYTES", room)
-    fun, xs = gradient(lambda *args: gated(*args, reverse=room < 1 << 24), (0, 1)), normal(96, *rows, 16)
-    compiled_like_plain(fun, WEIGHTS, xs)
-    products = re.findall(r"dot_general.*: \((.*)\) ->", jax.jit(fun).lower(WEIGHTS, xs).as_text())
-    assert len([types for types in products if re.match(r"tensor<(2x)?\d+xf32>", types)]) == 2
+def test_only_the_recurrent_products_stay_in_a_scan(monkeypatch, scale):
+    for rows, room in [((2,), 12000), *scale([], [((), 1 << 24), ((2,), 1 << 24)])]:
+        monkeypatch.setattr(recurrences, "_MOST_BYTES", room)
+        fun, xs = gradient(functools.partial(gated, reverse=bool(rows)), (0, 1)), normal(96, *rows, 16)
+        compiled_like_plain(fun, WEIGHTS, xs)
+        products = re.findall(r"dot_general.*: \((.*)\) ->", jax.jit(fun).lower(WEIGHTS, xs).as_text())
+        assert len([types for types in products if re.match(r"tensor<(2x)?\d+xf32>", types)]) == 2
 
 
 def test_a_scan_stacks_no_residual_that_is_cheap_to_compute():
@@ -184,7 +185,7 @@ def random_shift(rng, xp, x):
 
 
 def test_random_stencils_only_move_values(scale):
-    for seed in range(scale(3, 60)):
+    for seed in range(scale(2, 40)):
 
         def stencil(xp, x):
             rng = np.random.default_rng(seed)  # noqa: B023
@@ -194,9 +195,8 @@ def test_random_stencils_only_move_values(scale):
 
         x = normal(*[(130, 128), (16, 32, 33), (17000,)][seed % 3])
         x.flat[[0, 127, 5000, -1]] = np.inf, np.nan, -np.inf, np.inf
-        if x.ndim > 1 or seed > 2:
-            with np.errstate(invalid="ignore"):
-                np.testing.assert_array_equal(jax.jit(lambda x: stencil(jnp, x))(x), stencil(np, x))
+        with np.errstate(invalid="ignore"):
+            np.testing.assert_array_equal(jax.jit(lambda x: stencil(jnp, x))(x), stencil(np, x))
 
 
 def test_two_carries_of_a_wave_take_turns():

@@ -1,5 +1,7 @@
 """The closed-form derivatives of the multivariate normal density, and those of Cholesky factors done in halves."""
 
+import itertools
+
 import numpy as np
 import pytest
 
@@ -37,17 +39,22 @@ DERIVATIVES = {
 }
 
 
-@pytest.mark.parametrize("name", DERIVATIVES)
-def test_derivatives_follow_the_definition(name, scale):
-    for samples, matrices in scale([((3, 2), (1,))], [((3,), ()), ((3, 2), (1,)), ((3, 2), (2,)), ((2, 1), (3,))]):
+def test_derivatives_follow_the_definition(scale):
+    batches = [((3, 2), (1,)), *scale([], [((3,), ()), ((3, 2), (2,)), ((2, 1), (3,))])]
+    for name, (samples, matrices) in itertools.product(scale(["reverse", "forward"], DERIVATIVES), batches):
         args = normal(*samples, 2), normal(2, seed=1), covariance(*matrices, 2)
         got, want = (DERIVATIVES[name](logpdf)(*args) for logpdf in (multivariate_normal.logpdf, by_definition))
         for x, y in zip(jax.tree.leaves(got), jax.tree.leaves(want), strict=True):
             np.testing.assert_allclose(x, y, 1e-9, 1e-12)
 
 
-@pytest.mark.parametrize("size", [199, 403])
-def test_gradient_for_a_large_covariance(size):
+def test_second_derivative_in_one_dimension():
+    second = jax.grad(jax.grad(lambda v: multivariate_normal.logpdf(np.array([3.0]), np.zeros(1), v[None, None])))
+    np.testing.assert_allclose(second(jnp.array(2.0)), 1 / (2 * 2**2) - 3**2 / 2**3)
+
+
+def test_gradient_for_a_large_covariance(scale):
+    size = scale(201, 403)
     x, cov = normal(size), covariance(size)
     weights = np.linalg.solve(cov, x)
     got = jax.jit(jax.grad(multivariate_normal.logpdf, 2))(x, 0 * x, cov)

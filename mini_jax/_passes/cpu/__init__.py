@@ -1,6 +1,7 @@
 """Rules for XLA's CPU backend, one family a file."""
 
 from mini_jax._passes.cpu import (
+    alternation,
     buffers,
     complex_products,
     convolution,

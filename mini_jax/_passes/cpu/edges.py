@@ -62,7 +62,7 @@ class _Recipe:
             return None
         count, *row = node.out.shape
         if primitive is ops.gather_p and avals[1].shape == (count, 1):
-            if not _takes_whole_rows(params["dimension_numbers"], *avals, node.out):
+            if not _takes_whole_rows(params["dimension_numbers"], avals[0], avals[1], node.out):
                 return None
             operands = [self.leaf(node.operands[0], False), self.leaf(node.operands[1], True)]
         elif primitive is ops.reshape_p and avals[0].shape[0] == count:

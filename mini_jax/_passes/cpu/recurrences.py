@@ -10,10 +10,9 @@ from typing import Any, NamedTuple
 
 from mini_jax import _ops as ops
 from mini_jax._base.util import cut, merge, omit, pick
-from mini_jax._core import dtypes
 from mini_jax._core.array import Array
 from mini_jax._core.dce import without_dead_code
-from mini_jax._core.jaxpr import ClosedJaxpr, JaxprEqn, Var
+from mini_jax._core.jaxpr import ClosedJaxpr, JaxprEqn, Var, total_bytes
 from mini_jax._core.types import is_static, reaches
 from mini_jax._passes.cpu.tables import PATTERNS
 from mini_jax._passes.driver import Node
@@ -31,13 +30,9 @@ _FEW_ROWS = range(2, 65)  # For these, a matrix that is summed along its rows ta
 _REARRANGING = {ops.reshape_p, ops.transpose_p, ops.slice_p, ops.concatenate_p}
 
 
-def _bytes(atoms: Sequence[Any]) -> int:
-    return sum([atom.aval.size * atom.aval.dtype.itemsize for atom in atoms])
-
-
 def _is_linear(eqn: JaxprEqn) -> bool:
     if eqn.primitive is ops.convert_element_type_p:  # A whole sum could overflow float16.
-        return eqn.invars[0].aval.dtype == dtypes.bfloat16 and eqn.outvars[0].aval.dtype == dtypes.float32
+        return (eqn.invars[0].aval.dtype.name, eqn.outvars[0].aval.dtype.name) == ("bfloat16", "float32")
     return eqn.primitive in _REARRANGING or eqn.primitive in (ops.add, ops.sub, ops.neg)
 
 
@@ -67,7 +62,10 @@ class _Step:
                 seen.add(atom)
                 if (eqn := self.makers.get(atom)) is None or not (is_leaf(eqn) or _is_linear(eqn)):
                     return []
-                found.append(eqn) if is_leaf(eqn) else pending.extend(eqn.invars)
+                if is_leaf(eqn):
+                    found.append(eqn)
+                else:
+                    pending += eqn.invars
         return found
 
     def term(self, position: int) -> Any:
@@ -196,13 +194,14 @@ def move_products_out(node: Node) -> Any:
     step = _Step(body, params["num_consts"], params["num_carry"])
     if not (plan := _plan(step)).products:
         return None
-    new = _bytes([atom for atom in plan.early + plan.stacked if atom not in step.rows + step.ys])
-    old, matrices = _bytes(step.rows + step.ys), _bytes(step.consts)
-    if new * length > _MOST_BYTES + matrices:
-        most = (_MOST_BYTES + matrices) // (new + old)  # A stretch also holds a copy of its rows.
+    new = total_bytes([atom for atom in plan.early + plan.stacked if atom not in step.rows + step.ys])
+    old = total_bytes(step.rows + step.ys)
+    room = _MOST_BYTES + sum([max([total_bytes([x]) for x in eqn.invars + eqn.outvars]) for eqn in plan.products])
+    if new * length > room:
+        most = room // (new + old)  # A stretch also holds a copy of its rows.
         if steps := next((n for n in range(most, _FEWEST_STEPS - 1, -1) if length % n == 0), None):
             return functools.partial(_in_stretches, step, plan, params, steps)
-        if new > _MOST_GROWTH * old:
+        if most < _FEWEST_STEPS or new > _MOST_GROWTH * old:
             return None
     return functools.partial(_around_loop, step, plan, params)
 
@@ -216,12 +215,13 @@ def _reads_transposed(eqn: JaxprEqn, consts: Sequence[Var]) -> bool:
         is_plain
         and x.aval.shape[0] in _FEW_ROWS
         and _SMALLEST_MATRIX <= matrix.aval.size
-        and _bytes([matrix]) <= _MOST_BYTES
+        and total_bytes([matrix]) <= _MOST_BYTES
     )
 
 
 @PATTERNS.rule(scan_p)
 def transpose_matrices_once(node: Node) -> Any:
+    """The gradient of `h @ w` multiplies by the transpose of `w`, which the library would gather anew at each step."""
     body, count = node.params["jaxpr"], node.params["num_consts"]
     if node.scope.is_partitioned or not reaches(node.params["length"], 2 * _FEWEST_STEPS):
         return None

@@ -11,30 +11,25 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from mini_jax import _ops as ops
-from mini_jax._base.util import cut, merge, omit, pick
 from mini_jax._core.array import Array
-from mini_jax._core.dce import without_dead_code
 from mini_jax._core.jaxpr import ClosedJaxpr, JaxprEqn, Var, cached_on_program
-from mini_jax._core.staging import trace_to_jaxpr
 from mini_jax._core.types import ShapedArray, is_static, reaches, replaced
 from mini_jax._ops.families import Elementwise
 from mini_jax._passes.cpu.tables import PATTERNS
 from mini_jax._passes.driver import Apply, Node
-from mini_jax._passes.uses import users
+from mini_jax._passes.uses import makers, users
 from mini_jax._staged.control_flow.scan import scan_p
-from mini_jax._staged.control_flow.while_loop import while_p
 
 _SMALLEST_GRID = 16384  # Elements. A smaller one is copied within the nearest caches.
 _SHORTEST_ROW = 32  # Along a shorter last axis, the tests of the position are not vectorised.
 _LEAST_SHARE = 3 / 4  # Of an array, that a shifted copy holds.
 _MOST_PIECES = 3  # Beyond them, as at a diagonal's corner, it is quicker to store the inner concatenation.
 _DEEPEST = 6  # Slices, pads and concatenations of each other that are followed.
-_LONGEST_STEP = 200  # Equations. Beside more, a copy costs little, and compiling them twice much.
 
 _SHIFTING = ops.slice_p, ops.pad_p, ops.concatenate_p, ops.rev_p
 
 
-def _is_grid(aval: ShapedArray) -> bool:
+def is_grid(aval: ShapedArray) -> bool:
     """Elements of fewer than 32 bits have no vector loads that stop at an edge."""
     is_large = reaches(aval.size, _SMALLEST_GRID) and aval.shape[-1] >= _SHORTEST_ROW
     return is_large and aval.kind in "iufc" and aval.dtype.itemsize >= 4
@@ -124,46 +119,49 @@ def _is_elementwise(eqn: JaxprEqn | Node | None) -> bool:
     return eqn is not None and isinstance(eqn.primitive, Elementwise)
 
 
-def _shifted_reads(program: ClosedJaxpr, var: Any, depth: int = _DEEPEST) -> int:
+def shifted_reads(program: ClosedJaxpr, var: Any, depth: int = _DEEPEST) -> int:
     """Returns how many shifted copies of a value are operands of elementwise operations."""
     count = 0
     for eqn in users(program).get(var, ()) if depth else ():
         if eqn is not None and eqn.primitive in _SHIFTING and _are_alike(var.aval, (out := eqn.outvars[0]).aval):
-            count += any(map(_is_elementwise, users(program).get(out, ()))) + _shifted_reads(program, out, depth - 1)
+            count += any(map(_is_elementwise, users(program).get(out, ()))) + shifted_reads(program, out, depth - 1)
     return count
 
 
 class _Kernels(NamedTuple):
     stored: set[Var]  # Elementwise results that are read at several shifts, or hold shifts and serve several kernels.
-    fused: set[Var]  # Values that serve only one elementwise kernel.
+    fused: set[Var]  # Values that hold shifts and serve only one elementwise kernel.
 
 
 @cached_on_program
 def _kernels(program: ClosedJaxpr) -> _Kernels:
     eqns = [eqn for eqn in program.eqns if eqn.primitive in _SHIFTING or _is_elementwise(eqn)]
-    eqns = [eqn for eqn in eqns if _is_grid(eqn.outvars[0].aval)]
-    shifted: set[Var] = set()
+    eqns = [eqn for eqn in eqns if is_grid(eqn.outvars[0].aval)]
+    shifted: set[Var] = set()  # What holds a padding, or a slice and a concatenation of each other.
+    made = makers(program)
     for eqn in eqns:
         if _is_elementwise(eqn):
-            shifted.update(() if shifted.isdisjoint(eqn.invars) else eqn.outvars)
-        elif any([_are_alike(atom.aval, eqn.outvars[0].aval) for atom in eqn.invars]):
-            shifted.update(eqn.outvars)
+            is_shifted = not shifted.isdisjoint(eqn.invars)
+        else:
+            sources = [made.get(atom) for atom in eqn.invars if _are_alike(atom.aval, eqn.outvars[0].aval)]
+            is_shifted = any([eqn.primitive is ops.pad_p or (x and x.primitive in _SHIFTING) for x in sources])
+        shifted.update(eqn.outvars if is_shifted else ())
     found = _Kernels(set(), set())
     roots: dict[JaxprEqn, JaxprEqn] = {}  # For each fused equation, the last of its kernel.
-    for eqn in reversed(eqns if shifted else []):
+    for eqn in reversed(eqns):
         uses = users(program).get(out := eqn.outvars[0], [])
         ends = {roots.get(user, user) for user in uses}
-        if _is_elementwise(eqn) and ((len(ends) > 1 and out in shifted) or _shifted_reads(program, out) > 1):
+        if _is_elementwise(eqn) and ((len(ends) > 1 and out in shifted) or shifted_reads(program, out) > 1):
             found.stored.add(out)
         elif len(ends) == 1 and all(map(_is_elementwise, uses)):
-            found.fused.add(out)
+            found.fused.update([out] if out in shifted else ())
             roots[eqn] = ends.pop()
     return found
 
 
 @PATTERNS.rule(ops.slice_p, ops.concatenate_p)
 def choose_among_shifts(node: Node) -> Any:
-    if node.scope.is_partitioned or not _is_grid(node.out):
+    if node.scope.is_partitioned or not is_grid(node.out):
         return None
     if node.eqn.outvars[0] not in _kernels(node.rewriter.program).fused:  # XLA would store each piece.
         return None
@@ -191,7 +189,7 @@ def _is_made_of_slices(node: Node, position: int, x: Any) -> bool:
 
 @PATTERNS.rule(ops.dynamic_update_slice_p)
 def choose_new_interior(node: Node) -> Any:
-    if node.scope.is_partitioned or not (_is_grid(node.out) and _are_alike(node.avals[1], node.out)):
+    if node.scope.is_partitioned or not (is_grid(node.out) and _are_alike(node.avals[1], node.out)):
         return None
     (x, new), shape = node.operands[:2], node.out.shape
     starts: list[Any] = [node.literal(i) for i in range(2, len(node.operands))]
@@ -206,7 +204,7 @@ def show_known_positions(node: Node) -> Any:
     """Differentiation makes constants of the starts that a loop's body writes at."""
     body, positions = node.params["jaxpr"], range(node.params["num_consts"])
     known = {body.jaxpr.invars[i]: node.operands[i] for i in positions if node.literal(i) is not None}
-    writes = [eqn for eqn in body.eqns if eqn.primitive is ops.dynamic_update_slice_p and _is_grid(eqn.invars[0].aval)]
+    writes = [eqn for eqn in body.eqns if eqn.primitive is ops.dynamic_update_slice_p and is_grid(eqn.invars[0].aval)]
     if not (writes := [eqn for eqn in writes if not known.keys().isdisjoint(eqn.invars)]):
         return None
     eqns = [eqn.replace(invars=[known.get(x, x) for x in eqn.invars]) if eqn in writes else eqn for eqn in body.eqns]
@@ -216,48 +214,7 @@ def show_known_positions(node: Node) -> Any:
 @PATTERNS.rule(Elementwise)
 def store_between_stencils(node: Node) -> Any:
     """XLA would compute a value again for each shift that reads it, and so a chain of stencils in exponential time."""
-    if node.scope.is_partitioned or not _is_grid(node.out):
+    if node.scope.is_partitioned or not is_grid(node.out):
         return None
     is_stored = node.eqn.outvars[0] in _kernels(node.rewriter.program).stored
     return (lambda *xs: ops.fence(node.again(*xs))) if is_stored else None
-
-
-def _with_fenced_grids(body: ClosedJaxpr, num_consts: int, num_carry: int) -> ClosedJaxpr | None:
-    """Returns the body of a loop whose carry is read at shifted positions, with a fence to end the step; or None."""
-    carry, outputs = cut(body.jaxpr.invars, num_consts, num_carry)[1], body.jaxpr.outvars
-    grids = [i < num_carry and _is_grid(atom.aval) for i, atom in enumerate(outputs)]
-    if len(body.eqns) > _LONGEST_STEP or not any([_shifted_reads(body, var) for var in pick(grids, carry)]):
-        return None
-    if any([eqn.primitive is ops.joint_fence_p for eqn in body.eqns]):
-        return None
-    fence = JaxprEqn(ops.joint_fence_p, pick(grids, outputs), [Var(atom.aval) for atom in pick(grids, outputs)], {})
-    return body.with_parts(eqns=[*body.eqns, fence], outvars=merge(grids, omit(grids, outputs), fence.outvars))
-
-
-@PATTERNS.rule(scan_p)
-def alternate_buffers(node: Node) -> Any:
-    """A step cannot overwrite what it reads at other positions, so XLA copies it. Two steps go there and back."""
-    params = node.params
-    if node.scope.is_partitioned or not reaches(params["length"], 4):
-        return None
-    body = _with_fenced_grids(params["jaxpr"], params["num_consts"], params["num_carry"])
-    return body and functools.partial(node.again, jaxpr=body, unroll=max(params["unroll"], 2))
-
-
-@PATTERNS.rule(while_p)
-def alternate_buffers_while_counting(node: Node) -> Any:
-    """The same, if a counter tells beforehand whether there will be a second step. Another loop takes the last."""
-    cond, plain, num_consts = (node.params[name] for name in ("cond_jaxpr", "body_jaxpr", "num_consts"))
-    if node.scope.is_partitioned or cond.effects or plain.effects:
-        return None
-    if (body := _with_fenced_grids(plain, num_consts, len(node.out))) is None:
-        return None
-
-    def two_more(*args: Array) -> list[Array]:
-        return [ops.and_(*cond(*args), *cond(*args[:num_consts], *plain(*args)))]
-
-    test = without_dead_code(trace_to_jaxpr(two_more, cond.in_avals))[0]
-    if not all([isinstance(eqn.primitive, Elementwise) and not eqn.outvars[0].aval.ndim for eqn in test.eqns]):
-        return None
-    twice = trace_to_jaxpr(lambda *args: body(*args[:num_consts], *body(*args)), body.in_avals)
-    return lambda *xs: node.again(*xs[:num_consts], *node.again(*xs, cond_jaxpr=test, body_jaxpr=twice))

@@ -6,7 +6,7 @@ from mini_jax import _ops as ops
 from mini_jax._base.util import cut, either, omit, pick
 from mini_jax._core.array import Array
 from mini_jax._core.dce import without_dead_code
-from mini_jax._core.jaxpr import ClosedJaxpr, Var
+from mini_jax._core.jaxpr import ClosedJaxpr, Var, total_bytes
 from mini_jax._core.staging import trace_to_jaxpr
 from mini_jax._core.types import is_static
 from mini_jax._transforms.partial_eval import Halves
@@ -18,10 +18,6 @@ _CHEAP = {
     *(ops.and_, ops.or_, ops.not_, ops.convert_element_type_p),
     *(ops.broadcast_in_dim_p, ops.reshape_p, ops.squeeze_p, ops.slice_p, ops.split_p, ops.dynamic_slice_p),
 }
-
-
-def _bytes(var: Var) -> int:
-    return var.aval.size * var.aval.dtype.itemsize
 
 
 def with_fewer_residuals(
@@ -43,8 +39,8 @@ def with_fewer_residuals(
     again = []
     for eqn in known.eqns:
         if operands := changing.intersection(eqn.invars):
-            cost = sum([costs.get(var, _bytes(var)) for var in operands - free])
-            if eqn.primitive in _CHEAP and cost < min(map(_bytes, eqn.outvars)):
+            cost = sum([costs.get(var, total_bytes([var])) for var in operands - free])
+            if eqn.primitive in _CHEAP and cost < min([total_bytes([var]) for var in eqn.outvars]):
                 costs.update(dict.fromkeys(eqn.outvars, cost))
                 again.append(eqn)
         if operands or eqn.effects:

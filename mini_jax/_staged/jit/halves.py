@@ -14,7 +14,7 @@ from mini_jax._backend.sites import Site
 from mini_jax._base import config
 from mini_jax._base.util import merge, omit, pick
 from mini_jax._core.dce import without_dead_code
-from mini_jax._core.jaxpr import Atom, ClosedJaxpr, JaxprEqn, Var, cached_on_program, subprograms
+from mini_jax._core.jaxpr import ClosedJaxpr, JaxprEqn, Var, cached_on_program, subprograms, total_bytes
 from mini_jax._ops.conversion import Identity, convert_element_type_p
 from mini_jax._ops.families import Elementwise, Movement
 from mini_jax._ops.reductions import Reduction
@@ -48,10 +48,6 @@ def _is_all_light(program: ClosedJaxpr) -> bool:
     return all(map(_is_light, program.eqns))
 
 
-def _bytes(atoms: Sequence[Atom]) -> int:
-    return sum([atom.aval.storage.size * atom.aval.storage.dtype.itemsize for atom in atoms])
-
-
 def _cut(program: ClosedJaxpr) -> Cut | None:
     """Returns the equations that lead to a heavy one, and the rest, unless it does not pay to part them."""
     if program.effects or len(program.eqns) < 2 * SHORTEST_HALF:
@@ -64,9 +60,9 @@ def _cut(program: ClosedJaxpr) -> Cut | None:
     made = dict.fromkeys(var for eqn in body for var in eqn.outvars)
     passed: list[Any] = list(dict.fromkeys(atom for eqn in tail for atom in eqn.invars if atom in made))
     inputs, outputs = program.jaxpr.invars, program.jaxpr.outvars
-    if min(len(body), len(tail)) < SHORTEST_HALF or _bytes(passed) > _bytes(inputs):
+    if min(len(body), len(tail)) < SHORTEST_HALF or total_bytes(passed) > total_bytes(inputs):
         return None
-    if _bytes(list(made)) < LEAST_BYTES_PER_ARRAY * (len(inputs) + len(passed)):
+    if total_bytes(list(made)) < LEAST_BYTES_PER_ARRAY * (len(inputs) + len(passed)):
         return None
     from_tail = [atom not in made for atom in outputs]
     return Cut(

@@ -256,7 +256,14 @@ def functions(call, dtype):
     names = (
         "exp exp2 expm1 log log2 log10 log1p sqrt cbrt sin cos tan arcsin arccos arctan sinh cosh tanh arcsinh arctanh"
     )
-    unary = [getattr(jnp, name) for name in names.split()] + [lax.rsqrt, lax.erf, lax.erfc, lax.erf_inv, jnp.reciprocal]
+    unary = [getattr(jnp, name) for name in names.split()] + [
+        lax.rsqrt,
+        lax.erf,
+        lax.erfc,
+        lax.erf_inv,
+        lax.lgamma,
+        jnp.reciprocal,
+    ]
     unary += [jax.nn.sigmoid, jax.nn.gelu, jax.nn.relu, jax.nn.softplus, jax.nn.silu, lambda x: jnp.arccosh(x + 1)]
     binary = [lax.div, lax.rem, lax.pow, lax.atan2, jnp.hypot, jnp.logaddexp]
     args = [data(40, dtype=dtype, low=0.1, high=0.9, seed=seed) for seed in range(2)]
@@ -295,9 +302,8 @@ def rearranged(call, shape):
 
 @case
 def reshaped(call):
-    return whole(
-        call, lambda x: [x.reshape(-1), x.reshape(3, 2, 4), x.reshape(6, 4), x.reshape(1, 3, 1, 8)], data(3, 8)
-    )
+    shapes = [-1, (3, 2, 4), (6, 4), (1, 3, 1, 8), (4, 6), (2, 4, 3)]
+    return whole(call, lambda x: [x.reshape(shape) for shape in shapes] + [x.T.reshape(2, 12)], data(3, 8))
 
 
 @cases(

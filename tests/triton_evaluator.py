@@ -109,6 +109,7 @@ LIBRARY = {
     "erf": scipy.special.erf, "erfc": scipy.special.erfc, "erfinv": scipy.special.erfinv, "pow": np.power,
     "rsqrt": lambda x: 1 / np.sqrt(x), "popc": lambda x: np.bitwise_count(unsigned(x)),
     "round": lambda x: np.copysign(np.floor(np.abs(x.astype(np.longdouble)) + 0.5), x),
+    "lgamma": scipy.special.gammaln,
     "clz": np.vectorize(lambda x, bits: bits - int(x).bit_length()),
 }  # fmt: skip
 

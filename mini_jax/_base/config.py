@@ -215,7 +215,7 @@ transfer_guard = _AllGuards(
 mutable_array_checks = Option(
     "jax_mutable_array_checks", True, boolean, "Has no effect: aliased and returned refs are always refused.")
 pallas_use_mosaic_gpu = Option(
-    "jax_pallas_use_mosaic_gpu", True, boolean, "Has no effect: a kernel runs as an XLA loop on every backend.")
+    "jax_pallas_use_mosaic_gpu", True, boolean, "Has no effect: on a GPU, a native kernel is always Triton's.")
 pallas_enable_debug_checks = Option(
     "jax_pallas_enable_debug_checks", False, boolean, "Makes pallas.debug_check test its condition.", True)
 export_calling_convention_version = Option(

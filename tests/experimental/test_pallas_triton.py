@@ -126,7 +126,6 @@ def applying(fun):
         (copy, like(8, dtype="complex64"), {}, "dtype complex64"),
         (applying(jnp.sort), like(8), {}, "operation sort"),
         (applying(lambda x: x @ x), like(256, 256), {}, "shared memory"),
-        (applying(lambda x: x.reshape(2, 3).T.reshape(6)), like(6), {}, "no power of two"),
         (lambda x, out: pl.debug_print("{}", x[0]), like(8), {}, "debug_callback"),
     ],
 )

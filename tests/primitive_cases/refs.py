@@ -45,4 +45,5 @@ CASES = [
     case("atomic_rmw", recorded(lambda ref, i, x: triton.atomic_add(ref, i, x, mask=MASK)), TABLE, PICKS, ROWS),
     case("atomic_cas", recorded(triton.atomic_cas), PICKS, np.array([2, 1, 1]), np.array([7, 8, 9])),
     case("pallas_call", column_sums_of_squares, TABLE),
+    case("pallas_loop", lambda x: jax.jvp(column_sums_of_squares, (x,), (x,))[1], TABLE),
 ]

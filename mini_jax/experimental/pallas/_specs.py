@@ -124,7 +124,7 @@ class MemorySpace(Space):
 
 
 class CompilerParams:
-    """The base of each backend's options. They tune native code generation, and so change nothing here."""
+    """The base of each backend's options for native code generation."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         if args or kwargs:
@@ -132,9 +132,7 @@ class CompilerParams:
 
 
 def hardware_only(what: str) -> NotImplementedError:
-    return NotImplementedError(
-        f"{what} needs a kernel compiled natively for an accelerator. Here a kernel runs as an XLA loop over its grid."
-    )
+    return NotImplementedError(f"{what} needs a kernel compiled natively by Mosaic or in assembly, and none is here.")
 
 
 def ref_type(spec: Any, what: str) -> AbstractRef:

@@ -15,8 +15,18 @@ from mini_jax._ops import ref_paths
 from mini_jax.experimental.pallas._launch import Block
 from mini_jax.experimental.pallas._triton.bounds import Bounds
 from mini_jax.experimental.pallas._triton.rules import apply
-from mini_jax.experimental.pallas._triton.shapes import broadcast, clamped, convert, counting, long_axes, reshape
+from mini_jax.experimental.pallas._triton.shapes import (
+    broadcast,
+    clamped,
+    convert,
+    counting,
+    long_axes,
+    renumbered,
+    reshape,
+)
 from mini_jax.experimental.pallas._triton.writer import NeedsLoop, Value, Writer, element_type, shaped_type
+
+LONGEST_AXIS = 2**31 - 2**20  # Positions along an axis are int32, and a slice may start at its end.
 
 
 class Access(NamedTuple):
@@ -72,18 +82,17 @@ def inside(w: Writer, position: Value, size: int) -> list[Value]:
     return [apply(w, ops.ge, position, 0), apply(w, ops.lt, position, size)]
 
 
-def _aligned(w: Writer, positions: Sequence[Value], old: Shape, new: Shape) -> list[Value]:
-    """Returns the same positions in a shape that differs only in axes of size 1."""
-    found = dict(zip(long_axes(new), [positions[axis] for axis in long_axes(old)]))
-    return [found.get(axis) or w.constant(0, dtypes.int32) for axis in range(len(new))]
+def _aligned(entries: Sequence[Any], old: Shape, new: Shape, default: Any) -> tuple:
+    """Returns an entry for each axis of a shape, given those for one that differs only in axes of size 1."""
+    found = dict(zip(long_axes(new), [entries[axis] for axis in long_axes(old)]))
+    return tuple([found.get(axis, default) for axis in range(len(new))])
 
 
-def _unreshaped(w: Writer, positions: Sequence[Value], old: Shape, new: Shape) -> list[Value]:
-    flat = w.constant(0, dtypes.int32)
-    for position, size in zip(positions, old):
-        flat = apply(w, ops.add, apply(w, ops.mul, flat, size), position)
-    rows = [apply(w, ops.div, flat, math.prod(new[axis + 1 :])) for axis in range(len(new))]
-    return [row if row.bounds.within(0, size - 1) else apply(w, ops.rem, row, size) for row, size in zip(rows, new)]
+def _as_int32(w: Writer, position: Value) -> Value:
+    """Converts a position so that what is outside an axis stays so."""
+    if position.dtype.itemsize >= 4 and position.dtype != dtypes.int32:
+        position = apply(w, ops.clamp, -LONGEST_AXIS * (position.aval.kind == "i"), position, LONGEST_AXIS)
+    return convert(w, position, dtypes.int32)
 
 
 def _unindexed(
@@ -93,24 +102,16 @@ def _unindexed(
 
     In the modes "read" and "write" a window is moved inside as a whole. In "each", nothing is moved.
     """
-    layout, tests = step.layout, []
+    layout, tests, zero = step.layout, [], w.constant(0, dtypes.int32)
     sizes, at, count = [span.size for span in layout.spans if span], layout.picked_at, len(layout.picked)
     plain = (*sizes[:at], *layout.picked, *sizes[at:])
-    before, _, after = cut(_aligned(w, positions, layout.shape, plain), at, count)
+    before, _, after = cut(_aligned(positions, layout.shape, plain, zero), at, count)
     offsets, found, drops = iter(before + after), [], mode == "write" and count > 0
     for span, start, dim in zip(layout.spans, step.all_starts(starts), dims):
-        start = start or w.constant(0, dtypes.int32)
-        if start.shape:
-            ones = (1,) * (at + count - len(start.shape)), (1,) * (len(plain) - at - count)
-            lengths = dict(
-                zip(long_axes(layout.shape), [(*ones[0], *start.shape, *ones[1])[i] for i in long_axes(plain)])
-            )
-            start = reshape(w, start, tuple([lengths.get(axis, 1) for axis in range(len(layout.shape))]))
-        if start.dtype != dtypes.int32:  # What is outside stays so.
-            wide = convert(w, start, dtypes.integer(64, start.aval.kind == "i"))
-            start = convert(
-                w, apply(w, ops.clamp, -(2**30) * (start.aval.kind == "i"), wide, 2**31 - 2**20), dtypes.int32
-            )
+        start = _as_int32(w, start) if start else zero
+        if start.shape:  # Its axes are the last of the picked ones.
+            own = (1,) * (at + count - len(start.shape)) + start.shape + (1,) * len(after)
+            start = reshape(w, start, _aligned(own, plain, layout.shape, 1))
         reach = (span.size - 1) * span.step if span else 0
         as_whole = mode != "each" and span and (span.step == 1 or (mode == "read" and layout.unique and not count))
         if as_whole and drops:
@@ -130,8 +131,8 @@ def is_loose(path: ref_paths.Path) -> bool:
 
 
 def locate(
-    w: Writer, ref: Memory, path: ref_paths.Path, starts: Sequence[Value], mode: str, loose: str | None = None
-) -> tuple[list[Value], list[Value]]:
+    w: Writer, ref: Memory, path: ref_paths.Path, starts: Sequence[Value], mode: str, loose: str | None
+) -> tuple[Sequence[Value], list[Value]]:
     """Returns the position of each of a view's elements along each axis of the array, and the tests for keeping it.
 
     With `loose`, each element of the last index that is outside is on its own: to "drop" or to "move".
@@ -143,7 +144,7 @@ def locate(
         if type(step) is ref_paths.Transposed:
             positions = [positions[step.order.index(axis)] for axis in range(len(dims))]
         elif type(step) is ref_paths.Reshaped:
-            positions = _unreshaped(w, positions, step.shape, dims)
+            positions = renumbered(w, positions, step.shape, dims)
         elif type(step) is not ref_paths.Indexed or (step.layout.picked and not is_last):
             raise NeedsLoop("It has a view of a ref as another dtype, or a view of what integer arrays picked.")
         else:
@@ -154,7 +155,7 @@ def locate(
                 positions = [clamped(w, position, dim - 1) for position, dim in zip(positions, dims)]
             elif is_last and loose:
                 tests += [test for position, dim in zip(positions, dims) for test in inside(w, position, dim)]
-    return _aligned(w, positions, ref.block.shape, ref.block.sizes), tests
+    return _aligned(positions, ref.block.shape, ref.block.sizes, w.constant(0, dtypes.int32)), tests
 
 
 def pointers(w: Writer, ref: Memory, positions: Sequence[Value], shape: Shape) -> tuple[str, str]:
@@ -162,19 +163,14 @@ def pointers(w: Writer, ref: Memory, positions: Sequence[Value], shape: Shape) -
     dims = (*[size for _, size in ref.batch], *ref.block.array.shape)
     dtype = dtypes.int32 if math.prod(dims) < 2**31 else dtypes.int64
     strides = [math.prod(dims[axis + 1 :]) for axis in range(len(dims))]
-    terms = [
-        *zip([*[index for index, _ in ref.batch], *ref.corner], strides),
-        *zip(positions, strides[len(ref.batch) :]),
-    ]
+    corner = [index for index, _ in ref.batch] + list(ref.corner)
     totals = [w.constant(0, dtype)] * 2  # What all elements share, and the rest.
-    for position, stride in terms:
+    for position, stride in [*zip(corner, strides), *zip(positions, strides[len(ref.batch) :])]:
         term = apply(w, ops.mul, convert(w, position, dtype), stride)
         totals[bool(term.shape)] = apply(w, ops.add, totals[bool(term.shape)], term)
     scalar = pointer_type(ref.block.array.dtype)
-    first, whole = (
-        w.define(f"tt.addptr {ref.pointer}, {totals[0].name} : {scalar}, {totals[0].type}"),
-        shaped_type(shape, scalar),
-    )
+    first = w.define(f"tt.addptr {ref.pointer}, {totals[0].name} : {scalar}, {totals[0].type}")
+    whole = shaped_type(shape, scalar)
     if not shape:
         return first, whole
     offsets, repeated = broadcast(w, totals[1], shape), w.define(f"tt.splat {first} : {scalar} -> {whole}")

@@ -8,10 +8,12 @@ from mini_jax import _ops as ops
 from mini_jax._core import dtypes
 from mini_jax._core.types import ShapedArray
 from mini_jax._ops.arithmetic import round_p
+from mini_jax._staged.checkpoint import name_p
 from mini_jax.experimental.pallas._triton import bounds, forms
 from mini_jax.experimental.pallas._triton.rules import apply, rule
 from mini_jax.experimental.pallas._triton.shapes import broadcast, convert
 from mini_jax.experimental.pallas._triton.writer import NeedsLoop, Value, Writer, names, types
+from mini_jax.lax._special import lgamma_p
 
 # The instruction for floats, for signed integers, and for unsigned ones and booleans.
 _INSTRUCTIONS = {
@@ -39,7 +41,8 @@ _SHIFTS = (ops.shift_left, ops.shift_right_logical, ops.shift_right_arithmetic)
 _SAME_NAME = """acos acosh asin asinh atan atan2 atanh cbrt ceil cos cosh erf erfc exp exp2 expm1 floor log log10 log1p
     log2 nextafter pow rsqrt sin sinh sqrt tan tanh"""
 # The functions of NVIDIA's libdevice, by their names for float64.
-_LIBRARY = {getattr(ops, name): name for name in _SAME_NAME.split()} | {ops.erf_inv: "erfinv", ops.rem: "fmod"}
+_LIBRARY = {getattr(ops, name): name for name in _SAME_NAME.split()}
+_LIBRARY |= {ops.erf_inv: "erfinv", ops.rem: "fmod", lgamma_p: "lgamma"}
 
 
 def _instruction(w: Writer, primitive: Any, out: ShapedArray, x: Value, y: Value) -> Value:
@@ -232,6 +235,6 @@ def _clamp(w: Writer, _: Any, out: Any, low: Value, x: Value, high: Value) -> Va
     return apply(w, ops.min, apply(w, ops.max, low, x), high)
 
 
-@rule(ops.copy_p, ops.stop_gradient_p, ops.fence_p, ops.pvary_p, ops.optimization_barrier_p)
+@rule(ops.copy_p, ops.stop_gradient_p, ops.fence_p, ops.pvary_p, ops.optimization_barrier_p, name_p)
 def _identity(w: Writer, primitive: Any, out: Any, *operands: Value, **params: Any) -> Any:
     return operands if primitive.multiple_results else operands[0]

@@ -16,7 +16,7 @@ from mini_jax._core.types import Shape, ShapedArray, is_static, replaced
 from mini_jax.experimental.pallas._launch import Launch, unwritten
 from mini_jax.experimental.pallas._triton import independence
 from mini_jax.experimental.pallas._triton.accesses import View, read
-from mini_jax.experimental.pallas._triton.addresses import Memory, pointer_type
+from mini_jax.experimental.pallas._triton.addresses import LONGEST_AXIS, Memory, pointer_type
 from mini_jax.experimental.pallas._triton.bounds import Bounds
 from mini_jax.experimental.pallas._triton.resources import launch_options
 from mini_jax.experimental.pallas._triton.rules import apply, run
@@ -127,7 +127,7 @@ def _check_launch(launch: Launch) -> None:
         raise NeedsLoop("Its grid has no steps, or 2**31 or more.")
     for block in launch.blocks:
         pointer_type(block.array.dtype)
-        if not is_static(*block.array.shape) or not all(0 < dim < 2**31 - 2**21 for dim in block.array.shape):
+        if not is_static(*block.array.shape) or not all(0 < dim < LONGEST_AXIS for dim in block.array.shape):
             raise NeedsLoop(f"It takes an array of shape {block.array.shape}, which is empty, symbolic or too long.")
     if not launch.counts[3]:
         raise NeedsLoop("It has no output.")

@@ -1,5 +1,6 @@
 """Operations that make, repeat and move the elements of values."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,7 +12,7 @@ from mini_jax._core.types import Shape, ShapedArray, replaced
 from mini_jax.experimental.pallas._triton import forms
 from mini_jax.experimental.pallas._triton.bounds import Bounds, hull
 from mini_jax.experimental.pallas._triton.rules import apply, rule
-from mini_jax.experimental.pallas._triton.writer import NeedsLoop, Value, Writer, held_shape, held_size
+from mini_jax.experimental.pallas._triton.writer import Value, Writer, held_shape, held_size
 
 
 def convert(w: Writer, x: Value, dtype: Any) -> Value:
@@ -66,9 +67,27 @@ def reshape(w: Writer, x: Value, shape: Shape) -> Value:
     if not x.shape or x.shape == tuple([shape[axis] for axis in long_axes(shape)]):
         return broadcast(w, x, shape, long_axes(shape))
     if _runs(x.shape) != _runs(shape):
-        raise NeedsLoop(f"It reshapes {x.shape} to {shape}, across a size that is no power of two.")
+        return _rearranged(w, x, shape)
     w.demand("exchange", x)
     return _moved(w, f"tt.reshape {x.name}", x, shape)
+
+
+def renumbered(w: Writer, positions: Sequence[Value], old: Shape, new: Shape) -> list[Value]:
+    """Returns where the elements at some positions in one shape are after a reshape to another."""
+    flat = w.constant(0, dtypes.int32)
+    for position, size in zip(positions, old):
+        flat = apply(w, ops.add, apply(w, ops.mul, flat, size), position)
+    rows = [apply(w, ops.div, flat, math.prod(new[axis + 1 :])) for axis in range(len(new))]
+    return [row if row.bounds.within(0, size - 1) else apply(w, ops.rem, row, size) for row, size in zip(rows, new)]
+
+
+def _rearranged(w: Writer, x: Value, shape: Shape) -> Value:
+    """A reshape that moves the spare lanes. Both sides count those as their own, and are flattened."""
+    old, new = held_shape(x.shape), held_shape(shape)
+    count, row = math.prod(new), reshape(w, w.fresh(x.replace(shape=old), x.name), (math.prod(old),))
+    targets = renumbered(w, [counting(w, (count,), 0)], (count,), new)
+    (sources,) = renumbered(w, renumbered(w, targets, shape, x.shape), old, row.shape)
+    return w.fresh(x.replace(shape=shape), reshape(w, take(w, row, 0, sources, count), new).name)
 
 
 def counting(w: Writer, shape: Shape, axis: int, spare: bool = False) -> Value:

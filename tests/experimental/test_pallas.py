@@ -344,3 +344,12 @@ ERRORS = {
 def test_errors(misuse, error, message):
     with pytest.raises(error, match=message):
         misuse()
+
+
+def test_a_traced_index_into_a_block_that_was_moved_inside():
+    def kernel(x, out):
+        out[pl.program_id(0)] = x[pl.program_id(0)]
+
+    spec = pl.BlockSpec((4,), lambda i: 5 * i)
+    found = pl.pallas_call(kernel, jax.ShapeDtypeStruct((3,), "int32"), grid=3, in_specs=[spec])(jnp.arange(12))
+    assert found.tolist() == [0, 9, 10]

@@ -51,6 +51,13 @@ def test_64_bits(x64, scale):
         return x.astype("int64"), x.astype("uint64"), n.astype("float64"), lax.div(n, n[::-1]), lax.clz(n), jnp.sqrt(x)
 
     check_native(lambda call: whole(call, fun, edges("float64"), edges("int64")))
+    check_native(
+        lambda call: whole(
+            call,
+            lambda x: [f(x, x.T).view("int64") * (x == x) * (x == x).T for f in (lax.max, lax.min)],
+            edges("float64")[None],
+        )
+    )
     for name in scale(
         [], ["stores_in_a_loop", "indexed-window_masked", "indexed-pairs", "blocks-flattened", "masked_tail"]
     ):

@@ -50,6 +50,11 @@ class Block(NamedTuple):
         shape = [low + dim + high for dim, (low, high) in zip(self.array.shape, self.padding)]
         return self._replace(array=self.array.update(shape), padding=((0, 0),) * len(shape))
 
+    @property
+    def last_corner(self) -> list[int]:
+        """The furthest that a block can start in the padded array."""
+        return [dim - size for dim, size in zip(self.with_room().array.shape, self.sizes)]
+
     def _edges(self) -> tuple[tuple[int, int], ...]:
         return ((0, 0),) * sum(self.batched) + self.padding
 
@@ -64,8 +69,11 @@ class Block(NamedTuple):
         return ops.slice(x, [low for low, _ in self._edges()], limits, [1] * x.ndim)
 
     def starts(self, batch_ids: Sequence[Array], map_args: Sequence[Array]) -> list[Array]:
-        zeros = [ops.scalar(0, dtypes.int32)] * len(self.sizes)
-        return pick(self.batched, batch_ids) + (discharge(self.corner)[0](*map_args) if self.corner else zeros)
+        corner = [ops.scalar(0, dtypes.int32)] * len(self.sizes)
+        if self.corner:  # Before jaxlib 0.12, XLA forgets to move a window inside if another is taken from it.
+            found = discharge(self.corner)[0](*map_args)
+            corner = [ops.min(ops.max(start, 0), last) for start, last in zip(found, self.last_corner)]
+        return pick(self.batched, batch_ids) + corner
 
     def read(self, x: Array, starts: Sequence[Array]) -> Array:
         sizes = (1,) * sum(self.batched) + self.sizes
@@ -88,6 +96,11 @@ class Launch(NamedTuple):
     interpret: bool  # Whether the user asks for the loop.
     triton: Any  # Triton's parameters, if the user gives them.
     num_batched: int = 0
+
+    @property
+    def outputs(self) -> range:
+        """The positions of the outputs among the arrays."""
+        return range(sum(self.counts[:3]), sum(self.counts))
 
     def written(self) -> tuple[bool, ...]:
         """Returns which arrays the kernel writes to."""

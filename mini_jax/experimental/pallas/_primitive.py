@@ -44,7 +44,7 @@ class _PallasCall(Staged):
 
     def inlined(self, target: Target, *, jaxpr: ClosedJaxpr, launch: Launch, name: str) -> ClosedJaxpr:
         native, _ = choose(launch, name, target.platform)
-        return jaxpr if native is None else trace_to_jaxpr(native, jaxpr.in_avals, name)
+        return jaxpr if native is None else trace_to_jaxpr(native.call, jaxpr.in_avals, name)
 
     def plans(self, params: dict[str, Any]) -> Any:
         return params["jaxpr"].memo

@@ -55,9 +55,11 @@ def _increments(body: ClosedJaxpr, num_consts: int, num_carry: int) -> list[int 
     """Returns what a loop's body adds to each carry: 0 if it is passed on, a constant, or else None."""
     producers, found = {eqn.outvars[0]: eqn for eqn in body.eqns if eqn.primitive is ops.add}, []
     for old, new in zip(body.jaxpr.invars[num_consts:][:num_carry], body.jaxpr.outvars):
-        first, second = producers[new].invars if new in producers else (None, None)
-        counts = first is old and type(second) is Literal and old.aval.kind == "i"
-        found.append(0 if new is old else int(second.val) if counts else None)
+        first, second = producers[new].invars if new in producers else [None] * 2
+        if first is old and type(second) is Literal and old.aval.kind == "i":
+            found.append(int(second.val))
+        else:
+            found.append(0 if new is old else None)
     return found
 
 

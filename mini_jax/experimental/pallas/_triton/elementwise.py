@@ -98,6 +98,14 @@ def _shift(w: Writer, primitive: Any, out: ShapedArray, x: Value, count: Value) 
     return apply(w, ops.select_n_p, apply(w, ops.gt, count, last), result, 0)
 
 
+def _by_comparing(w: Writer, primitive: Any, x: Value, y: Value) -> Value:
+    """`max` or `min` of float64, which has no instruction that keeps NaN. Triton's own form is slow to compile."""
+    beats, of_zeros = (ops.gt, ops.and_) if primitive is ops.max else (ops.lt, ops.or_)
+    wins = apply(w, ops.or_, apply(w, beats, x, y), apply(w, ops.ne, x, x))
+    tie = bitcast(w, apply(w, of_zeros, bitcast(w, x, dtypes.int64), bitcast(w, y, dtypes.int64)), x.dtype)
+    return apply(w, ops.select_n_p, apply(w, ops.eq, x, y), apply(w, ops.select_n_p, wins, y, x), tie)
+
+
 def _unchanged(primitive: Any, x: Value, y: Value) -> Value | None:
     """Returns the operand that an operation on integers or booleans is sure to give."""
     primitive = {ops.and_: ops.min, ops.or_: ops.max}.get(primitive, primitive) if x.aval.kind == "b" else primitive
@@ -118,6 +126,8 @@ def _binary(w: Writer, primitive: Any, out: ShapedArray, x: Value, y: Value) -> 
     if x.aval.kind == "f":
         if primitive is ops.rem:
             return _function(w, primitive, out, x, y)
+        if primitive in (ops.max, ops.min) and x.dtype == dtypes.float64:
+            return _by_comparing(w, primitive, x, y)
         return _in_float32(w, primitive, out, [x, y]) if _is_narrow(x) else _instruction(w, primitive, out, x, y)
     known = bounds.of_result(primitive, [x, y], out.dtype)
     if known is not None and known.constant is not None:

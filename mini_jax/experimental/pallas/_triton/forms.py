@@ -17,7 +17,7 @@ class Symbol(NamedTuple):
 
     name: str
     axes: tuple[int, ...] = ()  # Those along which it varies, counted from the end.
-    count: int = 0  # For a counter, how many consecutive integers it runs through.
+    length: int = 0  # For a counter, how many consecutive integers it runs through.
 
 
 class Form(NamedTuple):
@@ -77,9 +77,9 @@ def leave_no_gaps(positions: Sequence[Any]) -> bool:
     """Whether, as their counters run, some integers take every combination of the values within their bounds."""
     seen: set[Symbol] = set()
     for position in positions:
-        counters = {symbol: abs(factor) for symbol, factor in of(position)[0].factors.items() if symbol.count}
+        counters = {symbol: abs(factor) for symbol, factor in of(position)[0].factors.items() if symbol.length}
         order = sorted(counters, key=counters.__getitem__)
-        strides = [math.prod([symbol.count for symbol in order[:i]]) for i in range(len(order) + 1)]
+        strides = [math.prod([symbol.length for symbol in order[:i]]) for i in range(len(order) + 1)]
         is_tight = np.all(position.bounds.high - position.bounds.low + 1 == strides[-1])
         if not (is_tight and sorted(counters.values()) == strides[:-1] and seen.isdisjoint(counters)):
             return False

@@ -1,4 +1,4 @@
-"""A whole kernel: its arguments, its grid, and the decision whether its steps may run at once."""
+"""A whole kernel: its grid, its arguments, and the call through which XLA runs it."""
 
 import functools
 import math
@@ -9,15 +9,15 @@ import numpy as np
 
 from mini_jax import _ops as ops
 from mini_jax._backend import syntax
-from mini_jax._base.util import cut, omit, pick
+from mini_jax._base.util import cut, pick
 from mini_jax._core import dtypes
 from mini_jax._core.array import Array
-from mini_jax._core.types import Shape, ShapedArray, is_static, replaced
+from mini_jax._core.types import ShapedArray, is_static, replaced
 from mini_jax.experimental.pallas._launch import Launch, unwritten
-from mini_jax.experimental.pallas._triton import independence
 from mini_jax.experimental.pallas._triton.accesses import View, read
 from mini_jax.experimental.pallas._triton.addresses import LONGEST_AXIS, Memory, pointer_type
 from mini_jax.experimental.pallas._triton.bounds import Bounds
+from mini_jax.experimental.pallas._triton.plan import Use, is_shown_independent, uses_of
 from mini_jax.experimental.pallas._triton.resources import launch_options
 from mini_jax.experimental.pallas._triton.rules import apply, run
 from mini_jax.experimental.pallas._triton.writer import NeedsLoop, Value, Writer
@@ -26,18 +26,8 @@ from mini_jax.experimental.pallas._triton.writer import NeedsLoop, Value, Writer
 MOST_STEPS_ANALYSED = 2**22
 
 
-class Use(NamedTuple):
-    """How a kernel uses one array."""
-
-    is_written: bool = False
-    is_filled: bool = False  # Whether what it holds at first never matters.
-    is_padded: bool = False  # Whether the part of a block beyond it is read back, so that this has to exist.
-    is_fenced: bool = False  # Whether one thread may touch what another has touched in the same step.
-    becomes: int | None = None  # The output that takes over its memory, after the last read.
-
-
 class NativeKernel(NamedTuple):
-    """A kernel in Triton's IR. Calling it with the operands of `pallas_call` gives the outputs."""
+    """A kernel in Triton's IR."""
 
     launch: Launch
     uses: Sequence[Use]
@@ -47,7 +37,8 @@ class NativeKernel(NamedTuple):
     options: dict[str, int]
     reason: str
 
-    def __call__(self, *operands: Array) -> list[Array]:
+    def call(self, *operands: Array) -> list[Array]:
+        """Returns the outputs, given the operands of `pallas_call`."""
         launch, (inputs, results) = self.launch, _arguments(self.launch, self.uses)
         starts = [*range(len(operands)), *launch.aliases, *[None] * len(launch.blocks)]
 
@@ -68,17 +59,13 @@ class NativeKernel(NamedTuple):
         layouts = [[tuple(range(x.ndim))[::-1] for x in group] for group in (args, out)]
         attributes = syntax.custom_call("__gpu$xla.gpu.triton", config, layouts[0], layouts[1], aliases, False)
         found = dict(zip(results, ops.stablehlo("custom_call", args, out, **attributes)))
-        return [launch.blocks[i].trimmed(found[i]) if self.uses[i].is_padded else found[i] for i in _outputs(launch)]
-
-
-def _outputs(launch: Launch) -> range:
-    return range(sum(launch.counts[:3]), sum(launch.counts))
+        return [launch.blocks[i].trimmed(found[i]) if self.uses[i].is_padded else found[i] for i in launch.outputs]
 
 
 def _arguments(launch: Launch, uses: Sequence[Use]) -> tuple[list[int], list[int]]:
     """Returns the arrays that are the call's operands, and those that are its results. An array may be both."""
     inputs = [i for i, use in enumerate(uses) if not use.is_filled and use.becomes is None]
-    return inputs, [i for i, use in enumerate(uses) if use.is_written or i in _outputs(launch)]
+    return inputs, [i for i, use in enumerate(uses) if use.is_written or i in launch.outputs]
 
 
 def _step_indices(w: Writer, launch: Launch) -> list[Value]:
@@ -109,10 +96,8 @@ def _write_body(launch: Launch, uses: Sequence[Use], ordering: str) -> tuple[Wri
         block = block.with_room() if use.is_padded else block
         corner = [w.constant(0, dtypes.int32)] * len(block.sizes)
         corner = run(w, block.corner, operands(num_scalars)) if block.corner else corner
-        corner = [
-            apply(w, ops.sub, apply(w, ops.clamp, 0, start, low + dim + high - size), low)
-            for start, size, dim, (low, high) in zip(corner, block.sizes, block.array.shape, block.padding)
-        ]
+        limits = zip(corner, block.last_corner, block.padding)
+        corner = [apply(w, ops.sub, apply(w, ops.clamp, 0, start, last), low) for start, last, (low, _) in limits]
         batch: Any = pick(block.batched, zip(batch_ids, launch.grid))
         pointer = f"%array{i if use.becomes is None else use.becomes}"
         refs.append(Memory(pointer, block, not is_written, batch, corner, use.is_fenced, ordering))
@@ -133,60 +118,6 @@ def _check_launch(launch: Launch) -> None:
         raise NeedsLoop("It has no output.")
 
 
-def _is_shown_independent(launch: Launch, refs: Sequence[Memory], grid: Shape | None) -> bool:
-    """Whether the order of the steps is known not to matter. If not, raises unless the user has promised that."""
-    has_locks = any(x.is_atomic and x.returns for ref in refs for x in ref.accesses)
-    batch, is_shown = launch.grid[: launch.num_batched], True
-    for i, (ref, name) in enumerate(zip(refs, launch.names)):
-        if all(x.kind == "read" for x in ref.accesses):
-            continue
-        if any(size != 1 for size in omit(ref.block.batched, batch)):
-            raise NeedsLoop(f"The elements of vmap's batch share {name}.")
-        if independence.commute(ref.accesses) or independence.are_apart(ref.accesses, grid):
-            continue
-        if any(x.kind == "narrow" for x in ref.accesses):
-            raise NeedsLoop(f"Several steps may update {name}, and atomic operations need at least 32 bits.")
-        if i >= _outputs(launch).stop or (not has_locks and independence.surely_meet(ref.accesses, grid)):
-            raise NeedsLoop(f"Several steps use the same elements of {name}, so their order matters.")
-        if launch.triton is None:
-            raise NeedsLoop(
-                f"Several steps may touch the same elements of {name}. If their order does not matter, say so by "
-                "passing compiler_params=pallas.triton.CompilerParams()."
-            )
-        is_shown = False
-    return is_shown
-
-
-def _can_hand_over(source: Memory, output: Memory, grid: Shape | None) -> bool:
-    """Whether an output can be written over its input, without the input's ref seeing that."""
-    if not source.accesses or not output.accesses:
-        return not source.accesses
-    last, first = source.accesses[-1], output.accesses[0]
-    is_earlier = last.time < first.time and set(last.loops).isdisjoint(first.loops)
-    only_reads = all(x.kind == "read" for x in source.accesses)
-    return is_earlier and only_reads and independence.are_apart(source.accesses + output.accesses, grid)
-
-
-def _uses(launch: Launch, refs: Sequence[Memory], grid: Shape | None, is_shown: bool) -> list[Use]:
-    uses, sources = [], dict(zip(_outputs(launch), launch.aliases))
-    for i, ref in enumerate(refs):
-        accesses = ref.accesses
-        is_written = any(x.kind != "read" for x in accesses)
-        is_padded = is_written and any(x.returns and x.overhangs for x in accesses)
-        is_new = i >= _outputs(launch).start and sources.get(i) is None
-        is_filled = is_new and not is_padded and independence.fill(accesses, grid, ref.block.array.shape)
-        repeats = is_written and (len(accesses) > 1 or bool(accesses[0].loops) or accesses[0].returns)
-        may_signal = not is_shown and any(x.is_atomic for x in accesses)  # It must follow all threads' stores.
-        uses.append(
-            Use(is_written, is_filled, is_padded, may_signal or (repeats and not independence.commute(accesses)))
-        )
-    for i, source in sources.items():
-        if source is not None and not uses[i].is_padded and _can_hand_over(refs[source], refs[i], grid):
-            uses[source] = uses[source]._replace(becomes=i)
-            uses[i] = uses[i]._replace(is_fenced=uses[i].is_fenced or bool(refs[source].accesses))
-    return uses
-
-
 def _module(symbol: str, launch: Launch, uses: Sequence[Use], w: Writer) -> str:
     inputs, results = _arguments(launch, uses)
     dtype_of = [block.array.dtype for block in launch.blocks]
@@ -205,8 +136,8 @@ def native_kernel(launch: Launch, name: str) -> NativeKernel:
     grid: Any = launch.grid[launch.num_batched :]
     grid = grid if math.prod(grid) <= MOST_STEPS_ANALYSED else None
     w, refs = _write_body(launch, [Use()] * len(launch.blocks), "relaxed")
-    is_shown = _is_shown_independent(launch, refs, grid)
-    uses = _uses(launch, refs, grid, is_shown)
+    is_shown = is_shown_independent(launch, refs, grid)
+    uses = uses_of(launch, refs, grid, is_shown)
     if not is_shown or any(use.is_padded or use.is_fenced or use.becomes is not None for use in uses):
         w, _ = _write_body(launch, uses, "relaxed" if is_shown else "acq_rel")
     symbol = f"pallas_{syntax.symbol(name)}"

@@ -29,6 +29,7 @@ def forms(monkeypatch):
         return form
 
     monkeypatch.setattr(convolution, "LEAST_WORK", 1)
+    monkeypatch.setattr(gradients, "_MOST_COPIED", 2000)
     for module in (forward, gradients):
         monkeypatch.setattr(module, "LEAST_DENSE_WORK", 1)
         monkeypatch.setattr(module, "form", recording(module.form))
@@ -82,6 +83,7 @@ def check(x, kernel, strides=1, padding=(1, 1), lhs=1, rhs=1, groups=1, last=Tru
 CASES = [
     ({"_by_shifts", "_by_rows"}, (4, 8, 6, 3), (16, 1, 3, 3), {"groups": 8, "strides": (2, 1), "rhs": (2, 1)}),
     ({"_by_shifts", "_by_blocks"}, (1, 2, 80), (2, 1, 65), {"groups": 2, "padding": (40, 30), "last": False}),
+    ({"_offset_by_offset"}, (4, 8, 13, 3), (8, 1, 2, 1), {"groups": 8, "strides": (2, 1), "rhs": (3, 1)}),
     ({"_in_bands"}, (1, 1, 17, 6), (8, 1, 2, 2), {"dtype": "float64"}),
     ({"_in_bands", "_by_rows"}, (1, 8, 67), (8, 1, 2), {"groups": 8, "padding": (1, 0)}),
     ({"_by_blocks"}, (8, 34, 5), (4, 17, 2), {"groups": 2, "dtype": "float16"}),

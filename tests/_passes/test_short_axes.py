@@ -56,7 +56,6 @@ def padded(xp, x):
 
 
 EXPRESSIONS = {
-    "energy": energy,
     "forces": forces,
     "weighted": weighted,
     "padded": padded,

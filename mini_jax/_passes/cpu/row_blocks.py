@@ -89,7 +89,8 @@ def _depths(eqns: Sequence[JaxprEqn]) -> dict[JaxprEqn, int]:
 
 def _loops(program: ClosedJaxpr, depths: dict[JaxprEqn, int]) -> dict[tuple, list[JaxprEqn]]:
     """Returns the equations of each loop, by its depth and its operands' first sizes. Several may compute one value."""
-    stored, wanted = compared_with_extremes(program).union(program.jaxpr.outvars), collections.defaultdict(set)
+    stored = compared_with_extremes(program).union(program.jaxpr.outvars)
+    wanted: dict[Any, set] = collections.defaultdict(set)
     loops = collections.defaultdict(list)
     for eqn in reversed(program.eqns):
         if _is_reduction(eqn):
@@ -125,8 +126,7 @@ def _on_block(eqns: Sequence[JaxprEqn], inputs: dict[Any, Array], start: Array, 
         if not _has_rows(eqn, atom):
             return atom.array() if type(atom) is Literal else inputs[atom]
         if atom not in blocks:
-            corner = replaced([ops.full_like(start, 0)] * atom.aval.ndim, 0, start)
-            blocks[atom] = ops.dynamic_slice(inputs[atom], corner, replaced(atom.aval.shape, 0, rows))
+            blocks[atom] = ops.take_block(inputs[atom], start, rows)
         return blocks[atom]
 
     for eqn in eqns:
@@ -143,7 +143,7 @@ def _in_blocks(eqns: Sequence[JaxprEqn], inputs: dict[Any, Array]) -> list[Array
     best = max(1, min(length // 2, _BLOCK_SIZE * length // size))
     rows = next((n for n in range(best, min(2 * best, length)) if length % n == 0), best)
     across = [0 in eqn.params["axes"] for eqn in ends]
-    folds = [eqn.primitive for eqn in pick(across, ends)]
+    folds: list[Any] = [eqn.primitive for eqn in pick(across, ends)]
 
     def step(start: Array, *totals: Array) -> list[Array]:
         results = _on_block(eqns, inputs, start, rows)
@@ -185,7 +185,7 @@ def with_row_blocks(program: ClosedJaxpr) -> ClosedJaxpr:
     if not (loops := _loops(program, depths)):
         return program
     looped = set(filter(_is_reduction, itertools.chain(*loops.values())))
-    levels = collections.defaultdict(list)
+    levels: dict[int, list[JaxprEqn]] = collections.defaultdict(list)
     for eqn in eqns:
         levels[depths[eqn]] += [] if eqn in looped else [eqn]
     for (depth, _), members in loops.items():

@@ -81,6 +81,8 @@ def choose_form_of_gradient(node: Node) -> Any:
         return None
     if _is_split_beyond(node, 0, lhs[1]) or _is_split_beyond(node, 1, rhs[1]):
         return None
+    if conv.feature_group_count > 1 and node.scope.is_partitioned:  # A loop over sets of examples would gather them.
+        return None
     orders = [(spec[1], *spec[2:], spec[0]) for spec in (lhs, rhs)] + [(*out[2:], *out[:2])]
     window = conv.window(cotangent.shape).swapped(in_order(x.shape, lhs[2:]))
     form = _in_form(node, gradients.form, orders, window, conv.batch_group_count)

@@ -47,14 +47,9 @@ def _sum_in_steps(x: Array, kernel: Array, window: Window) -> Array:
     reach = x.shape[1 + axis] - window.spans[axis]
 
     def piece(start: Array, count: int) -> Array:
-        def cut(array: Array, first: Array, extent: int) -> Array:
-            corner = replaced([ops.full_like(first, 0)] * array.ndim, 1 + axis, first)
-            return ops.dynamic_slice(array, corner, replaced(array.shape, 1 + axis, extent))
-
         shorter = window._replace(window_dimensions=replaced(window.window_dimensions, axis, count))
-        return _sum_of_shifts(
-            cut(x, ops.mul(start, gap), reach + dilated(count, gap)), cut(kernel, start, count), shorter
-        )
+        reached = ops.take_block(x, ops.mul(start, gap), reach + dilated(count, gap), 1 + axis)
+        return _sum_of_shifts(reached, ops.take_block(kernel, start, count, 1 + axis), shorter)
 
     def step(start: Array, total: Array) -> list[Array]:
         return [ops.add(start, size), ops.add(total, piece(start, size))]

@@ -9,12 +9,13 @@ from mini_jax._core import dtypes
 from mini_jax._core.array import Array
 from mini_jax._core.types import Shape, replaced, without
 from mini_jax._ops.convolution import ConvDimensionNumbers, Convolution
-from mini_jax._ops.sliding import Window
+from mini_jax._ops.sliding import Window, dilated
 from mini_jax._passes.cpu.convolution import steps
 from mini_jax._passes.cpu.convolution.steps import LANES, LEAST_DENSE_WORK, MOST_TERMS, Form
 from mini_jax._staged.control_flow.scan import scan_flat
 
 _BLOCK_INPUTS = 32  # Small groups are multiplied together up to so many inputs, and the diagonal is kept.
+_MOST_COPIED = 2**24  # Elements of a depthwise gradient's windows. Beyond that, a slower loop saves memory.
 _BEST_EXAMPLES = 16  # They are Eigen's vector axis. More bands than make so many only add overlap.
 
 
@@ -41,6 +42,8 @@ def _divisors(number: int, most: int) -> list[int]:
 
 def _windows(x: Array, axis: int, count: int, stride: int, size: int, gap: int = 1) -> Array:
     """Replaces an axis by two, the position and the offset. Unlike a stack of slices, XLA fuses this."""
+    if size == 1:
+        return ops.expand_dims(ops.slice_axis(x, 0, dilated(count, stride), axis, stride), [axis + 1])
     table = [ops.iota(ops.index_dtype(x.shape[axis]), (count, size, 1), dim) for dim in (0, 1)]
     numbers = ops.GatherDimensionNumbers(without(range(x.ndim + 1), [axis, axis + 1]), (axis,), (axis,))
     return ops.gather(
@@ -57,7 +60,8 @@ def _in_bands(x: Array, cotangent: Array, window: Window, *, axis: int, length: 
         ops.moveaxis(_windows(x, 1 + axis, count, length * stride, (length - 1) * stride + span), 1 + axis, 1),
         ops.moveaxis(_parts(head, 1 + axis, count), 0, 1),
     ]
-    total = _kernel_gradient(*[ops.reshape(v, (len(v) * count, *v.shape[2:])) for v in bands], window, groups)
+    inputs, results = (ops.reshape(v, (len(v) * count, *v.shape[2:])) for v in bands)
+    total = _kernel_gradient(inputs, results, window, groups)
     if count * length == positions:
         return total
     x = ops.slice_axis(x, count * length * stride, x.shape[1 + axis], 1 + axis)
@@ -69,14 +73,16 @@ def _by_rows(x: Array, cotangent: Array, window: Window) -> Array:
     """A depthwise gradient. One kernel sums along the last spatial axis, for every offset, and a second the rest."""
     examples, *positions, outputs = cotangent.shape
     groups, outer = x.shape[-1], len(positions) - 1
-    x = ops.fence(ops.pad(x, 0, window.with_axis(0).with_axis(x.ndim - 1).pad_config))
+    x = ops.pad(x, 0, window.with_axis(0).with_axis(x.ndim - 1).pad_config)
     for axis in reversed(range(outer)):
-        size, stride, _, _, gap = (field[axis] for field in window)
+        size, stride, gap = window.window_dimensions[axis], window.window_strides[axis], window.window_dilation[axis]
         x = _windows(x, 1 + axis, positions[axis], stride, size, gap)
     offsets = range(2, 2 * outer + 1, 2)
-    x = ops.expand_dims(x, [x.ndim - 1])
-    cotangent = ops.reshape(cotangent, (*cotangent.shape[:-1], groups, outputs // groups))
-    cotangent = ops.expand_dims(ops.fence(ops.moveaxis(cotangent, -1, -2)), offsets)
+    x = ops.fence(ops.expand_dims(x, [x.ndim - 1]))
+    if outputs > groups:  # The groups go last, to fill the vectors.
+        cotangent = ops.reshape(cotangent, (examples, *positions, groups, outputs // groups))
+        cotangent = ops.fence(ops.moveaxis(cotangent, -1, -2))
+    cotangent = ops.expand_dims(ops.reshape(cotangent, (examples, *positions, outputs // groups, groups)), offsets)
     # With a large window, several examples are summed too, so that the sums take no more room than the cotangent.
     together, last = _divisors(examples, min(window.size, MOST_TERMS) // positions[-1])[-1], 2 * outer + 1
     stride, span, gap = window.window_strides[-1], window.spans[-1], window.window_dilation[-1]
@@ -87,6 +93,21 @@ def _by_rows(x: Array, cotangent: Array, window: Window) -> Array:
     ]
     total = ops.reduce_sum(ops.fence(functools.reduce(ops.add, terms)), without(range(last), offsets))
     return ops.reshape(ops.moveaxis(total, -1, -2), (*window.window_dimensions, 1, outputs))
+
+
+def _offset_by_offset(x: Array, cotangent: Array, window: Window) -> Array:
+    """A depthwise gradient, as a loop over the first axis along which the window has several offsets."""
+    axis = next(axis for axis, size in enumerate(window.window_dimensions) if size > 1)
+    x, window = steps.padded_along(x, window, axis), steps.unpadded_along(window, axis)
+    thin = window._replace(window_dimensions=replaced(window.window_dimensions, axis, 1))
+    length = x.shape[1 + axis] - window.spans[axis] + 1
+
+    def step(start: Array) -> list[Array]:
+        gradient = _kernel_gradient(ops.take_block(x, start, length, 1 + axis), cotangent, thin, x.shape[-1])
+        return [ops.add(start, window.window_dilation[axis]), gradient]
+
+    stack = scan_flat(step, [ops.scalar(0, ops.index_dtype(*x.shape))], [], window.window_dimensions[axis])[1]
+    return ops.reshape(stack, (*window.window_dimensions, 1, cotangent.shape[-1]))
 
 
 def _by_blocks(x: Array, cotangent: Array, window: Window, *, groups: int) -> Array:
@@ -132,12 +153,13 @@ def _with_fewer_axes(x: Array, cotangent: Array, window: Window) -> Array:
     return _parts(gradient, gradient.ndim - 2, window.window_dimensions[0])
 
 
-def _depthwise_form(positions: int, window: Window, groups: int) -> Form:
+def _depthwise_form(x: Shape, positions: int, window: Window) -> Form:
     if positions <= MOST_TERMS:
-        return _by_rows
+        copies = math.prod(window.window_dimensions[:-1])
+        return _offset_by_offset if copies > 1 and copies * math.prod(x) > _MOST_COPIED else _by_rows
     length = _divisors(positions, MOST_TERMS)[-1]
     length = length if 2 * length >= MOST_TERMS else MOST_TERMS
-    return functools.partial(_in_bands, axis=len(window.padding) - 1, length=length, groups=groups)
+    return functools.partial(_in_bands, axis=len(window.padding) - 1, length=length, groups=x[-1])
 
 
 def _banded_form(examples: int, positions: int, window: Window) -> Form | None:
@@ -157,8 +179,8 @@ def form(x: Shape, cotangent: Shape, window: Window, groups: int, dtype: Any) ->
         return None
     if x[0] > cotangent[0]:
         return _set_by_set
-    if groups == x[-1] >= LANES and window.size <= 4 * MOST_TERMS:
-        return _depthwise_form(cotangent[-2], window, groups)
+    if groups == x[-1] >= LANES and window.spans[-1] <= 4 * MOST_TERMS:
+        return _depthwise_form(x, cotangent[-2], window)
     if groups > 1:
         return functools.partial(_by_blocks, groups=groups)
     if max(window.base_dilation) > 1 and max(window.window_strides) == 1:

@@ -9,7 +9,7 @@ from support import assert_close, data
 
 import mini_jax as jax
 from mini_jax import nn
-from mini_jax.nn._attention import blocks
+from mini_jax.nn._attention import blocks, grid
 
 pytestmark = pytest.mark.usefixtures("x64")
 
@@ -20,8 +20,9 @@ def both_ways(monkeypatch):
 
     def compiled(fun, args, in_blocks):
         with monkeypatch.context() as patch:
-            for name, value in {"_SIDE": 16, "_LEAST_SCORES": 0, "are_long": lambda *_: in_blocks}.items():
-                patch.setattr(blocks, name, value)
+            patch.setattr(grid, "_SIDE", 16)
+            patch.setattr(blocks, "_LEAST_SCORES", 0)
+            patch.setattr(blocks, "are_long", lambda *_: in_blocks)
             jax.clear_caches()
             return jax.jit(lambda *args: fun(*args)).lower(*args).compile()
 
@@ -154,8 +155,8 @@ def test_transformations(name, both_ways, scale):
 @pytest.mark.parametrize("kind", ["Auto", "Explicit"])
 @pytest.mark.parametrize("spec", [jax.P("x", None, "y"), jax.P(None, None, ("x", "y")), jax.P("x", "y")])
 def test_sharded(spec, kind, both_ways, scale):
-    if scale((kind, spec) != ("Auto", jax.P("x", None, "y")), False):
-        pytest.skip("It runs at full size.")
+    if scale(True, False):
+        pytest.skip("It runs at full size. `differential/test_thresholds.py` has a sharded case.")
     q, k, v = operands()
     with jax.set_mesh(jax.make_mesh((2, 2), ("x", "y"), (getattr(jax.sharding.AxisType, kind),) * 2)):
         others = spec if spec[2:] == ("y",) else jax.P(spec[0])

@@ -104,9 +104,8 @@ class _Loop:
                 waiting += operands
         self.read = [tile for tile, recipe in found.items() if not recipe]
         self.inputs = list(dict.fromkeys([atom for atom, _ in self.read]))
-        self.work = sorted(
-            [(tile, *recipe) for tile, recipe in found.items() if recipe], key=lambda item: order[item[1]]
-        )
+        self.work: list[Any] = [(tile, *recipe) for tile, recipe in found.items() if recipe]
+        self.work.sort(key=lambda item: order[item[1]])
 
     def shape(self, tile: Tile, depth: int | None = None) -> Shape:
         """Returns the shape of a value that the first axes, or all, have been cut along."""
@@ -203,7 +202,7 @@ def _tiled(program: ClosedJaxpr) -> ClosedJaxpr:
     wanted = {*program.jaxpr.outvars, *[x for eqn in eqns for x in eqn.invars if eqn not in taken or x not in inner]}
     recipes, loops = _recipes(others), []
     for region in regions:
-        by_stage = collections.defaultdict(dict)
+        by_stage: dict[int, dict[Any, JaxprEqn]] = collections.defaultdict(dict)
         for eqn in sorted(region.eqns, key=order.__getitem__):
             by_stage[stages[eqn]][eqn.outvars[0]] = eqn
         large = {eqn.outvars[0]: eqn for eqn in region.eqns if region.is_large(eqn.outvars[0])}

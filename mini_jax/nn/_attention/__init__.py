@@ -60,9 +60,8 @@ def _with_band(x: Operands, is_causal: bool, window: Any) -> tuple[Operands, For
         return x, form
     before, after = window if isinstance(window, tuple | list) else (window, window)
     if isinstance(before, numbers.Integral) and isinstance(after, numbers.Integral):
-        return x, form._replace(
-            before=min(int(before), _FARTHEST), after=min(int(after), 0 if is_causal else _FARTHEST)
-        )
+        before, after = (max(-_FARTHEST, min(int(size), _FARTHEST)) for size in (before, after))
+        return x, form._replace(before=before, after=min(after, 0) if is_causal else after)
     ahead = ops.sub(plain.positions(x, -1), plain.positions(x, -2))
     inside = (ahead >= -before) & (ahead <= after)
     return x._replace(mask=inside if x.mask is None else inside & x.mask), form
@@ -103,7 +102,7 @@ def _attention(
     is_causal: bool,
     window: Any,
     is_cudnn: bool,
-    constant_scale: float | None,
+    constant_scale: Any,
     return_residual: bool,
 ) -> Any:
     given = as_arrays(_NAME, query, key, value)

@@ -36,10 +36,12 @@ def refusal(reason: str) -> NotImplementedError:
     return NotImplementedError(f"dot_product_attention: implementation='cudnn' {reason}. Use implementation='xla'.")
 
 
-def on_platform(target: Target, fun: Callable) -> Callable:
+def check_target(target: Target, query: ShapedArray) -> None:
+    """Raises for what is known only when a program is lowered."""
     if target.platform != "cuda":
         raise refusal(f"needs an NVIDIA GPU, but this program is for the platform {target.platform!r}")
-    return fun
+    if not is_static(query.size) or query.size == 0:
+        raise refusal(f"cannot be mapped over an empty or symbolic axis, as in {query}")
 
 
 def check(query: Array, key: Array, value: Array) -> None:
@@ -50,10 +52,6 @@ def check(query: Array, key: Array, value: Array) -> None:
     for width in query.shape[-1], value.shape[-1]:
         if width % 8 or width > _WIDEST_HEAD:
             raise refusal(f"needs a head size that is a multiple of 8 and at most {_WIDEST_HEAD}, not {width}")
-
-
-def _swapped(x: Array) -> Array:
-    return ops.transpose(x, (0, 2, 1, 3))
 
 
 def _stacked(x: Array, batch: Sequence[int]) -> Array:
@@ -95,10 +93,8 @@ def _call(target: str, config: dict[str, Any], operands: Sequence[Array], out: S
     """Calls a kernel. Each result is given as a type and a layout. XLA finds the size of the workspace, a last one."""
     avals, layouts = zip(*out, (ShapedArray((0,), dtypes.integer(8, False)), (0,)))
     text = syntax.string(json.dumps({"cudnn_fmha_backend_config": config}))
-    by_rows = [range(x.ndim)[::-1] for x in operands]
-    return ops.stablehlo(
-        "custom_call", operands, avals, **syntax.custom_call(target, text, by_rows, layouts, (), False, 2)
-    )[:-1]
+    attributes = syntax.custom_call(target, text, [range(x.ndim)[::-1] for x in operands], layouts, (), False, 2)
+    return ops.stablehlo("custom_call", operands, avals, **attributes)[:-1]
 
 
 class _Arguments:
@@ -115,7 +111,7 @@ class _Arguments:
         self.target = "__cudnn$fmhaScaleBiasSoftmax" if self.bias else "__cudnn$fmhaSoftmax"
 
     def by_position(self, x: Array) -> Array:
-        return _swapped(_stacked(x, self.batch))
+        return ops.transpose(_stacked(x, self.batch), (0, 2, 1, 3))
 
     def result(self, like: Array) -> tuple:
         """A result has its heads before its positions, but is stored as the operands are."""
@@ -145,9 +141,8 @@ def pull_back(*operands: Array, form: Form, varied: Flags) -> list[Array]:
     found = [ops.reshape(y, (*(args.batch if len(y) > 1 else [1] * len(args.batch)), *y.shape[1:])) for y in found]
     if args.lengths:  # The kernel need not write what lies beyond them.
         for i, lengths in enumerate([x.query_lengths, x.key_lengths, x.key_lengths]):
-            found[i] = ops.select(
-                ops.lt(ops.iota(dtypes.int32, found[i].shape, len(x.shape) - 2), lengths), found[i], 0
-            )
+            places = ops.iota(dtypes.int32, found[i].shape, len(x.shape) - 2)
+            found[i] = ops.select(ops.lt(places, lengths), found[i], 0)
     return pick(varied, [unbroadcast(y, operand.aval) for y, operand in zip(found, x.present)])
 
 
@@ -189,14 +184,14 @@ def through_kernels(x: Operands, form: Form, bind: Callable[..., Sequence[Array]
 
     They know causal masks, windows that end at the query, and lengths. Anything else becomes a bias.
     """
-    is_band = form.after == 0 and (form.before or 0) >= 0 or form.before is form.after is None
+    is_band = form.after is None or (form.after == 0 and (form.before or 0) >= 0)
     if x.bias is None and x.mask is None and is_band and x.shape[-1] > 1:
         given, sees = _with_lengths(x, form)
     else:
         given, sees = _with_bias_alone(x, form)
         form = form._replace(before=None, after=0 if form.after == 0 else None)
     width = max(x.query.shape[-1], x.value.shape[-1])  # Few GPUs take two different ones.
-    given = Operands(*[padded(y, [width]) for y in given[:3]], *given[3:])
+    given = Operands._make([*[padded(y, [width]) for y in given[:3]], *given[3:]])
     results = bind(*given.present, form=form._replace(given=given.given))
     out, peak, total = (cropped(y, (*x.shape[:-1], n)) for y, n in zip(results, (x.value.shape[-1], 1, 1)))
     if sees is None:

@@ -10,7 +10,7 @@ from mini_jax._base.util import cut, pick
 from mini_jax._core.array import Array
 from mini_jax._core.primitive import Op, Target
 from mini_jax._core.propagation import Correspondence, Types, propagated
-from mini_jax._core.types import ShapedArray
+from mini_jax._core.types import ShapedArray, broadcast_shapes, is_static
 from mini_jax._core.zeros import is_linear, is_nonzero, zero_for
 from mini_jax._ops.families import Dims, batch_at, batch_size
 from mini_jax._passes.driver import Apply, Node
@@ -28,6 +28,21 @@ _SAVED = 3  # How many results of `attention_p` its derivatives take after the o
 def _refuse_cudnn(form: Form, what: str) -> None:
     if form.cudnn_scale is not None:
         raise cudnn.refusal(f"has no {what}, only gradients")
+
+
+def _is_for_cudnn(form: Form, target: Target, query: ShapedArray) -> bool:
+    if form.cudnn_scale is not None:
+        cudnn.check_target(target, query)
+    return form.cudnn_scale is not None
+
+
+def _seen_in_bias(x: plain.Operands, form: Form) -> Array | None:
+    """Marks the elements of the bias that may count, with no array of `T` by `S` unless the operands have one."""
+    if x.bias.shape[-2:] != x.shape[-2:]:
+        x, form = x._replace(query_lengths=None), form._replace(before=None, after=None)
+    if (visible := plain.seen(x, form)) is None:
+        return None
+    return folded(ops.broadcast_to(visible, broadcast_shapes([visible.shape, x.bias.shape])), x.bias.aval)
 
 
 class _Family(Op):
@@ -57,15 +72,14 @@ class _Attention(_Family):
         return [out, *[out.update((*x.shape[:-1], 1), dtype=x.wide)] * 2]
 
     def legalizer(self, target: Target, out: Any, /, *avals: ShapedArray, form: Form) -> Callable:
-        attend = plain.attend if form.cudnn_scale is None else cudnn.on_platform(target, cudnn.attend)
+        attend = cudnn.attend if _is_for_cudnn(form, target, avals[0]) else plain.attend
         return lambda out, *args, form: attend(form.split(args)[0], form)
 
     def jvp(self, primals: Sequence[Any], tangents: Sequence[Any], *, form: Form) -> tuple[Any, Any]:
         results, varied = self.bind(*primals, form=form), tuple(map(is_nonzero, tangents))
         x, changes = form.split(primals)[0], form.split(tangents)[0]
-        if x.bias is not None and is_nonzero(changes.bias) and (visible := plain.seen(x, form)) is not None:
+        if x.bias is not None and is_nonzero(changes.bias) and (counts := _seen_in_bias(x, form)) is not None:
             # As in the plain form, an infinite slope behind an unseen element of the bias must give no NaN.
-            counts = folded(ops.broadcast_to(visible, x.shape), x.bias.aval)
             changes = changes._replace(bias=ops.select(counts, changes.bias, 0))
         tangent = tangent_p.bind(*primals, *results, *pick(varied, changes.present), form=form, varied=varied)
         return results, [*tangent, *map(zero_for, results[1:])]
@@ -117,7 +131,7 @@ class _Gradient(_Derivative):
         return plain.pull_back(x, form, varied, *linear)
 
     def legalizer(self, target: Target, out: Any, /, *avals: ShapedArray, form: Form, varied: Flags) -> Callable:
-        pull_back = self.plainly if form.cudnn_scale is None else cudnn.on_platform(target, cudnn.pull_back)
+        pull_back = cudnn.pull_back if _is_for_cudnn(form, target, avals[0]) else self.plainly
         return lambda out, *args, **params: pull_back(*args, **params)
 
     def transpose(self, cotangents: Sequence[Any], *args: Any, form: Form, varied: Flags) -> list[Any]:
@@ -154,6 +168,8 @@ def attend_on_own_heads(node: Node) -> Any:
     """The partitioner can divide neither a kernel nor a loop over heads, so each device is given its own part."""
     mesh, is_cudnn = node.rewriter.splits.mesh, node.params["form"].cudnn_scale is not None
     if mesh is None or not (is_cudnn or node.target.platform == "cpu"):
+        return None
+    if not is_static(size := node.avals[0].size) or size == 0:
         return None
     every = [node.split(position) for position in range(len(node.avals))]
     if not is_cudnn and any(any(splits[-2:]) for splits in every):  # The plain form keeps a sequence divided.

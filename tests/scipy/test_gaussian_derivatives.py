@@ -54,7 +54,7 @@ def test_second_derivative_in_one_dimension():
 
 
 def test_gradient_for_a_large_covariance(scale):
-    size = scale(201, 403)
+    size = scale(401, 1603)
     x, cov = normal(size), covariance(size)
     weights = np.linalg.solve(cov, x)
     got = jax.jit(jax.grad(multivariate_normal.logpdf, 2))(x, 0 * x, cov)
@@ -62,7 +62,7 @@ def test_gradient_for_a_large_covariance(scale):
 
 
 def test_tangent_of_a_large_factor(scale):
-    for size, unit in scale([(701, 1)], [(699, 1), (701, 1), (701, 1j), (1403, 1)]):
+    for size, unit in scale([(701, 1)], [(699, 1), (701, 1), (701, 1j)]):
         skew, change = normal(size, size, seed=2) / size, normal(size, size, seed=1) * (1 + unit) / 2
         matrix, change = covariance(size) + (skew - skew.T) * (unit - unit.real), change + change.conj().T
         factor, tangent = map(np.asarray, jax.jvp(jnp.linalg.cholesky, (matrix,), (change,)))

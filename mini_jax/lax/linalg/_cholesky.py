@@ -39,9 +39,9 @@ from mini_jax.lax.linalg._triangular import triangular_solve
 __all__ = ["cholesky", "cholesky_p", "cholesky_update", "cholesky_update_p", "symmetric_product"]
 
 
-# From these sizes the CPU works on a matrix in halves, which skips the zeros of its factor.
-_HALVED_FOR_INVERSE, _HALVED_FOR_TANGENT = 200, 700
-_MOST_HALVINGS = 2
+# From these sizes the CPU works on a matrix in halves, which skips the zeros of its factor. Quarters take longer to
+# compile, which pays only from four times the size.
+_HALVED_FOR_INVERSE, _HALVED_FOR_TANGENT = 400, 700
 
 
 def _blocks(x: Array) -> tuple[Array, Array, Array]:
@@ -56,7 +56,7 @@ def _joined(first: Array, above: Array, below: Array, last: Array) -> Array:
 
 
 def _by_blocks_on_cpu(fun: Callable[..., Array], smallest: int, factor: Array, *others: Array) -> Array:
-    halvings = sum([reaches(factor.shape[-1], smallest << i) for i in range(_MOST_HALVINGS)])
+    halvings = reaches(factor.shape[-1], smallest) + reaches(factor.shape[-1], 4 * smallest)
     if not halvings:
         return fun(0, factor, *others)
     return lax.platform_dependent(

@@ -100,8 +100,8 @@ def test_the_program_is_printed_after_each_pass(capsys):
     with config.print_passes(True):
         jax.jit(lambda x: jnp.square(x).sum()).lower(X)
     before, *stages = capsys.readouterr().out.split("After ")
-    titles = ["expansion and simplification", "dead code", "moves between memories", "patterns for the CPU"]
-    titles += ["short axes", "the rules for cpu", "reads before writes"]
+    titles = ["expansion and simplification", "dead code", "moves between memories", "tiles of scores"]
+    titles += ["patterns for the CPU", "short axes", "the rules for cpu", "reads before writes"]
     assert [stage.partition(":")[0] for stage in stages] == titles
     assert "square" in before and "mul" in stages[0] and "no change" in stages[1] and "stablehlo.reduce" in stages[-2]
 

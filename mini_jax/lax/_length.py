@@ -17,6 +17,7 @@ from mini_jax._core.types import ShapedArray, reaches, without
 from mini_jax._ops.families import past
 from mini_jax._passes import cpu, gpu
 from mini_jax._passes.cpu import short_axes
+from mini_jax._passes.cpu.integer_folds import fold_last
 from mini_jax._passes.driver import Apply, Node
 
 __all__ = ["length", "yardstick"]
@@ -81,14 +82,17 @@ def _plain_if_safe(*args: Any) -> Array:
     result = _plain(x, axes)
     info = dtypes.finfo(result.dtype)
     least = math.sqrt(x.size * float(info.tiny / info.eps))  # Above this, the squares that underflow do not matter.
-    is_safe = ops.and_(ops.gt(result, least), ops.is_finite(result))
+
+    def is_safe() -> Array:
+        return ops.and_(ops.gt(result, least), ops.is_finite(result))
 
     def careful() -> Array:
         again = functools.reduce(ops.sub, terms)
         exact = _scaled(again, axes) if result.dtype == dtypes.float64 else _widened(again, axes)
-        return ops.select(is_safe, result, ops.convert(exact, result.dtype))
+        return ops.select(is_safe(), result, ops.convert(exact, result.dtype))
 
-    return lax.cond(ops.reduce_and(is_safe, range(result.ndim)), lambda: result, careful)
+    rows = fold_last(ops.reduce_and, is_safe()) if result.ndim else is_safe()  # XLA's tree would take more kernels.
+    return lax.cond(ops.reduce_and(rows, range(rows.ndim)), lambda: result, careful)
 
 
 class _Length(Op):

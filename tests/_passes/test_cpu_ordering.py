@@ -90,3 +90,11 @@ def test_plain_sums_keep_nan_and_range():
     x = x.astype(np.float64)
     for found, want in zip(got, (np.maximum(x, 0).sum(1), np.linalg.norm(x, axis=1), x.std(1), x.max(0))):
         np.testing.assert_allclose(found, want, 1e-5)
+
+
+@pytest.mark.parametrize("shape", [(2**19,), (3, 180_001)])
+def test_many_updates_wrap_and_drop_their_indices(shape):
+    at, new = data(*shape, dtype="int32", low=-60, high=60), data(*shape)
+    inside = (at >= -50) & (at < 50)
+    got = jax.jit(lambda at, new: jnp.ones(50, "float32").at[at].add(new))(at, new)
+    np.testing.assert_allclose(got, 1 + np.bincount(at[inside] % 50, new[inside]), 1e-6)

@@ -38,7 +38,7 @@ def block_count(length: int) -> int:
     return max(n for n in range(1, LONGEST_FUSED + 1) if length % n == 0) if length >= _LONG_ROW else 1
 
 
-def _fold_last(fold: ops.Reduction, x: Array) -> Array:
+def fold_last(fold: ops.Reduction, x: Array) -> Array:
     """XLA leaves a reduction of two operands as one loop. The second holds only the identity, and must be used."""
     start, out = fold.start(x.dtype), x.aval.update(x.shape[:-1])
     region = ops.scalar_region(lambda a, b, c, d: [fold.combine(a, c), fold.combine(b, d)], *[x.dtype] * 4)
@@ -61,7 +61,7 @@ def fold_integers_in_one_loop(node: Node) -> Any:
         shape, rest = (*aval.shape[:start], count, length // count), [*[axis for axis in axes if axis < start], start]
 
     def fold(x: Array) -> Array:
-        partial = _fold_last(node.primitive, ops.reshape(x, shape))
+        partial = fold_last(node.primitive, ops.reshape(x, shape))
         return ops.reshape(node.primitive(partial, rest), node.out.shape)
 
     return fold

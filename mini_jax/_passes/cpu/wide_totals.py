@@ -5,16 +5,32 @@ from typing import Any
 from mini_jax import _ops as ops
 from mini_jax._core import dtypes
 from mini_jax._core.array import Array
+from mini_jax._core.jaxpr import Atom
 from mini_jax._core.types import is_static, replaced, without
 from mini_jax._passes.cpu.tables import FASTER_FORMS
 from mini_jax._passes.driver import Apply, Node
 from mini_jax._staged.control_flow.scan import scan_flat
 
-_CHUNK = 2**16  # Elements that are widened at a time, and stay in the core's own cache.
-_FEWEST_CHUNKS = 8
+_CHUNK = 2**15  # Elements that are widened at a time, and stay in the core's own cache.
+_FEWEST_CHUNKS = 16
 
 
-def _in_chunks(totals: Array, indices: Array, updates: Array, axes: tuple, count: int, params: tuple) -> Array:
+def _before_wrapping(node: Node) -> tuple[Atom, int | None]:
+    """Returns the scatter's indices; or those that indexing made them from, and the size added to negative ones."""
+    column = node.producer(1)
+    if column is not None and column.primitive is ops.broadcast_in_dim_p:
+        choice = column.producer(0) if column.out.shape == (*column.avals[0].shape, 1) else None
+        if choice is not None and choice.primitive is ops.select_n_p and len(choice.operands) == 3:
+            test, raw, wrapped = choice.producer(0), choice.operands[1], choice.producer(2)
+            if test and wrapped and (test.primitive, wrapped.primitive) == (ops.lt, ops.add) and test.literal(1) == 0:
+                if test.operands[0] is raw is wrapped.operands[0] and (size := wrapped.literal(1)) is not None:
+                    return raw, int(size)
+    return node.operands[1], None
+
+
+def _in_chunks(
+    totals: Array, indices: Array, updates: Array, size: int | None, axes: tuple, count: int, params: tuple
+) -> Array:
     """Takes `count` at a time along an axis of the indices, and the corresponding one of the updates."""
     length = indices.shape[axes[0]]
 
@@ -25,9 +41,11 @@ def _in_chunks(totals: Array, indices: Array, updates: Array, axes: tuple, count
             ops.dynamic_slice(x, replaced([zero] * x.ndim, axis, first), replaced(x.shape, axis, count))
             for x, axis in zip((indices, updates), axes)
         )
-        is_new = ops.ge(ops.iota(start.dtype, new.shape, axes[1]), ops.sub(start, first))
-        new = ops.select(is_new, ops.convert(new, totals.dtype), -0.0)
-        return [ops.add(start, count), ops.scatter_add.bind(totals, at, new, **dict(params))]
+        if size is not None:
+            at = ops.expand_dims(ops.select(ops.lt(at, 0), ops.add(at, size), at), [at.ndim])
+        if length % count:
+            new = ops.select(ops.ge(ops.iota(start.dtype, new.shape, axes[1]), ops.sub(start, first)), new, -0.0)
+        return [ops.add(start, count), ops.scatter_add.bind(totals, at, ops.convert(new, totals.dtype), **dict(params))]
 
     return scan_flat(step, [ops.scalar(0, ops.index_dtype(2 * length)), totals], [], -(-length // count))[1]
 
@@ -43,6 +61,9 @@ def widen_updates_in_chunks(node: Node) -> Any:
     if not (free := without(pairs, numbers.scatter_indices_batching_dims)):
         return None
     axes = max(free, key=lambda pair: updates.shape[pair[1]])
-    if (count := _CHUNK * updates.shape[axes[1]] // updates.size) == 0:
+    length, fewest = updates.shape[axes[1]], updates.size // _CHUNK
+    if length < fewest:
         return None
-    return Apply(_in_chunks, [*node.operands[:2], *widening.operands], (axes, count, tuple(node.params.items())))
+    count = length // next((chunks for chunks in range(fewest, 2 * fewest) if length % chunks == 0), fewest)
+    (indices, size), params = _before_wrapping(node), tuple(node.params.items())
+    return Apply(_in_chunks, [node.operands[0], indices, *widening.operands], (size, axes, count, params))

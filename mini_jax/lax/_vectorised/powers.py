@@ -1,6 +1,7 @@
 """Powers, cube roots and remainders of float32 numbers, which float64 has the room to compute."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -49,7 +50,7 @@ def _cbrt(x: Array) -> Array:
     return flipped_by(_power_of_size(abs(x), 1 / 3), x)
 
 
-def _float_of_fields(exponent: Array | int, fraction: Array | int) -> Array:
+def _float_of_fields(exponent: Any, fraction: Any) -> Array:
     """The float64 of the float32 with this biased exponent and these digits after the point."""
     return _wide(ops.bitcast(exponent * (1 << _PLACES) + fraction, float32))
 

@@ -163,7 +163,8 @@ class _Determinant(MatrixOp):
             return _closed_form(a)
         return _safe_product(factors_of_determinant(*lu(a)[:2]))
 
-    portable = expand
+    def portable(self, a: Array) -> Array:
+        return self.expand(a)
 
     def expansion(self, avals: Sequence[ShapedArray]) -> Callable | None:
         """Leaves many 3 x 3 matrices of float32 until the platform is known."""
@@ -174,7 +175,8 @@ class _Determinant(MatrixOp):
     def cpu(self, a: Array) -> Array:
         """In float64 the products of two are exact and all are in range, so cofactors need no pivot and no scale."""
         top, p, q = _unrolled.elements(ops.convert(a, dtypes.float64))
-        return ops.convert(sum(top[j] * (p[j - 2] * q[j - 1] - p[j - 1] * q[j - 2]) for j in range(3)), a.dtype)
+        first, second, third = (top[j] * (p[j - 2] * q[j - 1] - p[j - 1] * q[j - 2]) for j in range(3))
+        return ops.convert(first + second + third, a.dtype)
 
     def tangents(self, out: Array, primals: Sequence[Array], tangents: Sequence[Any]) -> Array:
         (a,), (da,) = primals, tangents

@@ -461,6 +461,15 @@ def sum_of_blocks(call):
     return jax.vmap(fun, (0, None)), small_integers(3, 16, 8), np.float32(1)
 
 
+@cases(float16=("float16",), bfloat16=("bfloat16",))
+def narrow_sums(call, dtype):
+    def kernel(x, _, total):
+        triton.atomic_add(total, ..., x[...], mask=x[...] != 2)
+
+    x, specs = small_integers(15, 38, dtype=dtype), [rows(3, 38), pl.no_block_spec]
+    return call(kernel, x[:3], grid=5, in_specs=specs, input_output_aliases={1: 0}), x, x[:3]
+
+
 @case
 def spin_lock(call):
     def kernel(x, _, __, lock, total):

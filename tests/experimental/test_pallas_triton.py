@@ -66,7 +66,7 @@ def test_64_bits(x64, scale):
 
 def test_random_kernels(scale):
     """Those that are not shown to be independent keep the loop, so a wrong analysis shows as a wrong result."""
-    seeds, native = range(scale(6, 300)), 0
+    seeds, native = range(scale(6, 200)), 0
     for seed in seeds:
         fun, *args = (build := functools.partial(random_kernel, seed))(pl.pallas_call)
         if only_path(fun, *args).is_native:

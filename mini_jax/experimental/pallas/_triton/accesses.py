@@ -143,7 +143,7 @@ def _update(w: Writer, op: str, view: View, value: Value, returns: bool) -> Valu
     kind = value.aval.kind
     if not view.is_unique and (returns or value.dtype.itemsize < 4):
         raise NeedsLoop("It updates elements that may repeat, and uses the result or has fewer than 32 bits in them.")
-    if value.dtype.itemsize < 4:  # The hardware has no such atomic operation, so the steps must not meet.
+    if value.dtype.itemsize < 4 and (op, kind) != ("add", "f"):  # No such atomic exists, so the steps must not meet.
         old = read(w, view)
         _store(w, view, value if op == "xchg" else apply(w, _COMBINE[op], old, value))
         view.ref.accesses[-1] = view.ref.accesses[-1]._replace(kind="narrow")

@@ -53,7 +53,8 @@ def _cond(w: Writer, _: Any, out: Any, index: Value, *operands: Any, branches: A
 
 def _increments(body: ClosedJaxpr, num_consts: int, num_carry: int) -> list[int | None]:
     """Returns what a loop's body adds to each carry: 0 if it is passed on, a constant, or else None."""
-    producers, found = {eqn.outvars[0]: eqn for eqn in body.eqns if eqn.primitive is ops.add}, []
+    producers = {eqn.outvars[0]: eqn for eqn in body.eqns if eqn.primitive is ops.add}
+    found: list[int | None] = []
     for old, new in zip(body.jaxpr.invars[num_consts:][:num_carry], body.jaxpr.outvars):
         first, second = producers[new].invars if new in producers else [None] * 2
         if first is old and type(second) is Literal and old.aval.kind == "i":

@@ -33,7 +33,7 @@ def is_shown_independent(launch: Launch, refs: Sequence[Memory], grid: Shape | N
         if independence.commute(ref.accesses) or independence.are_apart(ref.accesses, grid):
             continue
         if any(x.kind == "narrow" for x in ref.accesses):
-            raise NeedsLoop(f"Several steps may update {name}, and atomic operations need at least 32 bits.")
+            raise NeedsLoop(f"Several steps may update {name}, by an atomic that needs at least 32 bits.")
         if i >= launch.outputs.stop or (not has_locks and independence.surely_meet(ref.accesses, grid)):
             raise NeedsLoop(f"Several steps use the same elements of {name}, so their order matters.")
         if launch.triton is None:

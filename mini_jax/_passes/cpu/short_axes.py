@@ -146,9 +146,8 @@ def _components(x: Array, count: int, is_reread: bool) -> list[Array]:
     """Returns an operand's part in each component of an elementwise result."""
     if not x.ndim or x.shape[-1] == 1:
         return [ops.reshape(x, x.shape[:-1])] * count
-    if is_reread and x.ndim > 1:  # Then each is worth laying out by itself.
-        return ops.unstack(ops.fence(ops.moveaxis(x, -1, 0)))
-    return ops.unstack(x, x.ndim - 1)
+    parts = ops.unstack(x, x.ndim - 1)
+    return list(map(ops.fence, parts)) if is_reread and x.ndim > 1 else parts  # Copies can be read as vectors.
 
 
 def _reduced(reduction: ops.Reduction, parts: list[Array], axes: tuple) -> Array:

@@ -85,9 +85,9 @@ def choose_form_of_gradient(node: Node) -> Any:
         return None
     orders = [(spec[1], *spec[2:], spec[0]) for spec in (lhs, rhs)] + [(*out[2:], *out[:2])]
     window = conv.window(cotangent.shape).swapped(in_order(x.shape, lhs[2:]))
-    form = _in_form(node, gradients.form, orders, window, conv.batch_group_count)
+    form = _in_form(node, gradients.form, orders, window, conv.batch_group_count) or node.again
     # Without the fence, XLA copies the input's windows during the forward pass, and holds them until they are used.
-    return form and (lambda *operands: form(*ops.joint_fence_p.bind(*operands)))
+    return lambda *operands: form(*ops.joint_fence_p.bind(*operands))
 
 
 @FASTER_FORMS.rule(ops.conv_general_dilated_p)

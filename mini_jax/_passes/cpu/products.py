@@ -15,6 +15,7 @@ from mini_jax._ops.windows import index_dtype
 from mini_jax._passes.cpu.tables import FASTER_FORMS, WORKAROUNDS
 from mini_jax._passes.driver import Apply, Node
 from mini_jax._staged.control_flow.scan import scan_flat
+from mini_jax._xla import JAXLIB_RELEASE
 
 
 @functools.lru_cache(1024)
@@ -94,7 +95,8 @@ def multiply_bfloat16_as_it_is(node: Node) -> Any:
 
 
 # Multiplications, and the shortest side, from which the faster library makes up for a copy of one operand.
-_LEAST_TURNED_WORK, _LEAST_TURNED_SIDE = 2**24, 32
+_LEAST_TURNED_WORK, _LEAST_TURNED_SIDE = 2**25, 32
+_TURNED_DTYPES = (_BFLOAT16, dtypes.float32) if JAXLIB_RELEASE < (0, 12) else (_BFLOAT16,)  # Later ones take float32.
 
 
 def _turned(x: Array) -> Array:
@@ -116,7 +118,7 @@ def _by_rows(x: Array, y: Array, y_axis: int, params: tuple) -> Array:
 def sum_along_rows(node: Node) -> Any:
     """YNNPACK refuses `x.mT @ y`, as in the gradient of weights, and Eigen takes up to five times as long."""
     (x, y), (summed, (batch, _)) = node.avals, node.params["dimension_numbers"]
-    if x.dtype not in (dtypes.float32, _BFLOAT16) or node.out.dtype != dtypes.float32:
+    if x.dtype not in _TURNED_DTYPES or node.out.dtype != dtypes.float32:
         return None
     if not x.ndim == y.ndim == len(batch) + 2 or len(summed[0]) != 1 or (sides := _sides(node)) is None:
         return None

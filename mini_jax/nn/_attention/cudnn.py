@@ -30,6 +30,14 @@ _BACKWARD_PRODUCTS = {
     "bmm2_grad_gemm1": (2, 1, _SCORES, _ROWS),
     "bmm2_grad_gemm2": (3, 3, _ROWS, _ROWS),
 }
+# What XLA is told of every call: each sequence has a row of the batch to itself, and the engine has its usual settings.
+_ENGINE = {
+    "is_cudnn_frontend": True,
+    "workspace_size": 0,
+    "math_type": "TENSOR_OP_MATH",
+    "tuning_knobs": {17: 1, 24: 0},
+}
+_FIXED_FIELDS: dict[str, Any] = {"is_flash_attention": True, "max_seg_per_batch": 1, "algorithm": _ENGINE}
 
 
 def refusal(reason: str) -> NotImplementedError:
@@ -64,29 +72,20 @@ def _config(x: Operands, form: Form, products: dict[str, tuple]) -> dict[str, An
     """Returns XLA's `CudnnfMHABackendConfig`."""
     masks = ["PADDING"] * (x.key_lengths is not None) + ["CAUSAL"] * (form.after is not None)
     fields = [f"{side}_{role}_dimensions" for role in ("contracting", "batch") for side in ("lhs", "rhs")]
-    return {
-        "algorithm": {
-            "math_type": "TENSOR_OP_MATH",
-            "tuning_knobs": {"17": 1, "24": 0},
-            "is_cudnn_frontend": True,
-            "workspace_size": 0,
-        },
-        "fmha_scale": form.cudnn_scale,
-        "intermediate_tensor_shape": {
-            "element_type": _ELEMENT_TYPES[x.query.dtype.name],
-            "dimensions": [math.prod(x.shape[:-3]), *x.shape[-3:]],
-            "layout": {"minor_to_major": [3, 2, 1, 0]},
-            "is_dynamic_dimension": [False] * 4,
-        },
-        "is_flash_attention": True,
+    scores: dict[str, Any] = {
+        "dimensions": [math.prod(x.shape[:-3]), *x.shape[-3:]],
+        "is_dynamic_dimension": [False] * 4,
+    }
+    scores |= {"element_type": _ELEMENT_TYPES[x.query.dtype.name], "layout": {"minor_to_major": [3, 2, 1, 0]}}
+    config = _FIXED_FIELDS | {
         "mask_type": "_".join(masks) or "NO_MASK",
         "sliding_window_length": 0 if form.before is None else form.before + 1,
-        "max_seg_per_batch": 1,
-        **{
-            f"{name}_dot_dimension_numbers": dict(zip(fields, ([left], [right], *batches)))
-            for name, (left, right, *batches) in products.items()
-        },
+        "intermediate_tensor_shape": scores,
+        "fmha_scale": form.cudnn_scale,
     }
+    for name, (left, right, *batches) in products.items():
+        config[f"{name}_dot_dimension_numbers"] = dict(zip(fields, ([left], [right], *batches)))
+    return config
 
 
 def _call(target: str, config: dict[str, Any], operands: Sequence[Array], out: Sequence[tuple]) -> list[Array]:

@@ -1,4 +1,6 @@
-"""The CPU's forms of extremes, sorts and selections keep ties, zeros' signs, infinities and NaN."""
+"""The CPU's forms of reductions, sorts and selections keep ties, zeros' signs, infinities and NaN."""
+
+import itertools
 
 import numpy as np
 import pytest
@@ -38,10 +40,9 @@ def assert_as_plain(fun, *args, signs=True):
 
 
 def each(cases, scale):
-    """Yields every case with one dtype, by turns, or at full size with all."""
-    for turn, case in enumerate(cases):
-        for dtype in scale([DTYPES[turn % 4]], DTYPES):
-            yield *case, dtype
+    """Returns the first two cases with a dtype each, or at full size every case with every dtype."""
+    pairs = scale(zip(cases, ["float32", "bfloat16"]), itertools.product(cases, DTYPES))
+    return [(*case, dtype) for case, dtype in pairs]
 
 
 def test_extremes_and_their_positions(scale):
@@ -72,15 +73,20 @@ def test_sorts(scale):
         assert_as_plain(lambda x: (jnp.sort(x, axis), jnp.argsort(x, axis)), x)  # noqa: B023
 
 
-def test_a_long_sort_by_two_keys():
+def test_a_long_sort_by_two_keys(scale):
+    if scale(True, False):
+        pytest.skip("Its two loops are slow to compile.")
     x = awkward((2, 70_000), "float32")
     assert_as_plain(lambda a, b, c: lax.sort((a, b, c), num_keys=2), x[0], x[1].view("int32"), data(70_000))
 
 
-@pytest.mark.parametrize("dtype", DTYPES[:2])
-def test_quantiles(dtype):
-    x, q = awkward((100, 400), dtype), np.array([0, 0.37, 1], dtype)
-    assert_as_plain(lambda x: jnp.nanquantile(x, q, 1, method="higher"), x, signs=False)
+def test_quantiles(scale):
+    for dtype in scale(DTYPES[:1], DTYPES[:3]):
+        assert_as_plain(
+            lambda x: jnp.nanquantile(x, np.float32([0, 0.37, 1]), 1, method="higher"),
+            awkward((100, 400), dtype),
+            signs=False,
+        )
 
 
 def test_plain_sums_keep_nan_and_range():

@@ -132,3 +132,32 @@ def test_a_long_thin_product_keeps_its_digits(subscripts, length):
 def test_division_is_exact_with_or_without_a_barrier(divisor, dtype):
     x = np.linspace(2.5, 3.5, 101).astype(dtype)
     assert (jax.jit(lambda x: x / divisor)(x) == (x.astype(np.float64) / divisor).astype(dtype)).all()
+
+
+def _window(x, i, size=6):
+    return lax.dynamic_slice(x, [i], [size], allow_negative_indices=False)
+
+
+def _padded_call(x, j):
+    """It is long enough to stay a function, which only XLA inlines."""
+    return sum(_window(x, j, 2) * k for k in range(20))
+
+
+NESTED_WINDOWS = {
+    "slice": lambda x, i, j: _window(_window(x, i), j, 2),
+    "index": lambda x, i, j: _window(x, i).reshape(2, 3).ravel()[j],
+    "gather": lambda x, i, j: jnp.take(_window(x, i), j[None], mode="clip"),
+    "of a gather": lambda x, i, j: _window(jnp.take(x.reshape(4, 5), i[None], 0, mode="clip")[0], j, 2),
+    "update": lambda x, i, j: lax.dynamic_update_slice(x, lax.dynamic_update_slice(_window(x, i), -x[:2], [j]), [i]),
+    "across a call": lambda x, i, j: [jax.jit(_padded_call)(_window(x, k), j) for k in (i, j)],
+}
+
+
+@pytest.mark.parametrize("name", NESTED_WINDOWS)
+def test_a_window_of_a_window_clamps_each_start(name):
+    fun, x = NESTED_WINDOWS[name], jnp.arange(20.0)
+    compiled = jax.jit(fun)
+    for starts in [(3, 9), (17, 1), (-30, 1), (3, -30)]:
+        with jax.disable_jit():
+            want = fun(x, *map(jnp.int32, starts))
+        assert_close(compiled(x, *map(jnp.int32, starts)), want)

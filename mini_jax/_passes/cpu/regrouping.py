@@ -9,46 +9,23 @@ from typing import Any
 
 from mini_jax import _ops as ops
 from mini_jax._core.array import Array
-from mini_jax._core.jaxpr import Atom, JaxprEqn, Literal
+from mini_jax._core.jaxpr import Atom, Literal
 from mini_jax._passes.cpu.tables import WORKAROUNDS
 from mini_jax._passes.driver import Apply, Node
-from mini_jax._staged.call import CallPrimitive
-
-# XLA sees through these.
-_TRANSPARENT = {
-    ops.broadcast_in_dim_p,
-    ops.reshape_p,
-    ops.transpose_p,
-    ops.copy_p,
-    ops.pvary_p,
-    ops.reshard_p,
-    ops.sharding_constraint_p,
-}
-
-
-def _origin(node: Node, atom: Atom) -> JaxprEqn | None:
-    producers = node.rewriter.producers
-    while (eqn := producers.get(atom)) is not None and eqn.primitive in _TRANSPARENT:
-        atom = eqn.invars[0]
-    return eqn
-
-
-def _is_hidden(node: Node, origin: JaxprEqn | None) -> bool:
-    """Whether a value comes across a call, behind which XLA will see what we cannot."""
-    return node.scope.is_called if origin is None else isinstance(origin.primitive, CallPrimitive)
+from mini_jax._passes.origins import is_hidden, origin_of
 
 
 def _may_be_constant(node: Node, atom: Atom) -> bool:
     if type(atom) is Literal or atom in node.rewriter.constants:
         return True
-    return node.scope.is_called and _origin(node, atom) is None
+    return node.scope.is_called and origin_of(node, atom) is None
 
 
 def _may_hold_constant(node: Node, atom: Atom, primitives: tuple) -> bool:
     """Whether a value may come from one of these operations on a constant."""
-    if (origin := _origin(node, atom)) is not None and origin.primitive in primitives:
+    if (origin := origin_of(node, atom)) is not None and origin.primitive in primitives:
         return _may_be_constant(node, origin.invars[0]) or _may_be_constant(node, origin.invars[1])
-    return type(atom) is not Literal and _is_hidden(node, origin)
+    return type(atom) is not Literal and is_hidden(node, origin)
 
 
 def _is_broadcast(node: Node, position: int) -> bool:
@@ -83,9 +60,9 @@ def divide_exactly(node: Node) -> Any:
     x, y = node.eqn.invars
     if x.aval.kind not in "fc":
         return None
-    origin, earlier, shape = _origin(node, x), node.rewriter.producers.get(y), node.eqn.outvars[0].aval.shape
+    origin, earlier, shape = origin_of(node, x), node.rewriter.producers.get(y), node.eqn.outvars[0].aval.shape
     may_be_quotient = type(x) is not Literal and (
-        _is_hidden(node, origin) or (origin is not None and origin.primitive is ops.div)
+        is_hidden(node, origin) or (origin is not None and origin.primitive is ops.div)
     )
     is_guarded = earlier is not None and earlier.primitive is ops.optimization_barrier_p and y.aval.shape == shape
     if not may_be_quotient and (is_guarded or _has_exact_reciprocal(y)):

@@ -92,7 +92,7 @@ def _donations(cut: Cut, donated: Sequence[bool]) -> tuple[tuple[bool, ...], tup
     )
 
 
-class Halves(NamedTuple):
+class CompiledHalves(NamedTuple):
     """Two executables that are called as one."""
 
     body: Executable
@@ -104,16 +104,18 @@ class Halves(NamedTuple):
         return merge(self.from_tail, results[:count], self.tail([*args, *results[count:]]))
 
 
-def halves_for(program: ClosedJaxpr, name: str, site: Site, donated: tuple[bool, ...], options: tuple) -> Halves | None:
+def halves_for(
+    program: ClosedJaxpr, name: str, site: Site, donated: tuple[bool, ...], options: tuple
+) -> CompiledHalves | None:
     """Returns the program compiled in halves, or None if it is better left whole."""
     is_plain = site.home.platform == "cpu" and site.mesh is None and not any((*site.outputs, *site.memories))
     if not is_plain or not config.optional_passes.value:
         return None
-    if (halves := program.memo.get(key := (Halves, site, donated, options), False)) is False:
+    if (halves := program.memo.get(key := (CompiledHalves, site, donated, options), False)) is False:
         halves = None
         if (cut := _cut(program)) and (flags := _donations(cut, donated)):
             compiled = functools.partial(executable_for, site=Site(site.home), options=options, keeps_memory=True)
             tail = functools.partial(compiled, cut.tail, f"{name}_tail", donated=flags[1])
-            halves = Halves(compiled(cut.body, name, donated=flags[0], meanwhile=tail), tail(), cut.from_tail)
+            halves = CompiledHalves(compiled(cut.body, name, donated=flags[0], meanwhile=tail), tail(), cut.from_tail)
         program.memo.store(key, halves)
     return halves

@@ -34,10 +34,10 @@ def arguments(dtype="float32", rows=64):
 @pytest.fixture
 def made(monkeypatch):
     """Lets programs as short as `step` be cut, and lists those that are."""
-    found, make = [], halves.Halves
+    found, make = [], halves.CompiledHalves
     monkeypatch.setattr(halves, "SHORTEST_HALF", 10)
     monkeypatch.setattr(halves, "LEAST_BYTES_PER_ARRAY", 1000)
-    monkeypatch.setattr(halves, "Halves", lambda *parts: found.append(make(*parts)) or found[-1])
+    monkeypatch.setattr(halves, "CompiledHalves", lambda *parts: found.append(make(*parts)) or found[-1])
     return found
 
 

@@ -7,6 +7,7 @@ demo: .venv/has-examples  ## Trains a digit classifier.
 	$(BIN)/python examples/digits.py
 
 test: .venv/has-test  ## Runs the tests.
+	@$(BIN)/python -m compileall -q mini_jax  # Many tests start Python, which may be set to keep no bytecode.
 	$(BIN)/python -m pytest -q -n auto --maxprocesses 8
 
 test-xla: .venv/has-test  ## Runs them with every eager operation compiled, which takes much longer.

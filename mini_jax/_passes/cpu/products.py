@@ -79,7 +79,6 @@ def _sides(node: Node) -> list[int] | None:
     ]
 
 
-_BFLOAT16 = dtypes.as_dtype("bfloat16")
 _FEWEST_ROWS = 4  # With so many rows and columns, XLA calls a library that adds in blocks.
 _LEAST_NARROW_WORK = 2**18  # Multiplications. Fewer take only microseconds either way.
 
@@ -87,7 +86,7 @@ _LEAST_NARROW_WORK = 2**18  # Multiplications. Fewer take only microseconds eith
 @FASTER_FORMS.rule(ops.dot_general_p)
 def multiply_bfloat16_as_it_is(node: Node) -> Any:
     """YNNPACK takes bfloat16 only for a float32 result. Otherwise XLA copies both operands to float32."""
-    if not node.avals[0].dtype == node.out.dtype == _BFLOAT16 or (sides := _sides(node)) is None:
+    if not node.avals[0].dtype.name == node.out.dtype.name == "bfloat16" or (sides := _sides(node)) is None:
         return None
     if min(sides[1:]) < _FEWEST_ROWS or math.prod(sides) < _LEAST_NARROW_WORK:
         return None
@@ -96,7 +95,7 @@ def multiply_bfloat16_as_it_is(node: Node) -> Any:
 
 # Multiplications, and the shortest side, from which the faster library makes up for a copy of one operand.
 _LEAST_TURNED_WORK, _LEAST_TURNED_SIDE = 2**25, 32
-_TURNED_DTYPES = (_BFLOAT16, dtypes.float32) if JAXLIB_RELEASE < (0, 12) else (_BFLOAT16,)  # Later ones take float32.
+_TURNED_DTYPES = ("bfloat16", "float32") if JAXLIB_RELEASE < (0, 12) else ("bfloat16",)  # Later ones take float32.
 
 
 def _turned(x: Array) -> Array:
@@ -118,7 +117,7 @@ def _by_rows(x: Array, y: Array, y_axis: int, params: tuple) -> Array:
 def sum_along_rows(node: Node) -> Any:
     """YNNPACK refuses `x.mT @ y`, as in the gradient of weights, and Eigen takes up to five times as long."""
     (x, y), (summed, (batch, _)) = node.avals, node.params["dimension_numbers"]
-    if x.dtype not in _TURNED_DTYPES or node.out.dtype != dtypes.float32:
+    if x.dtype.name not in _TURNED_DTYPES or node.out.dtype != dtypes.float32:
         return None
     if not x.ndim == y.ndim == len(batch) + 2 or len(summed[0]) != 1 or (sides := _sides(node)) is None:
         return None

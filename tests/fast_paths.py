@@ -270,6 +270,7 @@ PATHS = [
              lambda x: jax.vjp(lambda x: _repeated(jnp, _relaxed, x), x)[0], lambda x: _repeated(np, _relaxed_in_numpy, x), WIDE),
     FastPath("sum along edges", (512,), lambda n: (4, n, 64), _along_edges, lambda x: x, WIDE),
     FastPath("scan", (1024,), rows, lambda x: lax.scan(lambda c, r: (r, c), x[:, -1], x.T)[1].T, lambda x: np.roll(x, 1, 1), STORED),
+    both("residual block", (256,), lambda n: (4, n, 16), lambda xp, x: (y := x / 2 + x[:, ::-1]) @ xp.eye(16, dtype=x.dtype) + y, ("float32", "bfloat16")),
     both("many parts", (16,), rows, lambda xp, x: xp.concatenate(xp.split(x, x.shape[1], 1)[::-1], 1), ("float32",)),
 ]
 # fmt: on

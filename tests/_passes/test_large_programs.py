@@ -37,6 +37,7 @@ STEPS = lines("""
     convolution(x, w, R); convolution(x, w, R); convolution(x, w, R)
     jax.scipy.signal.convolve2d(x, w[:K, :3] / 4, 'same')
     lax.reduce_window(x + w, -np.inf, lax.max, (2, K), (K, 2), 'SAME'); x @ w.T @ w / x.size; x[0] @ w.T / 20
+    (lambda y: y + y @ w[:1].T / 20)(jax.nn.relu(x + w))
     recurrence(x, w, K, B); ring(x, K, B); attention(x, w, K, B)
     lax.cond(w[0, 0] > 0, lambda: x.at[K].set(x[0] * 2), lambda: -x)
 """)

@@ -15,6 +15,7 @@ from mini_jax._passes.cpu import (
     products,
     recurrences,
     regrouping,
+    rereading,
     short_axes,
     sorting,
     stencils,

@@ -1,0 +1,43 @@
+"""Reading a value that is stored anyway, rather than computing it again.
+
+XLA copies a cheap elementwise operation into each kernel that uses it, even if a product needs its result in memory.
+Along a residual network, each kernel then repeats all the blocks before it: no two are alike, and each is compiled.
+"""
+
+import itertools
+from typing import Any
+
+from mini_jax import _ops as ops
+from mini_jax._core.jaxpr import ClosedJaxpr, cached_on_program
+from mini_jax._core.types import reaches
+from mini_jax._ops.families import Elementwise
+from mini_jax._passes.cpu.tables import PATTERNS
+from mini_jax._passes.driver import Node
+from mini_jax._passes.uses import users
+
+_LEAST_SIZE = 2**14  # A loop over smaller arrays can be one kernel, however many they are.
+_PRODUCTS = ops.dot_general_p, ops.conv_general_dilated_p
+
+
+@cached_on_program
+def _worth_rereading(program: ClosedJaxpr) -> set:
+    """Returns the operands of products that elementwise operations use too, and that come from several large arrays."""
+    found: set = set()
+    sources: dict[Any, set] = {}  # The large arrays that a kernel would read to compute a value.
+    for eqn in program.eqns:
+        if isinstance(eqn.primitive, Elementwise) and reaches((out := eqn.outvars[0]).aval.size, _LEAST_SIZE):
+            read = set().union(*[sources.get(x, [x]) for x in eqn.invars if x.aval.shape == out.aval.shape])
+            uses = [user.primitive for user in users(program).get(out, ()) if user is not None]
+            is_shared = any([use in _PRODUCTS for use in uses]) and any([isinstance(use, Elementwise) for use in uses])
+            if is_shared and len(read) > 1:
+                found.add(out)
+            else:
+                sources[out] = set(itertools.islice(read, 2))  # More tell nothing, and would take quadratic time.
+    return found
+
+
+@PATTERNS.rule(Elementwise)
+def read_what_is_stored(node: Node) -> Any:
+    if node.scope.is_partitioned or node.eqn.outvars[0] not in _worth_rereading(node.rewriter.program):
+        return None
+    return lambda *operands: ops.fence(node.again(*operands))

@@ -1,7 +1,7 @@
 """Times the workloads on mini_jax and on JAX, and prints each ratio. Run it on an idle machine.
 
 The workloads are those of every `*workloads.py` here. NumPy runs its own versions of some, and so does PyTorch if it is
-installed. Every measurement is a fresh process with an empty disk cache, on the default backend. The sides take turns,
+installed. Unless they run together, each is a fresh process with an empty disk cache, on the default backend. The sides take turns,
 the best round counts, and their results must agree. A NAME selects the workloads that start with it.
 """
 
@@ -68,6 +68,7 @@ def print_table(rows: dict[str, dict[str, str]]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("names", nargs="*", metavar="NAME")
+    parser.add_argument("--without", action="append", default=[], metavar="NAME", help="workloads to leave out")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--together", action="store_true", help="run each file's workloads in one process, to be quick")
     parser.add_argument("--jax-python", default=sys.executable, help="a Python that has jax, if this one does not")
@@ -79,7 +80,10 @@ def main() -> None:
     if not subprocess.run([args.torch_python, "-c", has_torch]).returncode:
         peers["PyTorch"] = [args.torch_python, str(HERE / "torch_versions.py")]
     files = {str(file): run([*ours, str(file)]) for file in sorted(HERE.glob("*workloads.py"))}
-    chosen = {file: [x for x in names if x.startswith(tuple(args.names or [""]))] for file, names in files.items()}
+    wanted, unwanted = tuple(args.names or [""]), tuple(args.without)
+    chosen = {
+        file: [x for x in names if x.startswith(wanted) and not x.startswith(unwanted)] for file, names in files.items()
+    }
     if not any(chosen.values()) or args.rounds < 1:
         parser.error(f"nothing to run; the workloads are {', '.join(sum(files.values(), []))}")
     offered, ratios = {peer: set(run(side)) for peer, side in peers.items()}, {}

@@ -40,7 +40,10 @@ class SymbolicDim:
 
 def is_static(*dims: Any) -> bool:
     """Whether no size is symbolic."""
-    return not any([isinstance(dim, SymbolicDim) for dim in dims])
+    for dim in dims:
+        if type(dim) is not int and isinstance(dim, SymbolicDim):
+            return False
+    return True
 
 
 def reaches(size: Any, threshold: int) -> bool:

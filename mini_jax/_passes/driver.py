@@ -22,6 +22,7 @@ from mini_jax._staged.spmd.manual import ManualRegion, shard_map_p
 from mini_jax._xla import JAXLIB_RELEASE
 
 R = TypeVar("R", bound=Callable)
+T = TypeVar("T")
 
 _traced = BoundedCache(4096)
 cache_clearers.append(_traced.clear)
@@ -57,13 +58,13 @@ class Rules:
 
     def for_primitive(self, primitive: Primitive) -> Iterator[Callable]:
         for subjects, rule in self._rules:
-            if any(_covers(subject, primitive) for subject in subjects):
-                yield rule
+            for subject in subjects:
+                if subject is primitive or (not isinstance(subject, Primitive) and _covers(subject, primitive)):
+                    yield rule
+                    break
 
 
 def _covers(subject: Any, primitive: Primitive) -> bool:
-    if isinstance(subject, Primitive):
-        return subject is primitive
     return isinstance(primitive, subject) if isinstance(subject, type) else subject(primitive)
 
 
@@ -134,6 +135,12 @@ class Node:
     def split(self, position: int) -> Sequence[tuple]:
         """Returns, for each dimension of an operand, the mesh axes that are expected to split it."""
         return self.rewriter.splits.of(self.eqn.invars[position])
+
+    def analysed(self, analysis: Callable[[ClosedJaxpr], T]) -> T:
+        """Returns what a function finds in the program that this equation stands in. It is called once."""
+        if analysis not in (seen := self.rewriter.seen):
+            seen[analysis] = analysis(self.rewriter.program)
+        return seen[analysis]
 
     def again(self, *operands: Any, **changes: Any) -> Any:
         """Applies the same operation, to other operands or with some other parameters."""

@@ -6,13 +6,14 @@ from collections.abc import Callable, Iterator
 from mini_jax._backend.sites import Site, committed_sharding
 from mini_jax._base import config
 from mini_jax._core.dce import without_dead_code
-from mini_jax._core.jaxpr import ClosedJaxpr, check_jaxpr
+from mini_jax._core.jaxpr import ClosedJaxpr, check_jaxpr, subprograms
 from mini_jax._core.primitive import Target
+from mini_jax._core.types import reaches
 from mini_jax._passes import cpu, gpu
 from mini_jax._passes.accumulation import ACCUMULATION
 from mini_jax._passes.cpu.score_tiles import with_tiles
 from mini_jax._passes.cpu.short_axes import with_short_axes_split
-from mini_jax._passes.cpu.write_order import with_reads_before_writes
+from mini_jax._passes.cpu.write_order import SMALLEST_BUFFER, with_reads_before_writes
 from mini_jax._passes.driver import Rules, Run, Scope
 from mini_jax._passes.expansion import EXPANSION, LEGALIZATION
 from mini_jax._passes.memories import with_moves
@@ -21,6 +22,7 @@ from mini_jax._passes.platforms import NOT_CPU, NOT_TPU
 from mini_jax._passes.simplification import COMMON_SUBEXPRESSIONS, FOLDING
 from mini_jax._passes.splits import Splits
 from mini_jax._sharding.shardings import NamedSharding
+from mini_jax._staged.call import Staged
 
 
 def _platform_tables(platform: str) -> list[Rules]:
@@ -43,8 +45,21 @@ def _starting_splits(program: ClosedJaxpr, site: Site) -> Splits:
     return splits
 
 
+def _has_large_array(program: ClosedJaxpr) -> bool:
+    """Whether any array is as large as the smallest that the CPU's own passes look at."""
+    if any([reaches(var.aval.size, SMALLEST_BUFFER) for var in (*program.jaxpr.constvars, *program.jaxpr.invars)]):
+        return True
+    for eqn in program.eqns:
+        for var in eqn.outvars:
+            if reaches(var.aval.size, SMALLEST_BUFFER):
+                return True
+        if isinstance(eqn.primitive, Staged) and any(map(_has_large_array, subprograms(eqn.params))):
+            return True
+    return False
+
+
 def _passes(
-    target: Target, site: Site | None, memories: list[str]
+    target: Target, site: Site | None, memories: list[str], has_large_array: bool
 ) -> Iterator[tuple[str, Callable[[ClosedJaxpr], ClosedJaxpr]]]:
     is_partitioned = site is not None and site.size > 1
 
@@ -66,7 +81,7 @@ def _passes(
         yield "expansion", functools.partial(apply, [EXPANSION])
     yield "dead code", lambda program: without_dead_code(program)[0]
     yield "moves between memories", place_values
-    if is_tuned := target.platform == "cpu" and config.optional_passes.value:
+    if is_tuned := target.platform == "cpu" and config.optional_passes.value and has_large_array:
         yield "tiles of scores", functools.partial(with_tiles, target=target, is_partitioned=is_partitioned)
         yield cpu.PATTERNS.name, with_patterns
     if is_tuned and not is_partitioned:
@@ -86,7 +101,7 @@ def run_passes(program: ClosedJaxpr, target: Target, site: Site | None) -> tuple
     memories: list[str] = []
     if config.print_passes.value:
         print(f"Before the passes:\n{program}")
-    for name, run in _passes(target, site, memories):
+    for name, run in _passes(target, site, memories, _has_large_array(program)):
         program, before = run(program), program
         if config.enable_checks.value:
             check_jaxpr(program.jaxpr)

@@ -98,7 +98,7 @@ def test_a_rule_matches_several_equations_in_a_loop_and_is_traced_once():
 
 def test_the_program_is_printed_after_each_pass(capsys):
     with config.print_passes(True):
-        jax.jit(lambda x: jnp.square(x).sum()).lower(X)
+        jax.jit(lambda x: jnp.square(x).sum()).lower(data(16, 16))
     before, *stages = capsys.readouterr().out.split("After ")
     titles = ["expansion and simplification", "dead code", "moves between memories", "tiles of scores"]
     titles += ["patterns for the CPU", "short axes", "the rules for cpu", "reads before writes"]

@@ -8,7 +8,7 @@ from typing import Any
 from mini_jax import _ops as ops
 from mini_jax._core import dtypes
 from mini_jax._core.array import Array
-from mini_jax._core.types import Shape, ShapedArray, is_static, replaced, without
+from mini_jax._core.types import Shape, ShapedArray, is_static, reaches, replaced, without
 from mini_jax._ops.contraction import DimensionNumbers, both_roles, multiplied_in
 from mini_jax._ops.precision import has_algorithm, is_tensorfloat, spelled_out
 from mini_jax._ops.windows import index_dtype
@@ -86,7 +86,8 @@ _LEAST_NARROW_WORK = 2**18  # Multiplications. Fewer take only microseconds eith
 @FASTER_FORMS.rule(ops.dot_general_p)
 def multiply_bfloat16_as_it_is(node: Node) -> Any:
     """YNNPACK takes bfloat16 only for a float32 result. Otherwise XLA copies both operands to float32."""
-    if not node.avals[0].dtype.name == node.out.dtype.name == "bfloat16" or (sides := _sides(node)) is None:
+    dtype = node.out.dtype
+    if dtype.itemsize != 2 or dtype.name != "bfloat16" or node.avals[0].dtype != dtype or not (sides := _sides(node)):
         return None
     if min(sides[1:]) < _FEWEST_ROWS or math.prod(sides) < _LEAST_NARROW_WORK:
         return None
@@ -117,11 +118,15 @@ def _by_rows(x: Array, y: Array, y_axis: int, params: tuple) -> Array:
 def sum_along_rows(node: Node) -> Any:
     """YNNPACK refuses `x.mT @ y`, as in the gradient of weights, and Eigen takes up to five times as long."""
     (x, y), (summed, (batch, _)) = node.avals, node.params["dimension_numbers"]
-    if x.dtype.name not in _TURNED_DTYPES or node.out.dtype != dtypes.float32:
+    if not reaches(x.size * y.size, _LEAST_TURNED_WORK * _LEAST_TURNED_SIDE) or node.out.dtype != dtypes.float32:
         return None
     if not x.ndim == y.ndim == len(batch) + 2 or len(summed[0]) != 1 or (sides := _sides(node)) is None:
         return None
-    if math.prod(sides) < _LEAST_TURNED_WORK or min(sides[1:]) < _LEAST_TURNED_SIDE:
+    if (
+        math.prod(sides) < _LEAST_TURNED_WORK
+        or min(sides[1:]) < _LEAST_TURNED_SIDE
+        or x.dtype.name not in _TURNED_DTYPES
+    ):
         return None
     left, is_turned = node.operands[0], summed[0] == (len(batch),)
     earlier = node.producer(0)

@@ -8,28 +8,27 @@ import itertools
 from typing import Any
 
 from mini_jax import _ops as ops
-from mini_jax._core.jaxpr import ClosedJaxpr, cached_on_program
+from mini_jax._core.jaxpr import ClosedJaxpr
 from mini_jax._core.types import reaches
 from mini_jax._ops.families import Elementwise
 from mini_jax._passes.cpu.tables import PATTERNS
 from mini_jax._passes.driver import Node
-from mini_jax._passes.uses import users
 
 _LEAST_SIZE = 2**14  # A loop over smaller arrays can be one kernel, however many they are.
 _PRODUCTS = ops.dot_general_p, ops.conv_general_dilated_p
 
 
-@cached_on_program
 def _worth_rereading(program: ClosedJaxpr) -> set:
     """Returns the operands of products that elementwise operations use too, and that come from several large arrays."""
+    elementwise = [eqn for eqn in program.eqns if isinstance(eqn.primitive, Elementwise)]
+    shared = {x for eqn in program.eqns if eqn.primitive in _PRODUCTS for x in eqn.invars}
+    shared.intersection_update(x for eqn in elementwise for x in eqn.invars)
     found: set = set()
     sources: dict[Any, set] = {}  # The large arrays that a kernel would read to compute a value.
-    for eqn in program.eqns:
-        if isinstance(eqn.primitive, Elementwise) and reaches((out := eqn.outvars[0]).aval.size, _LEAST_SIZE):
+    for eqn in elementwise if shared else ():
+        if reaches((out := eqn.outvars[0]).aval.size, _LEAST_SIZE):
             read = set().union(*[sources.get(x, [x]) for x in eqn.invars if x.aval.shape == out.aval.shape])
-            uses = [user.primitive for user in users(program).get(out, ()) if user is not None]
-            is_shared = any([use in _PRODUCTS for use in uses]) and any([isinstance(use, Elementwise) for use in uses])
-            if is_shared and len(read) > 1:
+            if out in shared and len(read) > 1:
                 found.add(out)
             else:
                 sources[out] = set(itertools.islice(read, 2))  # More tell nothing, and would take quadratic time.
@@ -38,6 +37,6 @@ def _worth_rereading(program: ClosedJaxpr) -> set:
 
 @PATTERNS.rule(Elementwise)
 def read_what_is_stored(node: Node) -> Any:
-    if node.scope.is_partitioned or node.eqn.outvars[0] not in _worth_rereading(node.rewriter.program):
+    if node.scope.is_partitioned or node.eqn.outvars[0] not in node.analysed(_worth_rereading):
         return None
     return lambda *operands: ops.fence(node.again(*operands))

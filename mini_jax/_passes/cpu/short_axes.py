@@ -14,7 +14,7 @@ from mini_jax._core.array import Array
 from mini_jax._core.dce import without_dead_code
 from mini_jax._core.jaxpr import ClosedJaxpr, JaxprEqn, contains
 from mini_jax._core.primitive import Op
-from mini_jax._core.types import ShapedArray, is_static
+from mini_jax._core.types import ShapedArray, reaches
 from mini_jax._ops.contraction import both_roles
 from mini_jax._ops.precision import has_algorithm
 from mini_jax._passes.cpu.row_blocks import compared_with_extremes, is_elementwise, with_row_blocks
@@ -30,7 +30,7 @@ _LONGEST_UNROLLED = 12  # Of a reduction by itself. At 16 there is no gain.
 
 def has_short_axis(aval: ShapedArray, most: int = _MOST_COMPONENTS) -> bool:
     shape = aval.shape
-    return len(shape) > 1 and is_static(*shape) and 1 < shape[-1] <= most and aval.size >= _LEAST_SIZE
+    return reaches(aval.size, _LEAST_SIZE) and len(shape) > 1 and 1 < shape[-1] <= most
 
 
 def _combined(reduction: ops.Reduction, parts: Sequence[Array]) -> Array:
@@ -53,12 +53,6 @@ def _is_one_operation(primitive: Any) -> bool:
     return isinstance(primitive, Op) and not primitive.multiple_results
 
 
-def _remembered(node: Node, analysis: Callable[[ClosedJaxpr], set]) -> set:
-    if analysis not in (seen := node.rewriter.seen):
-        seen[analysis] = analysis(node.rewriter.program)
-    return seen[analysis]
-
-
 def _searched_for_ties(program: ClosedJaxpr) -> set:
     found = compared_with_extremes(program)
     found.update(eqn.invars[0] for eqn in program.eqns if eqn.primitive in (ops.argmax, ops.argmin))
@@ -68,7 +62,7 @@ def _searched_for_ties(program: ClosedJaxpr) -> set:
 @PREPARATION.rule(_is_one_operation)
 def compute_once_for_ties(node: Node) -> Any:
     """XLA would repeat the elementwise operations that stand for a reduction in each kernel that uses them."""
-    is_wanted = node.eqn.outvars[0] in _remembered(node, _searched_for_ties)
+    is_wanted = node.eqn.outvars[0] in node.analysed(_searched_for_ties)
     return (lambda *operands: ops.fence(node.again(*operands))) if is_wanted else None
 
 
@@ -198,7 +192,7 @@ def _split(*args: Any) -> Array:
 @SPLITTING.rule(_is_one_operation)
 def split_into_components(node: Node) -> Any:
     """Writes a stack of components. Its users read those, so that the stack itself is dead code."""
-    if node.eqn.outvars[0] not in _remembered(node, _results_to_split):
+    if node.eqn.outvars[0] not in node.analysed(_results_to_split):
         return None
     atoms, counts = [], []
     for position, atom in enumerate(node.operands):

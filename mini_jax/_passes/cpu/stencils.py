@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from mini_jax import _ops as ops
 from mini_jax._core.array import Array
-from mini_jax._core.jaxpr import ClosedJaxpr, JaxprEqn, Var, cached_on_program
+from mini_jax._core.jaxpr import ClosedJaxpr, JaxprEqn, Var
 from mini_jax._core.types import ShapedArray, is_static, reaches, replaced
 from mini_jax._ops.families import Elementwise
 from mini_jax._passes.cpu.tables import PATTERNS
@@ -133,8 +133,14 @@ class _Kernels(NamedTuple):
     fused: set[Var]  # Values that hold shifts and serve only one elementwise kernel.
 
 
-@cached_on_program
+def _is_shift(eqn: JaxprEqn) -> bool:
+    avals = [(x.aval, eqn.outvars[0].aval) for x in eqn.invars] if eqn.primitive in _SHIFTING else []
+    return any([_are_alike(x, out) and (is_grid(x) or is_grid(out)) for x, out in avals])
+
+
 def _kernels(program: ClosedJaxpr) -> _Kernels:
+    if not any(map(_is_shift, program.eqns)):
+        return _Kernels(set(), set())
     eqns = [eqn for eqn in program.eqns if eqn.primitive in _SHIFTING or _is_elementwise(eqn)]
     eqns = [eqn for eqn in eqns if is_grid(eqn.outvars[0].aval)]
     shifted: set[Var] = set()  # What holds a padding, or a slice and a concatenation of each other.
@@ -163,7 +169,7 @@ def _kernels(program: ClosedJaxpr) -> _Kernels:
 def choose_among_shifts(node: Node) -> Any:
     if node.scope.is_partitioned or not is_grid(node.out):
         return None
-    if node.eqn.outvars[0] not in _kernels(node.rewriter.program).fused:  # XLA would store each piece.
+    if node.eqn.outvars[0] not in node.analysed(_kernels).fused:  # XLA would store each piece.
         return None
     if node.out.ndim == 1 and node.primitive is ops.concatenate_p:  # That is only a quick copy.
         return None
@@ -214,7 +220,5 @@ def show_known_positions(node: Node) -> Any:
 @PATTERNS.rule(Elementwise)
 def store_between_stencils(node: Node) -> Any:
     """XLA would compute a value again for each shift that reads it, and so a chain of stencils in exponential time."""
-    if node.scope.is_partitioned or not is_grid(node.out):
-        return None
-    is_stored = node.eqn.outvars[0] in _kernels(node.rewriter.program).stored
+    is_stored = not node.scope.is_partitioned and node.eqn.outvars[0] in node.analysed(_kernels).stored
     return (lambda *xs: ops.fence(node.again(*xs))) if is_stored else None

@@ -1,8 +1,8 @@
 """Times the workloads on mini_jax and on JAX, and prints each ratio. Run it on an idle machine.
 
 The workloads are those of every `*workloads.py` here. NumPy runs its own versions of some, and so does PyTorch if it is
-installed. Unless they run together, each is a fresh process with an empty disk cache, on the default backend. The sides take turns,
-the best round counts, and their results must agree. A NAME selects the workloads that start with it.
+installed. Unless they run together, each is a fresh process with an empty disk cache, on the default backend. The
+sides take turns, the best round counts, and their results must agree. A NAME selects the workloads that start with it.
 """
 
 import argparse

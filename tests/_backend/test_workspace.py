@@ -118,7 +118,8 @@ def test_a_failed_call_does_not_fail_the_next(small):
 
 
 def test_analyses_describe_the_function_alone(small):
-    compiled = fresh().lower(X, W).compile()
+    # No jaxlib fuses a sort, so its operand is a temporary.
+    compiled = jax.jit(lambda x, w: chain(jnp.sort(x @ w), w)).lower(X, W).compile()
     stats = compiled.memory_analysis()
     assert compiled._executable.workspace
     assert (stats.argument_size_in_bytes, stats.alias_size_in_bytes) == (X.nbytes + W.nbytes, 0)

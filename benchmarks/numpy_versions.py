@@ -25,7 +25,7 @@ EVERYDAY: dict[str, tuple] = {
     "argmin of rows": (lambda np, sp, x: x.argmin(1), SQUARE),
     "std of rows": (lambda np, sp, x: x.std(1), SQUARE),
     "norm": (lambda np, sp, x: np.linalg.norm(x), LONG),
-    "softmax": (lambda np, sp, x: sp.special.softmax(x, 1), SQUARE),
+    "softmax": (lambda np, sp, x: sp.special.softmax(x, axis=1), SQUARE),
     "cumsum of rows": (lambda np, sp, x: x.cumsum(1), SQUARE),
     "sort": (lambda np, sp, x: np.sort(x), (200_000,)),
     "sort of short rows": (lambda np, sp, x: np.sort(x), (40_000, 12)),

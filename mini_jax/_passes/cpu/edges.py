@@ -20,7 +20,7 @@ from mini_jax._passes.cpu.write_order import SMALLEST_BUFFER
 from mini_jax._passes.driver import Apply, Node
 from mini_jax._staged.control_flow.scan import scan_flat
 
-_SHORTEST_ROW = 48  # Elements. XLA does not vectorise shorter rows, and the loop is then slower than its scatter.
+_SHORTEST_ROW = 48  # Elements. XLA vectorises only longer rows, and below this the loop gains nothing on its scatter.
 _FEWEST_ELEMENTS = 1 << 17  # Of all rows. Fewer stay in the cache.
 _LARGEST_TARGET = 8  # In multiples of all rows, where the sums are long. Beyond it, copying it costs the most.
 _MOST_STEPS = 12  # Operations that are done row by row.

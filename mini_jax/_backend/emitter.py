@@ -52,24 +52,12 @@ class Function(NamedTuple):
             for i, own in attributes.items():
                 texts[i] += f" {{{', '.join(own)}}}" if own else ""
         header = f"  func.func {self.declaration}({', '.join(parameters)}) -> ({', '.join(types)}) {{"
-        ending = f'    "func.return"({_names(self.results)}) : ({_types(self.results)}) -> ()'
+        ending = f'    "func.return"({syntax.names(self.results)}) : ({syntax.types(self.results)}) -> ()'
         return "\n".join([header, *self.lines, ending, "  }"])
 
 
 def is_ordered(program: ClosedJaxpr) -> bool:
     return any(effect.ordered for effect in program.effects)
-
-
-def _names(values: Sequence[Value]) -> str:
-    return ", ".join([value.name for value in values])
-
-
-def _types(values: Sequence[Value]) -> str:
-    return ", ".join([value.type for value in values])
-
-
-def _declared(values: Sequence[Value]) -> str:
-    return ", ".join([f"{value.name}: {value.type}" for value in values])
 
 
 class Module:
@@ -132,7 +120,7 @@ class Emitter:
         elif len(operands) == 1:
             call, types = f'"{name}"({operands[0].name})', operands[0].type
         else:
-            call, types = f'"{name}"({_names(operands)})', _types(operands)
+            call, types = f'"{name}"({syntax.names(operands)})', syntax.types(operands)
         if regions:
             ending = "sdy.return" if name.startswith("sdy.") else "stablehlo.return"
             call += f" ({', '.join([self._spelled(region, ending) for region in regions])})"
@@ -145,13 +133,13 @@ class Emitter:
             return result
         results = [Value(f"{head}#{i}", aval) for i, aval in enumerate(out)]
         target = f"{head}:{len(results)} = " if results else ""
-        self._lines.append(f"{self._indent}{target}{call} : ({types}) -> ({_types(results)}){self._location}")
+        self._lines.append(f"{self._indent}{target}{call} : ({types}) -> ({syntax.types(results)}){self._location}")
         return results
 
     def _spelled(self, region: Region, ending: str) -> str:
-        last = f'{self._indent}  "{ending}"({_names(region.results)}) : ({_types(region.results)}) -> ()'
+        last = f'{self._indent}  "{ending}"({syntax.names(region.results)}) : ({syntax.types(region.results)}) -> ()'
         return "\n".join(
-            [f"{{\n{self._indent}^bb0({_declared(region.args)}):", *region.lines, last, f"{self._indent}}}"]
+            [f"{{\n{self._indent}^bb0({syntax.declared(region.args)}):", *region.lines, last, f"{self._indent}}}"]
         )
 
     def constant(self, value: Any, dtype: Any = None) -> Value:

@@ -70,6 +70,18 @@ def ints(values: Iterable[Any]) -> str:
     return f"[{', '.join(map(str, values))}]"
 
 
+def names(values: Sequence[Any]) -> str:
+    return ", ".join([x.name for x in values])
+
+
+def types(values: Sequence[Any]) -> str:
+    return ", ".join([x.type for x in values])
+
+
+def declared(values: Sequence[Any]) -> str:
+    return ", ".join([f"{x.name}: {x.type}" for x in values])
+
+
 class Padding(tuple):
     """The attribute with a `(before, after)` for each axis."""
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mini_jax import _ops as ops
+from mini_jax._backend.syntax import names, types
 from mini_jax._base.util import cut
 from mini_jax._core import dtypes
 from mini_jax._core.refs import is_ref
@@ -20,7 +21,7 @@ from mini_jax.experimental.pallas._triton.bounds import Bounds
 from mini_jax.experimental.pallas._triton.elementwise import bitcast
 from mini_jax.experimental.pallas._triton.rules import CONSTANT, apply, rule
 from mini_jax.experimental.pallas._triton.shapes import broadcast, convert, real_lanes
-from mini_jax.experimental.pallas._triton.writer import NeedsLoop, Value, Writer, names, shaped_type, types
+from mini_jax.experimental.pallas._triton.writer import NeedsLoop, Value, Writer, shaped_type
 from mini_jax.experimental.pallas.triton import atomic_cas_p, atomic_rmw_p
 
 _UPDATES = {ref_access.addupdate_p: "add", ref_access.maxupdate_p: "max", ref_access.minupdate_p: "min"}

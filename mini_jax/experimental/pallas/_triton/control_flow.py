@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from mini_jax import _ops as ops
+from mini_jax._backend.syntax import declared, names, types
 from mini_jax._base.util import cut, merge, omit, pick
 from mini_jax._core import dtypes
 from mini_jax._core.jaxpr import ClosedJaxpr, Literal
@@ -16,7 +17,7 @@ from mini_jax.experimental.pallas._triton.bounds import Bounds
 from mini_jax.experimental.pallas._triton.forms import Form, Symbol
 from mini_jax.experimental.pallas._triton.rules import apply, rule, run, traced
 from mini_jax.experimental.pallas._triton.shapes import broadcast, convert
-from mini_jax.experimental.pallas._triton.writer import NeedsLoop, Value, Writer, declared, names, types
+from mini_jax.experimental.pallas._triton.writer import NeedsLoop, Value, Writer
 
 
 def _listed(values: Sequence[Value]) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from mini_jax import _ops as ops
+from mini_jax._backend.syntax import names, types
 from mini_jax._core import dtypes
 from mini_jax._core.types import ShapedArray
 from mini_jax._ops.arithmetic import round_p
@@ -12,7 +13,7 @@ from mini_jax._staged.checkpoint import name_p
 from mini_jax.experimental.pallas._triton import bounds, forms
 from mini_jax.experimental.pallas._triton.rules import apply, rule
 from mini_jax.experimental.pallas._triton.shapes import broadcast, convert
-from mini_jax.experimental.pallas._triton.writer import NeedsLoop, Value, Writer, names, types
+from mini_jax.experimental.pallas._triton.writer import NeedsLoop, Value, Writer
 from mini_jax.lax._special import lgamma_p
 
 # The instruction for floats, for signed integers, and for unsigned ones and booleans.

@@ -4,12 +4,13 @@ import functools
 from typing import Any
 
 from mini_jax import _ops as ops
+from mini_jax._backend.syntax import declared
 from mini_jax._core import dtypes
 from mini_jax._core.array import Array
 from mini_jax._core.types import ShapedArray, without
 from mini_jax.experimental.pallas._triton.rules import apply, rule, traced
 from mini_jax.experimental.pallas._triton.shapes import convert, filled, flip
-from mini_jax.experimental.pallas._triton.writer import Value, Writer, declared
+from mini_jax.experimental.pallas._triton.writer import Value, Writer
 
 
 def _widened(w: Writer, x: Value) -> Value:

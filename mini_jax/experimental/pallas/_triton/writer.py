@@ -84,18 +84,6 @@ class Value:
     replace = dataclasses.replace
 
 
-def names(values: Sequence[Value]) -> str:
-    return ", ".join([x.name for x in values])
-
-
-def types(values: Sequence[Value]) -> str:
-    return ", ".join([x.type for x in values])
-
-
-def declared(values: Sequence[Value]) -> str:
-    return ", ".join([f"{x.name}: {x.type}" for x in values])
-
-
 class Demand(NamedTuple):
     """A value that may pass through shared memory."""
 

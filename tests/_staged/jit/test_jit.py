@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import gc
 import pickle
+import sys
 import threading
 import weakref
 
@@ -48,6 +49,8 @@ ARGUMENTS = {
 @pytest.mark.parametrize("wide", [False, True])
 @pytest.mark.parametrize("make", ARGUMENTS.values(), ids=ARGUMENTS)
 def test_repeated_calls_stay_in_the_dispatcher(make, wide, python_calls):
+    if wide and "jax._src" in sys.modules:  # jaxlib imports it, if it is installed, to list a buffer's shards.
+        pytest.skip("the real JAX decides how wide the dispatcher's scalars are")
     table = jnp.arange(500.0)
     f = jax.jit(lambda tree, unused: (tree, table.sum()))
     with jax.enable_x64(wide):

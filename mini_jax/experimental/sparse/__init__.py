@@ -1,5 +1,7 @@
-"""Sparse arrays in coordinate form."""
+"""Sparse arrays."""
 
+from mini_jax.experimental.sparse._base import JAXSparse
 from mini_jax.experimental.sparse._bcoo import BCOO
+from mini_jax.experimental.sparse._formats import BCSR, COO, CSC, CSR
 
-__all__ = ["BCOO"]
+__all__ = ["BCOO", "BCSR", "COO", "CSC", "CSR", "JAXSparse"]

@@ -13,6 +13,7 @@ from mini_jax._core.tracing import concrete
 from mini_jax._core.tree_nodes import register_pytree_node_class
 from mini_jax._core.types import canonicalize_axes, canonicalize_dim, canonicalize_shape, without
 from mini_jax._transforms.vmap import vmap
+from mini_jax.experimental.sparse._base import JAXSparse
 
 
 def _over_batch(fun: Callable, n_batch: int) -> Callable:
@@ -27,7 +28,7 @@ def _refuse_dense_axes(n_dense: int) -> None:
 
 
 @register_pytree_node_class
-class BCOO:
+class BCOO(JAXSparse):
     """A sparse array: `data[..., k]` stands at `indices[..., k, :]`. It is a pytree, so it passes through `jit`.
 
     Entries at one position add up, and those out of range are padding. Leading axes of `data` and `indices` are batch

@@ -19,28 +19,7 @@ _API_LEVEL = {
     "__version_info__": tuple(map(int, version._JAX_API_VERSION.split("."))),
 }
 
-# The private modules that JAX's pickles name, each with the module that has its functions and classes here.
-_IN_PICKLES = {
-    f"jax._src.{name}": f"mini_jax{home}"
-    for home, names in {
-        "": "api array device_array",
-        ".sharding": "mesh named_sharding partition_spec sharding_impls",
-        ".random": "prng random random.core random.prng random.rbg random.threefry2x32 random.threefry4x32 "
-        "random.philox2x32 random.philox4x32",
-        ".lax": "lax lax.lax lax.slicing lax.convolution lax.fft lax.other lax.special lax.windowed_reductions",
-        ".nn": "nn nn.functions",
-        ".nn.initializers": "nn.initializers",
-        ".numpy": "numpy numpy.lax_numpy numpy.reductions numpy.ufuncs numpy.array_creation numpy.scalar_types "
-        "numpy.setops",
-        ".numpy.linalg": "numpy.linalg",
-        ".scipy": "scipy",
-        ".scipy.special": "scipy.special",
-        ".scipy.optimize": "scipy.optimize scipy.optimize.minimize",
-        ".scipy.spatial.transform": "scipy.spatial scipy.spatial.transform",
-        ".checkpoint_policies": "ad_checkpoint",
-    }.items()
-    for name in names.split()
-} | {"jax.experimental.sparse.bcoo": "mini_jax.experimental.sparse"}
+_IN_PICKLES = {"jax.experimental.sparse.bcoo": "mini_jax.experimental.sparse"}
 
 
 def _pickled_name(module: str, name: str) -> Any:
@@ -95,7 +74,7 @@ class _Alias:
 
 
 def _spec_of(name: str) -> ModuleSpec | None:
-    if "._" in name.removeprefix("mini_jax._src"):  # Our private modules are not JAX's.
+    if "._" in name and not name.startswith("mini_jax._src"):  # Our private modules are not JAX's.
         return None
     return sys.modules[name].__spec__ if name in sys.modules else importlib.util.find_spec(name)
 

@@ -1,11 +1,11 @@
-"""The few private JAX names that published libraries reach for. They are not an API."""
+"""JAX's private modules, which published libraries reach for. They are not an API.
 
-import importlib
-from typing import Any
+Most come from the table in `compat/_private_modules.py`. A file here adds helpers that have no public name.
+"""
 
+import sys
 
-def __getattr__(name: str) -> Any:
-    try:
-        return importlib.import_module(f"mini_jax._src.{name}")
-    except ModuleNotFoundError:
-        raise AttributeError(f"`jax` is mini_jax here, which has no jax._src.{name}.") from None
+from mini_jax.compat._private_modules import Finder, names_from_table
+
+sys.meta_path.append(Finder())
+__getattr__ = names_from_table(__name__)

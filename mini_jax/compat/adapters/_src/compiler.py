@@ -3,6 +3,9 @@
 from typing import Any
 
 from mini_jax._xla import compiler
+from mini_jax.compat._private_modules import names_from_table
+
+__getattr__ = names_from_table(__name__)
 
 
 def backend_compile_and_load(backend: Any) -> None:

@@ -3,6 +3,9 @@
 from typing import Any
 
 from mini_jax._xla import cluster
+from mini_jax.compat._private_modules import names_from_table
+
+__getattr__ = names_from_table(__name__)
 
 
 class _GlobalState:

@@ -9,6 +9,9 @@ from mini_jax._base import context
 from mini_jax._base.errors import TypePromotionError
 from mini_jax._core import dtypes
 from mini_jax._core.dtypes import extended, finfo
+from mini_jax.compat._private_modules import names_from_table
+
+__getattr__ = names_from_table(__name__)
 
 DType = np.dtype
 

@@ -2,7 +2,9 @@
 
 from mini_jax._core.tree_nodes import Partial, _Fixed
 from mini_jax._xla.trees import TREES
-from mini_jax.tree_util import flatten_one_level
+from mini_jax.compat._private_modules import names_from_table
+
+__getattr__ = names_from_table(__name__)
 
 
 class _Registry:

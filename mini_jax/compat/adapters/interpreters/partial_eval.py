@@ -38,7 +38,7 @@ class PartialVal(tuple):
 
 def trace_to_jaxpr_nounits(fun: _WrappedFun, pvals: _Sequence[PartialVal], instantiate: _Any = False) -> tuple:
     """Returns the program from unknown inputs to unknown outputs, a `PartialVal` for each output, and the constants."""
-    with _PartialTrace(fun.debug_info or "partial evaluation") as trace:
+    with _PartialTrace(str(fun.debug_info)) as trace:
         outputs = fun.call_wrapped(*[value if aval is None else trace.new_input(aval) for aval, value in pvals])
         forced = [instantiate] * len(outputs) if isinstance(instantiate, bool) else instantiate
         unknown = [force or (isinstance(x, _Array) and trace.known(x) is None) for x, force in zip(outputs, forced)]
@@ -49,7 +49,7 @@ def trace_to_jaxpr_nounits(fun: _WrappedFun, pvals: _Sequence[PartialVal], insta
 
 def trace_to_jaxpr_dynamic(fun: _WrappedFun, in_avals: _Sequence[_Any]) -> tuple:
     """Returns the whole program of a flat function, the types of its outputs, and its constants."""
-    program = _trace_to_jaxpr(fun.call_wrapped, in_avals, fun.debug_info or "tracing")
+    program = _trace_to_jaxpr(fun.call_wrapped, in_avals, str(fun.debug_info))
     return program.jaxpr, program.out_avals, program.consts
 
 

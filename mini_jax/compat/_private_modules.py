@@ -1,0 +1,173 @@
+"""The modules under `jax._src`, which are made up from a table as they are imported.
+
+A private module offers the names of the public modules to which JAX exports from it, in release 0.10.2 or 0.12.2.
+"""
+
+import functools
+import importlib
+import importlib.util
+import types
+from collections.abc import Callable
+from importlib.machinery import ModuleSpec
+from typing import Any
+
+_ROOT = "mini_jax._src"
+
+# Each line has private modules and then, in the order of search, where their names are in mini_jax. `.` is the top
+# level, `module:name` offers one name alone, and `other=module:name` offers it under another. `pickles` stands for
+# the names that only JAX's pickles use. An indented line continues the one before.
+_TABLE = """
+abstract_arrays                         < extend.core:array_types
+ad_checkpoint                           < ad_checkpoint checkpoint_policies .:checkpoint .:remat
+                                          extend.core.primitives:remat_p extend.core.primitives:name_p
+ad_util                                 < interpreters.ad custom_derivatives extend.core.primitives
+api array device_array basearray        < . extend.backend:clear_backends _core.array:ArrayImpl typing pickles
+api_util                                < api_util compat._arguments
+callback                                < .:pure_callback experimental:io_callback interpreters.mlir
+checkify                                < experimental.checkify JaxException=experimental.checkify:ErrorCategory
+                                          Out=_core.jaxpr:F
+compilation_cache                       < experimental.compilation_cache.compilation_cache
+compiler                                < extend.backend
+compute_on                              < experimental.compute_on
+config                                  < _base.config .
+core                                    < extend.core core . sharding api_util:shaped_abstractify
+                                          extend.core.primitives compat._tracing experimental.hijax
+                                          _sharding.mesh_types:ManualAxisType
+custom_batching                         < custom_batching
+custom_derivatives                      < custom_derivatives extend.core.primitives
+custom_partitioning custom_partitioning_sharding_rule < experimental.custom_partitioning
+debugging                               < debug debug_callback=debug:callback debug_print=debug:print
+                                          debug_log=debug:log
+dispatch                                < interpreters.xla:apply_primitive extend.core.primitives:device_put_p
+                                          wait_for_tokens=.:effects_barrier
+distributed                             < distributed
+dlpack                                  < dlpack
+dtypes                                  < dtypes numpy:promote_types numpy:can_cast numpy:isdtype numpy:iinfo lax:dtype
+                                          experimental:primal_tangent_dtype
+                                          canonicalize_value_handlers=interpreters.xla:canonicalize_dtype_handlers
+environment_info                        < .:print_environment_info
+errors                                  < errors
+extend.random                           < extend.random
+ffi                                     < ffi
+flatten_util                            < flatten_util
+hijax                                   < experimental.hijax
+image.scale                             < image
+indexing state.indexing                 < experimental.pallas
+interpreters.ad                         < interpreters.ad
+interpreters.batching                   < interpreters.batching
+interpreters.mlir                       < interpreters.mlir
+interpreters.partial_eval               < interpreters.partial_eval ad_checkpoint
+interpreters.pxla                       < interpreters.pxla extend.backend
+interpreters.xla                        < interpreters.xla
+lax lax.ann lax.control_flow lax.control_flow.conditionals lax.control_flow.loops lax.control_flow.solves
+    lax.convolution lax.exp_log lax.fft lax.lax lax.other lax.parallel lax.scaled_dot lax.slicing lax.special
+    lax.trig lax.windowed_reductions    < lax extend.core.primitives
+lax.eval_jaxpr                          < extend.core
+lax.linalg tpu.linalg.qdwh              < lax.linalg extend.core.primitives
+layout                                  < experimental.layout
+linear_util                             < extend.linear_util compat._wrapped
+mesh named_sharding partition_spec sharding sharding_impls < sharding . pickles
+mesh_utils                              < experimental.mesh_utils
+monitoring                              < monitoring
+nn nn.functions ops.special             < nn
+nn.initializers                         < nn.initializers
+numpy numpy.array_constructors numpy.array_creation numpy.einsum numpy.index_tricks numpy.indexing numpy.lax_numpy
+    numpy.polynomial numpy.reductions numpy.scalar_types numpy.setops numpy.sorting numpy.tensor_contractions
+    numpy.ufunc_api numpy.ufuncs numpy.util numpy.vectorize numpy.window_functions < numpy pickles
+numpy.fft                               < numpy.fft
+numpy.linalg                            < numpy.linalg pickles
+ops.scatter                             < ops
+pallas.core pallas.cost_estimate pallas.helpers pallas.pallas_call pallas.primitives pallas.utils < experimental.pallas
+pjit                                    < experimental.pjit sharding lax:with_sharding_constraint experimental.layout
+                                          extend.core.primitives
+pmap                                    < .:pmap
+prng random random.core random.prng random.rbg random.threefry2x32 random.threefry4x32 random.philox2x32
+    random.philox4x32                   < random extend.random extend.core.primitives pickles
+profiler                                < profiler
+public_test_util                        < test_util
+random.stateful_rng                     < experimental.random
+scipy.bessel third_party.scipy.special  < scipy.special
+scipy.optimize.minimize                 < scipy.optimize
+scipy.stats._core scipy.stats.kde       < scipy.stats
+shard_alike                             < experimental.shard_alike
+shard_map                               < .:shard_map .:smap
+source_info_util                        < extend.source_info_util
+sourcemap                               < experimental.source_mapper
+stages                                  < stages
+state state.types                       < ref _core.refs:AbstractRef experimental.hijax
+state.discharge                         < experimental.pallas:run_state
+state.primitives                        < ref_get=ref:get ref_set=ref:set ref_swap=ref:swap ref_addupdate=ref:addupdate
+                                          extend.core.primitives
+third_party.scipy.interpolate           < scipy.interpolate
+third_party.scipy.linalg                < scipy.linalg
+tree                                    < tree
+tree_util                               < tree_util
+typing                                  < typing .:Array
+xla_bridge                              < extend.backend . _backends=_xla.clients:_clients
+xla_metadata                            < experimental.xla_metadata
+"""
+
+SOURCES: dict[str, list[str]] = {
+    module: sources.split()
+    for modules, sources in (line.split("<") for line in _TABLE.replace("\n ", " ").strip().splitlines())
+    for module in modules.split()
+}
+_PACKAGES = {module.rsplit(".", depth)[0] for module in SOURCES for depth in range(1, module.count(".") + 1)}
+
+
+def _public(path: str) -> Any:
+    """Returns a module of mini_jax, or None if there is none of that name."""
+    name = "mini_jax" if path == "." else f"mini_jax.{path}"
+    try:
+        return importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        if not f"{name}.".startswith(f"{error.name}."):
+            raise
+        return None
+
+
+def _sources_of(module: str) -> list[str] | None:
+    if module in SOURCES:
+        return SOURCES[module]
+    if module.partition(".")[0] == "scipy" and "._" not in module and _public(module):  # These mirror the public ones.
+        return [module]
+    return [] if module in _PACKAGES else None
+
+
+def _find(module: str, name: str) -> Any:
+    if not name.startswith("__"):
+        if submodule := _public(f"_src.{module}.{name}".replace("..", ".")):
+            return submodule
+        for source in _sources_of(module) or ():
+            spelling, _, source = source.rpartition("=")
+            home, _, only = source.partition(":")
+            if home == "pickles":
+                found = _public("compat._pickles").find(name)
+            elif only:
+                found = getattr(_public(home), only, None) if name == (spelling or only) else None
+            else:
+                found = None if name.startswith("_") else getattr(_public(home), name, None)
+            if found is not None and not isinstance(found, types.ModuleType):
+                return found
+    raise AttributeError(f"`jax` is mini_jax here, which has no {f'jax._src.{module}'.rstrip('.')}.{name}.")
+
+
+def names_from_table(module_name: str) -> Callable[[str], Any]:
+    """Returns the `__getattr__` of a module under `_src`."""
+    return functools.partial(_find, module_name.partition("._src")[2].removeprefix("."))
+
+
+class Finder:
+    """Finds and loads the modules of the table that have no file."""
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        if not name.startswith(f"{_ROOT}.") or _sources_of(name.removeprefix(f"{_ROOT}.")) is None:
+            return None
+        loader: Any = self
+        return ModuleSpec(name, loader, is_package=True)
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        return None
+
+    def exec_module(self, module: types.ModuleType) -> None:
+        vars(module)["__getattr__"] = names_from_table(module.__name__)

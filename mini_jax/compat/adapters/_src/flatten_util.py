@@ -1,3 +1,0 @@
-"""For blackjax."""
-
-from mini_jax.flatten_util import ravel_pytree

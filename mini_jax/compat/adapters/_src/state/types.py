@@ -1,3 +1,0 @@
-"""For flax."""
-
-from mini_jax._core.refs import AbstractRef

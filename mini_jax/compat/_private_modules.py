@@ -5,7 +5,7 @@ A private module offers the names of the public modules to which JAX exports fro
 
 import functools
 import importlib
-import importlib.util
+import sys
 import types
 from collections.abc import Callable
 from importlib.machinery import ModuleSpec
@@ -116,14 +116,14 @@ _PACKAGES = {module.rsplit(".", depth)[0] for module in SOURCES for depth in ran
 
 
 def _public(path: str) -> Any:
-    """Returns a module of mini_jax, or None if there is none of that name."""
+    """Returns a module or namespace of mini_jax, or None if there is none of that name."""
     name = "mini_jax" if path == "." else f"mini_jax.{path}"
     try:
         return importlib.import_module(name)
     except ModuleNotFoundError as error:
         if not f"{name}.".startswith(f"{error.name}."):
             raise
-        return None
+        return vars(sys.modules["mini_jax"]).get(path)
 
 
 def _sources_of(module: str) -> list[str] | None:

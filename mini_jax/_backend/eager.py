@@ -10,7 +10,7 @@ from mini_jax._backend import host
 from mini_jax._backend.executable import executable_for
 from mini_jax._backend.sites import common_placement, site_of
 from mini_jax._base import context
-from mini_jax._base.config import debug_infs, debug_nans, eager_on_host
+from mini_jax._base.config import debug_infs, debug_key_reuse, debug_nans, eager_on_host
 from mini_jax._base.context import QUIET, state
 from mini_jax._base.hooks import hooks
 from mini_jax._base.util import BoundedCache
@@ -59,6 +59,20 @@ class Plan:
         return results if primitive.multiple_results else results[0]
 
 
+class _KeyPlan(Plan):
+    """A plan with random keys among its operands, which `debug_key_reuse` follows into the results."""
+
+    __slots__ = ()
+
+    def run(self, args: Sequence[Any], placement: Placement) -> Any:
+        out = super().run(args, placement)
+        return hooks.debugger.follow_keys(self.primitive, args, self.params, out) if debug_key_reuse.value else out
+
+
+def _plan(primitive: Primitive, args: Sequence[Any], params: dict[str, Any]) -> Plan:
+    return (_KeyPlan if any([arg.aval.kind == "x" for arg in args]) else Plan)(primitive, args, params)
+
+
 def _with_programs(params: dict[str, Any], stand_in: Callable) -> dict[str, Any]:
     params = params.copy()
     for name, value in params.items():
@@ -73,7 +87,7 @@ def _staged_plan(plans: BoundedCache, primitive: Primitive, args: Sequence[Any],
     """Returns a plan that holds only copies of its programs, and so is dropped as soon as any of them is."""
     key = signature(args, _with_programs(params, weakref.ref))
     if (plan := plans.get(key)) is None:
-        plan = plans.store(key, Plan(primitive, args, _with_programs(params, ClosedJaxpr.with_parts)))
+        plan = plans.store(key, _plan(primitive, args, _with_programs(params, ClosedJaxpr.with_parts)))
         forget = functools.partial(_forget, weakref.ref(plans), key)
         plan.watched = [weakref.ref(program, forget) for program in subprograms(params)]
     return plan
@@ -105,14 +119,14 @@ class EagerTrace(Trace):
                 placement = common_placement(args)
                 break
         if (plans := primitive.plans(params)) is None:
-            return Plan(primitive, args, params).run(args, placement)
+            return _plan(primitive, args, params).run(args, placement)
         if not isinstance(primitive, Op):
             plan = _staged_plan(plans, primitive, args, params)
             if plan.may_raise and not is_watched:
                 return hooks.debugger.process(primitive, args, params)
             return plan.run(args, placement)
         key = signature(args, params)
-        return (plans.get(key) or plans.store(key, Plan(primitive, args, params))).run(args, placement)
+        return (plans.get(key) or plans.store(key, _plan(primitive, args, params))).run(args, placement)
 
     def _interpret(self, primitive: Primitive, args: Sequence[Any], params: dict[str, Any]) -> Any:
         if any(type(arg) is not ArrayImpl for arg in args):
@@ -120,7 +134,10 @@ class EagerTrace(Trace):
         with context.using(self):
             out = primitive.impl(*args, **params)
         what = f"The result of {primitive}"
-        return [to_array(x, what) for x in out] if primitive.multiple_results else to_array(out, what)
+        out = [to_array(x, what) for x in out] if primitive.multiple_results else to_array(out, what)
+        if debug_key_reuse.value and primitive.close is None:
+            return hooks.debugger.follow_keys(primitive, args, params, out)
+        return out
 
 
 class _EagerWherePossible(Trace):

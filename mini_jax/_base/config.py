@@ -119,12 +119,6 @@ def optional_text(value: Any) -> str | None:
     return os.fspath(value) if value else None
 
 
-def _only_off(value: Any) -> bool:
-    if boolean(value):
-        raise ValueError("mini_jax does not have this feature, so it can only be off")
-    return False
-
-
 def _device_or_platform(value: Any) -> Any:
     if value is None or isinstance(value, Device):
         return value
@@ -176,7 +170,7 @@ legacy_prng_key = Option(
 random_seed_offset = Option(
     "jax_random_seed_offset", 0, number(int), "Is added to every seed.", True)
 debug_key_reuse = Option(
-    "jax_debug_key_reuse", False, _only_off, "Would report a key that is used twice. It can only be off.")
+    "jax_debug_key_reuse", False, boolean, "Raises KeyReuseError where a random key is used a second time.", True)
 high_dynamic_range_gumbel = Option(
     "jax_high_dynamic_range_gumbel", False, boolean, "Draws Gumbel noise with twice the bits by default.", True)
 enable_checks = Option(

@@ -34,6 +34,7 @@ class _State(threading.local):
     scope = ""  # The enclosing `named_scope`s, joined by slashes.
     ended: list[Any] | None = None  # While leaks are checked, the traces that the current call has finished.
     suspects: Any = None  # While NaNs are looked for, those that the running call into the library has made.
+    keys_counted = False  # Whether an operation is running whose uses of random keys have been recorded.
     source: Any = None  # While a program is replayed, the user's line for the current equation.
 
 

@@ -102,7 +102,7 @@ class UnexpectedTracerError(JAXTypeError):
 
 
 class KeyReuseError(JAXTypeError):
-    """A random key was used twice. For libraries that check this; mini_jax itself does not."""
+    """A random key was used twice while `jax_debug_key_reuse` was on."""
 
 
 class JaxprTypeError(TypeError):

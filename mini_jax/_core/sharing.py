@@ -30,6 +30,8 @@ def keeper_of(x: Any) -> Any:
     if (keeper := x._keeper and x._keeper()) is None:
         keeper = _twin(x)
         x._keeper = keeper._keeper = weakref.ref(keeper)
+        if x.aval.kind == "x":  # `debug_key_reuse` knows a key by its keeper.
+            x._keeper = lambda: keeper
     return keeper
 
 
@@ -40,7 +42,7 @@ def distinct(x: Any) -> Any:
     if x.is_deleted():
         raise x._deleted_error()
     twin = _twin(x)
-    if x._buf is not None:
+    if x._buf is not None or x.aval.kind == "x":
         keeper = keeper_of(x)
         if keeper._buf is None:  # It was made while `x` lay on the host.
             keeper._buf = x._buf

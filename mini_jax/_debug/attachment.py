@@ -6,17 +6,25 @@ from collections.abc import Callable
 from typing import Any
 
 from mini_jax._base import config
+from mini_jax._core.jaxpr import ClosedJaxpr
 from mini_jax._debug import cache_misses, leaks
 from mini_jax._debug.checks import bounds, instrument, watch
+from mini_jax._debug.keys import reuse
 
 
 class Debugger:
-    is_needed = staticmethod(watch.is_needed)
     process = staticmethod(watch.process)
     judged = staticmethod(watch.judged)
     only_where = staticmethod(instrument.only_where)
     check_index = staticmethod(bounds.check_index)
     before_tracing = staticmethod(cache_misses.before_tracing)
+    uses_keys = staticmethod(reuse.uses_keys)
+    bind_counting_keys = staticmethod(reuse.bind_counting)
+    follow_keys = staticmethod(reuse.follow)
+
+    def is_needed(self, program: ClosedJaxpr) -> bool:
+        """Whether a call of this program must go through eager evaluation, rather than straight to its executable."""
+        return watch.is_needed(program) or reuse.is_needed(program)
 
     def at_boundary(self, fun: Callable, args: tuple, kwargs: dict[str, Any]) -> Any:
         """Makes a user's call into the library, while leaks or bad values are looked for."""

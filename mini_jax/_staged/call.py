@@ -5,7 +5,9 @@ from typing import Any
 
 from mini_jax._backend.emitter import Emitter, Value
 from mini_jax._backend.host import program_kernel
+from mini_jax._base.config import debug_key_reuse
 from mini_jax._base.context import state
+from mini_jax._base.hooks import hooks
 from mini_jax._base.util import BoundedCache, cut, merge, omit, pick
 from mini_jax._core.dce import dce_jaxpr
 from mini_jax._core.jaxpr import ClosedJaxpr, JaxprEqn, cached_on_program, map_subprograms, subprograms
@@ -53,6 +55,8 @@ class Staged(Primitive):
         return None
 
     def bind(self, *args: Any, **params: Any) -> Any:
+        if debug_key_reuse.value and hooks.debugger.uses_keys(params):
+            return hooks.debugger.bind_counting_keys(self, args, params)
         # A program has refs among its constants only if a backward rule closed over them.
         closes_over_refs = any([has_refs(program.consts) for program in subprograms(params)])
         if not (closes_over_refs or has_refs(args)):

@@ -12,6 +12,7 @@ from mini_jax._core import dtypes
 from mini_jax._core.array import Array, is_array_like, to_array
 from mini_jax._core.types import Shape, canonicalize_shape
 from mini_jax._core.typing import ArrayLike
+from mini_jax._debug.keys.reuse import using_key
 from mini_jax._ops.promotion import as_array
 from mini_jax._staged.fused import fused
 from mini_jax.random._generators import GENERATORS, Generator
@@ -162,6 +163,8 @@ def _split(key: Array, shape: Any, typed: bool) -> Array:
 
 def split(key: ArrayLike, num: int | Sequence[int] = 2) -> Array:
     """Returns `num` independent keys, or an array of keys of that shape. They are raw if `key` is."""
+    if config.debug_key_reuse.value:
+        return using_key(split, key, num)
     return _split(as_key("split", key), num, is_typed(key))
 
 
@@ -200,5 +203,6 @@ def key_impl(keys: ArrayLike) -> Any:
 
 
 def clone(key: ArrayLike) -> Array:
-    """Returns an equal key, which marks in the code that it is used a second time on purpose."""
-    return ops.copy(as_array(key, "clone"))
+    """Returns an equal key, which `debug_key_reuse` takes for a new one. It marks a second use as meant."""
+    key = as_array(key, "clone")
+    return ops.from_storage(ops.copy(ops.to_storage(key)), key.dtype) if is_typed(key) else ops.copy(key)

@@ -15,6 +15,7 @@ from mini_jax._base import config, errors
 from mini_jax._core import dtypes
 from mini_jax._core.array import Array
 from mini_jax._core.types import Shape, broadcast_shapes, canonicalize_shape
+from mini_jax._debug.keys.reuse import using_key
 from mini_jax._ops.promotion import as_array
 from mini_jax._sharding.shardings import NamedSharding, as_sharding, unless_meshless
 from mini_jax._staged.fused import fused
@@ -44,6 +45,8 @@ def sampler(*static: str, fuse: bool = True) -> Callable[[F], F]:
 
         @functools.wraps(fun)
         def call(key: Any, *args: Any, out_sharding: Any = None, **kwargs: Any) -> Array:
+            if config.debug_key_reuse.value:
+                return using_key(call, key, *args, out_sharding=out_sharding, **kwargs)
             try:
                 key = as_key(name, key)
             except (TypeError, ValueError) as error:

@@ -44,6 +44,7 @@ def recorded(monkeypatch):
 # These have no values to compare, or need what only their own tests set up.
 TESTED_ELSEWHERE = {
     "described": "It stands for an argument that has no data.",
+    "use_keys": "_debug/test_key_reuse.py",
     "check": "experimental/test_checkify.py",
     "inspect_sharding": "_staged/spmd/test_sharded_jit.py",
     "dim_as_value": "export/test_symbolic_shapes.py",

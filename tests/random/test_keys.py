@@ -101,7 +101,6 @@ def test_a_longer_draw_begins_with_the_shorter_one():
         (lambda: random.key(0, impl="mersenne"), ValueError, "'threefry2x32'"),
         (lambda: random.key(0, impl="rbg", dtype=KEY.dtype), ValueError, "only one"),
         (lambda: random.fold_in(KEY, -1), OverflowError, "from 0 to"),
-        (lambda: jax.config.update("jax_debug_key_reuse", True), ValueError, "can only be off"),
         (lambda: lax.rng_bit_generator(np.zeros(2, np.uint32), (2,)), TypeError, r"uint32\[4\]"),
         (lambda: lax.rng_bit_generator(np.zeros(4, np.uint32), (2,), "float32"), TypeError, "unsigned"),
         (lambda: lax.rng_uniform(np.zeros(2), np.ones(2), (2,)), ValueError, "scalars"),

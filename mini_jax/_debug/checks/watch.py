@@ -46,7 +46,7 @@ def _categories() -> list[Category]:
 
 
 def is_needed(program: ClosedJaxpr) -> bool:
-    """Whether a call of this program must go through eager evaluation, rather than straight to its executable."""
+    """Whether results are searched, or the program has checks that raise."""
     return config.watches_values() or failures.BOUNDS_EFFECT in program.effects
 
 

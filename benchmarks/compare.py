@@ -26,6 +26,7 @@ def run(side: Side, *names: str) -> Any:
     with tempfile.TemporaryDirectory() as cache:
         paths = os.pathsep.join(filter(None, [str(HERE.parent), os.environ.get("PYTHONPATH")]))
         env = {**os.environ, "PYTHONPATH": paths, "JAX_COMPILATION_CACHE_DIR": cache}
+        env["MINI_JAX_ALIAS"] = "0"  # Only the side that asks for the alias gets it, even if the switch is on.
         if "mini_jax" not in side:  # JAX has no disk cache by default.
             del env["JAX_COMPILATION_CACHE_DIR"]
         done = subprocess.run([*side, *names], env=env, capture_output=True, text=True)

@@ -1,6 +1,7 @@
-"""Runs a program with `import jax` meaning mini_jax."""
+"""Runs a program with `import jax` meaning mini_jax, or switches the whole environment over."""
 
 import builtins
+import importlib
 import os
 import pkgutil
 import runpy
@@ -14,8 +15,10 @@ from mini_jax import compat
 _USAGE = """usage: python -m mini_jax SCRIPT [ARGS...]
        python -m mini_jax -m MODULE [ARGS...]
        python -m mini_jax -c CODE [ARGS...]
+       python -m mini_jax --enable | --disable | --status
 
-Runs the program as Python would, with `import jax` meaning mini_jax."""
+Runs the program as Python would, with `import jax` meaning mini_jax there and in its children.
+--enable makes it mean that for everything that this environment runs, until --disable."""
 
 
 def _run_file(path: str, namespace: dict[str, Any]) -> None:
@@ -51,7 +54,27 @@ def _run(args: list[str]) -> None:
         _run_file(path, vars(main))
 
 
+def _switch(option: str) -> None:
+    switch = importlib.import_module("mini_jax.compat._switch")
+    try:
+        if option == "--enable":
+            switch.enable()
+        elif option == "--disable":
+            switch.disable()
+    except OSError as error:
+        folder = os.path.dirname(error.filename or "") or sys.prefix
+        sys.exit(
+            f"python -m mini_jax {option}: cannot write to {folder}: {error.strerror}.\n"
+            "If the environment is read-only, ask its owner or use a virtual environment of your own. "
+            "`python -m mini_jax SCRIPT` gives one program the alias, and MINI_JAX_ALIAS=0 the real jax."
+        )
+    print(switch.status())
+
+
 def _main(args: list[str]) -> None:
+    if args in (["--enable"], ["--disable"], ["--status"]):
+        _switch(args[0])
+        return
     if args[:1] in (["-h"], ["--help"]):
         print(_USAGE)
         return

@@ -17,7 +17,7 @@ from mini_jax._base.util import BoundedCache
 from mini_jax._core.array import ArrayImpl, from_host, to_array
 from mini_jax._core.jaxpr import ClosedJaxpr, Jaxpr, JaxprEqn, Var, subprograms
 from mini_jax._core.primitive import Op, Primitive, signature
-from mini_jax._core.tracing import Trace
+from mini_jax._core.tracing import Trace, untraced
 from mini_jax._sharding.devices import Placement, default_placement
 
 
@@ -116,6 +116,7 @@ class EagerTrace(Trace):
         placement = default_placement()
         for arg in args:
             if type(arg) is not ArrayImpl or arg._placement is not placement:
+                args = list(map(untraced, args))
                 placement = common_placement(args)
                 break
         if (plans := primitive.plans(params)) is None:
@@ -130,7 +131,7 @@ class EagerTrace(Trace):
 
     def _interpret(self, primitive: Primitive, args: Sequence[Any], params: dict[str, Any]) -> Any:
         if any(type(arg) is not ArrayImpl for arg in args):
-            common_placement(args)  # Raises, naming the escaped tracer.
+            common_placement(args := list(map(untraced, args)))  # Raises, if a tracer has escaped.
         with context.using(self):
             out = primitive.impl(*args, **params)
         what = f"The result of {primitive}"
@@ -143,7 +144,10 @@ class EagerTrace(Trace):
 class _EagerWherePossible(Trace):
     """Computes operations on concrete arrays at once, and passes the rest to the enclosing transformation."""
 
+    computes_constants = True
+
     def process(self, primitive: Primitive, args: Sequence[Any], params: dict[str, Any]) -> Any:
+        args = list(map(untraced, args))
         if any(type(arg) is not ArrayImpl for arg in args):
             return self.parent.process(primitive, args, params)
         if primitive.close is None:

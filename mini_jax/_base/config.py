@@ -56,8 +56,15 @@ class Option(Setting):
             _program_options.append(self)
         if affects_programs or affects_calls:
             _call_options.append(self)
-        if text := os.environ.get(name.upper(), "").strip():
-            self.update(self.validate(text, f"The environment variable {name.upper()}"))
+        self._text = ""
+        self.read_environment()
+
+    def read_environment(self) -> None:
+        """Takes the value of the option's variable, if that has changed since it was last read."""
+        variable, previous = self.option_name.upper(), self._text
+        self._text = os.environ.get(variable, "").strip()
+        if self._text not in ("", previous):
+            self.update(self.validate(self._text, f"The environment variable {variable}"))
 
     def update(self, value: Any) -> None:
         self.set_global(self.validate(value))
@@ -260,6 +267,12 @@ def program_key() -> tuple:
 def program_option_names() -> list[str]:
     """Returns a name for each value in `program_key`."""
     return [getattr(option, "option_name", "mesh") for option in _program_options]
+
+
+def read_environment() -> None:
+    """Applies the `JAX_*` variables that have been set since mini_jax was imported."""
+    for option in list(_options.values()):
+        option.read_environment()
 
 
 def leave_contexts() -> None:

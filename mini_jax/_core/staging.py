@@ -13,7 +13,7 @@ from mini_jax._core.jaxpr import Atom, ClosedJaxpr, Jaxpr, JaxprEqn, Literal, Va
 from mini_jax._core.primitive import Primitive
 from mini_jax._core.refs import AbstractRef, has_refs, input_ref, is_ref
 from mini_jax._core.sharing import keeper_of
-from mini_jax._core.tracing import Trace, Tracer, escaped
+from mini_jax._core.tracing import ConstantTracer, Trace, Tracer, escaped
 from mini_jax._core.types import ShapedArray
 
 _new = object.__new__
@@ -81,6 +81,8 @@ class StagingTrace(Trace):
                 return Literal(x._stored(), x.aval)
         elif x._trace is self:
             return x._var
+        elif type(x) is ConstantTracer:
+            return self.atom(x._value)
         if (var := self.outside.get(id(x))) is None:
             if isinstance(x, Tracer) and self.is_out_of_reach(x):
                 raise escaped(x)

@@ -15,6 +15,7 @@ class Trace:
     """One running transformation. It receives every primitive inside its `with` block, and is dead after it."""
 
     batches = False  # Whether it is a `vmap`.
+    computes_constants = False  # Whether it is `ensure_compile_time_eval`.
 
     def __init__(self, name: str) -> None:
         self.name = name  # What the user called, for messages.
@@ -102,6 +103,41 @@ class Tracer(Array):
     def __repr__(self) -> str:
         value = self.to_concrete_value()
         return f"Traced<{self.aval}>" if value is None else f"Traced<{self.aval}>({value})"
+
+
+class ConstantTracer(Tracer):
+    """What `jnp.array` makes of host data while a program is recorded: libraries test that to see if they are in `jit`.
+
+    It belongs to no trace, so it cannot escape, and all that can be asked of its value can be asked of it.
+    """
+
+    __slots__ = ("_value",)
+
+    def __init__(self, value: ArrayImpl) -> None:
+        self.aval, self._trace, self._value = value.aval, state.eager, value
+
+    def _known(self) -> Array:
+        return self._value
+
+    def _concrete(self, purpose: str) -> np.ndarray:
+        return self._value._concrete(purpose)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return self._value.__array__(dtype, copy)
+
+    def __format__(self, spec: str) -> str:
+        return format(self._value, spec)
+
+    def __reduce__(self) -> Any:
+        return self._value.__reduce__()
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._value, name)
+
+
+def untraced(x: Any) -> Any:
+    """Returns the array that a `ConstantTracer` holds, and anything else as it is."""
+    return x._value if type(x) is ConstantTracer else x
 
 
 def escaped(tracer: Tracer) -> errors.UnexpectedTracerError:

@@ -18,7 +18,8 @@ def _library_objects(roots: list[Any]) -> set[int]:
     while pending:
         for item in gc.get_referents(pending.pop()):
             if id(item) not in seen and (
-                isinstance(item, list | tuple | dict | MethodType) or type(item).__module__.startswith("mini_jax.")
+                isinstance(item, list | tuple | dict | MethodType | Tracer)
+                or type(item).__module__.startswith("mini_jax.")
             ):
                 seen.add(id(item))
                 pending.append(item)

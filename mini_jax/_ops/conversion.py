@@ -12,6 +12,7 @@ from mini_jax._base.context import QUIET, state
 from mini_jax._core import dtypes
 from mini_jax._core.array import Array, ArrayImpl
 from mini_jax._core.primitive import Op, Target, is_exotic
+from mini_jax._core.tracing import untraced
 from mini_jax._core.types import ShapedArray
 from mini_jax._core.zeros import Zero, zero_for
 from mini_jax._ops.families import Dims, Linear
@@ -112,7 +113,7 @@ def convert(x: Array, dtype: Any, weak_type: bool = False) -> Array:
     if aval.dtype == dtype and aval.weak_type == weak_type:
         return x
     params = {"new_dtype": dtypes.as_dtype(dtype), "weak_type": weak_type}
-    if type(x) is ArrayImpl and not aval.ndim and x._buf is None and not x.committed:
+    if not aval.ndim and type(x := untraced(x)) is ArrayImpl and x._buf is None and not x.committed:
         # A constant is converted now, so that programs get a literal rather than an equation.
         out = convert_element_type_p.result_type([x], params)
         if out.kind != "x" and (kernel := convert_element_type_p.host_kernel([aval], out, params)) is not None:

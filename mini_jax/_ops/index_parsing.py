@@ -10,7 +10,7 @@ from mini_jax import _ops as ops
 from mini_jax._base import config, errors
 from mini_jax._core import dtypes, tree, tree_nodes
 from mini_jax._core.array import Array, from_numpy, is_array_like, to_array
-from mini_jax._core.tracing import Tracer, concrete_value
+from mini_jax._core.tracing import Tracer, concrete_value, untraced
 from mini_jax._core.types import Shape, broadcast_shapes, canonicalize_dim, is_static, max_dim, min_dim
 from mini_jax._ops.promotion import promote_dtypes
 
@@ -95,7 +95,7 @@ def _as_item(item: Any) -> Any:
     if isinstance(item, str | bytes):
         raise TypeError(f"Arrays have no named fields, so {item!r} cannot index one.")
     if isinstance(item, list | tuple | range):
-        if any(isinstance(element, Tracer) for element in tree.flatten(item)[0]):
+        if any(isinstance(untraced(element), Tracer) for element in tree.flatten(item)[0]):
             item = _stacked(item)
         else:
             item = np.asarray(item) if np.size(item) else np.asarray(item, int)

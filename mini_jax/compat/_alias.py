@@ -9,15 +9,17 @@ import types
 from importlib.machinery import ModuleSpec
 from typing import Any
 
-import mini_jax
-from mini_jax import version
+from mini_jax._base import config
+from mini_jax._base.hooks import hooks
 from mini_jax._xla import trees
+from mini_jax.compat._views import View, is_viewed, rename_classes
 
-_VIEWED = ("jax", "jax.version")
-_API_LEVEL = {
-    "__version__": version._JAX_API_VERSION,
-    "__version_info__": tuple(map(int, version._JAX_API_VERSION.split("."))),
-}
+# What JAX's own `import jax` puts in `sys.modules`, where libraries look.
+_SUBMODULES = """api_util core custom_batching custom_derivatives debug distributed dlpack dtypes errors experimental
+    experimental.compilation_cache experimental.compilation_cache.compilation_cache export ffi image interpreters
+    interpreters.ad interpreters.batching interpreters.mlir interpreters.partial_eval interpreters.pxla
+    lax lax.linalg lib monitoring nn nn.initializers numpy numpy.fft numpy.linalg ops profiler random
+    ref scipy sharding stages tree tree_util typing version""".split()
 
 _IN_PICKLES = {"jax.experimental.sparse.bcoo": "mini_jax.experimental.sparse"}
 
@@ -29,24 +31,6 @@ def _pickled_name(module: str, name: str) -> Any:
         if found is not None:
             return found
     raise AttributeError(f"`jax` is mini_jax here, which has no {module}.{name}.")
-
-
-def _view(name: str, module: types.ModuleType) -> types.ModuleType:
-    """Returns a module that is `module` in all but its name and the version it reports, which libraries test."""
-
-    class View(types.ModuleType):
-        def __getattr__(self, attribute: str) -> Any:
-            if attribute == "version" and module is mini_jax:
-                return importlib.import_module("jax.version")
-            return getattr(module, attribute)
-
-        def __dir__(self) -> list[str]:
-            return dir(module)
-
-    view = View(name, module.__doc__)
-    public = {key: value for key, value in vars(module).items() if not key.startswith("_") and key != "version"}
-    vars(view).update(public, **_API_LEVEL)
-    return view
 
 
 class _Alias:
@@ -62,15 +46,29 @@ class _Alias:
             raise ModuleNotFoundError(f"No module named {name!r}: `jax` is mini_jax here, which lacks it.", name=name)
         return ModuleSpec(name, loader, origin=ours.origin, is_package=ours.submodule_search_locations is not None)
 
-    def create_module(self, spec: ModuleSpec) -> types.ModuleType | None:
-        return _view(spec.name, importlib.import_module(f"mini_{spec.name}")) if spec.name in _VIEWED else None
+    def create_module(self, spec: ModuleSpec) -> View | None:
+        return View(spec.name) if is_viewed(spec.name) and spec.name not in _IN_PICKLES else None
 
     def exec_module(self, module: types.ModuleType) -> None:
-        if module.__name__ in _IN_PICKLES:
+        if module.__name__ == "jax":
+            config.read_environment()  # Programs set `JAX_*` variables just before they import jax.
+            self._add_submodules()
+        if isinstance(module, View):
+            module._load()
+        elif module.__name__ in _IN_PICKLES:
             vars(module)["__getattr__"] = functools.partial(_pickled_name, module.__name__)
-        elif module.__name__ not in _VIEWED:
-            # `import` returns whatever is in `sys.modules` afterwards, so both names get one module object.
+        else:  # `import` returns whatever is in `sys.modules` afterwards, so both names get one module object.
             sys.modules[module.__name__] = importlib.import_module(f"mini_{module.__name__}")
+
+    def _add_submodules(self) -> None:
+        loader: Any = self
+        for name in _SUBMODULES:
+            view = View(f"jax.{name}")
+            view.__spec__, view.__loader__ = ModuleSpec(view.__name__, loader), loader
+            sys.modules.setdefault(view.__name__, view)
+
+    def find_distributions(self, context: Any) -> list[Any]:
+        return importlib.import_module("mini_jax.compat._startup._mini_jax_hook").jax_distributions(context)
 
 
 def _spec_of(name: str) -> ModuleSpec | None:
@@ -79,20 +77,8 @@ def _spec_of(name: str) -> ModuleSpec | None:
     return sys.modules[name].__spec__ if name in sys.modules else importlib.util.find_spec(name)
 
 
-class _InstallWhenUnpickled:
-    def __reduce__(self) -> tuple:
-        return install, ()
-
-
-def _extend_to_child_processes() -> None:
-    """A spawned child unpickles this data before it imports the main module, or anything else of the user's."""
-    spawn: Any = importlib.import_module("multiprocessing.spawn")
-    prepare = spawn.get_preparation_data
-    spawn.get_preparation_data = lambda name: {**prepare(name), "mini_jax_alias": _InstallWhenUnpickled()}
-
-
 def install() -> None:
-    """Makes `import jax` give mini_jax from now on, here and in `multiprocessing`'s children. Call it first."""
+    """Makes `import jax` give mini_jax from now on, here and in child processes. Call it first."""
     if any(isinstance(finder, _Alias) for finder in sys.meta_path):
         return
     if sys.modules.get("jax") is not None:
@@ -102,4 +88,8 @@ def install() -> None:
         )
     sys.meta_path.insert(0, _Alias())
     sys.modules.setdefault("jaxlib.xla_extension.pytree", trees.MODULE)  # Its name in pickles before JAX 0.6.
-    _extend_to_child_processes()
+    hooks.array_namespace = "jax.numpy"
+    rename_classes()
+    switch = sys.modules.get("_mini_jax_switch")
+    if switch is None or switch.is_turned_off():  # Otherwise the switch serves the children.
+        importlib.import_module("mini_jax.compat._children").pass_on(install)

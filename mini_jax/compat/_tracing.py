@@ -7,7 +7,7 @@ from typing import Any
 from mini_jax._base.context import state, using
 from mini_jax._core.array import is_array_like, to_array
 from mini_jax._core.jaxpr import ClosedJaxpr, Jaxpr, subprograms
-from mini_jax._core.tracing import Trace, Tracer, concrete, concrete_value
+from mini_jax._core.tracing import ConstantTracer, Trace, Tracer, concrete, concrete_value
 from mini_jax._core.types import ShapedArray, without
 from mini_jax._transforms.batching import batched_type
 
@@ -60,7 +60,7 @@ def unmapped_aval(size: Any, axis: int | None, aval: ShapedArray) -> ShapedArray
 
 def is_concrete(x: Any) -> bool:
     """Whether the value of `x` is known."""
-    return concrete_value(x) is not None
+    return type(x) is not ConstantTracer and concrete_value(x) is not None
 
 
 def concrete_or_error(force: Callable | None, val: Any, context: str = "") -> Any:

@@ -8,7 +8,7 @@ import numpy as np
 from mini_jax._backend import syntax
 from mini_jax._core import dtypes
 from mini_jax._core.array import ArrayImpl
-from mini_jax._core.tracing import Tracer
+from mini_jax._core.tracing import Tracer, untraced
 from mini_jax._core.types import ShapedArray
 
 _PYTHON_TYPES = {bool: np.bool_, int: np.int64, float: np.float64}
@@ -26,7 +26,7 @@ def _attribute(name: str, value: Any) -> str:
         return f"{{{attributes(value)}}}"
     if type(value).__module__.startswith("jaxlib.mlir"):
         return str(value)
-    if isinstance(value, Tracer):
+    if isinstance(value := untraced(value), Tracer):
         raise TypeError(f"The attribute {name} is traced, but must be known when compiling. Pass it as an operand.")
     try:
         if isinstance(value, np.ndarray | ArrayImpl | list | tuple):

@@ -18,7 +18,7 @@ from mini_jax._core.functions import Call, check_callable
 from mini_jax._core.jaxpr import ClosedJaxpr
 from mini_jax._core.primitive import Target
 from mini_jax._core.staging import lift_tracers
-from mini_jax._core.tracing import Tracer, concrete
+from mini_jax._core.tracing import Tracer, concrete, untraced
 from mini_jax._core.types import ShapedArray, canonicalize_dim
 from mini_jax._core.typing import ArrayLike
 from mini_jax._ops.barriers import optimization_barrier_p, reduce_precision_p
@@ -91,7 +91,7 @@ _composite_p = _Composite("composite")
 
 def _attribute(value: Any) -> str:
     """Returns a keyword argument of a composite as StableHLO."""
-    if isinstance(value, Tracer):
+    if isinstance(value := untraced(value), Tracer):
         raise errors.UnexpectedTracerError(
             f"A composite's keyword arguments are written into the program, so the traced {value.aval} cannot be one. "
             "Pass it by position, or as a NumPy array."

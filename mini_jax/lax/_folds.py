@@ -18,7 +18,7 @@ from mini_jax._core.jaxpr import ClosedJaxpr, cached_on_program
 from mini_jax._core.primitive import REGISTRY, Target
 from mini_jax._core.propagation import Correspondence, Types, surviving
 from mini_jax._core.staging import trace_rule
-from mini_jax._core.tracing import Tracer
+from mini_jax._core.tracing import Tracer, untraced
 from mini_jax._core.types import Shape, ShapedArray, canonicalize_axes, without
 from mini_jax._ops.families import Dims, all_to_front
 from mini_jax._ops.pooling import reduce_window_max, reduce_window_min, reduce_window_sum
@@ -208,7 +208,7 @@ def _as_start(start: Array, x: Array, caller: str) -> Array:
     if start.dtype == x.dtype:
         return start
     adapts = start.weak_type and x.aval.kind in (dtypes.NUMBER if start.aval.kind in dtypes.INTEGER else dtypes.INEXACT)
-    if adapts or (not isinstance(start, Tracer) and np.asarray(start).item() in (0, 1, math.inf, -math.inf)):
+    if adapts or (not isinstance(untraced(start), Tracer) and np.asarray(start).item() in (0, 1, math.inf, -math.inf)):
         return ops.convert(start, x.dtype, start.weak_type)
     raise TypeError(f"{caller}: the initial value is {start.aval}, but its operand is {x.aval}. Give both one dtype.")
 
@@ -243,7 +243,7 @@ def _prepare(
 def _with_start(fixed: ops.Reduction, result: Array, start: Array) -> Array:
     """Brings the initial value into the result of a built-in reduction."""
     identity = np.array(fixed.identity(start.dtype)).astype(start.dtype)
-    if isinstance(start, Tracer) or np.asarray(start) != identity:
+    if isinstance(untraced(start), Tracer) or np.asarray(start) != identity:
         return fixed.combine(start, result)
     return ops.convert(result, result.dtype, result.weak_type and start.weak_type)
 

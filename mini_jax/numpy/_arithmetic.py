@@ -11,7 +11,7 @@ from mini_jax._core import dtypes
 from mini_jax._core.array import Array
 from mini_jax._core.dtypes import ANY, INEXACT, INTEGER, NUMBER
 from mini_jax._core.sharing import distinct
-from mini_jax._core.tracing import Tracer
+from mini_jax._core.tracing import Tracer, untraced
 from mini_jax._core.typing import ArrayLike
 from mini_jax._ops.promotion import as_array, as_arrays, in_32_bits, no_weaker_than, promote
 from mini_jax._staged.fused import fused
@@ -202,7 +202,7 @@ def divmod(x1: ArrayLike, x2: ArrayLike, /) -> tuple[Array, Array]:
 def _fixed_exponent(x: Any) -> int | None:
     """Returns the value of an integer scalar that is known while tracing."""
     if isinstance(x, Array | np.ndarray):
-        is_fixed = not isinstance(x, Tracer) and not x.ndim and dtypes.issubdtype(x.dtype, np.integer)
+        is_fixed = not isinstance(untraced(x), Tracer) and not x.ndim and dtypes.issubdtype(x.dtype, np.integer)
         return int(x) if is_fixed else None
     return operator.index(x) if isinstance(x, int | np.integer) else None
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from mini_jax import _ops as ops
 from mini_jax._base import errors
+from mini_jax._base.context import state
 from mini_jax._core import dtypes
 from mini_jax._core.array import (
     Array,
@@ -17,6 +18,7 @@ from mini_jax._core.array import (
     to_array,
     warn_if_too_wide,
 )
+from mini_jax._core.tracing import ConstantTracer, untraced
 from mini_jax._core.typing import ArrayLike, DTypeLike
 from mini_jax._ops.conversion import convert_with_warning
 from mini_jax._ops.promotion import as_array
@@ -40,7 +42,9 @@ def _leaf_types(data: list | tuple, found: set[tuple[Any, bool]], dtype: Any, ca
             raise ValueError(f"{caller}: None is not a number; write jnp.nan for a missing value.")
         elif isinstance(item, Array) or hasattr(item, "__jax_array__"):
             found.add(dtypes.type_of(item))
-            plain &= type(item) is ArrayImpl and item.aval.small and item.aval.kind != "x" and not item.committed
+            plain &= (
+                type(untraced(item)) is ArrayImpl and item.aval.small and item.aval.kind != "x" and not item.committed
+            )
         elif type(item) not in dtypes.PYTHON_KINDS:
             found.add(dtypes.type_of(value := _numeric(item, dtype, caller)))
             if dtype is None:
@@ -128,7 +132,10 @@ def array(
     result = _make(object, None if dtype is None else dtypes.requested(dtype, "array"), "array")
     result = ops.expand_dims(result, range(ndmin - result.ndim))
     result = ops.place(result, out_sharding if device is None else device, "array")
-    return ops.copy(result) if copy and result is object else result
+    if result is object:
+        return ops.copy(result) if copy else result
+    is_recorded = state.trace.stages and not state.trace.computes_constants
+    return ConstantTracer(result) if is_recorded and type(result) is ArrayImpl else result
 
 
 def asarray(

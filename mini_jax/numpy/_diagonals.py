@@ -6,7 +6,7 @@ from mini_jax import _ops as ops
 from mini_jax import numpy as jnp
 from mini_jax._core import dtypes
 from mini_jax._core.array import Array
-from mini_jax._core.tracing import Tracer, concrete
+from mini_jax._core.tracing import Tracer, concrete, untraced
 from mini_jax._core.types import canonicalize_axes, canonicalize_dim, is_static, max_dim, min_dim, without
 from mini_jax._core.typing import ArrayLike, DTypeLike
 from mini_jax._ops.promotion import as_array, promote_dtypes, refuse_out
@@ -111,7 +111,7 @@ def trace(
 ) -> Array:
     """Returns the sum along a diagonal of the matrices that two axes span. `offset` may be traced."""
     refuse_out("trace", out)
-    if isinstance(offset, Tracer):
+    if isinstance(untraced(offset), Tracer):
         return jnp.sum(_masked(_with_last(a, axis1, axis2, "trace"), ops.eq, offset, "trace"), (-2, -1), dtype)
     return jnp.sum(_diagonal(a, _known_offset(offset, "trace"), axis1, axis2, "trace"), -1, dtype)
 

@@ -1,5 +1,6 @@
 """Attaches `Array`'s operators and methods: the one place where the core reaches up to this layer."""
 
+import importlib
 from collections.abc import Iterator
 from typing import Any
 
@@ -7,10 +8,12 @@ import numpy as np
 
 from mini_jax import _ops as ops
 from mini_jax import numpy as jnp
+from mini_jax._base.hooks import hooks
 from mini_jax._core import dtypes
 from mini_jax._core.array import Array, ArrayImpl, from_numpy, is_array_like
 from mini_jax._core.shards import Shard, shards_of
 from mini_jax._core.sharing import distinct
+from mini_jax._core.tracing import untraced
 from mini_jax._core.typing import ArrayLike, DTypeLike
 from mini_jax.numpy import (
     _arithmetic,
@@ -56,7 +59,7 @@ _ROWS_AT_ONCE = 100
 
 
 def _rows(x: Array) -> Iterator[Array]:
-    if type(x) is ArrayImpl and x._placement.on_host and x.aval.kind in dtypes.ANY:
+    if type(x := untraced(x)) is ArrayImpl and x._placement.on_host and x.aval.kind in dtypes.ANY:
         for i in range(len(x)):
             yield from_numpy(x._stored()[i], x.dtype, x.weak_type, x._placement)
     else:
@@ -95,7 +98,7 @@ class _Methods:
     def __array_namespace__(self: Any, *, api_version: str | None = None) -> Any:
         if api_version not in (None, supported := _array_api.__array_api_version__):
             raise ValueError(f"Only version {supported} of the array API is supported, not {api_version}.")
-        return jnp
+        return importlib.import_module(hooks.array_namespace)
 
     def __array_module__(self: Any, types: Any) -> Any:
         known = all(issubclass(cls, Array | np.ndarray) for cls in types)

@@ -9,6 +9,7 @@ from mini_jax import _ops as ops
 from mini_jax import numpy as jnp
 from mini_jax._core import dtypes
 from mini_jax._core.array import Array, ArrayImpl
+from mini_jax._core.tracing import untraced
 from mini_jax._core.types import without
 from mini_jax._core.typing import ArrayLike
 from mini_jax._ops.promotion import as_array, promote_dtypes, refuse_out
@@ -109,7 +110,11 @@ def _checked(caller: str, a: Any, q: Any, axis: Axis, out: None, method: str, ke
         raise ValueError(f"{caller}: method is one of {[*_CONTINUOUS, *_STEPPED]}, not {method!r}.")
     if weights is not None and method != "inverted_cdf":
         raise NotImplementedError(f"{caller}: weights need method='inverted_cdf'; {method!r} has no weighted form.")
-    if type(q) is ArrayImpl and q.aval.kind in dtypes.REAL and np.any((np.asarray(q) < 0) | (np.asarray(q) > whole)):
+    if (
+        type(q := untraced(q)) is ArrayImpl
+        and q.aval.kind in dtypes.REAL
+        and np.any((np.asarray(q) < 0) | (np.asarray(q) > whole))
+    ):
         raise ValueError(f"{caller}: q must lie between 0 and {whole}, but is {q}.")
     return _quantile(caller, a, q, axis, method, keepdims, weights)
 

@@ -1,5 +1,13 @@
+import pickle
+import sys
+
+import numpy as np
 import pytest
 from support import run_python
+
+import mini_jax
+import mini_jax.numpy as jnp
+from mini_jax._xla import JAXLIB_RELEASE, JAXLIB_VERSION
 
 PROGRAM = """
 import pickle, sys
@@ -9,11 +17,11 @@ import jax.scipy.special, mini_jax
 
 class Saved: pass
 
-assert jax.lax is mini_jax.lax is sys.modules["jax.lax"] and jax.nn.initializers is initializers
-assert jnp.__spec__.name == "mini_jax.numpy" and type(pickle.loads(pickle.dumps(Saved()))) is Saved
+assert jax.lax.sin is mini_jax.lax.sin and jax.lax is sys.modules["jax.lax"] and jax.nn.initializers is initializers
+assert jnp.__spec__.name == "jax.numpy" and type(pickle.loads(pickle.dumps(Saved()))) is Saved
 print(__name__, sys.argv[1:], jax.__version__, jax.version.__version_info__, jax.grad(jnp.square)(2.0))
 """
-PRINTED = "__main__ ['--flag', 'a b'] 0.10.2 (0, 10, 2) 4.0\n"
+PRINTED = f"__main__ ['--flag', 'a b'] {JAXLIB_VERSION} {JAXLIB_RELEASE} 4.0\n"
 
 
 @pytest.fixture
@@ -96,3 +104,51 @@ def test_the_program_ends_as_under_plain_python(tmp_path, command):
     plain, ours = (run_python(*launcher, *command, "log", cwd=tmp_path) for launcher in ([], ["-m", "mini_jax"]))
     assert (ours.stdout, ours.stderr, ours.returncode) == (plain.stdout, "", 3)
     assert ours.stdout.count("True") == 2 and (tmp_path / "log").read_text() == "flushed"
+
+
+LOOKS = """
+import importlib, importlib.metadata, inspect, os, pickle, sys
+os.environ["JAX_ENABLE_X64"] = "1"
+import jax, mini_jax
+
+listed = [name for name in sys.modules if name.startswith("jax.")]
+inspect.stack()  # It looks at every module.
+assert {"jax.nn", "jax.random", "jax.numpy.linalg"} <= set(listed) and "mini_jax.nn" not in sys.modules
+assert "relu" in vars(sys.modules["jax.nn"])
+for name in [*listed, "jax.scipy.special", "jax.scipy.stats.norm"]:
+    assert importlib.import_module(name) is eval(name) and eval(name).__name__ == name and dir(eval(name))
+assert jax.scipy.linalg.__name__ == "jax.scipy.linalg" and mini_jax.numpy.__name__ == "mini_jax.numpy"
+assert importlib.metadata.version("jax") == jax.__version__
+
+x = jax.numpy.ones(2)
+assert x.dtype == "float64" and x.__array_namespace__() is jax.numpy
+def check(x):
+    assert all(cls.__module__.split(".")[0] == "jax" for cls in type(x).__mro__[:-1]), type(x)
+    return x.sum()
+check(x), jax.jit(check)(x), jax.grad(check)(x), jax.vmap(check)(x), check(jax.random.key_data(jax.random.key(0)))
+
+jax.numpy.sum = None
+assert x.sum() == 2 and mini_jax.numpy.sum(x) == 2
+values = [jax, jax.numpy, jax.scipy.special, jax.Array, type(x), jax.core.Tracer, jax.numpy.float32]
+assert pickle.loads(pickle.dumps(values)) == values
+with open(sys.argv[1], "wb") as file:
+    pickle.dump([values, x.astype("float32"), jax.random.key(3)], file)
+"""
+
+
+def test_the_alias_looks_like_jax_and_its_pickles_open_without_it(tmp_path):
+    done = run_python("-m", "mini_jax", "-c", LOOKS, tmp_path / "values.pickle")
+    assert done.returncode == 0, done.stderr
+    values, x, key = pickle.loads((tmp_path / "values.pickle").read_bytes())
+    assert values == [mini_jax, jnp, mini_jax.scipy.special, mini_jax.Array, type(x), mini_jax.core.Tracer, jnp.float32]
+    assert x.tolist() == [1, 1] and key == mini_jax.random.key(3)
+    assert x.__array_namespace__() is jnp and type(x).__module__.startswith("mini_jax.")
+
+
+@pytest.mark.skipif(sys.version_info < (3, 12), reason="Python classes cannot offer a buffer before 3.12.")
+@pytest.mark.parametrize("dtype", ["bool", "int8", "uint32", "float16", "float32", "complex64"])
+@pytest.mark.parametrize("size", [0, 3, 10_000])
+def test_the_buffer_protocol(dtype, size):
+    want = np.arange(2 * size).reshape(2, size).astype(dtype)
+    view = memoryview(jnp.asarray(want))
+    assert view.readonly and view.shape == want.shape and view.tobytes() == want.tobytes()

@@ -24,7 +24,7 @@ from mini_jax._core.functions import Call, check_callable, resolve_arguments, tr
 from mini_jax._core.jaxpr import ClosedJaxpr
 from mini_jax._core.refs import has_refs, is_ref
 from mini_jax._core.staging import lift_tracers
-from mini_jax._core.tracing import Tracer, escaped
+from mini_jax._core.tracing import Tracer, escaped, untraced
 from mini_jax._core.types import ShapedArray, ShapeDtypeStruct
 from mini_jax._sharding import devices
 from mini_jax._sharding.devices import Placement
@@ -220,6 +220,7 @@ class _Jitted:
                 results = jit_p.bind(*operands, jaxpr=program, name=self.name, **extras)
             return call.out_tree.unflatten(_constrained(results, outputs)), None
         donated = self.donated(call) if any(self.donate) else ()
+        arrays = list(map(untraced, arrays))
         for x in arrays:
             if isinstance(x, Tracer):
                 raise escaped(x)

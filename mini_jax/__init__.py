@@ -40,7 +40,6 @@ from mini_jax._core.dtypes import float0
 from mini_jax._core.refs import Ref
 from mini_jax._core.shards import (
     Shard,
-    make_array_from_callback,
     make_array_from_process_local_data,
     make_array_from_single_device_arrays,
 )
@@ -49,7 +48,13 @@ from mini_jax._debug.environment import print_environment_info
 from mini_jax._debug.leaks import checking_leaks
 from mini_jax._debug.live_arrays import live_arrays
 from mini_jax._ops.index_parsing import dslice as ds
-from mini_jax._ops.transfer import block_until_ready, copy_to_host_async, device_get, device_put
+from mini_jax._ops.transfer import (
+    block_until_ready,
+    copy_to_host_async,
+    device_get,
+    device_put,
+    make_array_from_callback,
+)
 from mini_jax._sharding.devices import (
     default_backend,
     device_count,

@@ -14,6 +14,22 @@ from mini_jax._xla import JaxRuntimeError, compiler, forks
 _LONG_TEXT = 100_000  # A program with more characters is stored while it first runs.
 
 
+def _configured_options() -> dict[str, Any]:
+    """Returns the compiler's options that `config` has changed from their defaults."""
+    usual = {
+        config.optimization_level: "UNKNOWN",
+        config.memory_fitting_level: "O2",
+        config.exec_time_optimization_effort: 0.0,
+        config.memory_fitting_effort: 0.0,
+    }
+    options = {option.__name__: option.value for option, value in usual.items() if option.value != value}
+    if config.disable_most_optimizations.value:
+        options |= {"xla_backend_optimization_level": 0, "xla_llvm_disable_expensive_passes": True}
+    if not config.compiler_enable_remat_pass.value:
+        options["xla_disable_hlo_passes"] = "rematerialization"
+    return options
+
+
 def _load_or_compile(lowering: Lowering, text: str, options: Mapping[str, Any], meanwhile: Callable | None) -> Any:
     devices = lowering.site.home.devices
     how = devices, options, lowering.callbacks, len(lowering.constants) + sum(lowering.kept) + lowering.ordered
@@ -55,4 +71,4 @@ def machine_code(lowering: Lowering, text: str, options: Mapping[str, Any], mean
     """Returns jaxlib's executable for a text of a program. If XLA has to compile it, `meanwhile` may be called."""
     forks.require_compiler(lowering.site.home.device)
     with events.timed("/jax/core/compile/backend_compile_duration", fun_name=lowering.name):
-        return _load_or_compile(lowering, text, options, meanwhile)
+        return _load_or_compile(lowering, text, {**_configured_options(), **options}, meanwhile)

@@ -209,7 +209,7 @@ class Emitter:
         layout: Callable[[int], Sequence[int]] = lambda ndim: range(ndim)[::-1],
         has_side_effect: bool = False,
         in_place: Sequence[int] = (),
-        pinned: bool = False,
+        pinned_to: int | None = None,
         batch: int = 0,
     ) -> list[Value]:
         """Calls a typed FFI kernel. `layout` gives the axes from minor to major, for a rank.
@@ -226,15 +226,17 @@ class Emitter:
         if batch and self.module.partitioned:
             attributes |= shardy.batch_rule(batch, [value.aval for value in operands], out)
             kernels.register_batch_partitionable(target)
-        return (self.pinned if pinned else self.op)("stablehlo.custom_call", operands, list(out), attributes)
+        if pinned_to is not None:
+            return self.pinned("stablehlo.custom_call", operands, list(out), attributes, pinned_to)
+        return self.op("stablehlo.custom_call", operands, list(out), attributes)
 
     def pinned(
-        self, name: str, operands: Sequence[Value], out: list[ShapedArray], attributes: Attributes
+        self, name: str, operands: Sequence[Value], out: list[ShapedArray], attributes: Attributes, position: int = 0
     ) -> list[Value]:
-        """Writes an operation that on several devices runs once on whole arrays, or inside `shard_map` on each."""
+        """Writes an operation that the device at `position` runs on whole arrays, or inside `shard_map` each device."""
         if not self.module.partitioned:
             return self.op(name, operands, out, attributes)
-        layouts_out = syntax.ints(self.module.meshes.pinned(not self.mesh.empty, x) for x in out or [TOKEN])
+        layouts_out = syntax.ints(self.module.meshes.pinned(not self.mesh.empty, x, position) for x in out or [TOKEN])
         attributes = {**attributes, "sdy.sharding": f"#sdy.sharding_per_value<{layouts_out}>"}
         return self.on_each_device(lambda emit, *xs: emit.op(name, xs, out, attributes), operands, out)
 

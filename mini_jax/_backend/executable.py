@@ -23,12 +23,14 @@ from mini_jax._backend.sites import (
 from mini_jax._backend.spreading import can_spread, spread
 from mini_jax._backend.workspace import Workspace, slots_for
 from mini_jax._base import config, errors, memory
+from mini_jax._base.util import merge, omit, pick
 from mini_jax._core import transfers
 from mini_jax._core.array import ArrayImpl, from_blocks, from_buffer, from_numpy, moved, typed_at
 from mini_jax._core.jaxpr import ClosedJaxpr, Jaxpr, JaxprEqn, Var, contains
 from mini_jax._core.sharing import for_donation
 from mini_jax._core.types import ShapedArray, reaches
 from mini_jax._sharding.devices import Placement, placement_for
+from mini_jax._sharding.layouts import Layout, reported
 from mini_jax._sharding.mesh import AbstractMesh
 from mini_jax._sharding.shardings import keeping_type
 from mini_jax._xla import buffers, compiler, described, forks
@@ -69,11 +71,25 @@ def _identity(aval: ShapedArray) -> ClosedJaxpr:
     return ClosedJaxpr(Jaxpr([], [var], [var], []), ())
 
 
+def _with_layout(x: ArrayImpl, layout: Layout | None) -> ArrayImpl:
+    if (source := x._placement).layout == layout:
+        return x
+    program, shardings = _identity(x.aval), (source.sharding,)
+    site = site_for(program, placement_for(source.sharding).whole, shardings, shardings)
+    return executable_for(program, "relayout", site._replace(layouts=(source.layout,), result_layouts=(layout,)))([x])[
+        0
+    ]
+
+
 def resharded(x: Any, placement: Placement) -> ArrayImpl:
     """Returns `x` at a placement. Between shardings on the same devices, only the blocks that must move do."""
     source, target = x._placement, placement.sharding
     if source is placement:
         return x
+    if source.layout is not None or placement.layout is not None:
+        if source.sharding is not placement.sharding:
+            x = resharded(_with_layout(x, None), placement.with_layout(None))
+        return _with_layout(x, placement.layout)
     # A scalar that is still on the host was made for the operation that now takes it, and has not been anywhere yet.
     if source.devices != placement.devices and (x.ndim or x._buf is not None):
         transfers.check("device_to_device", x.aval)
@@ -90,7 +106,21 @@ def resharded(x: Any, placement: Placement) -> ArrayImpl:
 
 
 def _lying_at(x: Any, placement: Placement) -> Any:
-    return x if x._placement.sharding is placement.sharding else resharded(x, placement)
+    source = x._placement
+    return x if source.sharding is placement.sharding and source.layout == placement.layout else resharded(x, placement)
+
+
+def _to_donate(x: ArrayImpl) -> ArrayImpl:
+    if x._placement.layout is None or not x._is_shared():
+        return for_donation(x)
+    copy = _with_layout(x, None)
+    x.delete()
+    return copy
+
+
+def _as_compiled(places: Sequence[Placement], avals: Sequence[ShapedArray], layouts: Sequence[Any]) -> list[Placement]:
+    """Returns placements with the layouts that an executable reports."""
+    return [place.laid_out(aval, reported(layout, aval)) for place, aval, layout in zip(places, avals, layouts)]
 
 
 def _result_shardings(executable: Any, lowering: Lowering) -> tuple[list[Any], bool]:
@@ -134,7 +164,7 @@ class Executable:
         site, home = lowering.site, lowering.site.home
         if isinstance(site.mesh, AbstractMesh):
             remedy = "Shard an argument, call set_mesh, or give compile a device_assignment."
-            raise ValueError(f"A program on {site.mesh} has no devices to run on. {remedy}")
+            raise RuntimeError(f"A program on {site.mesh} has no devices to run on. {remedy}")
         start = time.perf_counter()
         may_keep = keeps_memory and home.platform == "cpu" and site.size == 1 and config.optional_passes.value
         slots = slots_for(lowering.printable) if may_keep else []
@@ -158,6 +188,10 @@ class Executable:
         self.inputs = list(map(placement_for, site.inputs)) or [home] * len(self.kept)
         if site.memories:
             self.inputs = list(map(Placement.in_memory, self.inputs, site.memories))
+        if site.layouts:
+            kept, layouts = self.kept, self.xla.get_parameter_layouts()[len(lowering.constants) :]
+            taken = _as_compiled(pick(kept, self.inputs), pick(kept, lowering.in_avals), layouts)
+            self.inputs = merge(kept, omit(kept, self.inputs), taken)
         self.donated = [i for i, (flag, kept) in enumerate(zip(donated, self.kept)) if flag and kept]
         self.keepers = lowering.constants  # While they live, the buffers of `constants` cannot be donated.
         self.constants = [
@@ -166,6 +200,8 @@ class Executable:
             if not home.is_described
         ]
         places = [home if s is home.sharding else placement_for(s) for s in shardings]
+        if site.result_layouts:
+            places = _as_compiled(places, lowering.out_avals, self.xla.get_output_layouts())
         self.outputs = [(typed_at(aval, place), place) for aval, place in zip(lowering.out_avals, places)]
         self._results = self.outputs + [(_TOKEN_STORAGE, home)] * self.ordered
         self._handlers = [buffers.result_handler(a.storage, p.xla_for(a), p.committed) for a, p in self._results]
@@ -181,7 +217,7 @@ class Executable:
         if self.donated:
             args = list(args)
             for i in self.donated:
-                args[i] = for_donation(args[i])
+                args[i] = _to_donate(args[i])
         operands = [x._buffer for x in self.constants]
         operands += [_lying_at(x, place)._buffer for x, place, kept in zip(args, self.inputs, self.kept) if kept]
         if self.ordered:
@@ -212,6 +248,7 @@ def _explain(program: ClosedJaxpr, name: str, key: tuple) -> None:
             "Its devices were": list(site.home.devices),
             "Whether an argument is committed to them was": site.home.committed,
             **{f"The sharding of its array argument {i} was": s.spec for i, s in enumerate(site.inputs)},
+            "The layouts of its arguments were": site.layouts,
             "Its mesh was": site.mesh,
             "out_shardings were": [s for s in site.outputs if s is not None],
             "The donated arrays were": [i for i, flag in enumerate(donated) if flag],

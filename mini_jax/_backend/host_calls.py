@@ -9,6 +9,7 @@ from mini_jax._backend.emitter import Emitter, Value
 from mini_jax._backend.syntax import TOKEN
 from mini_jax._base.util import merge, pick
 from mini_jax._core.types import ShapedArray
+from mini_jax._sharding.mesh import AbstractMesh
 from mini_jax._xla.channels import HostCall
 
 _KERNELS = {"cpu": "python_cpu_callback", "cuda": "python_gpu_callback", "rocm": "python_gpu_callback"}
@@ -27,10 +28,12 @@ def call_python(
     out: list[ShapedArray],
     effect: Any,
     partitioned: bool = False,
+    device: Any = None,
 ) -> list[Value]:
     """Writes a call of a function from stored arrays to stored arrays, which must be of exactly the types `out`.
 
-    If `partitioned`, it has no results and each device calls it with its own shards.
+    If `partitioned`, it has no results and each device calls it with its own shards. Otherwise `device` does, by
+    default the program's first.
     """
     ordered = effect is not None and effect.ordered
     on_shards = partitioned and emit.module.partitioned and not emit.mesh.are_all_axes_manual
@@ -39,8 +42,9 @@ def call_python(
             f"{name}: partitioned=True is not supported with ordered=True, on a TPU, or in a shard_map over only some "
             "axes. Make the call inside a shard_map over all the axes, where each device passes its own block."
         )
+    position = 0 if device is None else _position(emit, name, device)
     if emit.platform == "tpu":
-        return _by_transfers(emit, function, operands, out, ordered)
+        return _by_transfers(emit, function, operands, out, ordered, position)
     if emit.platform not in _KERNELS:
         raise NotImplementedError(
             f"{name}: compiled programs call Python on a CPU, GPU or TPU, not on {emit.platform}."
@@ -53,10 +57,21 @@ def call_python(
     emit.module.callbacks.append(entry)
     args, types = [emit.token] * ordered + list(operands), [TOKEN] * ordered + out
     target = ("xla_ffi_partitioned_" if on_shards else "xla_ffi_") + _KERNELS[emit.platform]
-    results = emit.custom_call(target, args, types, config, has_side_effect=effect is not None, pinned=True)
+    results = emit.custom_call(target, args, types, config, has_side_effect=effect is not None, pinned_to=position)
     if ordered:
         emit.token = results.pop(0)
     return results
+
+
+def _position(emit: Emitter, name: str, device: Any) -> int:
+    """Returns the number that the program has for the device that a callback's `sharding` names."""
+    if not emit.mesh.empty:
+        raise NotImplementedError(f"{name} takes no sharding inside shard_map, where each device makes its own call.")
+    site = emit.module.site
+    devices = () if site is None or isinstance(site.mesh, AbstractMesh) else site.home.devices
+    if device not in devices:
+        raise ValueError(f"{name}: its sharding names {device}, but the program runs on {list(devices)}.")
+    return devices.index(device)
 
 
 def _channel(number: int, direction: int) -> dict[str, Any]:
@@ -66,7 +81,7 @@ def _channel(number: int, direction: int) -> dict[str, Any]:
 
 
 def _by_transfers(
-    emit: Emitter, function: Function, operands: Sequence[Value], out: list[ShapedArray], ordered: bool
+    emit: Emitter, function: Function, operands: Sequence[Value], out: list[ShapedArray], ordered: bool, position: int
 ) -> list[Value]:
     # Empty arrays cannot travel. Something must, though: a send starts the function, and a receive waits for it.
     goes, returns = [x.aval.size > 0 for x in operands], [aval.size > 0 for aval in out]
@@ -85,9 +100,11 @@ def _by_transfers(
     def write(inner: Emitter, *values: Value) -> list[Value]:
         (token,), results = [emit.token] if ordered else inner.op("stablehlo.create_token", [], [TOKEN]), []
         for number, value in zip(sends, values):
-            (token,) = inner.pinned("stablehlo.send", [value, token], [TOKEN], _channel(number, _TO_HOST))
+            (token,) = inner.pinned("stablehlo.send", [value, token], [TOKEN], _channel(number, _TO_HOST), position)
         for number, aval in zip(receives, awaited):
-            result, token = inner.pinned("stablehlo.recv", [token], [aval, TOKEN], _channel(number, _FROM_HOST))
+            result, token = inner.pinned(
+                "stablehlo.recv", [token], [aval, TOKEN], _channel(number, _FROM_HOST), position
+            )
             results.append(result)
         if ordered:
             emit.token = token

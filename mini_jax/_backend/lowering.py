@@ -7,7 +7,7 @@ from typing import Any
 
 from mini_jax._backend import syntax
 from mini_jax._backend.emitter import Emitter, Module, is_ordered
-from mini_jax._backend.sites import Site, argument_sharding, committed_sharding
+from mini_jax._backend.sites import Site, argument_sharding, committed_sharding, is_settled
 from mini_jax._backend.workspace import with_slots
 from mini_jax._base import errors, events
 from mini_jax._base.hooks import hooks
@@ -16,20 +16,27 @@ from mini_jax._core.dce import dce_jaxpr
 from mini_jax._core.jaxpr import ClosedJaxpr
 from mini_jax._core.primitive import Target
 from mini_jax._core.types import ShapedArray
+from mini_jax._sharding.layouts import AUTO, Layout, layout_mode
 from mini_jax._sharding.shardings import DEFAULT_MEMORY
 
 _DONOR = "jax.buffer_donor = true"
 
 
-def _aliases(program: ClosedJaxpr, donated: Sequence[bool], ins: Sequence[str], outs: Sequence[str]) -> dict[int, str]:
-    """Pairs each donated input with an output that can take over its memory. Both must lie in the same kind."""
+def _aliases(
+    program: ClosedJaxpr, donated: Sequence[bool], ins: Sequence[str], outs: Sequence[str]
+) -> dict[int, int | None]:
+    """Pairs each donated input with an output that can take over its memory, or with None to let XLA find one.
+
+    Both must lie in the same kind of memory.
+    """
     free = collections.defaultdict(collections.deque)  # type: ignore[var-annotated]
     for index, aval in enumerate(program.out_avals):
         free[syntax.tensor_type(aval), outs[index]].append(index)
-    attributes, unpaired = {}, []
+    pairs: dict[int, int | None] = {}
+    unpaired = []
     for index, aval in pick(donated, enumerate(program.in_avals)):
         if outputs := free[syntax.tensor_type(aval), ins[index]]:
-            attributes[index] = f"tf.aliasing_output = {outputs.popleft()} : i32"
+            pairs[index] = outputs.popleft()
         else:
             unpaired.append((index, aval))
     # XLA can still reuse an input for an output of another shape with as many bytes.
@@ -43,12 +50,28 @@ def _aliases(program: ClosedJaxpr, donated: Sequence[bool], ins: Sequence[str], 
         size = aval.size * aval.dtype.itemsize, ins[index]
         sizes[size] -= 1
         if sizes[size] >= 0:
-            attributes[index] = _DONOR
+            pairs[index] = None
         else:
             wasted.append(str(aval))
     if wasted:
         errors.warn(f"Some donated buffers were not usable, as no result has their size: {', '.join(wasted)}.")
-    return attributes
+    return pairs
+
+
+def _lie_alike(site: Site | None, argument: int, result: int, ndim: int) -> bool:
+    """Whether an input and an output of one type are known to have the same blocks, in the same layout."""
+    if site is None:
+        return True
+    usual = None if site.home.platform == "tpu" else Layout(tuple(range(ndim)))
+    given, wanted = (
+        (each and each[i]) or usual for each, i in ((site.layouts, argument), (site.result_layouts, result))
+    )
+    if AUTO in (given, wanted) or (given != wanted and not (given and wanted and given._allows(wanted))):
+        return False
+    if site.size == 1:
+        return True
+    source, target = site.inputs[argument], site.outputs[result]
+    return is_settled(source) and is_settled(target) and source._tiles(ndim) == target._tiles(ndim)
 
 
 class Lowering:
@@ -72,24 +95,34 @@ class Lowering:
         program, self.kept = dce_jaxpr(program, None, (True,) * len(program.in_avals) if keep_unused else None)
         module = Module(platform, with_lines, site)
         takes = site and site._replace(
-            inputs=tuple(pick(self.kept, site.inputs)), memories=tuple(pick(self.kept, site.memories))
+            inputs=tuple(pick(self.kept, site.inputs)),
+            memories=tuple(pick(self.kept, site.memories)),
+            layouts=tuple(pick(self.kept, site.layouts)),
         )
 
         def annotate(constants: Sequence[Any]) -> tuple[list[list[str]], list[list[str]]]:
             ins = (takes and takes.memories) or [DEFAULT_MEMORY] * len(program.in_avals)
             outs = self.result_memories or [DEFAULT_MEMORY] * len(program.out_avals)
-            parameters, results = lay_out(
-                constants, _aliases(program, pick(self.kept, donated), ins, outs) if any(donated) else {}
-            )
-            for attributes, kind in zip(parameters[len(constants) :] + results, [*ins, *outs]):
+            parameters, results = lay_out(constants)
+            own = parameters[len(constants) :]
+            for i, j in _aliases(program, pick(self.kept, donated), ins, outs).items() if any(donated) else ():
+                is_paired = j is not None and _lie_alike(takes, i, j, program.out_avals[j].ndim)
+                own[i].append(f"tf.aliasing_output = {j} : i32" if is_paired else _DONOR)
+            if takes:
+                stated = (
+                    *zip(own, takes.layouts, program.in_avals),
+                    *zip(results, takes.result_layouts, program.out_avals),
+                )
+                for attributes, layout, aval in stated:
+                    attributes += [f'mhlo.layout_mode = "{layout_mode(layout, aval)}"'] if layout else []
+            for attributes, kind in zip(own + results, [*ins, *outs]):
                 if kind != DEFAULT_MEMORY:
                     attributes.append(f"mhlo.memory_kind = {syntax.string(kind)}")
             return parameters, results
 
-        def lay_out(constants: Sequence[Any], aliases: dict[int, str]) -> tuple[list[list[str]], list[list[str]]]:
-            donations = [None] * len(constants) + [aliases.get(i) for i in range(len(program.in_avals))]
+        def lay_out(constants: Sequence[Any]) -> tuple[list[list[str]], list[list[str]]]:
             if not module.partitioned:
-                return [[text] if text else [] for text in donations], [[] for _ in program.out_avals]
+                return [[] for _ in (*constants, *program.in_avals)], [[] for _ in program.out_avals]
 
             def stated(sharding: Any, aval: Any) -> list[str]:
                 return [f"sdy.sharding = #sdy.sharding{module.meshes.sharding(sharding, aval)}"] if sharding else []
@@ -97,9 +130,7 @@ class Lowering:
             shardings = [argument_sharding(committed_sharding(x), self.site.mesh) for x in constants]
             avals = [x.aval for x in constants] + program.in_avals
             inputs = map(stated, shardings + pick(self.kept, self.site.inputs), avals)
-            # Only XLA knows which results will be split as a donated argument is.
-            parameters = [[*own, _DONOR] if text else own for own, text in zip(inputs, donations)]
-            return parameters, list(map(stated, self.site.outputs, program.out_avals))
+            return list(inputs), list(map(stated, self.site.outputs, program.out_avals))
 
         main = emitter(module)
         with rarer_collections(), events.timed("/jax/core/compile/jaxpr_to_mlir_module_duration", fun_name=name):

@@ -56,10 +56,10 @@ class Meshes:
         listed = syntax.ints(f"#stablehlo.axis_ref<name = {axis(name)}>" for name in axes)
         return f"#stablehlo.replica_group_mesh_axes<mesh = {self.symbol(mesh)}, axes = {listed}>"
 
-    def pinned(self, everywhere: bool, aval: Any) -> str:
-        """Returns the sharding of a result that is computed whole: by each device itself, or only by the first."""
+    def pinned(self, everywhere: bool, aval: Any, position: int = 0) -> str:
+        """Returns the sharding of a result that is computed whole: by each device itself, or by that at `position`."""
         dims = ["{}"] * aval.storage.ndim if everywhere and aval is not syntax.TOKEN else []
-        return f"<{self._symbol('[]' if everywhere else '[], device_ids=[0]')}, {syntax.ints(dims)}>"
+        return f"<{self._symbol('[]' if everywhere else f'[], device_ids=[{position}]')}, {syntax.ints(dims)}>"
 
     def sharding(
         self, sharding: NamedSharding, aval: ShapedArray, is_open: bool = False, manual: Collection[Any] = ()

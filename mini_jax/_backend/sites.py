@@ -22,6 +22,10 @@ class Site(NamedTuple):
     outputs: tuple[Any, ...] = ()  # None leaves one to the compiler.
     memories: tuple[str, ...] = ()  # The kind that each input lies in. It is empty if all lie on the devices.
     result_memories: tuple[str | None, ...] = ()  # None leaves a result where the program has it.
+    layouts: tuple[
+        Any, ...
+    ] = ()  # For each input a `Layout`, AUTO, or None for the usual. It is empty if all are None.
+    result_layouts: tuple[Any, ...] = ()
 
     @property
     def size(self) -> int:

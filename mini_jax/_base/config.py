@@ -120,6 +120,12 @@ def number(kind: type) -> Callable[[Any], Any]:
     return parse
 
 
+def _effort(value: Any) -> float:
+    if not -1 <= (effort := number(float)(value)) <= 1:
+        raise ValueError("it takes a number from -1 to 1")
+    return effort
+
+
 def optional_text(value: Any) -> str | None:
     if value is not None and not isinstance(value, str | os.PathLike):
         raise ValueError("it takes a string or None")
@@ -238,6 +244,29 @@ num_cpu_devices = Option(
     "jax_num_cpu_devices", -1, _cpu_device_count, "How many devices the CPU is split into.")
 cpu_enable_async_dispatch = Option(
     "jax_cpu_enable_async_dispatch", True, boolean, "Lets calls on the CPU return before their results are ready.")
+_effort_level = one_of("UNKNOWN", "O0", "O1", "O2", "O3")
+optimization_level = Option(
+    "jax_optimization_level", "UNKNOWN", _effort_level, "How hard XLA works on a program's speed.")
+memory_fitting_level = Option(
+    "jax_memory_fitting_level", "O2", _effort_level, "How hard XLA works to fit a program in memory.")
+exec_time_optimization_effort = Option(
+    "jax_exec_time_optimization_effort", 0.0, _effort, "The older form of jax_optimization_level, from -1 to 1.")
+memory_fitting_effort = Option(
+    "jax_memory_fitting_effort", 0.0, _effort, "The older form of jax_memory_fitting_level, from -1 to 1.")
+disable_most_optimizations = Option(
+    "jax_disable_most_optimizations", False, boolean, "Compiles quickly, to slower machine code.")
+compiler_enable_remat_pass = Option(
+    "jax_compiler_enable_remat_pass", True, boolean, "Lets XLA compute values again when memory is short.")
+mtls_cert_file = Option(
+    "jax_mtls_cert_file", None, optional_text, "This process's certificate chain, for the coordinator.")
+mtls_key_file = Option(
+    "jax_mtls_key_file", None, optional_text, "The private key of that certificate.")
+mtls_ca_file = Option(
+    "jax_mtls_ca_file", None, optional_text, "The authorities that must have signed a peer's certificate.")
+mtls_peer_uri_prefix = Option(
+    "jax_mtls_peer_uri_prefix", None, optional_text, "How a URI in a peer's certificate must start.")
+distributed_verify_secure_credentials = Option(
+    "jax_distributed_verify_secure_credentials", False, boolean, "Refuses to join processes without mutual TLS.")
 enable_compilation_cache = Option(
     "jax_enable_compilation_cache", True, boolean, "Keeps compiled programs on disk.")
 compilation_cache_dir = Option(

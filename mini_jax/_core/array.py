@@ -13,6 +13,7 @@ from mini_jax._base.context import QUIET, state
 from mini_jax._core import dtypes, transfers
 from mini_jax._core.types import AbstractValue, AnyRef, ShapedArray, ShapeDtypeStruct
 from mini_jax._sharding.devices import Placement, default_placement
+from mini_jax._sharding.layouts import Format
 from mini_jax._sharding.mesh_types import MeshType
 from mini_jax._sharding.shardings import Index
 from mini_jax._xla import buffers, described, forks
@@ -208,6 +209,11 @@ class ArrayImpl(Array):
     def sharding(self) -> Any:
         """How the array is laid out over devices."""
         return self._placement.sharding
+
+    @property
+    def format(self) -> Format:
+        """The sharding, with the order of each block's elements in memory."""
+        return self._placement.format_for(self.aval)
 
     @property
     def device(self) -> Any:
@@ -460,8 +466,12 @@ def _holding(aval: ShapedArray, value: np.ndarray, placement: Placement) -> Arra
 
 
 def moved(x: ArrayImpl, placement: Placement) -> ArrayImpl:
-    """Returns a copy of `x` at `placement`."""
+    """Returns a copy of `x` at `placement`, but in the usual layout."""
     aval, source = typed_at(x.aval, placement), x._placement
+    if source.layout is not None:  # Platforms differ in the layout that a copy of such a buffer has.
+        if (placement := placement.with_layout(None)) is source.with_layout(None):
+            return from_blocks(aval, local_blocks(x), placement)
+        return _holding(aval, x._stored(), placement)
     if x._buf is not None and source.mesh is not None:
         if source.in_memory(placement.sharding.memory_kind).sharding.is_equivalent_to(placement.sharding, x.ndim):
             return from_blocks(aval, buffers.parts(x._buffer), placement)

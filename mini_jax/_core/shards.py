@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from mini_jax._base import errors
 from mini_jax._core import dtypes, tree
 from mini_jax._core.array import Array, ArrayImpl, from_blocks, from_buffer, moved, part_of, to_array, typeof
 from mini_jax._core.types import ShapedArray, ShapeDtypeStruct
@@ -95,22 +96,20 @@ def make_array_from_single_device_arrays(
     if len(blocks) != len(home.local) or set(by_device) != {(device,) for device in home.local}:
         found = [x._placement.devices for x in blocks]
         raise ValueError(f"{caller} needs one array on each of {home.local}, but they lie on {found}.")
+    if len(layouts := {x._placement.layout for x in blocks}) > 1:
+        raise ValueError(f"{caller} needs arrays of one layout, but they have {[x.format.layout for x in blocks]}.")
+    home = home.with_layout(next(iter(layouts), None))
     return from_blocks(aval, [by_device[device,]._buffer for device in home.local], home, copy=False)
 
 
-def make_array_from_callback(
-    shape: Sequence[int], sharding: Sharding, data_callback: Callable[[Index], Any], dtype: Any = None
-) -> Array:
-    """Returns the array whose block at a tuple of slices is `data_callback(slices)`.
-
-    It is called once for each distinct block that this process holds.
-    """
-    caller, shape = "make_array_from_callback", tuple(shape)
-    home = placement_for(as_sharding(sharding, caller))
-    indices = home.sharding.addressable_devices_indices_map(shape).values()
+def from_callback(shape: tuple[int, ...], sharding: Sharding, block_at: Callable[[Index], Any], dtype: Any) -> Array:
+    """`make_array_from_callback`, in the usual layout."""
+    caller, indices = "make_array_from_callback", sharding.addressable_devices_indices_map(shape).values()
     distinct = {str(index): index for index in indices}
-    blocks = {key: data_callback(index) for key, index in distinct.items()}
-    return _assembled([blocks[str(index)] for index in indices], shape, home, dtype, caller)
+    blocks = {key: block_at(index) for key, index in distinct.items()}
+    if any(isinstance(block, Array) and not isinstance(block, ArrayImpl) for block in blocks.values()):
+        raise errors.UnexpectedTracerError(f"{caller} needs blocks with values, but its callback gave a traced one.")
+    return _assembled([blocks[str(index)] for index in indices], shape, placement_for(sharding), dtype, caller)
 
 
 def _local_positions(sharding: Sharding, ndim: int) -> tuple[list[tuple[int, ...]], list[list[int]]]:
@@ -149,7 +148,8 @@ def process_local(x: ArrayImpl) -> ArrayImpl:
     sharding = x.sharding
     local = NamedSharding(sharding.mesh.local_mesh, sharding.spec)
     shape = [size * count for size, count in zip(sharding.shard_shape(x.shape), local._counts(x.ndim))]
-    return from_blocks(x.aval.update(shape), buffers.parts(x._buffer), placement_for(local), copy=False)
+    home = placement_for(local).with_layout(x._placement.layout)
+    return from_blocks(x.aval.update(shape), buffers.parts(x._buffer), home, copy=False)
 
 
 def make_array_from_process_local_data(sharding: Any, local_data: Any, global_shape: Any = None) -> Any:

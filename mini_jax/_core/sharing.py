@@ -50,6 +50,15 @@ def distinct(x: Any) -> Any:
     return twin
 
 
+def successor(x: ArrayImpl) -> ArrayImpl:
+    """Returns an array that takes over the memory of `x`, which is about to be deleted."""
+    if x._is_keeper():
+        return distinct(x)
+    twin = _twin(x)
+    twin._keeper = x._keeper
+    return twin
+
+
 def unless_kept(x: Any) -> Any:
     """Returns a value as a user may have it: in place of a program's constant, an array that can be donated."""
     return distinct(x) if type(x) is ArrayImpl and x._is_keeper() else x

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from mini_jax._core import dtypes
-from mini_jax._sharding.mesh import get_abstract_mesh
+from mini_jax._sharding.layouts import AUTO, Format, check_layout, parted
+from mini_jax._sharding.mesh import current_mesh, get_abstract_mesh
 from mini_jax._sharding.mesh_types import NO_AXES, WHOLE, Axes, ManualAxisType, MeshType
 from mini_jax._sharding.partition_spec import PartitionSpec
 from mini_jax._sharding.shardings import NamedSharding, as_sharding, check_fits, unless_meshless
@@ -209,7 +210,7 @@ class ShapedArray(AbstractValue):
 class ShapeDtypeStruct:
     """A stand-in for an array, for `eval_shape`, `lower` and callbacks: a shape and a dtype, with no data."""
 
-    __slots__ = ("__weakref__", "dtype", "is_ref", "manual_axis_type", "shape", "sharding", "weak_type")
+    __slots__ = ("__weakref__", "_layout", "_sharding", "dtype", "is_ref", "manual_axis_type", "shape", "weak_type")
 
     def __init__(
         self,
@@ -224,9 +225,34 @@ class ShapeDtypeStruct:
         if dtype is None:
             raise ValueError("ShapeDtypeStruct needs a dtype, not None.")
         self.shape, self.dtype = tuple(shape), dtypes.as_dtype(dtype)
-        self.sharding = None if unless_meshless(sharding) is None else as_sharding(sharding, "ShapeDtypeStruct")
-        check_fits(self.sharding, self.shape, "A ShapeDtypeStruct", evenly=False)
+        self.sharding = sharding
         self.weak_type, self.manual_axis_type, self.is_ref = weak_type, manual_axis_type, is_ref
+
+    @property
+    def sharding(self) -> Any:
+        """A `PartitionSpec` that was given without a current mesh is on the one that is current now."""
+        if not isinstance(self._sharding, PartitionSpec):
+            return self._sharding
+        if current_mesh().empty:
+            raise TypeError(f"This ShapeDtypeStruct has {self._sharding}, which needs a mesh. Call set_mesh(mesh).")
+        return as_sharding(self._sharding, "ShapeDtypeStruct")
+
+    @sharding.setter
+    def sharding(self, given: Any) -> None:
+        target, self._layout = parted(given)
+        if self._layout is AUTO:
+            raise TypeError("A ShapeDtypeStruct cannot have Layout.AUTO. Put that in jit's in_shardings.")
+        can_wait = (target := unless_meshless(target)) is None or (
+            type(target) is PartitionSpec and current_mesh().empty
+        )
+        self._sharding = target if can_wait else as_sharding(target, "ShapeDtypeStruct")
+        check_fits(self._sharding, self.shape, "A ShapeDtypeStruct", evenly=False)
+        check_layout(self._layout, self.shape, "A ShapeDtypeStruct")
+
+    @property
+    def format(self) -> Format:
+        """The sharding, with the layout if one was given."""
+        return Format(self._layout, self.sharding)
 
     @classmethod
     def like(cls, x: Any) -> "ShapeDtypeStruct":
@@ -248,7 +274,8 @@ class ShapeDtypeStruct:
 
     def _fields(self) -> dict[str, Any]:
         names = "shape", "dtype", "sharding", "weak_type", "manual_axis_type", "is_ref"
-        return {name: getattr(self, name) for name in names}
+        sharding = self._sharding if self._layout is None else Format(self._layout, self._sharding)
+        return {name: sharding if name == "sharding" else getattr(self, name) for name in names}
 
     def update(self, **kwargs: Any) -> "ShapeDtypeStruct":
         return ShapeDtypeStruct(**self._fields() | kwargs)
@@ -257,6 +284,7 @@ class ShapeDtypeStruct:
         """Reads our pickles, and those of JAX, whose fields have changed over time."""
         fields = {name.lstrip("_"): value for name, value in (state[1] if type(state) is tuple else state).items()}
         known = {name: value for name, value in fields.items() if name in ShapeDtypeStruct.__slots__}
+        known["sharding"] = Format(fields.get("layout"), fields.get("sharding"))
         ShapeDtypeStruct.__init__(self, **known)
 
     __len__ = ShapedArray.__len__  # type: ignore[assignment]

@@ -20,6 +20,7 @@ from mini_jax._ops.fft import *
 from mini_jax._ops.gathering import *
 from mini_jax._ops.index_parsing import *
 from mini_jax._ops.indexing import *
+from mini_jax._ops.layouts import *
 from mini_jax._ops.mesh_collectives import *
 from mini_jax._ops.pooling import *
 from mini_jax._ops.precision import *

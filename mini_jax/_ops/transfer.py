@@ -1,5 +1,6 @@
 """Moving arrays between the host and devices."""
 
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,12 +12,24 @@ from mini_jax._backend.executable import resharded
 from mini_jax._base.context import state
 from mini_jax._core import transfers, tree
 from mini_jax._core.array import Array, ArrayImpl, is_foreign, moved, to_array
+from mini_jax._core.shards import from_callback
+from mini_jax._core.sharing import successor
 from mini_jax._core.tracing import Tracer
 from mini_jax._core.types import ShapedArray
 from mini_jax._ops.conversion import Identity
 from mini_jax._sharding.devices import Placement, default_placement, placement_for
+from mini_jax._sharding.layouts import AUTO, parted
 from mini_jax._sharding.mesh import AbstractMesh
-from mini_jax._sharding.shardings import MemorySpace, NamedSharding, as_sharding, check_fits, in_full, unless_meshless
+from mini_jax._sharding.shardings import (
+    Index,
+    MemorySpace,
+    NamedSharding,
+    Sharding,
+    as_sharding,
+    check_fits,
+    in_full,
+    unless_meshless,
+)
 
 __all__ = [
     "block_until_ready",
@@ -87,36 +100,77 @@ def _uploaded(leaf: Any, target: Any) -> Array:
     return to_array(leaf, "device_put: each leaf", None if is_abstract else placement_for(sharding))
 
 
+def _check_source(leaf: Any, source: Any) -> None:
+    sharding = as_sharding(parted(source)[0], "device_put: src")
+    if type(leaf) is ArrayImpl and leaf.committed and not isinstance(getattr(sharding, "mesh", None), AbstractMesh):
+        if sharding.device_set != leaf.devices():
+            raise ValueError(f"device_put: src is {source}, but the {leaf.aval} array lies on {leaf.sharding}.")
+
+
+def _put(leaf: Any, target: Any) -> Array:
+    """Returns one leaf at its target. That may be the leaf itself, or share its memory."""
+    if isinstance(target, MemorySpace):
+        host = default_placement().in_memory(target.value).sharding if target is MemorySpace.Host else None
+        array = _uploaded(leaf, host)
+        return array if target.value is None else to_memory_p.bind(array, kind=target.value)
+    target, layout = parted(target)
+    if type(leaf) is ArrayImpl and state.trace is state.eager:
+        if target is None and not leaf.committed and leaf._placement is not default_placement():
+            return moved(leaf, default_placement())
+        if leaf._placement.layout is not None and target == leaf.sharding:
+            return ops.in_layout(leaf, layout, "device_put")
+    return ops.in_layout(place(_uploaded(leaf, target), target, "device_put"), layout, "device_put")
+
+
 @transfers.explicit
 def device_put(x: Any, device: Any = None, *, src: Any = None, donate: Any = False, may_alias: Any = None) -> Any:
-    """Returns a pytree of arrays on a device, a sharding or a `memory.Space`, or on a matching tree of them.
+    """Returns a pytree of arrays on a device, a sharding, a `Format` or a `memory.Space`, or a matching tree of them.
 
-    With a device the results are committed to it, and operations on them run there. `may_alias=False` forces a copy.
-    `src` and `donate` are hints, and never change the result.
+    With a device the results are committed to it, and operations on them run there.
+
+    Args:
+        src: Where the arrays lie now. It is an error if a committed one has other devices.
+        donate: Deletes the arrays that are given. One that need not move hands its memory to the result.
+        may_alias: If False, a result never shares the memory of an array that lives on.
     """
     leaves, treedef = tree.flatten(x)
-    targets, donations, aliases = (
-        tree.broadcast_prefix(value, treedef, lambda node: node is None, (name, "the tree given to device_put"))
-        for name, value in (("device", device), ("donate", donate), ("may_alias", may_alias))
-    )
-    results = []
-    for leaf, target, donated, alias in zip(leaves, targets, donations, aliases):
+
+    def for_each_leaf(name: str, value: Any) -> list[Any]:
+        if value is None or isinstance(value, bool | Sharding):
+            return [value] * len(leaves)
+        return tree.broadcast_prefix(value, treedef, lambda node: node is None, (name, "the tree given to device_put"))
+
+    results, spent = [], []
+    settings = map(for_each_leaf, ("device", "src", "donate", "may_alias"), (device, src, donate, may_alias))
+    for leaf, target, source, donated, alias in zip(leaves, *settings):
         if donated and alias:
             raise ValueError("device_put: donate=True and may_alias=True contradict each other.")
-        if isinstance(target, MemorySpace):
-            array = _uploaded(
-                leaf, default_placement().in_memory(target.value).sharding if target is MemorySpace.Host else None
-            )
-            array = array if target.value is None else to_memory_p.bind(array, kind=target.value)
-        else:
-            array = place(_uploaded(leaf, target), target, "device_put")
-        if alias is False and array is not leaf and type(leaf) is type(array) is ArrayImpl and array._placement.mesh:
-            array = moved(array, array._placement)
-        if array is leaf and type(array) is ArrayImpl:
-            home = array._placement if array.committed else default_placement()
-            array = moved(array, home) if alias is False or home is not array._placement else array
+        if source is not None:
+            _check_source(leaf, source)
+        array = _put(leaf, target)
+        if type(leaf) is ArrayImpl and type(array) is ArrayImpl:
+            if donated and not state.trace.stages:
+                spent.append(leaf)
+                array = successor(leaf) if array is leaf else array
+            elif alias is False and array._placement.devices == leaf._placement.devices:
+                array = moved(array, array._placement)
         results.append(array)
+    for leaf in spent:
+        leaf.delete()
     return treedef.unflatten(results)
+
+
+def make_array_from_callback(
+    shape: Sequence[int], sharding: Any, data_callback: Callable[[Index], Any], dtype: Any = None
+) -> Array:
+    """Returns the array, with a sharding or a `Format`, whose block at a tuple of slices is `data_callback(slices)`.
+
+    It is called once for each distinct block that this process holds.
+    """
+    caller, (target, layout) = "make_array_from_callback", parted(sharding)
+    if target is None or layout is AUTO:
+        raise TypeError(f"{caller} needs a sharding, and a layout that is not AUTO, but was given {sharding}.")
+    return ops.in_layout(from_callback(tuple(shape), as_sharding(target, caller), data_callback, dtype), layout, caller)
 
 
 @transfers.explicit

@@ -4,6 +4,7 @@ import functools
 from typing import Any
 
 from mini_jax._base import config
+from mini_jax._sharding.layouts import Format, Layout, reported
 from mini_jax._sharding.mesh import Mesh
 from mini_jax._sharding.partition_spec import PartitionSpec
 from mini_jax._sharding.shardings import DEFAULT_MEMORY, NamedSharding, Sharding, SingleDeviceSharding, as_sharding
@@ -11,13 +12,17 @@ from mini_jax._xla import Device, buffers, clients, cluster, described, forks
 
 
 class Placement:
-    """Where an array lives, and whether the user chose that. Interned by `placement_for`."""
+    """Where an array lives, and whether the user chose that. Interned by `placement_for`.
+
+    `layout` is None for the device's usual one. An array with another is committed, and is always in a buffer.
+    """
 
     __slots__ = (
         "committed",
         "device",
         "devices",
         "is_described",
+        "layout",
         "local",
         "mesh",
         "on_host",
@@ -26,14 +31,14 @@ class Placement:
         "xla_sharding",
     )
 
-    def __init__(self, sharding: Sharding, committed: bool) -> None:
+    def __init__(self, sharding: Sharding, committed: bool, layout: Layout | None = None) -> None:
         self.sharding, self.committed, self.mesh = _interned(sharding), committed, getattr(sharding, "mesh", None)
-        self.devices = sharding._devices
+        self.devices, self.layout = sharding._devices, layout
         self.local = list(filter(sharding.addressable_devices.__contains__, self.devices))
         self.device = (self.local or self.devices)[0]
         self.platform = clients.platform_of(self.device)
         self.is_described = described.is_described(self.device)
-        self.on_host = self.platform == "cpu" and not (committed and self.mesh)
+        self.on_host = self.platform == "cpu" and not (committed and self.mesh) and layout is None
         self.xla_sharding = _for_xla(self.sharding, len(getattr(sharding, "spec", ())))
 
     def xla_for(self, aval: Any) -> Any:
@@ -43,16 +48,38 @@ class Placement:
     @property
     def parts(self) -> list["Placement"]:
         """The placement of the block on each of this process's devices."""
-        return [placement_for(SingleDeviceSharding(d, memory_kind=self.sharding.memory_kind)) for d in self.local]
+        return _parts(self)
+
+    def with_layout(self, layout: Layout | None) -> "Placement":
+        """Returns this placement with the `layout` of another, which is for blocks of the same type."""
+        if layout == self.layout:
+            return self
+        return _placements(self.sharding, True) if layout is None else _placements(self.sharding, True, layout)
+
+    def _usual_layout(self, aval: Any) -> Layout:
+        block = self.sharding.shard_shape(aval.shape) + aval.storage.shape[aval.ndim :]
+        found = buffers.default_layout(self.device, aval.storage.dtype, block)
+        return Layout(tuple(range(aval.ndim)), ()) if found is None else reported(found, aval)
+
+    def laid_out(self, aval: Any, layout: Layout | None) -> "Placement":
+        """Returns the placement here of an array of this type in any layout, which may turn out to be the usual."""
+        if layout is None or layout._allows(usual := self._usual_layout(aval)):
+            return self.with_layout(None)
+        return self.with_layout(
+            layout if self.platform == "tpu" else usual.update(major_to_minor=layout.major_to_minor)
+        )
+
+    def format_for(self, aval: Any) -> Format:
+        return Format(self.layout or self._usual_layout(aval), self.sharding)
 
     def in_memory(self, kind: str) -> "Placement":
-        """Returns the placement of the same blocks in one of the devices' memories."""
+        """Returns the placement of the same blocks in one of the devices' memories. A move drops the layout."""
         return self if kind == self.sharding.memory_kind else placement_for(self.sharding.with_memory_kind(kind))
 
     @property
     def whole(self) -> "Placement":
         """The placement of an array that lies whole in the usual memory of each of the same devices."""
-        if self.mesh is None and self.sharding.memory_kind == DEFAULT_MEMORY:
+        if self.mesh is None and self.sharding.memory_kind == DEFAULT_MEMORY and self.layout is None:
             return self
         sharding = NamedSharding(self.mesh, PartitionSpec()) if self.mesh else SingleDeviceSharding(self.device)
         return _placements(sharding, self.committed)
@@ -67,6 +94,12 @@ def _interned(sharding: Sharding) -> Any:
 def _for_xla(sharding: Sharding, ndim: int) -> Any:
     kind = None if sharding.memory_kind == DEFAULT_MEMORY else sharding.memory_kind
     return buffers.sharding(sharding._devices, sharding._counts(ndim), sharding._tiles(ndim), kind)
+
+
+@functools.lru_cache(256)
+def _parts(whole: Placement) -> list[Placement]:
+    shardings = [SingleDeviceSharding(device, memory_kind=whole.sharding.memory_kind) for device in whole.local]
+    return [placement_for(sharding).with_layout(whole.layout) for sharding in shardings]
 
 
 _placements = functools.cache(Placement)

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
+from mini_jax._sharding.admission import check_can_listen, credentials
 from mini_jax._sharding.launchers import LAUNCHERS, integer, text
 from mini_jax._xla import clients, cluster
 
@@ -56,6 +57,11 @@ def initialize(
     coordinator_bind_address: str | None = None,
     slice_index: int | None = None,
     partition_index: int | None = None,
+    mtls_cert_file: str | None = None,
+    mtls_key_file: str | None = None,
+    mtls_ca_file: str | None = None,
+    mtls_peer_uri_prefix: str | None = None,
+    verify_secure_credentials: bool | None = None,
 ) -> None:
     """Waits for all the processes, after which `devices()` lists the devices of them all. Call it before making arrays.
 
@@ -63,6 +69,13 @@ def initialize(
     `JAX_LOCAL_DEVICE_IDS`, or else from the variables of Slurm, Open MPI, a TPU pod or Kubernetes. Under the first two
     each process takes one GPU, unless `local_device_ids` lists more. With a loopback address, every socket stays there.
     If a process never comes, or stops answering, the others end with a non-zero status once the timeout has passed.
+
+    Args:
+        coordinator_bind_address: Where process 0 listens, if not on `coordinator_address` alone.
+        mtls_cert_file, mtls_key_file, mtls_ca_file: PEM files with which the coordinator and each process prove to each
+            other that the same authority has signed them. These and the next two default to the options of their names.
+        mtls_peer_uri_prefix: A peer's certificate must have a URI that starts so, and then need not name the host.
+        verify_secure_credentials: Makes it an error to give no certificate.
     """
     if cluster.current is not None:
         raise RuntimeError("distributed.initialize has been called already.")
@@ -73,7 +86,11 @@ def initialize(
     given = coordinator_address, num_processes, process_id, local_device_ids, cluster_detection_method
     address, size, rank, visible = resolve(*given)
     timeouts = int(initialization_timeout), int(heartbeat_timeout_seconds), int(shutdown_timeout_seconds)
-    cluster.current = cluster.Membership(address, size, rank, timeouts, coordinator_bind_address, visible)
+    tls = credentials(mtls_cert_file, mtls_key_file, mtls_ca_file, mtls_peer_uri_prefix, verify_secure_credentials)
+    listen_on = coordinator_bind_address or address
+    if rank == 0:
+        check_can_listen(listen_on, timeouts[0])
+    cluster.current = cluster.Membership(address, size, rank, timeouts, listen_on, visible, tls)
     atexit.register(_at_exit)
 
 

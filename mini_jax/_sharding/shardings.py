@@ -8,6 +8,7 @@ from typing import Any
 
 from mini_jax._base import errors
 from mini_jax._base.hooks import hooks
+from mini_jax._sharding.layouts import Format, Layout
 from mini_jax._sharding.mesh import AbstractMesh, AnyMesh, Mesh, current_mesh
 from mini_jax._sharding.partition_spec import UNCONSTRAINED, PartitionSpec, axes_by_dim, axes_in, padded, restricted
 from mini_jax._xla import Device, described
@@ -232,6 +233,11 @@ def as_sharding(target: Any, caller: str) -> Sharding:
         return target
     if isinstance(target, Device):
         return SingleDeviceSharding(target)
+    if isinstance(target, Format):
+        order = list(target.layout.major_to_minor) if isinstance(target.layout, Layout) else []
+        if order != sorted(order):
+            raise ValueError(f"{caller} takes a sharding, and cannot give its result {target.layout}; device_put can.")
+        return as_sharding(target.sharding, caller)
     if not isinstance(target, PartitionSpec):
         raise ValueError(f"{caller}: {target!r} is neither a device from devices() nor a sharding.")
     if (mesh := current_mesh()).empty:

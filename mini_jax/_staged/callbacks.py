@@ -23,6 +23,7 @@ from mini_jax._ops.families import Dims, batch_at
 from mini_jax._ops.slicing import unstack
 from mini_jax._sharding.devices import local_devices, placement_on
 from mini_jax._sharding.mesh_types import WHOLE
+from mini_jax._sharding.shardings import as_sharding
 from mini_jax._transforms.batching import Axis, batched_type
 from mini_jax._xla import JaxRuntimeError
 
@@ -97,7 +98,7 @@ class _PythonFunction:
 
     def _checked(self, x: Any, aval: ShapedArray, index: int) -> np.ndarray:
         if type(x) is ArrayImpl and x.aval.matches(aval):
-            return x._stored()
+            return np.asarray(x._stored(), order="C")
         value = np.asarray(x)
         fits = aval.kind != "x" and (value.dtype == aval.dtype or (value.dtype.kind, value.itemsize) == _widened(aval))
         if value.shape != aval.shape or not (
@@ -153,8 +154,8 @@ class _Callback(Primitive):
         ]
 
     def lower(self, emit: Emitter, out: Any, *operands: Value, callback: Any, effect: Any, **params: Any) -> Any:
-        name, partitioned = callback.__name__, params.get("partitioned", False)
-        return call_python(emit, name, lambda values: callback(values, out), operands, out, effect, partitioned)
+        how = effect, params.get("partitioned", False), params.get("device")
+        return call_python(emit, callback.__name__, lambda values: callback(values, out), operands, out, *how)
 
     def jvp(self, primals: Sequence[Any], tangents: Sequence[Any], **params: Any) -> tuple[Any, Any]:
         if any(aval.kind in dtypes.INEXACT for aval in params["results"]):
@@ -175,9 +176,11 @@ class _Callback(Primitive):
         results: tuple,
         effect: Any,
         vmap_method: Any,
-        partitioned: bool = False,
+        **how: Any,
     ) -> tuple[Any, Any]:
-        if partitioned:  # Devices may hold different elements of each argument, so Python cannot make the loop.
+        if how.get(
+            "partitioned"
+        ):  # Devices may hold different elements of each argument, so Python cannot make the loop.
             columns = [[x] * axis.size if dim is None else unstack(x, dim) for x, dim in zip(args, dims)]
             for i in range(axis.size):
                 element = [column[i] for column in columns]
@@ -194,9 +197,8 @@ class _Callback(Primitive):
                 for x, dim in zip(args, dims)
             ]
         results = tuple(batched_type(aval, 0, axis.size) for aval in results)
-        return self.bind(*args, callback=callback, results=results, effect=effect, vmap_method=vmap_method), [0] * len(
-            results
-        )
+        outputs = self.bind(*args, callback=callback, results=results, effect=effect, vmap_method=vmap_method, **how)
+        return outputs, [0] * len(results)
 
 
 pure_callback_p, io_callback_p, debug_callback_p = map(_Callback, ("pure_callback", "io_callback", "debug_callback"))
@@ -235,6 +237,15 @@ def _call_back(
     )
 
 
+def _calling_device(primitive: _Callback, sharding: Any) -> dict[str, Any]:
+    """Returns the parameter for a user's `sharding`, if there is one."""
+    if sharding is None:
+        return {}
+    if (sharding := as_sharding(sharding, f"{primitive}: sharding")).num_devices != 1:
+        raise NotImplementedError(f"{primitive}: sharding names the one device that makes the call, unlike {sharding}.")
+    return {"device": sharding._devices[0]}
+
+
 def check_vmap_method(caller: str, vmap_method: str | None) -> None:
     if vmap_method not in _VMAP_METHODS:
         raise ValueError(f"{caller}: vmap_method is one of {_VMAP_METHODS[:-1]}, not {vmap_method!r}.")
@@ -252,19 +263,21 @@ def pure_callback(
 
     Args:
         result_shape_dtypes: The pytree that it returns, with a `ShapeDtypeStruct` for each array.
-        sharding: It is ignored: outside `shard_map`, a program's first device makes the call.
+        sharding: Names the one of a compiled program's devices that makes the call, by default its first.
         vmap_method: Under `vmap`, "sequential" (the default) calls it for each element. "expand_dims" calls it once,
             giving unbatched arguments a leading axis of size 1, and "broadcast_all" one of the batch's size.
     """
     check_vmap_method("pure_callback", vmap_method)
-    return _call_back(pure_callback_p, callback, result_shape_dtypes, args, kwargs, None, vmap_method)
+    where = _calling_device(pure_callback_p, sharding)
+    return _call_back(pure_callback_p, callback, result_shape_dtypes, args, kwargs, None, vmap_method, **where)
 
 
 def io_callback(
     callback: Callable, result_shape_dtypes: Any, *args: Any, sharding: Any = None, ordered: bool = False, **kwargs: Any
 ) -> Any:
     """Like `pure_callback`, for side effects: it runs exactly once, and if `ordered`, in program order."""
-    return _call_back(io_callback_p, callback, result_shape_dtypes, args, kwargs, _IO[bool(ordered)])
+    where = _calling_device(io_callback_p, sharding)
+    return _call_back(io_callback_p, callback, result_shape_dtypes, args, kwargs, _IO[bool(ordered)], **where)
 
 
 def debug_callback(

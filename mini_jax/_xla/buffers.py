@@ -59,6 +59,14 @@ def whereabouts(buffer: Any) -> tuple[Any, str]:
     return device, kind or device.default_memory().kind
 
 
+def default_layout(device: Any, dtype: np.dtype, shape: tuple[int, ...]) -> Any:
+    """Returns jaxlib's layout for a block that nobody has laid out, or None if the plugin does not say."""
+    try:
+        return device.client.get_default_layout(dtype, shape, device)
+    except _jax.JaxRuntimeError:
+        return None
+
+
 def read(buffer: Any, dtype: np.dtype) -> np.ndarray:
     """Waits for a buffer and returns its contents, as a read-only view where that is possible."""
     forks.wait_for(buffer)  # Raises if its memory could not be allocated; viewing it would abort the process.

@@ -1,12 +1,15 @@
 """jaxlib's coordination service, through which processes find each other."""
 
 import ipaddress
+from collections.abc import Mapping
 from typing import Any
 
 from jaxlib import _jax
 
+HAS_MUTUAL_TLS = "mtls_cert_file" in (_jax.get_distributed_runtime_service.__doc__ or "")
 
-def _is_loopback(host: str) -> bool:
+
+def is_loopback(host: str) -> bool:
     try:
         return ipaddress.ip_address(host.strip("[]")).is_loopback
     except ValueError:
@@ -22,17 +25,20 @@ class Membership:
         size: int,
         rank: int,
         timeouts: tuple[int, int, int],
-        bind_address: str | None,
+        bind_address: str,
         visible_devices: list[int] | None,
+        credentials: Mapping[str, Any],
     ) -> None:
-        (host, _, port), (to_join, between_heartbeats, to_leave) = address.rpartition(":"), timeouts
+        host, (to_join, between_heartbeats, to_leave) = address.rpartition(":")[0], timeouts
         self.size, self.rank, self.visible_devices = size, rank, visible_devices
-        self.loopback = (host.strip("[]") if host != "localhost" else "127.0.0.1") if _is_loopback(host) else None
-        self.service, shared = None, {"heartbeat_timeout": between_heartbeats, "shutdown_timeout": to_leave}
+        self.loopback = (host.strip("[]") if host != "localhost" else "127.0.0.1") if is_loopback(host) else None
+        self.service, shared = (
+            None,
+            {"heartbeat_timeout": between_heartbeats, "shutdown_timeout": to_leave, **credentials},
+        )
         if rank == 0:
-            listen_on = bind_address or (address if self.loopback else f"[::]:{port}")
             self.service = _jax.get_distributed_runtime_service(
-                listen_on, size, cluster_register_timeout=to_join, **shared
+                bind_address, size, cluster_register_timeout=to_join, **shared
             )
         self.link = _jax.get_distributed_runtime_client(address, rank, init_timeout=to_join, **shared)
         self.link.connect()

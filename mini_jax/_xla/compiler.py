@@ -10,17 +10,27 @@ from typing import Any
 import numpy as np
 from jaxlib import _jax
 
-from mini_jax._xla import channels, cpu_options, described, kernels, plugins
+from mini_jax._xla import JAXLIB_VERSION, channels, cpu_options, described, kernels, plugins
 
 _MOST_TPU_ARGUMENTS = 2000  # More are passed as one tuple.
 # Options that are fields rather than flags. Newer jaxlibs have only the levels.
 _EFFORTS = {"exec_time_optimization_effort", "memory_fitting_effort", "optimization_level", "memory_fitting_level"}
-_EFFORTS &= set(dir(_jax.ExecutableBuildOptions))
-_EFFORT_O2 = 29  # XLA's number for its usual level.
+_LEVELS = {"UNKNOWN": 0, "O0": 9, "O1": 19, "O2": 29, "O3": 39}
 
 _executions = itertools.count(1)
 # Each is called with the client before a program is compiled or loaded for it.
 watchers: list[Callable[[Any], None]] = []
+
+
+def _effort(name: str, value: Any) -> Any:
+    """Returns XLA's number for the value of one of `_EFFORTS`."""
+    if not hasattr(_jax.ExecutableBuildOptions, name):
+        raise ValueError(f"jaxlib {JAXLIB_VERSION} has no {name}; set optimization_level or memory_fitting_level.")
+    if name.endswith("_effort"):
+        return float(value)
+    if (level := _LEVELS.get(getattr(value, "name", value), value)) not in _LEVELS.values():
+        raise ValueError(f"The compiler option {name} is one of {', '.join(_LEVELS)}, not {value!r}.")
+    return level
 
 
 def _options(devices: tuple, overrides: Mapping[str, Any], arguments: int) -> Any:
@@ -35,7 +45,7 @@ def _options(devices: tuple, overrides: Mapping[str, Any], arguments: int) -> An
     if len(devices) > 1:
         options.num_partitions, build.allow_spmd_sharding_propagation_to_output = len(devices), [True]
     if is_accelerator:
-        build.memory_fitting_level = _EFFORT_O2
+        build.memory_fitting_level = _LEVELS["O2"]
     if device.platform == "gpu" and (toolkit := plugins.cuda_toolkit()):
         build.debug_options.xla_gpu_cuda_data_dir = toolkit
     if device.platform == "tpu":
@@ -44,7 +54,7 @@ def _options(devices: tuple, overrides: Mapping[str, Any], arguments: int) -> An
     if device.platform == "gpu" and described.is_described(device):  # CUB asks a real GPU how much memory it needs.
         overrides = {"xla_gpu_enable_cub_radix_sort": False, **overrides}
     for name in overrides.keys() & _EFFORTS:
-        setattr(build, name, overrides[name])
+        setattr(build, name, _effort(name, overrides[name]))
     options.env_option_overrides = [(name, value) for name, value in overrides.items() if name not in _EFFORTS]
     return options
 

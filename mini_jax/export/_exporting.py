@@ -29,6 +29,7 @@ from mini_jax.export._exported import DisabledSafetyCheck, Exported, Side, assem
 # The kernels of jaxlib and XLA whose meaning stays the same from release to release.
 _STABLE_KERNELS = re.compile(
     r"lapack_\w+_ffi|(cu|hip)(solver|sparse|blas|hybrid)?_\w+|Qr|Eigh|LuDecomposition|ApproxTopK|Sharding|"
+    r"LayoutConstraint|"
     r"ProductOfElementaryHouseholderReflectors|shape_assertion|stablehlo\.dynamic_\w+|annotate_device_placement"
 )
 
@@ -50,6 +51,7 @@ def _artifact(program: ClosedJaxpr, name: str, platform: str, site: Site, target
     is_symbolic = _shapes.scope_of(program.in_avals) is not None
     emitter = SymbolicEmitter if is_symbolic else StandaloneEmitter
     site = site._replace(memories=(), result_memories=(DEFAULT_MEMORY,) * len(program.out_avals))  # As callers expect.
+    site = site._replace(layouts=(), result_layouts=())
     lowering = Lowering(
         program, f"jit_{name}", platform, keep_unused=True, emitter=emitter, has_solvers=target.has_solvers, site=site
     )

@@ -1,5 +1,6 @@
 """DLPack, the protocol by which array libraries share memory."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -44,6 +45,12 @@ def dlpack_device(self: ArrayImpl) -> tuple[int, int]:
     return codes[platform], 0 if platform == "cpu" else self._placement.device.local_hardware_id
 
 
+def _strides(x: ArrayImpl) -> tuple[int, ...]:
+    order = x.format.layout.major_to_minor
+    minor = [order[order.index(dim) + 1 :] for dim in range(x.ndim)]
+    return tuple([x.dtype.itemsize * math.prod([x.shape[dim] for dim in dims]) for dims in minor])
+
+
 def cuda_array_interface(self: ArrayImpl) -> dict[str, Any]:
     """Describes the array's memory to CuPy and Numba. Only an array on one CUDA device has this attribute."""
     if (
@@ -53,7 +60,8 @@ def cuda_array_interface(self: ArrayImpl) -> dict[str, Any]:
     ):
         raise AttributeError("Only an array of a NumPy dtype on one CUDA device has __cuda_array_interface__.")
     address = self.block_until_ready().unsafe_buffer_pointer() if self.size else 0
-    return {"shape": self.shape, "typestr": self.dtype.str, "data": (address, True), "strides": None, "version": 2}
+    strides = None if self._placement.layout is None else _strides(self)
+    return {"shape": self.shape, "typestr": self.dtype.str, "data": (address, True), "strides": strides, "version": 2}
 
 
 def export_array(

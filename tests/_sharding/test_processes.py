@@ -2,12 +2,10 @@
 
 import json
 import os
-import socket
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from support import assert_close, run_python
+from support import assert_close, run_ranks
 
 from mini_jax._sharding.processes import resolve
 
@@ -45,14 +43,6 @@ SHARED_GRADIENT = """
         found["addresses"] = [row[1].split(":")[0] for row in table if f"socket:[{row[9]}]" in own]
     print(json.dumps(found, default=lambda array: array.tolist()))
 """
-
-
-def run_ranks(code, ranks=(0, 1)):
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        env = {"JAX_COORDINATOR_ADDRESS": f"127.0.0.1:{probe.getsockname()[1]}", "JAX_NUM_PROCESSES": 2}
-    with ThreadPoolExecutor(2) as pool:
-        return list(pool.map(lambda i: run_python(code=code, JAX_PROCESS_ID=i, JAX_NUM_CPU_DEVICES=2, **env), ranks))
 
 
 def test_two_processes_share_a_gradient():

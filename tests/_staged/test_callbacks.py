@@ -136,3 +136,24 @@ def test_breakpoint_shows_traced_values():
     jax.effects_barrier()
     for expected in ("Array(6, dtype=int32)", "Array(4, dtype=int32)", "NameError", "in inner"):
         assert expected in output.getvalue()
+
+
+def test_a_sharding_names_the_device_that_calls(mesh):
+    def double_on(device, x):
+        return jax.pure_callback(lambda v: 2 * v, x, x, sharding=jax.sharding.SingleDeviceSharding(device))
+
+    x, double = (
+        jax.device_put(np.arange(4.0), jax.NamedSharding(mesh, jax.P("x"))),
+        jax.jit(double_on, static_argnums=0),
+    )
+    device = mesh.devices[1, 0]
+    assert "device_ids=[2]" in double.lower(device, x).as_text() and double(device, x).tolist() == [
+        0,
+        2,
+        4,
+        6,
+    ]
+    with pytest.raises(ValueError, match="but the program runs on"):
+        double(device, np.arange(4.0))
+    with pytest.raises(NotImplementedError, match="the one device"):
+        jax.pure_callback(abs, x, x, sharding=x.sharding)

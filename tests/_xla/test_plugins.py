@@ -10,6 +10,7 @@ from jaxlib import _profiler, xla_client
 
 import mini_jax as jax
 from mini_jax._backend import disk_cache
+from mini_jax._base import config
 from mini_jax._xla import JAXLIB_VERSION, clients, cluster, compiler, discovery, plugins
 
 EXTENSION = """
@@ -202,3 +203,15 @@ def test_the_compilers_effort_can_be_set():
     options = {"optimization_level": 19, "memory_fitting_level": 9}  # XLA's numbers for O1 and O0.
     assert compiler._options(jax.devices()[:1], options, 1).executable_build_options.optimization_level == 19
     assert jax.jit(abs, compiler_options=options)(-1) == 1
+
+
+def test_the_effort_options_reach_the_compiler(monkeypatch):
+    seen, make = [], compiler._options
+    monkeypatch.setattr(compiler, "_options", lambda *args: seen.append(make(*args)) or seen[-1])
+    with config.optimization_level("O1"), config.disable_most_optimizations(), config.memory_fitting_level("O0"):
+        assert jax.jit(lambda x: x + 1, compiler_options={"memory_fitting_level": "O3"})(1) == 2
+    build = seen[-1].executable_build_options
+    assert (build.optimization_level, build.memory_fitting_level) == (19, 39)
+    assert ("xla_backend_optimization_level", 0) in seen[-1].env_option_overrides
+    with pytest.raises(ValueError, match="outermost jit"):
+        jax.jit(lambda x: jax.jit(abs, compiler_options={"optimization_level": "O1"})(x))(1)

@@ -4,6 +4,7 @@ from support import data, edges
 from mini_jax import _ops as ops
 from mini_jax import devices
 from mini_jax._core.dtypes import as_dtype
+from mini_jax._sharding.layouts import Layout
 from mini_jax.ad_checkpoint import checkpoint_name
 from primitive_cases import case
 
@@ -75,5 +76,6 @@ CASES += [
     case("copy", ops.copy, real(3)),
     case("stop_gradient", ops.stop_gradient, data(3)),
     case("to_memory", lambda x: ops.to_memory_p.bind(x, kind="pinned_host"), real(3)),
+    case("layout_constraint", lambda x: ops.in_layout(x, Layout((1, 0)), "test"), real(3, 2)),
     case("device_put", lambda x: ops.place(x, devices()[0], "test"), real(3)),
 ]

@@ -28,6 +28,7 @@ from mini_jax._core.tracing import Tracer, escaped, untraced
 from mini_jax._core.types import ShapedArray, ShapeDtypeStruct
 from mini_jax._sharding import devices
 from mini_jax._sharding.devices import Placement
+from mini_jax._sharding.layouts import Format, Layout
 from mini_jax._sharding.mesh import Mesh
 from mini_jax._sharding.partition_spec import PartitionSpec
 from mini_jax._sharding.shardings import (
@@ -40,11 +41,12 @@ from mini_jax._sharding.shardings import (
 )
 from mini_jax._staged.call import CallPrimitive
 from mini_jax._staged.jit import fast_path
+from mini_jax._staged.jit.formats import StatedLayouts, apart_from_layouts, constrained_to
 from mini_jax._staged.jit.halves import halves_for
 from mini_jax._staged.jit.in_place import InPlace, run_in_place, staying
 from mini_jax._staged.jit.inspection import abstract_leaves
 from mini_jax._staged.jit.stages import (
-    Lowered,
+    JittedFunction,
     Specialization,
     Traced,
     check_not_deleted,
@@ -76,6 +78,14 @@ class _JitPrimitive(CallPrimitive):
         if state.trace is not state.eager:
             return super().call_discharged(pure, args, kept, written, params)
         return run_in_place(lambda xs: self.bind(*xs, jaxpr=pure, in_place=written, **params), args, written)
+
+    def inlined(self, target: Any, *, jaxpr: ClosedJaxpr, **params: Any) -> ClosedJaxpr:
+        if params.get("options"):
+            raise ValueError(
+                f"jit({params['name']}) has compiler_options, but is compiled as part of another function here. "
+                "Give them to the outermost jit."
+            )
+        return jaxpr
 
     def host_kernel(self, avals: Any, out: Any, params: dict[str, Any]) -> None:
         return None  # A user's `jit` always compiles.
@@ -150,10 +160,12 @@ class _Jitted:
         self.donate = resolve_arguments(fun, given.donate_argnums, given.donate_argnames, "donate")
         if both := {*self.static[0], *self.static[1]} & {*self.donate[0], *self.donate[1]}:
             raise ValueError(f"jit({self.name}): the arguments {both} cannot be both static and donated.")
-        self.placement = _chosen_placement([given.in_shardings, given.out_shardings], given.device, given.backend)
-        self.in_shardings, self.out_shardings = given.in_shardings, given.out_shardings
-        if isinstance(self.in_shardings, list):
-            self.in_shardings = tuple(self.in_shardings)
+        stated = tuple(given.in_shardings) if isinstance(given.in_shardings, list) else given.in_shardings
+        (self.in_shardings, ins), (self.out_shardings, outs) = map(apart_from_layouts, (stated, given.out_shardings))
+        self.layouts = StatedLayouts(ins, outs)
+        self.placement = _chosen_placement([self.in_shardings, self.out_shardings], given.device, given.backend)
+        if not all(map(is_settled, tree.leaves(self.in_shardings))):
+            raise ValueError(f"jit({self.name}): in_shardings cannot leave a dimension UNCONSTRAINED.")
         self.keep_unused, self.inline = given.keep_unused, given.inline
         self.options = tuple(sorted((given.compiler_options or {}).items()))
 
@@ -167,7 +179,7 @@ class _Jitted:
     def specialize(self, call: Call, avals: list[ShapedArray]) -> tuple[ClosedJaxpr, tuple, tuple]:
         """Returns the program for a call, and the sharding that is stated for each argument and result."""
         args, kwargs = call.in_tree.children()
-        if self.in_shardings is not None and kwargs.num_leaves:
+        if (self.in_shardings is not None or self.layouts.arguments is not None) and kwargs.num_leaves:
             raise ValueError(f"{call.title} has in_shardings, so its arrays must be passed by position.")
         inputs = _stated(self.in_shardings, args, avals, "in", call)
         program = call.trace([a if s is None else a.update(sharding=s) for a, s in zip(avals, inputs)], self.programs)
@@ -210,7 +222,8 @@ class _Jitted:
         program, inputs, outputs = self.specialize(call, [x.aval for x in arrays])
         program, tracers = lift_tracers(program)
         if state.trace is not state.eager or tracers or has_refs(arrays) or hooks.debugger.is_needed(program):
-            operands = [*tracers, *_constrained(arrays, inputs)]
+            ins, outs = self.layouts.of_leaves(call, program)
+            operands = [*tracers, *constrained_to(_constrained(arrays, inputs), ins)]
             if self.inline and state.trace.stages:
                 results = program(*operands)
             else:
@@ -218,13 +231,13 @@ class _Jitted:
                     key: value for key, value in (("placement", self.placement), ("options", self.options)) if value
                 }
                 results = jit_p.bind(*operands, jaxpr=program, name=self.name, **extras)
-            return call.out_tree.unflatten(_constrained(results, outputs)), None
+            return call.out_tree.unflatten(constrained_to(_constrained(results, outputs), outs)), None
         donated = self.donated(call) if any(self.donate) else ()
         arrays = list(map(untraced, arrays))
         for x in arrays:
             if isinstance(x, Tracer):
                 raise escaped(x)
-        site = self.site(call, program, arrays, inputs, outputs)
+        site = self.layouts.at(self.site(call, program, arrays, inputs, outputs), call, program, arrays)
         if not self.keep_unused and (halves := halves_for(program, f"jit_{self.name}", site, donated, self.options)):
             return call.out_tree.unflatten(halves(arrays)), None
         executable = executable_for(
@@ -236,29 +249,26 @@ class _Jitted:
 
     @api_boundary
     def trace(self, /, *args: Any, **kwargs: Any) -> Traced:
-        """Returns the function traced for these arguments, of which arrays may be `ShapeDtypeStruct`s."""
         call = Call("jit", self.fun, args, kwargs, *self.static)
         program, inputs, outputs = self.specialize(call, abstract_leaves(call))
         if refs := InPlace.of(program):
+            if any(map(any, self.layouts.of_leaves(call, program))):
+                raise NotImplementedError(f"{call.title} uses refs, so it cannot be lowered with chosen layouts.")
             leaves = [x._value if is_ref(x) else x for x in (*refs.held, *call.leaves)]
             inputs, outputs = (None,) * len(refs.held) + inputs, (None,) * sum(refs.written) + outputs
             site = staying(self.site(call, refs.pure, leaves, inputs, outputs), refs.written)
         else:
-            site = self.site(call, program, call.leaves, inputs, outputs)
+            site = self.layouts.at(self.site(call, program, call.leaves, inputs, outputs), call, program, call.leaves)
         settings = self.donated(call), site, self.keep_unused, dict(self.options), refs
         return Traced(Specialization(self.name, program, call.in_tree, call.out_tree, *settings))
 
-    def lower(self, /, *args: Any, **kwargs: Any) -> Lowered:
-        """Returns the function as StableHLO for these arguments."""
-        return self.trace(*args, **kwargs).lower()
-
     @api_boundary
     def eval_shape(self, /, *args: Any, **kwargs: Any) -> Any:
-        """Returns the shapes and dtypes of the function's result for these arguments."""
         call = Call("jit", self.fun, args, kwargs, *self.static)
         program, _, outputs = self.specialize(call, abstract_leaves(call))
-        structs = map(ShapeDtypeStruct.like, program.out_avals)
-        return call.out_tree.unflatten([x if s is None else x.update(sharding=s) for x, s in zip(structs, outputs)])
+        structs, layouts = map(ShapeDtypeStruct.like, program.out_avals), self.layouts.of_leaves(call, program)[1]
+        targets = [Format(layout, s) if isinstance(layout, Layout) else s for layout, s in zip(layouts, outputs)]
+        return call.out_tree.unflatten([x if s is None else x.update(sharding=s) for x, s in zip(structs, targets)])
 
 
 def _with_static_arguments(dispatcher: Callable, jitted: _Jitted, /, *args: Any, **kwargs: Any) -> Any:
@@ -281,10 +291,10 @@ def _first_call(owner: weakref.ref, dispatcher: Callable, jitted: _Jitted, /, *a
     return call(*args, **kwargs)
 
 
-class _PjitFunction:
+class _PjitFunction(JittedFunction):
     """A jitted function. `__call__` is a slot, so that calls after the first reach the dispatcher with no Python."""
 
-    __slots__ = ("__call__", "__dict__", "__weakref__", "_dispatcher", "_jitted")
+    __slots__ = ("__call__", "__dict__", "__weakref__", "_dispatcher")
 
     def __init__(self, dispatcher: Any, jitted: _Jitted) -> None:
         self._dispatcher, self._jitted = dispatcher, jitted
@@ -326,8 +336,8 @@ def jit(
     Args:
         static_argnums, static_argnames: Hashable Python values to specialise on, rather than arrays to trace.
         donate_argnums, donate_argnames: Arguments whose memory may be reused for the results. They are deleted.
-        in_shardings, out_shardings: Prefix trees of shardings, or of `PartitionSpec`s on the current mesh. None leaves
-            an argument as it lies, and a result to the compiler.
+        in_shardings, out_shardings: Prefix trees of shardings, `Format`s, or `PartitionSpec`s on the current mesh. None
+            leaves an argument as it lies, and a result to the compiler.
         device, backend: The device to run on, in place of the arguments'.
         keep_unused: Keeps arguments that the function ignores as parameters of the compiled program.
         inline: Inside another staged function, leaves no `jit` equation.
@@ -351,11 +361,12 @@ def jit(
         forget()._clear_cache()  # type: ignore[union-attr]
 
     functools.update_wrapper(wrapper, fun, updated=())
-    own = {name: getattr(jitted, name) for name in ("trace", "lower", "eval_shape")}
     inherited = {
-        name: value for name, value in getattr(fun, "__dict__", {}).items() if isinstance(fun, types.FunctionType)
+        name: value
+        for name, value in getattr(fun, "__dict__", {}).items()
+        if isinstance(fun, types.FunctionType) and not hasattr(JittedFunction, name)
     }
-    vars(wrapper).update(inherited, **own, __name__=jitted.name, __wrapped__=fun, clear_cache=clear_cache)
+    vars(wrapper).update(inherited, __name__=jitted.name, __wrapped__=fun, clear_cache=clear_cache)
     wrapper.__reduce_ex__ = lambda protocol: (functools.partial(jit, **vars(given)), (fun,))
     return wrapper
 

@@ -113,10 +113,12 @@ def offer(executable: Executable, call: Call, arrays: Sequence[Array]) -> dispat
     if _guards("host_to_device") and any(type(x) is not ArrayImpl for x in call.leaves):
         return None
     for x, place in zip(arrays, executable.inputs):
+        if x._placement.layout != place.layout:
+            return None
         if x._placement.sharding is not place.sharding:
             # The dispatcher notices only that the number of devices differs.
             is_spread = len(x._placement.devices) == 1 < len(place.devices)
-            if not is_spread or x.aval.kind == "0" or _guards("host_to_device", "device_to_device"):
+            if not is_spread or place.layout or x.aval.kind == "0" or _guards("host_to_device", "device_to_device"):
                 return None
     if scalars := [x for x in call.leaves if type(x) not in (ArrayImpl, np.ndarray)]:
         if not all(type(x) in dtypes.PYTHON_KINDS or isinstance(x, np.number | np.bool_) for x in scalars):

@@ -16,7 +16,7 @@ from mini_jax._core.jaxpr import join_scopes
 from mini_jax._core.refs import AbstractRef, is_ref
 from mini_jax._core.types import ShapedArray
 from mini_jax._sharding.mesh_types import MeshType
-from mini_jax._staged.jit.stages import describe_outputs
+from mini_jax._staged.jit.stages import JittedFunction, describe_outputs
 
 
 def _described_by(x: Any) -> Any:
@@ -67,6 +67,8 @@ def make_jaxpr(
 def eval_shape(fun: Callable, *args: Any, **kwargs: Any) -> Any:
     """Returns the result of `fun` with a `ShapeDtypeStruct` for each array, computing nothing."""
     check_callable(fun, "eval_shape")
+    if isinstance(fun, JittedFunction):  # It knows its static arguments and its results' shardings.
+        return fun.eval_shape(*args, **kwargs)
     call = Call("eval_shape", fun, args, kwargs)
     return describe_outputs(call.trace(abstract_leaves(call)), call.out_tree)
 

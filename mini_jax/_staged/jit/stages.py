@@ -20,8 +20,10 @@ from mini_jax._core.refs import check_distinct
 from mini_jax._core.tracing import Tracer
 from mini_jax._core.types import ShapedArray, ShapeDtypeStruct
 from mini_jax._sharding.devices import Placement, local_devices
+from mini_jax._sharding.mesh import AbstractMesh
 from mini_jax._staged.call import fused_p
 from mini_jax._staged.jit import fast_path
+from mini_jax._staged.jit.formats import check_layouts
 from mini_jax._staged.jit.in_place import InPlace, run_in_place
 from mini_jax._xla import compiler, described
 
@@ -178,7 +180,7 @@ class Lowered(_Stage):
         if device_assignment is not None:
             site = with_devices(spec.site, device_assignment)
             return Lowered(spec._replace(site=site), site.home.platform).compile(compiler_options)
-        if self._lowering.platform != spec.placement.platform:
+        if self._lowering.platform != spec.placement.platform and not isinstance(spec.site.mesh, AbstractMesh):
             raise ValueError(
                 f"{spec.name} was lowered for {self._lowering.platform}, "
                 f"and cannot be compiled for {spec.placement.device}."
@@ -227,6 +229,9 @@ class Compiled(_Stage):
             return spec.out_tree.unflatten(run_in_place(run, [*refs.held, *arrays], refs.written)), None
         common_placement(arrays, spec.placement if spec.placement.committed else None)
         check_shardings(call, arrays, spec.site.inputs)
+        if spec.site.layouts:
+            formats = zip(tree.leaves(self.input_formats), self._executable.kept)
+            check_layouts(call, arrays, [expected.layout if kept else None for expected, kept in formats])
         call.out_tree = spec.out_tree
         if is_watched:
             return spec.out_tree.unflatten(self._run_watched(arrays)), None
@@ -252,9 +257,25 @@ class Compiled(_Stage):
         return self.out_tree.unflatten(self._executable.out_shardings[written:])
 
     @property
+    def input_formats(self) -> Any:
+        """`(args, kwargs)`, with the sharding and the layout that each array is expected in."""
+        refs = self._spec.refs
+        formats = map(
+            Placement.format_for, self._executable.inputs, (refs.pure if refs else self._spec.program).in_avals
+        )
+        return self.in_tree.unflatten(list(formats)[len(refs.held) if refs else 0 :])
+
+    @property
+    def output_formats(self) -> Any:
+        """The result, with the sharding and the layout of each array."""
+        written = sum(self._spec.refs.written) if self._spec.refs else 0
+        return self.out_tree.unflatten([place.format_for(aval) for aval, place in self._executable.outputs[written:]])
+
+    @property
     def out_info(self) -> Any:
-        """The result, with a `ShapeDtypeStruct` for each array that has its sharding too."""
-        return tree.map(lambda x, sharding: x.update(sharding=sharding), super().out_info, self.output_shardings)
+        """The result, with a `ShapeDtypeStruct` for each array that has its sharding and any chosen layout too."""
+        targets = self.output_formats if self._spec.site.result_layouts else self.output_shardings
+        return tree.map(lambda x, target: x.update(sharding=target), super().out_info, targets)
 
     @functools.cached_property
     def _described(self) -> Any:
@@ -279,6 +300,25 @@ class Compiled(_Stage):
     def runtime_executable(self) -> Any:
         """Returns jaxlib's executable."""
         return self._described
+
+
+class JittedFunction:
+    """The base of what `jit` returns. Unlike attributes, its methods do not pass to a wrapper by `functools.wraps`."""
+
+    __slots__ = ("_jitted",)
+    _jitted: Any
+
+    def trace(self, /, *args: Any, **kwargs: Any) -> Traced:
+        """Returns the function traced for these arguments, of which arrays may be `ShapeDtypeStruct`s."""
+        return self._jitted.trace(*args, **kwargs)
+
+    def lower(self, /, *args: Any, **kwargs: Any) -> Lowered:
+        """Returns the function as StableHLO for these arguments."""
+        return self._jitted.trace(*args, **kwargs).lower()
+
+    def eval_shape(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Returns the shapes and dtypes of the function's result for these arguments."""
+        return self._jitted.eval_shape(*args, **kwargs)
 
 
 @runtime_checkable

@@ -10,6 +10,7 @@ from mini_jax._base.util import like
 from mini_jax._core import tree
 from mini_jax._core.array import Array, to_array
 from mini_jax._core.sharing import new_result
+from mini_jax._sharding.layouts import Format
 from mini_jax._sharding.mesh import AxisType, Mesh, ambient, ambient_with, as_names, current_mesh
 from mini_jax._sharding.partition_spec import PartitionSpec
 from mini_jax._sharding.shardings import NamedSharding, as_sharding, check_fits, explicit_part, in_full, keeping_type
@@ -20,6 +21,8 @@ def _laid_out(primitive: Any, xs: Any, shardings: Any, caller: str) -> Any:
 
     def lay_out(leaf: Any, target: Any) -> Array:
         x = to_array(leaf, f"{caller}: each leaf")
+        if isinstance(target, Format):
+            return ops.in_layout(lay_out(x, target.sharding), target.layout, caller)
         sharding = as_sharding(target, caller)
         if not isinstance(sharding, NamedSharding) or sharding.mesh.empty:
             return ops.place(x, sharding, caller)

@@ -139,7 +139,7 @@ def lowered_on(sizes):
 def test_an_abstract_mesh_is_enough_for_lowering():
     small, large = lowered_on((2, 2)), lowered_on((64, 64))
     assert "num_partitions = 4096" in large.as_text() and len(large.as_text()) < len(small.as_text()) + 100
-    with pytest.raises(ValueError, match="no devices to run on"):
+    with pytest.raises(RuntimeError, match="no devices to run on"):
         small.compile()
     x = data(64, 64)
     assert_close(small.compile(device_assignment=jax.devices())(x), x[:, :32] + x[:, 32:])

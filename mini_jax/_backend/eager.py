@@ -53,7 +53,7 @@ class Plan:
         if self.program is None:
             inputs = list(map(Var, self.avals))
             outputs = list(map(Var, self.out if primitive.multiple_results else [self.out]))
-            eqn = JaxprEqn(primitive, inputs, outputs, self.params, primitive.effects(self.params))
+            eqn = JaxprEqn(primitive, inputs, outputs, self.params, primitive.effects_on(self.avals, self.params))
             self.program = ClosedJaxpr(Jaxpr([], inputs, outputs, [eqn]), ())
         results = executable_for(self.program, primitive.name, site_of(self.program, args, placement))(args)
         return results if primitive.multiple_results else results[0]

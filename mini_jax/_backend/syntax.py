@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from mini_jax._core import dtypes
+from mini_jax._core.types import ShapedArray
 
 # An operation's attributes by name, with values as `attribute` takes them.
 Attributes = Mapping[str, Any]
@@ -52,6 +53,11 @@ def dense(value: np.ndarray) -> str:
     if kind == "f" and not value.ndim:
         return f"dense<0x{value.tobytes()[::-1].hex().upper()}>"
     return f'dense<"0x{value.tobytes().hex().upper()}">'
+
+
+def typed_dense(value: np.ndarray) -> str:
+    """Returns an array as an attribute."""
+    return f"{dense(value)} : {tensor_type(ShapedArray(value.shape, value.dtype))}"
 
 
 def string(text: str | bytes) -> str:

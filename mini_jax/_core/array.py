@@ -3,7 +3,7 @@
 import functools
 import operator
 import weakref
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -499,10 +499,13 @@ Array._restore = staticmethod(restore)  # type: ignore[attr-defined]
 
 def is_array_like(x: Any) -> bool:
     """Whether `to_array` is meant for `x`: an array or a scalar, but not a list."""
-    return isinstance(x, _ARRAY_LIKE) or hasattr(type(x), "__jax_array__") or is_foreign(x)
+    return isinstance(x, _ARRAY_LIKE) or hasattr(type(x), "__jax_array__") or is_foreign(x) or type(x) in CONVERSIONS
 
 
 _ARRAY_LIKE = (Array, float, int, np.ndarray, np.generic, complex)
+# What libraries register for classes of their own: the function that gives an array, and the one that gives its type.
+CONVERSIONS: dict[type, Callable] = {np.ndarray: np.asarray}
+TYPES: dict[type, Callable] = {np.ndarray: lambda x: typeof(np.asarray(x))}
 
 
 def is_foreign(x: Any) -> bool:
@@ -547,7 +550,9 @@ def to_array(x: Any, what: str = "An operand", numpy_to: Placement | None = None
         shown = "None" if x is None else f"the {type(x).__name__} {x!r:.60}"
         raise TypeError(f"{what} must be an array or a scalar, not {shown}.{advice}")
     refuse_masked(x, what)
-    value = np.asarray(x)
+    value = CONVERSIONS.get(type(x), np.asarray)(x)
+    if type(value) is not np.ndarray:
+        return to_array(value, what, numpy_to)
     try:
         dtypes.kind(dtype := dtypes.as_dtype(value.dtype))
     except TypeError:
@@ -565,4 +570,4 @@ def typeof(x: Any) -> ShapedArray:
         return aval  # type: ignore[return-value]  # A ref.
     if isinstance(x, ShapeDtypeStruct) or type(x) is np.ndarray:
         return ShapedArray(x.shape, *dtypes.type_of(x), MeshType.of(x))
-    return to_array(x, "The value").aval
+    return TYPES[type(x)](x) if type(x) in TYPES else to_array(x, "The value").aval

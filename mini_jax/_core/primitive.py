@@ -33,6 +33,13 @@ class Effect:
         return type(self).__name__.removesuffix("Effect")
 
 
+class UndeclaredEffect(Effect):
+    """Stands for the effects of a user's primitive where its operands' types, which decide them, are not at hand."""
+
+
+_UNDECLARED = frozenset([UndeclaredEffect()])
+
+
 class Target(NamedTuple):
     """What a program is compiled for."""
 
@@ -44,6 +51,7 @@ class Primitive:
     """An operation that transformations treat as a unit. Subclasses supply its rules as methods."""
 
     multiple_results = False
+    call_primitive = False  # Whether its parameter `call_jaxpr` is a program that it only calls.
     # What transposition does with the mask of where a cotangent can be non-zero; see `_transforms/masks.py`.
     mask_role: str | None = None
     # Whether its transpose is a user's, which may give something even for cotangents that another has left out.
@@ -74,6 +82,10 @@ class Primitive:
     def __init__(self, name: str) -> None:
         self.name = name
 
+    def __init_subclass__(cls) -> None:
+        if "abstract_eval" in vars(cls):  # A subclass that is written for JAX.
+            cls.infer, cls.effects = _type_by_abstract_eval, _undeclared_effects  # type: ignore[method-assign, assignment]
+
     def __repr__(self) -> str:
         return self.name
 
@@ -94,6 +106,24 @@ class Primitive:
         """Sets the function from the operands' `ShapedArray`s to the result's. It can be used as a decorator."""
         vars(self)["infer"] = abstract_eval
         return abstract_eval
+
+    def def_effectful_abstract_eval(self, effectful_abstract_eval: Callable) -> Callable:
+        """Like `def_abstract_eval`, for a function that returns the result's type and a set of effects."""
+        vars(self).update(
+            abstract_eval=effectful_abstract_eval,
+            infer=functools.partial(_type_by_abstract_eval, self),
+            effects=functools.partial(_undeclared_effects, self),
+        )
+        return effectful_abstract_eval
+
+    def abstract_eval(self, /, *avals: ShapedArray, **params: Any) -> tuple[Any, frozenset[Effect]]:
+        """Returns the result's type and the operation's effects."""
+        return self.infer(*avals, **params), self.effects(params)
+
+    def effects_on(self, avals: Sequence[ShapedArray], params: dict[str, Any]) -> frozenset[Effect]:
+        """`effects`, with those that a user's rule derives from the operands' types."""
+        effects = self.effects(params)
+        return frozenset(self.abstract_eval(*avals, **params)[1]) if effects is _UNDECLARED else effects
 
     def get_bind_params(self, params: dict[str, Any]) -> dict[str, Any]:
         """Returns the keyword arguments with which `bind` repeats an equation."""
@@ -170,6 +200,14 @@ class Primitive:
     ) -> tuple[Any, Any]:
         """`batch`, for rules that need the mapped axis's name, size or mesh axis."""
         return self.batch(args, dims, **params)
+
+
+def _type_by_abstract_eval(primitive: Primitive, /, *avals: ShapedArray, **params: Any) -> Any:
+    return primitive.abstract_eval(*avals, **params)[0]
+
+
+def _undeclared_effects(primitive: Primitive, params: dict[str, Any]) -> frozenset[Effect]:
+    return _UNDECLARED
 
 
 class Op(Primitive):

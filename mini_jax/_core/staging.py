@@ -102,7 +102,7 @@ class StagingTrace(Trace):
         out = primitive.result_type(args, params)
         outvars = [Var(aval) for aval in out] if primitive.multiple_results else [Var(out)]
         invars = list(map(self.atom, args))
-        effects = primitive.effects(params)
+        effects = primitive.effects(params) and primitive.effects_on([x.aval for x in args], params)
         self.eqns.append(JaxprEqn(primitive, invars, outvars, params, effects, source.current(), state.scope))
         return list(map(self.tracer, outvars)) if primitive.multiple_results else self.tracer(outvars[0])
 

@@ -52,18 +52,18 @@ def reaches(size: Any, threshold: int) -> bool:
     return not isinstance(size, SymbolicDim) and size >= threshold
 
 
-def max_dim(a: Any, b: Any) -> Any:
+def max_dim(d1: Any, d2: Any) -> Any:
     """`max` for sizes, which may be symbolic."""
-    if isinstance(a, SymbolicDim):
-        return a.extreme(b, True)
-    return b.extreme(a, True) if isinstance(b, SymbolicDim) else max(a, b)
+    if isinstance(d1, SymbolicDim):
+        return d1.extreme(d2, True)
+    return d2.extreme(d1, True) if isinstance(d2, SymbolicDim) else max(d1, d2)
 
 
-def min_dim(a: Any, b: Any) -> Any:
+def min_dim(d1: Any, d2: Any) -> Any:
     """`min` for sizes, which may be symbolic."""
-    if isinstance(a, SymbolicDim):
-        return a.extreme(b, False)
-    return b.extreme(a, False) if isinstance(b, SymbolicDim) else min(a, b)
+    if isinstance(d1, SymbolicDim):
+        return d1.extreme(d2, False)
+    return d2.extreme(d1, False) if isinstance(d2, SymbolicDim) else min(d1, d2)
 
 
 class AbstractValue:

@@ -21,6 +21,7 @@ from mini_jax._sharding.partition_spec import axes_in
 from mini_jax._transforms.batching import Axis, batch
 from mini_jax._transforms.discharge import batch_with_refs, values_of
 from mini_jax._transforms.own_mesh import own_mesh
+from mini_jax._transforms.vmappable import VMAPPABLE, is_spec, map_with_handlers
 
 
 def _is_none(node: Any) -> bool:
@@ -29,7 +30,7 @@ def _is_none(node: Any) -> bool:
 
 def check_axes(axes: Any, name: str) -> None:
     for leaf in tree.leaves(axes):
-        if not isinstance(leaf, int | np.integer) or isinstance(leaf, bool):
+        if (not isinstance(leaf, int | np.integer) or isinstance(leaf, bool)) and not is_spec(leaf):
             raise TypeError(f"vmap: {name} must be an int, None or a pytree of those, but holds {leaf!r}.")
 
 
@@ -145,7 +146,7 @@ def vmap(
     """
     check_callable(fun, "vmap")
     in_axes = tuple(in_axes) if isinstance(in_axes, list) else in_axes
-    if not (in_axes is None or isinstance(in_axes, int | np.integer | tuple)):
+    if not (isinstance(in_axes, int | np.integer | tuple) or is_spec(in_axes)):
         raise TypeError(
             f"vmap: in_axes must be an int, None, or a tuple with an entry for each argument; write ({in_axes!r},)."
         )
@@ -154,9 +155,7 @@ def vmap(
     if axis_size is not None:
         axis_size = canonicalize_dim(axis_size, "vmap: axis_size")
 
-    @like(fun)
-    @api_boundary
-    def mapped(*args: Any, **kwargs: Any) -> Any:
+    def map_arrays(fun: Callable, args: tuple, kwargs: dict[str, Any], axis_size: Any) -> Any:
         call = Call("vmap", fun, args, kwargs)
         dims = input_dims(call, in_axes)
         run: Callable = batch
@@ -176,5 +175,12 @@ def vmap(
         with own_mesh(call.leaves if split else ()):
             outputs = _place_outputs(call, outputs, out_dims, out_axes, size, sum_match, split)
         return call.out_tree.unflatten(apart(outputs, [x for x, d in zip(call.leaves, dims) if d is not None]))
+
+    @like(fun)
+    @api_boundary
+    def mapped(*args: Any, **kwargs: Any) -> Any:
+        if VMAPPABLE:
+            return map_with_handlers(map_arrays, fun, args, kwargs, in_axes, out_axes, axis_size)
+        return map_arrays(fun, args, kwargs, axis_size)
 
     return mapped

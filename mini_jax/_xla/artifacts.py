@@ -26,12 +26,12 @@ def serialize(text: str) -> bytes:
 
 def deserialize(artifact: bytes) -> Any:
     """Returns the MLIR module in an artifact."""
-    return _jax.mlir.deserialize_portable_artifact(artifact, compiler._mlir_context())
+    return _jax.mlir.deserialize_portable_artifact(artifact, compiler.mlir_context())
 
 
 def from_hlo(proto: bytes) -> bytes:
     """Returns a serialized `HloModuleProto` as an artifact."""
-    importlib.import_module("jaxlib.mlir.dialects.mhlo").register_mhlo_dialect(compiler._mlir_context())
+    importlib.import_module("jaxlib.mlir.dialects.mhlo").register_mhlo_dialect(compiler.mlir_context())
     text = str(compiler.parse(_jax.mlir.hlo_to_stablehlo(proto)))
     return serialize(text.replace(" = mhlo.copy ", " = stablehlo.convert "))  # StableHLO has no copy.
 
@@ -54,12 +54,18 @@ def _definitions(module: Any, prefix: str) -> str:
             del definition.attributes["no_inline"]
         if definition.operation.name == "func.func":
             definition.attributes["sym_visibility"] = _ir().StringAttr.get("private", module.context)
-    return "\n".join(op.get_asm(enable_debug_info=True, use_local_scope=True) for op in module.body.operations)
+    defined = [op for op in module.body.operations if not op.regions or op.regions[0].blocks]
+    return "\n".join(op.get_asm(enable_debug_info=True, use_local_scope=True) for op in defined)
 
 
 def definitions(artifact: bytes, prefix: str) -> str:
     """Returns an artifact's functions and meshes as text for another module, with `prefix` before each name."""
     return _definitions(deserialize(artifact), prefix)
+
+
+def definitions_in_text(text: str, prefix: str) -> str:
+    """`definitions` for a printed module. The functions that it only declares are left for the caller to define."""
+    return _definitions(compiler.parse(text), prefix)
 
 
 def refined_definitions(text: str, prefix: str) -> str:

@@ -59,8 +59,7 @@ def _options(devices: tuple, overrides: Mapping[str, Any], arguments: int) -> An
     return options
 
 
-@functools.cache
-def _mlir_context() -> Any:
+def new_mlir_context() -> Any:
     # Imported late: the MLIR bindings take 50 ms, and plain compilation needs none of them.
     ir = importlib.import_module("jaxlib.mlir.ir")
     registry, context = ir.DialectRegistry(), ir.Context()
@@ -72,9 +71,12 @@ def _mlir_context() -> Any:
     return context
 
 
+mlir_context = functools.cache(new_mlir_context)
+
+
 def parse(text: str) -> Any:
     """Returns the verified MLIR module for a program's text."""
-    return importlib.import_module("jaxlib.mlir.ir").Module.parse(text, _mlir_context())
+    return importlib.import_module("jaxlib.mlir.ir").Module.parse(text, mlir_context())
 
 
 def to_hlo(text: str) -> Any:

@@ -6,19 +6,8 @@ from typing import Any
 
 from mini_jax._base.source import function_name
 from mini_jax._core import tree
+from mini_jax._core.functions import signature_of
 from mini_jax.compat._wrapped import DebugInfo, Store, WrappedFun, transformation2, transformation_with_aux2
-
-
-def safe_map(f: Callable, *sequences: Iterable[Any]) -> list[Any]:
-    """Returns `list(map(f, *sequences))`, and raises if their lengths differ."""
-    return [f(*items) for items in zip(*sequences, strict=True)]
-
-
-def fun_signature(fun: Callable) -> inspect.Signature | None:
-    try:
-        return inspect.signature(fun)
-    except (TypeError, ValueError):
-        return None
 
 
 def fun_sourceinfo(fun: Callable) -> str:
@@ -44,7 +33,7 @@ def debug_info(
     signature: inspect.Signature | None = None,
 ) -> DebugInfo:
     """Returns the names that errors give to this use of `fun`, and to the leaves of the arguments that are traced."""
-    names = dict(enumerate(_positional_names(signature or fun_signature(fun))))
+    names = dict(enumerate(_positional_names(signature or signature_of(fun))))
     static = {i % len(args) for i in static_argnums if -len(args) <= i < len(args)}
     traced = [(names.get(i, f"args[{i - len(names)}]"), x) for i, x in enumerate(args) if i not in static]
     traced += [(name, kwargs[name]) for name in sorted(kwargs or ()) if name not in static_argnames]

@@ -1,40 +1,53 @@
-"""Lowering rules in JAX's form, `rule(ctx, *values, **params) -> values`, for rules that build no MLIR themselves."""
+"""Lowering rules in JAX's form, `rule(ctx, *values, **params) -> values`."""
 
-import types
+import functools
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from mini_jax._core.jaxpr import ClosedJaxpr
+from mini_jax._core.jaxpr import ClosedJaxpr, eval_jaxpr
 from mini_jax._core.primitive import Primitive
 from mini_jax._core.staging import trace_rule
 from mini_jax._core.types import ShapedArray
 from mini_jax._passes.driver import Node
 from mini_jax._passes.expansion import EXPANSION
 from mini_jax._staged.callbacks import io_callback, pure_callback
+from mini_jax.compat._mlir_rules import LoweringRuleContext, ModuleContext, TokenSet, run_rule
 
 _registered: weakref.WeakKeyDictionary[Primitive, dict[str | None, Callable]] = weakref.WeakKeyDictionary()
+_keepalives: weakref.WeakKeyDictionary[Primitive, list[Any]] = weakref.WeakKeyDictionary()
 
 
-class LoweringRuleContext:
-    """What a rule may ask about the equation: `avals_in`, `avals_out` and `module_context.platforms`."""
+class _LowerFun:
+    def __init__(self, fun: Callable) -> None:
+        self.fun = fun
 
-    def __init__(self, platform: str, avals_in: Sequence[ShapedArray], avals_out: Sequence[ShapedArray]) -> None:
-        self.avals_in, self.avals_out = avals_in, avals_out
-        # An executable keeps its callbacks alive by itself.
-        self.module_context = types.SimpleNamespace(platforms=(platform,), add_keepalive=lambda value: None)
+    def __call__(self, ctx: LoweringRuleContext, /, *operands: Any, **params: Any) -> list[Any]:
+        return ctx.call(functools.partial(self.fun, **params), operands, ctx.avals_in)
 
 
 def lower_fun(fun: Callable, multiple_results: bool = True) -> Callable:
     """Returns the lowering rule that computes a primitive as `fun(*operands, **params)` does."""
+    return _LowerFun(fun)
 
-    def rule(ctx: LoweringRuleContext, /, *operands: Any, **params: Any) -> list[Any]:
-        out = fun(*operands, **params)
-        return list(out) if isinstance(out, list | tuple) else [out]
 
-    return rule
+def core_call_lowering(ctx: LoweringRuleContext, /, *args: Any, call_jaxpr: Any, **params: Any) -> list[Any]:
+    """The lowering rule of a primitive that calls the program in `call_jaxpr`, whatever its other parameters."""
+    program = call_jaxpr if isinstance(call_jaxpr, ClosedJaxpr) else ClosedJaxpr(call_jaxpr, ())
+    return ctx.call(program, args, ctx.avals_in)
+
+
+def jaxpr_subcomp(
+    ctx: ModuleContext, jaxpr: Any, name_stack: Any, tokens: TokenSet, consts: Sequence[Any], *args: Any, **passed: Any
+) -> tuple[list[Any], TokenSet]:
+    """Builds a program's equations, on MLIR values for its constants and inputs. Returns its outputs and tokens."""
+    avals, count = [var.aval for var in (*jaxpr.constvars, *jaxpr.invars)], len(consts)
+    results, token = ctx.call(
+        lambda *xs: eval_jaxpr(jaxpr, xs[:count], *xs[count:]), [*consts, *args], avals, tokens.joined()
+    )
+    return results, TokenSet(dict.fromkeys(tokens.effects(), token))
 
 
 def emit_python_callback(
@@ -48,13 +61,16 @@ def emit_python_callback(
     has_side_effect: bool,
     **hints: Any,
 ) -> tuple[list[Any], Any, Callable]:
-    """Calls `callback` on NumPy arrays when the program runs. Returns its results, `token` and `callback`."""
-    call = io_callback if has_side_effect else pure_callback
+    """Calls `callback` on NumPy arrays when the program runs. Returns its results, the next token and `callback`."""
+    call: Callable = io_callback if has_side_effect else pure_callback
+    if token is not None:
+        call = functools.partial(io_callback, ordered=True)
 
     def on_host(*arrays: Any) -> list[Any]:
-        return list(callback(*map(np.asarray, arrays)))
+        return list(callback(*map(np.asarray, arrays)) or ())
 
-    return call(on_host, list(result_avals), *operands), token, callback
+    apply = functools.partial(call, on_host, list(result_avals))
+    return *ctx.module_context.call(apply, operands, operand_avals, token), callback
 
 
 def register_lowering(prim: Primitive, rule: Callable, platform: str | None = None, **hints: Any) -> Callable:
@@ -66,15 +82,13 @@ def register_lowering(prim: Primitive, rule: Callable, platform: str | None = No
 
 @EXPANSION.rule(lambda primitive: primitive in _registered)
 def follow_registered_rule(node: Node) -> ClosedJaxpr | None:
-    """The values that such a rule takes and returns are traced arrays."""
-    rules, platform = _registered[node.primitive], node.target.platform
-    if (rule := rules.get(platform, rules.get(None))) is None:
+    rules = _registered[node.primitive]
+    if (rule := rules.get(node.target.platform, rules.get(None))) is None:
         return None
-    ctx = LoweringRuleContext(platform, node.avals, [var.aval for var in node.eqn.outvars])
     try:
-        return trace_rule(lambda *operands: list(rule(ctx, *operands, **node.params)), node.avals)
+        if isinstance(rule, _LowerFun):  # Most are, and they need not load MLIR's bindings.
+            return trace_rule(functools.partial(rule.fun, **node.params), node.avals)
+        return run_rule(rule, node, _keepalives.setdefault(node.primitive, []))
     except Exception as error:
-        error.add_note(
-            f"This happened in the lowering of {node.primitive}. In mini_jax a rule cannot build MLIR itself."
-        )
+        error.add_note(f"This happened in the lowering of {node.primitive}.")
         raise

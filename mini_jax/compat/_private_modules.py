@@ -7,11 +7,9 @@ import functools
 import importlib
 import sys
 import types
-from collections.abc import Callable
-from importlib.machinery import ModuleSpec
 from typing import Any
 
-_ROOT = "mini_jax._src"
+from mini_jax.compat._made_up import Names
 
 # Each line has private modules and then, in the order of search, where their names are in mini_jax. `.` is the top
 # level, `module:name` offers one name alone, and `other=module:name` offers it under another. `pickles` stands for
@@ -21,8 +19,9 @@ abstract_arrays                         < extend.core:array_types
 ad_checkpoint                           < ad_checkpoint checkpoint_policies .:checkpoint .:remat
                                           extend.core.primitives:remat_p extend.core.primitives:name_p
 ad_util                                 < interpreters.ad custom_derivatives extend.core.primitives
+                                          add_any_p=extend.core.primitives:add_jaxvals_p
 api array device_array basearray        < . extend.backend:clear_backends _core.array:ArrayImpl typing pickles
-api_util                                < api_util compat._arguments
+api_util                                < api_util compat._arguments fun_signature=_core.functions:signature_of
 callback                                < .:pure_callback experimental:io_callback interpreters.mlir
 checkify                                < experimental.checkify JaxException=experimental.checkify:ErrorCategory
                                           Out=_core.jaxpr:F
@@ -32,7 +31,8 @@ compute_on                              < experimental.compute_on
 config                                  < _base.config .
 core                                    < extend.core core . sharding api_util:shaped_abstractify
                                           extend.core.primitives compat._tracing experimental.hijax
-                                          _sharding.mesh_types:ManualAxisType
+                                          _sharding.mesh_types:ManualAxisType compat._type_queries compat._containers
+                                          _core.types:canonicalize_shape get_aval=.:typeof
 custom_batching                         < custom_batching
 custom_derivatives                      < custom_derivatives extend.core.primitives
 custom_partitioning custom_partitioning_sharding_rule < experimental.custom_partitioning
@@ -44,7 +44,11 @@ distributed                             < distributed
 dlpack                                  < dlpack
 dtypes                                  < dtypes numpy:promote_types numpy:can_cast numpy:isdtype numpy:iinfo lax:dtype
                                           experimental:primal_tangent_dtype
+                                          compat._type_queries:is_weakly_typed
+                                          to_inexact_dtype=_core.dtypes:to_inexact
+                                          to_complex_dtype=_core.dtypes:to_complex
                                           canonicalize_value_handlers=interpreters.xla:canonicalize_dtype_handlers
+effects                                 < compat._effects extend.core:no_effects
 environment_info                        < .:print_environment_info
 errors                                  < errors
 extend.random                           < extend.random
@@ -66,16 +70,17 @@ lax.eval_jaxpr                          < extend.core
 lax.linalg tpu.linalg.qdwh              < lax.linalg extend.core.primitives
 layout                                  < experimental.layout
 linear_util                             < extend.linear_util compat._wrapped
-mesh named_sharding partition_spec sharding sharding_impls < sharding . pickles
+mesh named_sharding partition_spec sharding sharding_impls < sharding . interpreters.pxla pickles
 mesh_utils                              < experimental.mesh_utils
 monitoring                              < monitoring
 nn nn.functions ops.special             < nn
 nn.initializers                         < nn.initializers
 numpy numpy.array_constructors numpy.array_creation numpy.einsum numpy.index_tricks numpy.indexing numpy.lax_numpy
     numpy.polynomial numpy.reductions numpy.scalar_types numpy.setops numpy.sorting numpy.tensor_contractions
-    numpy.ufunc_api numpy.ufuncs numpy.util numpy.vectorize numpy.window_functions < numpy pickles
+    numpy.ufunc_api numpy.ufuncs numpy.vectorize numpy.window_functions < numpy pickles
 numpy.fft                               < numpy.fft
 numpy.linalg                            < numpy.linalg pickles
+numpy.util                              < compat._promotion numpy
 ops.scatter                             < ops
 pallas.core pallas.cost_estimate pallas.helpers pallas.pallas_call pallas.primitives pallas.utils < experimental.pallas
 pjit                                    < experimental.pjit sharding lax:with_sharding_constraint experimental.layout
@@ -102,7 +107,8 @@ third_party.scipy.interpolate           < scipy.interpolate
 third_party.scipy.linalg                < scipy.linalg
 tree                                    < tree
 tree_util                               < tree_util
-typing                                  < typing .:Array
+typing                                  < typing .:Array compat._type_queries
+util                                    < compat._containers _core.types:canonicalize_axis
 xla_bridge                              < extend.backend . _backends=_xla.clients:_clients
 xla_metadata                            < experimental.xla_metadata
 """
@@ -152,22 +158,10 @@ def _find(module: str, name: str) -> Any:
     raise AttributeError(f"`jax` is mini_jax here, which has no {f'jax._src.{module}'.rstrip('.')}.{name}.")
 
 
-def names_from_table(module_name: str) -> Callable[[str], Any]:
+def names_from_table(module_name: str) -> Names:
     """Returns the `__getattr__` of a module under `_src`."""
     return functools.partial(_find, module_name.partition("._src")[2].removeprefix("."))
 
 
-class Finder:
-    """Finds and loads the modules of the table that have no file."""
-
-    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-        if not name.startswith(f"{_ROOT}.") or _sources_of(name.removeprefix(f"{_ROOT}.")) is None:
-            return None
-        loader: Any = self
-        return ModuleSpec(name, loader, is_package=True)
-
-    def create_module(self, spec: ModuleSpec) -> None:
-        return None
-
-    def exec_module(self, module: types.ModuleType) -> None:
-        vars(module)["__getattr__"] = names_from_table(module.__name__)
+def names_if_listed(module: str) -> Names | None:
+    return None if _sources_of(module) is None else functools.partial(_find, module)

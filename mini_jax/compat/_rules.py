@@ -1,10 +1,10 @@
 """JAX's rule tables, as live views of the rules that primitives carry."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, MutableMapping, Sequence
 from typing import Any
 
 from mini_jax._core.array import to_array
-from mini_jax._core.primitive import Primitive
+from mini_jax._core.primitive import REGISTRY, Primitive
 from mini_jax._core.zeros import UndefinedPrimal, Zero
 
 
@@ -18,7 +18,7 @@ def _each(primitive: Primitive, results: Any, rule: str) -> Any:
     return [_checked(x, what) for x in results] if primitive.multiple_results else _checked(results, what)
 
 
-class RuleTable:
+class RuleTable(MutableMapping):
     """Reads and writes one rule of any primitive, built in or not."""
 
     def __init__(self, method: str, adapt: Callable[[Primitive, Callable], dict[str, Callable]]) -> None:
@@ -44,8 +44,12 @@ class RuleTable:
             raise KeyError(primitive)
         return self._given[primitive][0] if primitive in self._given else getattr(primitive, self._method)
 
-    def get(self, primitive: Primitive, default: Any = None) -> Any:
-        return self[primitive] if primitive in self else default
+    def __iter__(self) -> Iterator[Primitive]:
+        """Yields the primitives that were given a rule, and the first-order built-in ones that have one."""
+        return iter({**self._given, **{op: None for op in REGISTRY.values() if op in self}})
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
 
 
 def _as_jvp(primitive: Primitive, rule: Callable) -> dict[str, Callable]:

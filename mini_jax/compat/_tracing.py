@@ -8,7 +8,7 @@ from mini_jax._base.context import state, using
 from mini_jax._core.array import is_array_like, to_array
 from mini_jax._core.jaxpr import ClosedJaxpr, Jaxpr, subprograms
 from mini_jax._core.tracing import ConstantTracer, Trace, Tracer, concrete, concrete_value
-from mini_jax._core.types import ShapedArray, without
+from mini_jax._core.types import ShapedArray, replaced, without
 from mini_jax._transforms.batching import batched_type
 
 
@@ -53,9 +53,13 @@ def mapped_aval(size: Any, axis: int | None, aval: ShapedArray) -> ShapedArray:
     return aval if axis is None else aval.update(without(aval.shape, [axis]))
 
 
-def unmapped_aval(size: Any, axis: int | None, aval: ShapedArray) -> ShapedArray:
-    """Returns the type of a batch, given that of one element."""
-    return batched_type(aval, axis, size)
+def unmapped_aval(size: Any, axis: int | None, aval: ShapedArray, explicit_mesh_axis: Any = None) -> ShapedArray:
+    """Returns the type of a batch, given that of one element and the mesh axis that splits it, if any."""
+    batch = batched_type(aval, axis, size)
+    if axis is None or explicit_mesh_axis is None:
+        return batch
+    spec = replaced(tuple(batch.sharding.spec), axis, explicit_mesh_axis)
+    return batch.update(sharding=batch.sharding.update(spec=spec))
 
 
 def is_concrete(x: Any) -> bool:

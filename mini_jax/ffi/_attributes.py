@@ -9,14 +9,13 @@ from mini_jax._backend import syntax
 from mini_jax._core import dtypes
 from mini_jax._core.array import ArrayImpl
 from mini_jax._core.tracing import Tracer, untraced
-from mini_jax._core.types import ShapedArray
 
 _PYTHON_TYPES = {bool: np.bool_, int: np.int64, float: np.float64}
 
 
 def _array(value: np.ndarray) -> str:
     value = np.zeros(value.shape, bool) if value.dtype == dtypes.float0 else value.astype(dtypes.as_dtype(value.dtype))
-    return f"{syntax.dense(value)} : {syntax.tensor_type(ShapedArray(value.shape, value.dtype))}"
+    return syntax.typed_dense(value)
 
 
 def _attribute(name: str, value: Any) -> str:

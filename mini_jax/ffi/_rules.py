@@ -1,5 +1,6 @@
 """Lowering rules that call a kernel, for users' own primitives."""
 
+import functools
 import types
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -25,8 +26,8 @@ def build_ffi_lowering_function(
     version, extra = lowering_args.get("api_version", 4), spelled(lowering_args.get("extra_attributes") or {})
     named, opaque = (backend_config, None) if isinstance(backend_config, Mapping) else ({}, backend_config)
 
-    def build(ctx: Any, /, *operands: Any, **params: Any) -> Any:
-        ins, outs = [operand.aval for operand in operands], ctx.avals_out
+    def call(outs: Sequence[Any], params: dict[str, Any], *operands: Any) -> list[Any]:
+        ins = [operand.aval for operand in operands]
         layouts = (
             orders("operand_layouts", operand_layouts, ins, False),
             orders("result_layouts", result_layouts, outs, False),
@@ -37,9 +38,10 @@ def build_ffi_lowering_function(
             lowering_args.get("has_side_effect"),
         )
         kernel = Kernel(call_target_name, config, *layouts, aliases, bool(has_side_effect), version, extra)
-        return types.SimpleNamespace(
-            results=ffi_call_p.bind(*operands, kernel=kernel, results=tuple(outs), vmap_method=None)
-        )
+        return ffi_call_p.bind(*operands, kernel=kernel, results=tuple(outs), vmap_method=None)
+
+    def build(ctx: Any, /, *operands: Any, **params: Any) -> Any:
+        return types.SimpleNamespace(results=ctx.call(functools.partial(call, ctx.avals_out, params), operands))
 
     return build
 

@@ -33,7 +33,7 @@ __all__ = [
     "reduce_precision_p",
 ]  # fmt: skip
 
-_TOKEN = ShapedArray((0,), bool)
+TOKEN_TYPE = ShapedArray((0,), bool)
 
 
 def optimization_barrier(operand: Any, /) -> Any:
@@ -44,13 +44,13 @@ def optimization_barrier(operand: Any, /) -> Any:
 
 def create_token(_: Any = None) -> Array:
     """Returns a token: an empty array that orders operations by passing through `optimization_barrier` with them."""
-    return ops.zeros(_TOKEN)
+    return ops.zeros(TOKEN_TYPE)
 
 
 def after_all(*operands: Array) -> Array:
     """Returns a token that is ready once all of the given tokens are."""
     tokens = as_arrays("after_all", *operands)
-    if not all(token.aval.matches(_TOKEN) for token in tokens):
+    if not all(token.aval.matches(TOKEN_TYPE) for token in tokens):
         raise TypeError(f"after_all takes tokens from create_token, not {', '.join(str(x.aval) for x in tokens)}.")
     return ops.optimization_barrier(tokens)[0] if tokens else create_token()
 

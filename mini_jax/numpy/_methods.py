@@ -170,8 +170,6 @@ class _Methods:
 
     def reshape(self: Any, *args: Any, order: str = "C", out_sharding: Any = None) -> Array:
         """Returns the elements in a new shape, given as a tuple or as separate sizes. One size may be -1."""
-        if not args:
-            raise TypeError("reshape needs a shape; that of a 0-d array is ().")
         return jnp.reshape(self, _one_or_many(args), order, out_sharding=out_sharding)
 
     def transpose(self: Any, *args: Any) -> Array:

@@ -8,7 +8,7 @@ from support import assert_close, data
 import mini_jax as jax
 import mini_jax.numpy as jnp
 from mini_jax import lax
-from mini_jax.experimental import colocated_python, hijax, layout
+from mini_jax.experimental import colocated_python, hijax
 
 
 def test_tables_are_the_rules_that_built_in_primitives_use():
@@ -87,9 +87,7 @@ def test_trace_states():
     assert outside == core.get_opaque_trace_state() and not jax.jit(lambda: outside == core.get_opaque_trace_state())()
 
 
-@pytest.mark.parametrize(
-    "use", [layout.Layout, hijax.MutableHiType, hijax.HiPrimitive("p").bind, colocated_python.colocated_python]
-)
+@pytest.mark.parametrize("use", [hijax.MutableHiType, hijax.HiPrimitive("p").bind, colocated_python.colocated_python])
 def test_names_that_exist_only_for_imports_refuse(use):
     with pytest.raises(NotImplementedError, match="mini_jax does not support"):
         use()

@@ -116,7 +116,7 @@ def test_an_array_on_one_device_is_one_shard():
         (lambda x: "a" in x, TypeError, "a number"),
         (lambda x: x in x, ValueError, "isin"),
         (lambda x: x.flat, NotImplementedError, "flatten"),
-        (lambda x: x.reshape(), TypeError, "needs a shape"),
+        (lambda x: x.reshape(), TypeError, r"shape \(\)"),
         (lambda x: x.view("complex64"), ValueError, "whole number"),
         (lambda x: x[0].view("uint8"), ValueError, "whole number"),
     ],

@@ -9,5 +9,5 @@ from mini_jax.compat._arguments import (
     flatten_fun,
     flatten_fun_nokwargs,
     rebase_donate_argnums,
-    safe_map,
 )
+from mini_jax.compat._containers import safe_map

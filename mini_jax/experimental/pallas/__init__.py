@@ -1,6 +1,7 @@
 """Pallas: kernels as functions of refs to blocks. They compile to Triton on CUDA, and to an XLA loop elsewhere."""
 
 import importlib as _importlib
+import os as _os
 from typing import Any as _Any
 
 from mini_jax._ops.index_parsing import Slice, dslice
@@ -50,6 +51,8 @@ from mini_jax.experimental.pallas._specs import (
     squeezed,
 )
 from mini_jax.experimental.pallas._specs import refusal as _refusal
+
+__path__.append(_os.path.join(_os.path.dirname(_os.path.dirname(__path__[0])), "compat", "adapters", "_pallas"))
 
 ds = dslice
 ANY, HOST = MemorySpace.ANY, MemorySpace.HOST

@@ -3,9 +3,8 @@
 Most come from the table in `compat/_private_modules.py`. A file here adds helpers that have no public name.
 """
 
-import sys
+from mini_jax.compat._made_up import make_up_modules
+from mini_jax.compat._private_modules import names_from_table, names_if_listed
 
-from mini_jax.compat._private_modules import Finder, names_from_table
-
-sys.meta_path.append(Finder())
+make_up_modules(__name__, names_if_listed)
 __getattr__ = names_from_table(__name__)

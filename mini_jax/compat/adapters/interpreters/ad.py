@@ -15,18 +15,32 @@ from mini_jax._transforms.jvp import JVPTrace, JVPTracer
 from mini_jax.compat._rules import primitive_jvps, primitive_transposes
 
 add_tangents, instantiate_zeros, zeros_like_aval = _ops.add_tangents, _ops.instantiate, _ops.zeros
-is_undefined_primal = _zeros.is_linear
+add_jaxvals, is_undefined_primal = add_tangents, _zeros.is_linear
+
+
+def get_primitive_transpose(p: _Primitive) -> _Callable:
+    if p not in primitive_transposes:
+        raise NotImplementedError(f"The operation {p} has no rule for transposition.")
+    return primitive_transposes[p]
 
 
 def defjvp(primitive: _Primitive, *jvprules: _Callable | None) -> None:
     """Gives a primitive, for each operand, `rule(tangent, *primals, **params) -> its share of the tangent`, or None."""
+    _define_by_operand(primitive, jvprules, with_result=False)
 
+
+def defjvp2(primitive: _Primitive, *jvprules: _Callable | None) -> None:
+    """Like `defjvp`, for rules that take the result too: `rule(tangent, out, *primals, **params)`."""
+    _define_by_operand(primitive, jvprules, with_result=True)
+
+
+def _define_by_operand(primitive: _Primitive, jvprules: _Any, with_result: bool) -> None:
     def jvp(primals: _Any, tangents: _Any, **params: _Any) -> tuple[_Any, _Any]:
         out = primitive.bind(*primals, **params)
         total = _zeros.zero_for(out)
         for rule, tangent in zip(jvprules, tangents):
             if rule is not None and _zeros.is_nonzero(tangent):
-                total = add_tangents(total, rule(tangent, *primals, **params))
+                total = add_tangents(total, rule(tangent, *[out] * with_result, *primals, **params))
         return out, total
 
     primitive_jvps[primitive] = jvp

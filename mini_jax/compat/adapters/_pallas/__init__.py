@@ -1,0 +1,1 @@
+"""This folder is on `mini_jax.experimental.pallas.__path__`."""

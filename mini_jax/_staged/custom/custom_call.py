@@ -18,6 +18,7 @@ from mini_jax._core.jaxpr import ClosedJaxpr, JaxprEqn
 from mini_jax._core.primitive import Target
 from mini_jax._core.refs import has_refs
 from mini_jax._core.staging import lift_tracers, trace_to_jaxpr
+from mini_jax._core.structure import params_key
 from mini_jax._core.types import ShapedArray
 from mini_jax._core.zeros import Zero, is_nonzero, zero_for
 from mini_jax._ops.families import Dims, batch_at
@@ -133,6 +134,18 @@ class _BatchedCall:
         self._record_batching(values[:count], dims[:count], [dim is not None for dim in dims[count:]])
         results = list(map(self._conform, values, dims, (self.out_dims or []) * 2))
         return results[:count], results[count:]
+
+
+def rule_key(rule: Rule) -> Hashable:
+    """Returns a value that is equal for the rules of two calls of one function with the same static arguments."""
+    if isinstance(rule, _ClosedRule):
+        return rule_key(rule.rule)
+    if isinstance(batched := getattr(rule, "__self__", None), _BatchedCall):
+        return rule_key(batched.inner_rule), batched.axis, tuple(batched.dims)
+    if (origin := getattr(rule, "origin", None)) is None:
+        return rule
+    function, call = origin
+    return function, call.in_tree, params_key({"static": tuple(call.static.items())})
 
 
 class CustomCall(Staged):

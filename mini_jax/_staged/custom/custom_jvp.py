@@ -190,6 +190,7 @@ class CustomDerivative(Customizable):
                 call.static[key] = tree.map(lambda x: ops.stop_gradient(x) if isinstance(x, Tracer) else x, value)
         arrays, call.leaves = call.arrays(), []  # A program keeps the rule, which must not keep these alive.
         rule, name = self._flat_rule(call), function_name(self.fun)
+        vars(rule)["origin"] = self, call
         held = call.held_by_backward = [x for x in tree.leaves(list(call.static.values())) if isinstance(x, Tracer)]
         if self._self_contained and all(map(_is_plain, tree.leaves(list(call.static.values())))):
             vars(rule)["identity"] = self, call.in_tree, repr(call.static)

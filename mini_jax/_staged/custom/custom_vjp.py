@@ -35,6 +35,10 @@ from mini_jax._transforms.transpose import transpose
 BackwardRule = Callable[[Sequence[Any], Sequence[Any]], list[Any]]
 
 
+class NonlinearBackwardRule(TypeError):
+    """A backward rule does not define a derivative in forward mode."""
+
+
 class _CustomLinear(Primitive):
     """The linear map from `(residuals, tangents)` whose transpose is a user's backward rule."""
 
@@ -64,7 +68,7 @@ class _CustomLinear(Primitive):
             check_linear(pull)
             return list(map(ops.instantiate, transpose(pull, list(map(UndefinedPrimal, results)), tangents)[0]))
         except NotImplementedError as error:
-            raise TypeError(
+            raise NonlinearBackwardRule(
                 f"Forward mode through a custom_vjp needs a backward rule that is linear in its cotangent. {error} "
                 "Use reverse mode, or give the derivative with custom_jvp."
             ) from None

@@ -12,9 +12,10 @@ from mini_jax._backend.emitter import Emitter, Value
 from mini_jax._core import dtypes
 from mini_jax._core.array import Array
 from mini_jax._core.dtypes import ANY, BITS, COMPLEX, FLOAT, INTEGER, NUMBER, REAL
-from mini_jax._core.primitive import is_exotic
+from mini_jax._core.primitive import Target, is_exotic
 from mini_jax._core.types import ShapedArray
 from mini_jax._core.zeros import zero_for
+from mini_jax._ops.complex_limits import is_unbounded
 from mini_jax._ops.families import Elementwise, LinearElementwise, binary, unary
 
 __all__ = [
@@ -50,8 +51,8 @@ def _host_extreme(choose: np.ufunc, of_zeros: Callable) -> Callable:
 
 def _host_sign(x: np.ndarray) -> np.ndarray:
     if x.dtype.kind == "c":
-        size = np.where(x == 0, 1, np.abs(x))
-        return _host_complex(x.real / size, x.imag / size)
+        size = np.abs(x)
+        return np.where(x == 0, 0, _host_complex(x.real / size, x.imag / size))
     return np.copysign(np.sign(x), x) if x.dtype.kind == "f" else np.sign(x)
 
 
@@ -118,9 +119,23 @@ class _Extreme(Elementwise):
         return _lexicographic("gt" if self.name == "max" else "lt") if avals[0].kind == "c" else None
 
 
+class _Abs(Elementwise):
+    def legalizer(self, target: Target, out: ShapedArray, x: ShapedArray) -> Callable | None:
+        return self._infinite_beside_nan if x.kind == "c" else None
+
+    def _infinite_beside_nan(self, out: ShapedArray, z: Array) -> Array:
+        return ops.select(is_unbounded(real(z), imag(z)), np.inf, self(z))
+
+
 class _Sign(Elementwise):
     def expansion(self, avals: Sequence[ShapedArray]) -> Callable | None:
         return (lambda x: min(x, 1)) if avals[0].kind == "u" else None  # StableHLO has no unsigned form.
+
+    def legalizer(self, target: Target, out: ShapedArray, x: ShapedArray) -> Callable | None:
+        return self._positive_at_zero if x.kind == "c" else None
+
+    def _positive_at_zero(self, out: ShapedArray, z: Array) -> Array:
+        return ops.select(ops.eq(z, 0), 0, self(z))
 
     def jvp(self, primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any, Any]:
         (x,), (t,) = primals, tangents
@@ -188,7 +203,7 @@ max: Elementwise = _Extreme(
 min: Elementwise = _Extreme(
     "min", ANY, hlo="stablehlo.minimum", host=_host_extreme(np.minimum, lambda x, y: -(-x - y)),
     partials=max.partials)
-abs = Elementwise("abs", "ifc", hlo="stablehlo.abs", host=np.abs, result=dtypes.to_real, partials=[_abs_partial])
+abs = _Abs("abs", "ifc", hlo="stablehlo.abs", host=np.abs, result=dtypes.to_real, partials=[_abs_partial])
 sign = _Sign("sign", NUMBER, hlo="stablehlo.sign", host=_host_sign)
 floor = unary("floor", FLOAT, hlo="stablehlo.floor", host=np.floor)
 ceil = unary("ceil", FLOAT, hlo="stablehlo.ceil", host=np.ceil)

@@ -13,6 +13,7 @@ from mini_jax._core.array import Array
 from mini_jax._core.dtypes import FLOAT, INEXACT
 from mini_jax._core.primitive import Target
 from mini_jax._core.types import ShapedArray
+from mini_jax._ops import complex_limits as edge
 from mini_jax._ops.arithmetic import add, div, mul, neg, reciprocal, square, sub
 from mini_jax._ops.families import Elementwise, times_slope
 
@@ -57,7 +58,7 @@ class _Function(Elementwise):
         of_parts: Computes it from the parts of a complex number, where XLA's own form is inaccurate.
         signs: For the real and the imaginary part of a complex result, 1 if it has the sign of the operand's and -1
             if the opposite. That picks the side of a branch cut by the sign of a zero, which XLA ignores.
-        undefined: Marks the complex infinities at which XLA gives NaN in both parts, and NumPy may not.
+        limits: Mends XLA's complex result where a part is infinite or NaN; see `complex_limits.py`.
     """
 
     def __init__(
@@ -71,11 +72,11 @@ class _Function(Elementwise):
         careful_slope: Callable | None = None,
         of_parts: Any = None,
         signs: tuple[int, int] = (0, 0),
-        undefined: Any = None,
+        limits: Any = None,
         **rules: Any,
     ) -> None:
         super().__init__(name, kinds, partials=[partial or times_slope(slope, bounded)], **rules)
-        self.careful_slope, self.of_parts, self.signs, self.undefined = careful_slope, of_parts, signs, undefined
+        self.careful_slope, self.of_parts, self.signs, self.limits = careful_slope, of_parts, signs, limits
 
     def attributes(self, aval: ShapedArray, accuracy: Tolerance | AccuracyMode | None = None) -> dict[str, Any] | None:
         if accuracy is None:
@@ -92,42 +93,23 @@ class _Function(Elementwise):
         return self.expand
 
     def legalizer(self, target: Target, out: ShapedArray, x: ShapedArray, **params: Any) -> Callable | None:
-        return self._with_signs if out.kind == "c" and any(self.signs) else None
+        return self._mended if out.kind == "c" and (self.limits or any(self.signs)) else None
 
-    def _with_signs(self, out: ShapedArray, z: Array, **params: Any) -> Array:
-        result = self(z, **params)
+    def _mended(self, out: ShapedArray, z: Array, **params: Any) -> Array:
+        given, found = ((ops.real(x), ops.imag(x)) for x in (z, self(z, **params)))
 
-        def part(of: Callable, sign: int) -> Array:
-            return ops.with_sign_of(of(result), of(z) if sign > 0 else neg(of(z))) if sign else of(result)
+        def signed(part: Array, source: Array, sign: int) -> Array:
+            return ops.with_sign_of(part, source if sign > 0 else neg(source)) if sign else part
 
-        return ops.complex(*map(part, (ops.real, ops.imag), self.signs))
+        return ops.complex(*map(signed, self.limits(*given, *found) if self.limits else found, given, self.signs))
 
     def host_kernel(self, avals: Sequence[ShapedArray], out: ShapedArray, params: dict[str, Any]) -> Callable | None:
-        if out.kind == "c" and self.undefined:
-            return lambda z: np.where(self.undefined(z), complex(np.nan, np.nan), self.host(z))
         return super().host_kernel(avals, out, {})
 
     def jvp(self, primals: Sequence[Any], tangents: Sequence[Any], **params: Any) -> tuple[Any, Any]:
         if params and self.careful_slope and params["accuracy"] is AccuracyMode.HIGHEST:
             return self(*primals, **params), mul(tangents[0], self.careful_slope(*primals))
         return super().jvp(primals, tangents, **params)
-
-
-def _swing(circular: Array, hyperbolic: Array) -> Array:
-    """The product of the two, which stays zero with the first even if the second has overflowed."""
-    return mul(circular, ops.select(ops.eq(circular, 0), ops.sign(hyperbolic), hyperbolic))
-
-
-def _complex_sin(a: Array, b: Array) -> Array:
-    return ops.complex(_swing(sin(a), cosh(b)), mul(cos(a), sinh(b)))
-
-
-def _complex_cos(a: Array, b: Array) -> Array:
-    return ops.complex(mul(cos(a), cosh(b)), neg(_swing(sin(a), sinh(b))))
-
-
-def _complex_sinh(a: Array, b: Array) -> Array:
-    return ops.complex(mul(cos(b), sinh(a)), _swing(sin(b), cosh(a)))
 
 
 def _exp2(x: Array, accuracy: Any = None) -> Array:
@@ -208,8 +190,19 @@ def _host_log1p(x: np.ndarray) -> np.ndarray:
 
 
 def _host_expm1(x: np.ndarray) -> np.ndarray:
-    # On the real axis NumPy gives a NaN imaginary part once the real one overflows.
-    return np.where(x.imag == 0, np.expm1(x.real), np.expm1(x)) if x.dtype.kind == "c" else np.expm1(x)
+    if x.dtype.kind != "c":
+        return np.expm1(x)
+    # NumPy's has NaN for a part that overflows or is infinite. Nothing cancels there.
+    result = np.expm1(x)
+    return np.where(np.isfinite(result), result, np.exp(x) - 1)
+
+
+def _host_tanh(x: np.ndarray) -> np.ndarray:
+    result = np.tanh(x)
+    if x.dtype.kind != "c":
+        return result
+    # At infinity, the C library signs the zero as it would sin 2b, and the array API standard as b.
+    return np.where(np.isinf(x.real) & (np.signbit(result.imag) != np.signbit(x.imag)), np.conj(result), result)
 
 
 def _host_pow(x: np.ndarray, y: np.ndarray) -> np.ndarray:
@@ -233,18 +226,24 @@ class _Atan2(Elementwise):
 
 # fmt: off
 exp: Elementwise = _Function(
-    "exp", hlo="stablehlo.exponential", host=np.exp, slope=lambda x, y: y, undefined=lambda z: np.isinf(z.imag))
-expm1 = _Function("expm1", hlo="stablehlo.exponential_minus_one", host=_host_expm1, slope=lambda x, y: exp(x))
+    "exp", hlo="stablehlo.exponential", host=np.exp, slope=lambda x, y: y, limits=edge.exp_limits)
+expm1 = _Function(
+    "expm1", hlo="stablehlo.exponential_minus_one", host=_host_expm1, slope=lambda x, y: exp(x),
+    limits=edge.expm1_limits)
 exp2 = _Function(
     "exp2", expand=_exp2, slope=lambda x, y: mul(math.log(2), y), of_parts=_complex_exp2,
     host=lambda x: np.exp2(x, dtype=np.float64))  # In float32 it misses a whole power.
-log: Elementwise = _Function("log", hlo="stablehlo.log", host=np.log, partial=lambda t, x, y: div(t, x))
-log1p = _Function("log1p", hlo="stablehlo.log_plus_one", host=_host_log1p, partial=lambda t, x, y: div(t, add(x, 1)))
+log: Elementwise = _Function(
+    "log", hlo="stablehlo.log", host=np.log, partial=lambda t, x, y: div(t, x), limits=edge.log_limits)
+log1p = _Function(
+    "log1p", hlo="stablehlo.log_plus_one", host=_host_log1p, partial=lambda t, x, y: div(t, add(x, 1)),
+    limits=edge.log_limits)
 logistic: Elementwise = _Function(
     "logistic", expand=lambda x, **accuracy: reciprocal(add(1, exp(neg(x), **accuracy))),
     host=lambda x: 1 / (1 + np.exp(-x)), slope=lambda x, y: mul(y, sub(1, y)), careful_slope=_bell, bounded=True)
 
-sqrt = _Function("sqrt", hlo="stablehlo.sqrt", host=np.sqrt, slope=lambda x, y: div(0.5, y), signs=(0, 1))
+sqrt = _Function(
+    "sqrt", hlo="stablehlo.sqrt", host=np.sqrt, slope=lambda x, y: div(0.5, y), signs=(0, 1), limits=edge.sqrt_limits)
 rsqrt: Elementwise = _Function(
     "rsqrt", hlo="stablehlo.rsqrt", host=lambda x: 1 / np.sqrt(x), slope=lambda x, y: mul(-0.5, div(y, x)),
     signs=(0, -1))
@@ -254,31 +253,39 @@ pow: Elementwise = _Pow(
     partials=[times_slope(_pow_slope_in_base), times_slope(_pow_slope_in_exponent)])
 
 sin: Elementwise = _Function(
-    "sin", hlo="stablehlo.sine", host=np.sin, bounded=True, slope=lambda x, y: cos(x), of_parts=_complex_sin)
+    "sin", hlo="stablehlo.sine", host=np.sin, bounded=True, slope=lambda x, y: cos(x), of_parts=edge.complex_sin)
 cos: Elementwise = _Function(
-    "cos", hlo="stablehlo.cosine", host=np.cos, bounded=True, slope=lambda x, y: neg(sin(x)), of_parts=_complex_cos)
+    "cos", hlo="stablehlo.cosine", host=np.cos, bounded=True, slope=lambda x, y: neg(sin(x)),
+    of_parts=edge.complex_cos)
 tan = _Function(
     "tan", hlo="stablehlo.tan", host=np.tan, slope=lambda x, y: add(1, square(y)),
-    undefined=lambda z: np.isinf(z.real) & np.isfinite(z.imag))
-asin = _Function("asin", hlo="chlo.asin", host=np.arcsin, slope=_asin_slope, signs=(1, 1))
-acos = _Function("acos", hlo="chlo.acos", host=np.arccos, slope=lambda x, y: neg(_asin_slope(x, y)), signs=(0, -1))
+    limits=edge.circular(edge.tanh_limits))
+asin = _Function(
+    "asin", hlo="chlo.asin", host=np.arcsin, slope=_asin_slope, signs=(1, 1), limits=edge.circular(edge.asinh_limits))
+acos = _Function(
+    "acos", hlo="chlo.acos", host=np.arccos, slope=lambda x, y: neg(_asin_slope(x, y)), signs=(0, -1),
+    limits=edge.acos_limits)
 atan = _Function(
-    "atan", hlo="chlo.atan", host=np.arctan, slope=lambda x, y: reciprocal(add(1, square(x))), signs=(1, 1))
+    "atan", hlo="chlo.atan", host=np.arctan, slope=lambda x, y: reciprocal(add(1, square(x))), signs=(1, 1),
+    limits=edge.circular(edge.atanh_limits))
 atan2 = _Atan2(
     "atan2", INEXACT, hlo="stablehlo.atan2", host=np.arctan2,
     partials=[times_slope(lambda x, y, z: _over_squared_norm(y, x, y)),
               times_slope(lambda x, y, z: _over_squared_norm(neg(x), x, y))])
 
-sinh: Elementwise = _Function("sinh", hlo="chlo.sinh", host=np.sinh, slope=lambda x, y: cosh(x), of_parts=_complex_sinh)
+sinh: Elementwise = _Function(
+    "sinh", hlo="chlo.sinh", host=np.sinh, slope=lambda x, y: cosh(x), of_parts=edge.complex_sinh)
 cosh: Elementwise = _Function(
-    "cosh", hlo="chlo.cosh", host=np.cosh, slope=lambda x, y: sinh(x), of_parts=lambda a, b: _complex_cos(b, neg(a)))
+    "cosh", hlo="chlo.cosh", host=np.cosh, slope=lambda x, y: sinh(x), of_parts=edge.complex_cosh)
 tanh = _Function(
-    "tanh", hlo="stablehlo.tanh", host=np.tanh, bounded=True, slope=lambda x, y: _one_minus_square(y),
-    careful_slope=lambda x: mul(4, _bell(mul(2, x))), undefined=lambda z: np.isinf(z.imag) & np.isfinite(z.real))
-asinh = _Function("asinh", hlo="chlo.asinh", host=np.arcsinh, slope=_asinh_slope, signs=(1, 1))
+    "tanh", hlo="stablehlo.tanh", host=_host_tanh, bounded=True, slope=lambda x, y: _one_minus_square(y),
+    careful_slope=lambda x: mul(4, _bell(mul(2, x))), limits=edge.tanh_limits)
+asinh = _Function(
+    "asinh", hlo="chlo.asinh", host=np.arcsinh, slope=_asinh_slope, signs=(1, 1), limits=edge.asinh_limits)
 acosh = _Function(
     "acosh", hlo="chlo.acosh", host=np.arccosh, slope=lambda x, y: mul(rsqrt(sub(x, 1)), rsqrt(add(x, 1))),
-    signs=(0, 1))
+    signs=(0, 1), limits=edge.acosh_limits)
 atanh = _Function(
-    "atanh", hlo="chlo.atanh", host=np.arctanh, slope=lambda x, y: reciprocal(_one_minus_square(x)), signs=(1, 1))
+    "atanh", hlo="chlo.atanh", host=np.arctanh, slope=lambda x, y: reciprocal(_one_minus_square(x)), signs=(1, 1),
+    limits=edge.atanh_limits)
 # fmt: on

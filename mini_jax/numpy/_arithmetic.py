@@ -186,9 +186,10 @@ def _floored_quotient(x: Array, y: Array) -> Array:
     quotient = ops.select(_overshoots(rest, y), ops.sub(quotient, 1), quotient)
     if x.aval.kind == "i":
         return quotient
-    # The plain quotient has the right infinity for y = 0, and the right sign for a zero.
+    # The plain quotient has the right sign for a zero, and is the limit where it or `y` is infinite.
     plain = ops.div(x, y)
-    return ops.with_sign_of(ops.round_away(ops.select(ops.eq(y, 0), plain, quotient)), plain)
+    is_ordinary = ops.and_(ops.is_finite(plain), ops.is_finite(y))
+    return ops.with_sign_of(ops.round_away(ops.select(is_ordinary, quotient, plain)), plain)
 
 
 @wraps_last

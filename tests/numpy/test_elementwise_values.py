@@ -38,7 +38,12 @@ KINDS = {"bool": "b", "int8": "i", "uint32": "i", "float16": "f", "float32": "f"
 def numpy_result(name, *args):
     with warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.simplefilter("ignore")
-        return getattr(np, name)(*args)
+        result = getattr(np, name)(*args)
+        if name in ("floor_divide", "divmod") and args[0].dtype.kind == "f":
+            # At infinity the array API standard has the limit, where NumPy follows Python.
+            quotient = np.where(np.isinf(args[0]) | np.isinf(args[1]), np.divide(*args), np.floor_divide(*args))
+            return (quotient, result[1]) if name == "divmod" else quotient
+        return result
 
 
 def compare_all(names, *args, signed_zeros=()):
@@ -100,6 +105,36 @@ def test_the_sign_of_a_zero_picks_the_side_of_a_branch_cut():
     on_cuts = [(-2, 0.0), (-2, -0.0), (2, 0.0), (2, -0.0), (0.0, 2), (-0.0, 2), (0.0, -2), (-0.0, -2)]
     z = np.array([complex(*parts) for parts in on_cuts], np.complex64)
     compare_all("sqrt log log1p arcsin arccos arctan arcsinh arccosh arctanh".split(), z)
+
+
+@pytest.mark.parametrize("dtype", ["complex64", "complex128"])
+def test_complex_infinities_and_nan_follow_c99(dtype, x64):
+    parts = [-np.inf, -2, -0.0, 0.0, 0.5, np.inf, np.nan]
+    z = np.array([complex(a, b) for a in parts for b in parts], dtype)
+    names = "abs exp sqrt log sin cos tan sinh cosh tanh arcsin arccos arctan arcsinh arccosh arctanh".split()
+    with np.errstate(all="ignore"):
+        want = [getattr(np, name)(z) for name in names] + [np.exp(z) - 1, np.log(z - complex(-1))]
+
+    def run(z):
+        return [getattr(jnp, name)(z) for name in [*names, "expm1", "log1p"]]
+
+    for results in run(z), jax.jit(run)(z):
+        for got, expected in zip(map(np.asarray, results), want):
+            # Beside a NaN, the sign of the other part is not specified.
+            for part in np.real, np.imag:
+                assert_close(*[np.where(np.isnan(expected), abs(part(x)), part(x)) for x in (got, expected)])
+
+
+def test_complex_tanh_at_infinity_keeps_the_side():
+    z = np.complex64([complex(np.inf, 2), complex(-np.inf, -2)])
+    for got in jnp.tanh(z), jax.jit(jnp.tanh)(z):
+        assert np.signbit(got.imag).tolist() == [False, True]
+
+
+def test_sign_of_complex_zero_is_positive_zero():
+    z = np.complex64([complex(-0.0, -0.0)])
+    for got in jnp.sign(z), jax.jit(jnp.sign)(z):
+        assert not np.signbit([got.real, got.imag]).any()
 
 
 def test_complex_functions_keep_small_and_zero_parts():

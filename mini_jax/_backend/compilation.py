@@ -5,7 +5,7 @@ import importlib
 import threading
 import time
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from mini_jax._backend.lowering import Lowering
 from mini_jax._base import config, events
@@ -30,7 +30,14 @@ def _configured_options() -> dict[str, Any]:
     return options
 
 
-def _load_or_compile(lowering: Lowering, text: str, options: Mapping[str, Any], meanwhile: Callable | None) -> Any:
+class MachineCode(NamedTuple):
+    xla: Any  # jaxlib's executable.
+    was_loaded: bool = False  # On the CPU, jaxlib serializes such a one without its kernels.
+
+
+def _load_or_compile(
+    lowering: Lowering, text: str, options: Mapping[str, Any], meanwhile: Callable | None
+) -> MachineCode:
     devices = lowering.site.home.devices
     how = devices, options, lowering.callbacks, len(lowering.constants) + sum(lowering.kept) + lowering.ordered
     # Processes tune a GPU program together, so one that found it on disk would leave the others waiting.
@@ -38,7 +45,7 @@ def _load_or_compile(lowering: Lowering, text: str, options: Mapping[str, Any], 
     crashes_jaxlib = lowering.ordered and len(devices) > 1  # It cannot serialize a partitioned program's token.
     is_unstorable = is_joint or crashes_jaxlib or lowering.inspectors or lowering.site.home.is_described
     if is_unstorable or not config.enable_compilation_cache.value:
-        return compiler.compile_text(text, *how, meanwhile)
+        return MachineCode(compiler.compile_text(text, *how, meanwhile))
     # Imported late: a session that stays on the host never pays for hashing and file handling.
     disk_cache = importlib.import_module("mini_jax._backend.disk_cache")
     key = disk_cache.key_for(text, devices, options)
@@ -46,12 +53,12 @@ def _load_or_compile(lowering: Lowering, text: str, options: Mapping[str, Any], 
         with contextlib.suppress(JaxRuntimeError):
             executable = compiler.deserialize(stored, *how)
             events.occurrences.send("/jax/compilation_cache/cache_hits")
-            return executable
+            return MachineCode(executable, was_loaded=True)
     events.occurrences.send("/jax/compilation_cache/cache_misses")
     start = time.perf_counter()
     executable = compiler.compile_text(text, *how, meanwhile)
     if time.perf_counter() - start < config.persistent_cache_min_compile_time_secs.value:
-        return executable
+        return MachineCode(executable)
 
     def store() -> None:
         with contextlib.suppress(JaxRuntimeError):
@@ -64,11 +71,18 @@ def _load_or_compile(lowering: Lowering, text: str, options: Mapping[str, Any], 
         writer.start()
     else:
         store()
-    return executable
+    return MachineCode(executable)
 
 
-def machine_code(lowering: Lowering, text: str, options: Mapping[str, Any], meanwhile: Callable | None = None) -> Any:
+def machine_code(
+    lowering: Lowering, text: str, options: Mapping[str, Any], meanwhile: Callable | None = None
+) -> MachineCode:
     """Returns jaxlib's executable for a text of a program. If XLA has to compile it, `meanwhile` may be called."""
     forks.require_compiler(lowering.site.home.device)
     with events.timed("/jax/core/compile/backend_compile_duration", fun_name=lowering.name):
-        return _load_or_compile(lowering, text, {**_configured_options(), **options}, meanwhile)
+        try:
+            return _load_or_compile(lowering, text, {**_configured_options(), **options}, meanwhile)
+        except JaxRuntimeError:
+            if not lowering.failures:
+                raise
+        raise lowering.failures.pop()

@@ -20,7 +20,7 @@ _FAULTS = OSError, RuntimeError  # The second is how some versions of platformdi
 
 
 @functools.cache
-def _processor() -> str:
+def processor() -> str:
     """Identifies the instruction set that CPU executables are compiled for."""
     with contextlib.suppress(OSError), open("/proc/cpuinfo", errors="replace") as lines:
         fields = ("model name", "flags", "Features", "CPU part")
@@ -31,7 +31,7 @@ def _processor() -> str:
 def key_for(text: str, devices: tuple, options: Mapping[str, Any]) -> str:
     """Returns a name that changes with anything that could change the machine code."""
     device = devices[0]
-    target: tuple = (device.platform, device.device_kind, device.client.platform_version, _processor())
+    target: tuple = (device.platform, device.device_kind, device.client.platform_version, processor())
     if device.platform != "cpu":  # An accelerator's code may depend on the other chips, and on its place among them.
         target += (device.client.device_count(), [(each.id, getattr(each, "coords", None)) for each in devices])
         target += (compiler.fingerprint(devices),)

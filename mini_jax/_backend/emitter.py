@@ -68,6 +68,7 @@ class Module:
         self.site: Any = site  # None only for a program that is not partitioned.
         self.partitioned, self.meshes = site is not None and site.size > 1, shardy.Meshes()
         self.inspectors: list[Callable] = []  # What XLA calls with shardings while it compiles.
+        self.failures: list[Exception] = []  # What those have raised, of which XLA passes on only the text.
         self.numbers = itertools.count()
         self.functions: list[str] = []
         self.callbacks: list[Any] = []
@@ -95,6 +96,7 @@ class Emitter:
     def __init__(self, module: Module, mesh: AbstractMesh = NO_MESH) -> None:
         self.module, self.platform = module, module.platform
         self.mesh = mesh  # That of the enclosing `shard_map`.
+        self.marks: dict[str, str] = {}  # The frontend attributes that each operation gets.
         self.token: Any = None  # The value that the next ordered effect must follow.
         self.hidden: dict[int, tuple[Any, Value]] = {}  # Large constants, which become extra arguments.
         self._lines: list[str] = []
@@ -124,6 +126,8 @@ class Emitter:
         if regions:
             ending = "sdy.return" if name.startswith("sdy.") else "stablehlo.return"
             call += f" ({', '.join([self._spelled(region, ending) for region in regions])})"
+        if self.marks and not name.startswith("sdy."):
+            attributes = syntax.with_frontend_attributes(attributes or {}, self.marks)
         if attributes:
             call += f" {syntax.attributes(attributes)}"
         head = f"%{next(self.module.numbers)}"
@@ -266,7 +270,7 @@ class Emitter:
             return list(results)
         inner = type(self)(self.module, mesh)
         inner._indent, inner._scope, inner._location = self._indent + "  ", self._scope, self._location
-        inner._position = self._position
+        inner._position, inner.marks = self._position, self.marks
         blocks = [self.fresh(aval) for _, _, aval in inputs]
         results = write(inner, *blocks)
         given = [(value, spec) for value, spec, _ in inputs]

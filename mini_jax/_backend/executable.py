@@ -168,7 +168,7 @@ class Executable:
         start = time.perf_counter()
         may_keep = keeps_memory and home.platform == "cpu" and site.size == 1 and config.optional_passes.value
         slots = slots_for(lowering.printable) if may_keep else []
-        self.xla = machine_code(
+        self.xla, self.was_loaded = machine_code(
             lowering, lowering.text_with(slots) if slots else lowering.text, options or {}, meanwhile
         )
         self.workspace = Workspace(slots, home) if slots else None
@@ -178,31 +178,58 @@ class Executable:
         shardings, is_exact = _result_shardings(self.xla, lowering)
         if not is_exact:
             lowering = lowering.at(site._replace(outputs=tuple(shardings)))
-            self.xla = machine_code(lowering, lowering.text, options or {})
+            self.xla, self.was_loaded = machine_code(lowering, lowering.text, options or {})
         may_not_fit = home.platform == "cpu" and contains(lowering.program, _has_large_result)  # Asking XLA is slow.
         self._host_bytes = compiler.bytes_allocated(self.xla) * len(home.local) if may_not_fit else 0
         if lowering.result_memories:
             shardings = [s.with_memory_kind(kind) for s, kind in zip(shardings, lowering.result_memories)]
-        self.placement, self.kept, self.out_shardings = home, lowering.kept, shardings
-        self.has_effects, self.ordered = lowering.has_effects, lowering.ordered
-        self.inputs = list(map(placement_for, site.inputs)) or [home] * len(self.kept)
+        self.has_effects, self.ordered, self.calls_python = (
+            lowering.has_effects,
+            lowering.ordered,
+            bool(lowering.callbacks),
+        )
+        inputs, kept = list(map(placement_for, site.inputs)) or [home] * len(lowering.kept), lowering.kept
         if site.memories:
-            self.inputs = list(map(Placement.in_memory, self.inputs, site.memories))
+            inputs = list(map(Placement.in_memory, inputs, site.memories))
         if site.layouts:
-            kept, layouts = self.kept, self.xla.get_parameter_layouts()[len(lowering.constants) :]
-            taken = _as_compiled(pick(kept, self.inputs), pick(kept, lowering.in_avals), layouts)
-            self.inputs = merge(kept, omit(kept, self.inputs), taken)
-        self.donated = [i for i, (flag, kept) in enumerate(zip(donated, self.kept)) if flag and kept]
-        self.keepers = lowering.constants  # While they live, the buffers of `constants` cannot be donated.
-        self.constants = [
-            _lying_at(x, placement_for(argument_sharding(committed_sharding(x), site.mesh)) if site.mesh else home)
+            layouts = self.xla.get_parameter_layouts()[len(lowering.constants) :]
+            inputs = merge(
+                kept, omit(kept, inputs), _as_compiled(pick(kept, inputs), pick(kept, lowering.in_avals), layouts)
+            )
+        constants = [
+            (x, placement_for(argument_sharding(committed_sharding(x), site.mesh)) if site.mesh else home)
             for x in lowering.constants
-            if not home.is_described
         ]
         places = [home if s is home.sharding else placement_for(s) for s in shardings]
         if site.result_layouts:
             places = _as_compiled(places, lowering.out_avals, self.xla.get_output_layouts())
-        self.outputs = [(typed_at(aval, place), place) for aval, place in zip(lowering.out_avals, places)]
+        self._connect(home, constants, inputs, kept, donated, list(zip(lowering.out_avals, places)))
+
+    @classmethod
+    def loaded(cls, xla: Any, *interface: Any) -> "Executable":
+        """Returns stored machine code that has no effects, given the arguments of `_connect`."""
+        self = object.__new__(cls)
+        self.xla, self.was_loaded, self.workspace, self._host_bytes = xla, True, None, 0
+        self.has_effects = self.ordered = self.calls_python = False
+        self._connect(*interface)
+        return self
+
+    def _connect(
+        self,
+        home: Placement,
+        constants: Sequence[tuple[ArrayImpl, Placement]],
+        inputs: list[Placement],
+        kept: Sequence[bool],
+        donated: Sequence[bool],
+        outputs: Sequence[tuple[ShapedArray, Placement]],
+    ) -> None:
+        """Notes where the machine code takes its constants and its `kept` inputs, and where it leaves its outputs."""
+        self.placement, self.inputs, self.kept = home, inputs, kept
+        self.donated = [i for i, flags in enumerate(zip(donated, kept)) if all(flags)]
+        self.keepers = [x for x, _ in constants]  # While they live, the buffers of `constants` cannot be donated.
+        self.constant_places = [place for _, place in constants]
+        self.constants = [] if home.is_described else [_lying_at(x, place) for x, place in constants]
+        self.outputs = [(typed_at(aval, place), place) for aval, place in outputs]
         self._results = self.outputs + [(_TOKEN_STORAGE, home)] * self.ordered
         self._handlers = [buffers.result_handler(a.storage, p.xla_for(a), p.committed) for a, p in self._results]
 
@@ -243,7 +270,7 @@ def _explain(program: ClosedJaxpr, name: str, key: tuple) -> None:
     """Logs why a function's program, which has been compiled before, is compiled again."""
 
     def settings(key: Any) -> dict[str, Any]:
-        _, site, donated, keep_unused, options, _ = key
+        _, site, donated, keep_unused, options, *_ = key
         return {
             "Its devices were": list(site.home.devices),
             "Whether an argument is committed to them was": site.home.committed,
@@ -275,7 +302,7 @@ def executable_for(
     meanwhile: Callable[[], Any] | None = None,
 ) -> Executable:
     """Returns the program compiled for a site. It is kept for as long as the program is."""
-    key = (Executable, site, donated, keep_unused, options, config.optional_passes.value)
+    key = (Executable, site, donated, keep_unused, options, config.optional_passes.value, config.ambient_marks.value)
     if (found := program.memo.get(key)) is None:
         if config.explain_cache_misses.value:
             _explain(program, name, key)

@@ -9,7 +9,7 @@ from mini_jax._backend import syntax
 from mini_jax._backend.emitter import Emitter, Module, is_ordered
 from mini_jax._backend.sites import Site, argument_sharding, committed_sharding, is_settled
 from mini_jax._backend.workspace import with_slots
-from mini_jax._base import errors, events
+from mini_jax._base import config, errors, events
 from mini_jax._base.hooks import hooks
 from mini_jax._base.util import pick, rarer_collections
 from mini_jax._core.dce import dce_jaxpr
@@ -133,6 +133,7 @@ class Lowering:
             return list(inputs), list(map(stated, self.site.outputs, program.out_avals))
 
         main = emitter(module)
+        main.marks = dict(config.ambient_marks.value)
         with rarer_collections(), events.timed("/jax/core/compile/jaxpr_to_mlir_module_duration", fun_name=name):
             printable, self.result_memories = hooks.run_passes(program, Target(platform, has_solvers), takes)
             function = main.define("public @main", printable)
@@ -141,7 +142,7 @@ class Lowering:
         self._main = function._replace(arg_attributes=parameters, result_attributes=results)
         self._module, self.printable, self.text = module, printable, module.text(name, self._main)
         self.name, self.program, self.inspectors = name, program, module.inspectors
-        self.callbacks, self.platform = module.callbacks, platform
+        self.callbacks, self.failures, self.platform = module.callbacks, module.failures, platform
         self.out_avals, self.ordered = program.out_avals, is_ordered(printable)
         self.has_effects = bool(printable.effects)
 

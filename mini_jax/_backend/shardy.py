@@ -1,7 +1,6 @@
 """Shardy's spelling of meshes and shardings."""
 
-import itertools
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from mini_jax._backend import syntax
@@ -10,32 +9,37 @@ from mini_jax._sharding.mesh import AnyMesh
 from mini_jax._sharding.partition_spec import UNCONSTRAINED, axes_by_dim, padded
 from mini_jax._sharding.shardings import NamedSharding
 
+Factors = Sequence[Sequence[Any]]  # For each dimension of an array, its factors from major to minor.
+
 
 def axis(name: Any) -> str:
     """XLA prints a mesh and parses it again, and crashes on a backslash escape; so those become percent escapes."""
     return syntax.string((name if isinstance(name, str) else repr(name)).replace("%", "%25")).replace("\\", "%")
 
 
+def sharding_rule(
+    operands: Sequence[Factors], results: Sequence[Factors], sizes: Mapping[Any, int], special: Mapping[str, Collection]
+) -> str:
+    """Returns the rule by which dimensions that have the same factors are split alike. `special` lists some by kind."""
+    names = {factor: f"z_{n - 17}" if n > 17 else chr(ord("i") + n) for n, factor in enumerate(sizes)}
+    ins, outs = (
+        ", ".join(syntax.ints("".join(map(names.__getitem__, dim)) for dim in array) for array in side)
+        for side in (operands, results)
+    )
+    table = ", ".join(f"{names[factor]}={size}" for factor, size in sizes.items())
+    listed = {kind: ", ".join(names[f] for f in sizes if f in factors) for kind, factors in special.items()}
+    kinds = "".join(f" {kind}={{{text}}}" for kind, text in listed.items() if text)
+    return f"#sdy.op_sharding_rule<({ins})->({outs}) {{{table}}}{kinds}, custom>"
+
+
 def batch_rule(count: int, operands: Sequence[ShapedArray], results: Sequence[ShapedArray]) -> dict[str, str]:
     """Returns the attributes by which a kernel says that its arrays share their first `count` axes and no others."""
-    batch, names = (
-        operands[0].shape[:count],
-        (f"z_{n - 17}" if n > 17 else chr(ord("i") + n) for n in itertools.count()),
-    )
-    if not all(aval.shape[:count] == batch and is_static(*aval.shape) for aval in (*operands, *results)):
+    batch, avals = operands[0].shape[:count], (*operands, *results)
+    if not all(aval.shape[:count] == batch and is_static(*aval.shape) for aval in avals):
         return {}
-    sizes: dict[str, int] = {}
-
-    def factors(shape: Sequence[int]) -> list[str]:
-        sizes.update(new := {next(names): size for size in shape})
-        return list(new)
-
-    shared = factors(batch)
-    ins, outs = (
-        ", ".join(syntax.ints(shared + factors(x.shape[count:])) for x in side) for side in (operands, results)
-    )
-    table = ", ".join(f"{name}={size}" for name, size in sizes.items())
-    rule = f"#sdy.op_sharding_rule<({ins})->({outs}) {{{table}}}, custom>"
+    arrays = [[[dim if dim < count else (i, dim)] for dim in range(aval.ndim)] for i, aval in enumerate(avals)]
+    sizes = {factor: size for array, aval in zip(arrays, avals) for (factor,), size in zip(array, aval.shape)}
+    rule = sharding_rule(arrays[: len(operands)], arrays[len(operands) :], sizes, {})
     return {"mhlo.frontend_attributes": f'{{num_batch_dims = "{count}"}}', "sdy.sharding_rule": rule}
 
 

@@ -113,6 +113,14 @@ def attributes(values: Attributes) -> str:
     return f"{{{', '.join([f'{name} = {attribute(value)}' for name, value in values.items()])}}}"
 
 
+def with_frontend_attributes(values: Attributes, more: Mapping[str, str]) -> Attributes:
+    """Returns an operation's attributes with more frontend attributes, unless it has its own of the same names."""
+    own = values.get("mhlo.frontend_attributes", "{}")[1:-1]
+    names = {key: key if key.isidentifier() and key.isascii() else string(key) for key in sorted(more)}
+    added = [f"{name} = {string(more[key])}" for key, name in names.items() if f", {name} = " not in f", {own}"]
+    return {**values, "mhlo.frontend_attributes": f"{{{', '.join(filter(None, [own, *added]))}}}"}
+
+
 def custom_call(
     target: str,
     config: str,

@@ -15,8 +15,10 @@ _TRUE, _FALSE = ("1", "true", "t", "yes", "y", "on"), ("0", "false", "f", "no", 
 _options: dict[str, "Option"] = {}
 # The current mesh, which `_sharding/mesh.py` keeps.
 ambient_mesh = Setting("mini_jax_mesh", None, include_in_jit_key=True)
+# The frontend attributes of all that is compiled now, as pairs; see `experimental/_annotations.py`.
+ambient_marks = Setting("mini_jax_marks", (), include_in_jit_key=True)
 _program_options: list[Any] = [ambient_mesh]
-_call_options: list[Any] = [ambient_mesh]  # Those, and the ones that change only how a program is run.
+_call_options: list[Any] = [ambient_mesh, ambient_marks]  # Those, and the ones that change only how a program is run.
 
 
 class overriding(contextlib.ContextDecorator):

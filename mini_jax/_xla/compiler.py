@@ -79,6 +79,10 @@ def parse(text: str) -> Any:
     return importlib.import_module("jaxlib.mlir.ir").Module.parse(text, mlir_context())
 
 
+def parse_type(text: str) -> Any:
+    return importlib.import_module("jaxlib.mlir.ir").Type.parse(text, mlir_context())
+
+
 def to_hlo(text: str) -> Any:
     """Returns a program as an unoptimised XLA computation."""
     return _jax.mlir.mlir_module_to_xla_computation(text)

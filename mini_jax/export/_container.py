@@ -4,40 +4,51 @@ import hashlib
 import json
 import struct
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 FORMAT_VERSION = 1
 
-_MAGIC = b"\x89MJAX\r\n\x1a"  # As in PNG, a transfer that treats the file as text alters these bytes.
+
+class Kind(NamedTuple):
+    """One use of the envelope."""
+
+    magic: bytes  # As in PNG, a transfer that treats the file as text alters these bytes.
+    noun: str
+    reader: str
+
+
+_EXPORT = Kind(b"\x89MJAX\r\n\x1a", "export", "deserialize")
 _PREAMBLE = struct.Struct("<8sIQQ")  # The magic, the format's version, the file's length, the manifest's length.
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 
-def pack(manifest: dict[str, Any], artifacts: Sequence[bytes]) -> bytearray:
+def pack(manifest: dict[str, Any], artifacts: Sequence[bytes], kind: Kind = _EXPORT) -> bytearray:
     text = json.dumps({**manifest, "artifact_lengths": list(map(len, artifacts))}, separators=(",", ":")).encode()
     length = _PREAMBLE.size + len(text) + sum(map(len, artifacts)) + _CHECKSUM_BYTES
-    data = bytearray().join([_PREAMBLE.pack(_MAGIC, FORMAT_VERSION, length, len(text)), text, *artifacts])
+    data = bytearray().join([_PREAMBLE.pack(kind.magic, FORMAT_VERSION, length, len(text)), text, *artifacts])
     data += hashlib.sha256(data).digest()
     return data
 
 
-def verified(blob: Any) -> memoryview:
+def verified(blob: Any, kind: Kind = _EXPORT) -> memoryview:
     """Returns a file without its checksum, if it is whole and of a version that we read."""
     if not isinstance(blob, bytes | bytearray | memoryview):
-        raise TypeError(f"deserialize takes bytes, not a {type(blob).__name__}. Read a file with Path.read_bytes().")
+        raise TypeError(f"{kind.reader} takes bytes, not a {type(blob).__name__}. Read a file with Path.read_bytes().")
     data = memoryview(blob).cast("B")
-    if not _MAGIC.startswith(bytes(data[: len(_MAGIC)])):
-        raise ValueError("This is not an export of mini_jax. JAX stores its own in another format, which is not read.")
+    if not kind.magic.startswith(bytes(data[: len(kind.magic)])):
+        raise ValueError(
+            f"This is not an {kind.noun} of mini_jax. JAX stores its own in another format, which is not read."
+        )
     if len(data) < _PREAMBLE.size:
-        raise ValueError(f"The export is truncated: it has only {len(data)} bytes.")
+        raise ValueError(f"The {kind.noun} is truncated: it has only {len(data)} bytes.")
     _, version, length, _ = _PREAMBLE.unpack_from(data)
     if len(data) < length:
-        raise ValueError(f"The export is truncated: it has {len(data)} of its {length} bytes.")
+        raise ValueError(f"The {kind.noun} is truncated: it has {len(data)} of its {length} bytes.")
     if len(data) > length or hashlib.sha256(data[:-_CHECKSUM_BYTES]).digest() != data[-_CHECKSUM_BYTES:]:
-        raise ValueError("The export is damaged: its contents do not match its checksum.")
+        raise ValueError(f"The {kind.noun} is damaged: its contents do not match its checksum.")
     if version > FORMAT_VERSION:
         raise ValueError(
-            f"The export has format version {version}, and this mini_jax reads up to {FORMAT_VERSION}. "
+            f"The {kind.noun} has format version {version}, and this mini_jax reads up to {FORMAT_VERSION}. "
             "Install a newer mini_jax."
         )
     return data[:-_CHECKSUM_BYTES]

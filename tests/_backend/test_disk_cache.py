@@ -87,7 +87,7 @@ def test_the_cap_holds_for_many_small_entries_and_abandoned_drafts(folder):
     assert [path.name for path in folder.glob("*.*")] == ["notes.txt"]
 
 
-@pytest.mark.parametrize(("name", "other"), [("JAXLIB_VERSION", "0.0.1"), ("_processor", lambda: "Z80")])
+@pytest.mark.parametrize(("name", "other"), [("JAXLIB_VERSION", "0.0.1"), ("processor", lambda: "Z80")])
 def test_another_jaxlib_or_processor_costs_one_compile(folder, compiles, monkeypatch, name, other):
     run()
     monkeypatch.setattr(disk_cache, name, other)

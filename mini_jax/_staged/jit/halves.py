@@ -109,7 +109,13 @@ def halves_for(
 ) -> CompiledHalves | None:
     """Returns the program compiled in halves, or None if it is better left whole."""
     is_plain = site.home.platform == "cpu" and site.mesh is None and not any((*site.outputs, *site.memories))
-    if not is_plain or site.layouts or site.result_layouts or not config.optional_passes.value:
+    if (
+        not is_plain
+        or site.layouts
+        or site.result_layouts
+        or config.ambient_marks.value
+        or not config.optional_passes.value
+    ):
         return None
     if (halves := program.memo.get(key := (CompiledHalves, site, donated, options), False)) is False:
         halves = None

@@ -254,7 +254,7 @@ class Compiled(_Stage):
     def output_shardings(self) -> Any:
         """The result, with the sharding of each array."""
         written = sum(self._spec.refs.written) if self._spec.refs else 0
-        return self.out_tree.unflatten(self._executable.out_shardings[written:])
+        return self.out_tree.unflatten([place.sharding for _, place in self._executable.outputs[written:]])
 
     @property
     def input_formats(self) -> Any:

@@ -11,6 +11,7 @@ import numpy as np
 
 from mini_jax._backend.compilation import machine_code
 from mini_jax._backend.lowering import Lowering
+from mini_jax._backend.reordering import can_reorder, reordered
 from mini_jax._backend.sites import (
     Site,
     argument_sharding,
@@ -90,6 +91,8 @@ def resharded(x: Any, placement: Placement) -> ArrayImpl:
         if source.sharding is not placement.sharding:
             x = resharded(_with_layout(x, None), placement.with_layout(None))
         return _with_layout(x, placement.layout)
+    if x._buf is not None and can_reorder(source, placement):
+        return resharded(reordered(x, placement.devices), placement)
     # A scalar that is still on the host was made for the operation that now takes it, and has not been anywhere yet.
     if source.devices != placement.devices and (x.ndim or x._buf is not None):
         transfers.check("device_to_device", x.aval)

@@ -32,6 +32,8 @@ SHARED_GRADIENT = """
         "pmap": jax.pmap(lambda v: v + lax.psum(v, "i"), "i")(np.array([1, 2]) + 2 * rank),
         "broadcast": hosts.broadcast_one_to_all(10 + rank, is_source=rank == 1),
     }
+    turned = jax.sharding.Mesh(np.array(jax.devices())[[3, 0, 2, 1]].reshape(2, 2), ("a", "b"))
+    found["turned"] = hosts.process_allgather(jax.device_put(x, jax.NamedSharding(turned, P("b"))), tiled=True)
     hosts.sync_global_devices("done")
     try:
         np.asarray(x)
@@ -51,7 +53,7 @@ def test_two_processes_share_a_gradient():
         assert done.returncode == 0, done.stderr
         found = json.loads(done.stdout.splitlines()[-1])
         assert_close(np.array(found["gradients"]), np.stack([x.T @ x.sum(1) / 4] * 2), 1e-6)
-        assert found["whole"] == x.tolist() and found["own"] == x[4 * rank : 4 * rank + 4].tolist()
+        assert found["whole"] == found["turned"] == x.tolist() and found["own"] == x[4 * rank : 4 * rank + 4].tolist()
         assert found["pmap"] == [11 + 2 * rank, 12 + 2 * rank] and found["broadcast"] == 11
         assert "process_allgather" in found["refusal"]
         # Linux spells 127.0.0.1 backwards, and in IPv6 after a prefix.

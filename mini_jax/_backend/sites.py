@@ -119,7 +119,8 @@ def site_for(
         home = placement_for(NamedSharding(mesh, PartitionSpec()))
     results = list(outputs or [None] * len(program.out_avals))
     for i, aval in enumerate(program.out_avals):
-        if results[i] is None and (aval.sharding.mesh if aval.explicit else mesh).are_all_axes_explicit:
+        is_typed = (aval.sharding.mesh if aval.explicit else mesh).are_all_axes_explicit or aval.mesh_type.unreduced
+        if results[i] is None and is_typed:
             results[i] = aval.explicit or NamedSharding(mesh, PartitionSpec(*[None] * aval.ndim))
     arguments = [argument_sharding(s or aval.explicit, mesh) for s, aval in zip(inputs, program.in_avals)]
     return Site(home, mesh, tuple(arguments), tuple([s and _on_mesh(s, mesh) for s in results]), *memories)
@@ -165,7 +166,8 @@ def sharding_with_tiles(
     """
     ndim = len(tiles[0])
     for given in (*alike, *[sharding for sharding in site.inputs if not sharding.is_fully_replicated]):
-        if given.spec and len(given.spec) <= ndim and given._tiles(ndim) == tiles:
+        is_plain = not (given.spec.unreduced or given.spec.reduced)
+        if is_plain and given.spec and len(given.spec) <= ndim and given._tiles(ndim) == tiles:
             return given
     for mesh in (site.mesh, *(given.mesh for given in site.inputs), *meshes):
         # One step along an axis moves the block by that axis's weight in the dimension that it splits.

@@ -16,7 +16,7 @@ _VIEWED = ("cpu",)  # Its buffers are quicker to view and copy than to cut with 
 
 def can_spread(source: Placement, target: Placement) -> bool:
     """Whether `spread` is the way to move an array."""
-    if target.mesh is None or source.device.client is not target.device.client:
+    if target.mesh is None or source.device.client is not target.device.client or target.sharding.spec.unreduced:
         return False
     is_whole = source.sharding.is_fully_replicated and source.sharding.memory_kind == DEFAULT_MEMORY
     return is_whole and bool(source.local) and source.platform not in _VIEWED

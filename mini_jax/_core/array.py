@@ -269,6 +269,8 @@ class ArrayImpl(Array):
     def __repr__(self) -> str:
         if self.is_deleted():
             return f"Array({self.aval}, deleted)"
+        if self.aval.mesh_type.unreduced:
+            return f"Array(shape={self.shape}, dtype={self.dtype}, sharding={self.sharding})"
         if not (self.sharding.is_fully_addressable or self.sharding.is_fully_replicated):
             return f"Array(shape={self.shape}, dtype={self.dtype})"
         if self.aval.kind == "x":
@@ -285,7 +287,7 @@ class ArrayImpl(Array):
         return f"Array({body},{' ' if fits else ' ' * 6}{details}"
 
     def __str__(self) -> str:
-        return repr(self) if self.aval.kind == "x" else str(self._concrete("str"))
+        return repr(self) if self.aval.kind == "x" or self.aval.mesh_type.unreduced else str(self._concrete("str"))
 
     def __format__(self, spec: str) -> str:
         if not spec and (self.ndim or self.aval.kind == "x"):
@@ -313,7 +315,8 @@ def _put(aval: ShapedArray, value: Any, placement: Placement) -> Any:
     if placement.is_described:
         raise described.refusal(placement.device)
     if placement.mesh is not None:
-        return from_blocks(aval, [value[(*index, ...)] for index in _indices(aval, placement)], placement)._buf
+        blocks = [value[(*index, ...)] for index in _indices(aval, placement)]
+        return from_blocks(aval, as_terms(blocks, placement), placement)._buf
     return buffers.put(aval.storage, value, placement.xla_sharding, placement.device, placement.committed)
 
 
@@ -329,30 +332,41 @@ def _block_layout(aval: ShapedArray, placement: Placement) -> tuple[ShapedArray,
     return block, placement.parts, placement.xla_for(aval)
 
 
+@functools.lru_cache(256)
+def _local_terms(placement: Placement) -> list[int]:
+    terms = dict(zip(placement.devices, placement.sharding._terms()))
+    return [terms[device] for device in placement.local]
+
+
+def as_terms(blocks: list[Any], placement: Placement) -> list[Any]:
+    """Returns what this process's devices hold of these blocks: along unreduced axes, all but the first hold zeros."""
+    return [np.zeros(x.shape, x.dtype) if term else x for x, term in zip(blocks, _local_terms(placement))]
+
+
 def part_of(value: Any, slices: Iterable[slice]) -> np.ndarray:
     """Returns a view of a NumPy array's leading axes, which is an array even if there are none."""
     return value[(*slices, ...)]
 
 
 def _region(x: ArrayImpl, index: Index) -> np.ndarray:
-    """Reads part of an array on a mesh to the host, from the blocks that overlap it."""
+    """Reads part of an array on a mesh to the host, from the blocks that overlap it. Terms are added up."""
     if x._placement.local and x.sharding.is_fully_replicated:
         return part_of(buffers.read(buffers.parts(x._buffer)[0], x.aval.storage.dtype), index)
     stored, wanted = x.aval.storage, [range(size)[part] for size, part in zip(x.shape, index)]
     result = np.empty([*map(len, wanted), *stored.shape[x.ndim :]], stored.dtype)
-    missing = result.size
-    blocks: dict[tuple[range, ...], Any] = {}
-    for own, buffer in zip(_indices(x.aval, x._placement), buffers.parts(x._buffer)):
-        blocks.setdefault(tuple([range(size)[part] for size, part in zip(x.shape, own)]), buffer)
-    for held, buffer in blocks.items():
+    missing = result.size * x._placement.mesh._count(x.aval.mesh_type.unreduced)
+    blocks: dict[tuple[int, tuple[range, ...]], Any] = {}
+    for own, term, buffer in zip(_indices(x.aval, x._placement), _local_terms(x._placement), buffers.parts(x._buffer)):
+        blocks.setdefault((term, tuple([range(size)[part] for size, part in zip(x.shape, own)])), buffer)
+    for (term, held), buffer in sorted(blocks.items(), key=lambda item: item[0][0]):
         common = [range(max(a.start, b.start), min(a.stop, b.stop)) for a, b in zip(wanted, held)]
         if all(common):
             here, there = (
                 [slice(c.start - r.start, c.stop - r.start) for c, r in zip(common, ranges)]
                 for ranges in (wanted, held)
             )
-            target = part_of(result, here)
-            target[...] = part_of(buffers.read(buffer, stored.dtype), there)
+            target, part = part_of(result, here), part_of(buffers.read(buffer, stored.dtype), there)
+            target[...] = QUIET.copy().run(np.add, target, part) if term else part
             missing -= target.size
     if missing:
         raise RuntimeError(
@@ -476,7 +490,8 @@ def moved(x: ArrayImpl, placement: Placement) -> ArrayImpl:
         if source.in_memory(placement.sharding.memory_kind).sharding.is_equivalent_to(placement.sharding, x.ndim):
             return from_blocks(aval, buffers.parts(x._buffer), placement)
         if placement.mesh is not None and not source.sharding.is_fully_replicated:
-            return from_blocks(aval, [_region(x, index) for index in _indices(aval, placement)], placement)
+            blocks = [_region(x, index) for index in _indices(aval, placement)]
+            return from_blocks(aval, as_terms(blocks, placement), placement)
     through_host = (
         source.on_host or source.mesh or placement.mesh or source.device.client is not placement.device.client
     )

@@ -147,8 +147,33 @@ class Primitive:
         """Returns, for each dimension of the operand at `position`, the dimension of the result that it becomes."""
         return aligned(avals[position], out)
 
+    def linear_in(self, avals: Sequence[ShapedArray], /, **params: Any) -> Sequence[Sequence[int]] | None:
+        """Returns each set of operands, by position, that it is linear in while the others are fixed.
+
+        Only those may be unreduced, as it is then applied to each term. None says that its own rules see to that.
+        """
+        return ()
+
+    def _require_linear(self, avals: Sequence[ShapedArray], params: dict[str, Any]) -> None:
+        if (groups := self.linear_in(avals, **params)) is None:
+            return
+        for name in frozenset().union(*[aval.mesh_type.unreduced for aval in avals]):
+            positions = {i for i, aval in enumerate(avals) if name in aval.mesh_type.unreduced}
+            if not any(map(positions.issubset, groups)):
+                operands = " and ".join([str(avals[i]) for i in sorted(positions)])
+                is_manual = name in avals[min(positions)].mat.unreduced
+                remedy = f"lax.psum(x, {name!r})" if is_manual else "reshard, to a spec without unreduced="
+                message = (
+                    f"{self.name} needs the value of {operands}, of which each device along {name!r} has only one "
+                    f"term. Add the terms up first, with {remedy}."
+                )
+                raise errors.located(NotImplementedError(message))
+
     def _on_mesh(self, out: Any, avals: Sequence[ShapedArray], params: dict[str, Any]) -> Any:
-        if not self.propagates or not any(type(aval) is ShapedArray and aval.mesh_type is not WHOLE for aval in avals):
+        on_mesh = [aval for aval in avals if type(aval) is ShapedArray and aval.mesh_type is not WHOLE]
+        if any([aval.mesh_type.unreduced for aval in on_mesh]):
+            self._require_linear(avals, params)
+        if not (on_mesh and self.propagates):
             return out
 
         def one(result: ShapedArray) -> ShapedArray:
@@ -264,6 +289,15 @@ class Op(Primitive):
         if first.kind not in kinds:
             hint = " float0 is the tangent of an integer, and holds no numbers." if first.kind == "0" else ""
             raise TypeError(f"{self.name} takes {dtypes.describe_kinds(kinds)} operands, not {first}.{hint}")
+
+
+def linear_in_first(self: Primitive, avals: Sequence[ShapedArray], /, **params: Any) -> Sequence[Sequence[int]]:
+    """The rule `linear_in` of an operation whose other operands, if any, are indices or the like."""
+    return [(0,)]
+
+
+def any_unreduced(self: Primitive, avals: Sequence[ShapedArray], /, **params: Any) -> None:
+    """The rule `linear_in` of an operation that only passes its operands on, to programs or to results."""
 
 
 def is_exotic(aval: ShapedArray) -> bool:

@@ -34,12 +34,14 @@ def picked(ndim: int, sources: Sequence[int | None]) -> Correspondence:
 
 def propagated(out: ShapedArray, avals: Types, map_dims: Callable[[int], Correspondence]) -> ShapedArray:
     """Returns a result's type, varying as any operand does, and split as the operands' corresponding dimensions are."""
-    result = MeshType(None, out.vma)
+    result = MeshType(None, out.mesh_type.manual)
     for i, aval in enumerate(avals):
         if (part := aval.mesh_type).explicit is not None:
             targets = map_dims(i)
             part = part.reshaped(aval.shape, out.shape) if targets is ROW_MAJOR else part.moved(targets, out.shape)
         result = result.join(part, out.ndim)
+    if result.reduced:  # What is computed from each device's own block has a cotangent that is whole.
+        result = result.without_sums(result.reduced & frozenset().union(*[x.mesh_type.splitting for x in avals]))
     return out.update(mesh_type=result)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from mini_jax._base import errors
 from mini_jax._core import dtypes, tree
-from mini_jax._core.array import Array, ArrayImpl, from_blocks, from_buffer, moved, part_of, to_array, typeof
+from mini_jax._core.array import Array, ArrayImpl, as_terms, from_blocks, from_buffer, moved, part_of, to_array, typeof
 from mini_jax._core.types import ShapedArray, ShapeDtypeStruct
 from mini_jax._sharding.devices import Placement, placement_for
 from mini_jax._sharding.shardings import Index, NamedSharding, Sharding, as_sharding
@@ -28,11 +28,14 @@ class Shard:
     @property
     def replica_id(self) -> int:
         """How many earlier devices hold the same block."""
+        if any(self._sharding._terms()):  # A checkpointer that asks would store one term as if it were the sum.
+            raise ValueError(f"The blocks of an array on {self._sharding} are terms, not copies. Reshard it first.")
         tiles, position = self._sharding._tiles(len(self._shape)), self._sharding._devices.index(self.device)
         return tiles[:position].count(tiles[position])
 
     def __repr__(self) -> str:
-        return f"Shard(device={self.device!r}, index={self.index}, replica_id={self.replica_id}, data={self.data})"
+        copy = "" if any(self._sharding._terms()) else f"replica_id={self.replica_id}, "
+        return f"Shard(device={self.device!r}, index={self.index}, {copy}data={self.data})"
 
 
 def blocks_of(x: ArrayImpl) -> list[ArrayImpl]:
@@ -75,6 +78,7 @@ def _concrete(x: Any, caller: str, numpy_to: Placement | None = None) -> ArrayIm
 
 def _assembled(blocks: Sequence[Any], shape: Sequence[int], home: Placement, dtype: Any, caller: str) -> Array:
     """Returns the array made of a copy of each block, which goes straight to its own device."""
+    blocks = as_terms(list(blocks), home)
     arrays = [_concrete(block, caller, place) for block, place in zip(blocks, home.parts)]
     aval = _block_type(arrays, shape, home.sharding, dtype, caller)
     copies = [
@@ -140,7 +144,7 @@ def from_process_local(x: Any, sharding: Sharding, global_shape: Sequence[Any] |
     value, home = x if isinstance(x, np.ndarray) else x._stored(), placement_for(sharding)
     if value is x:
         return _assembled(list(map(piece, tiles)), shape, home, None, caller)
-    return from_blocks(ShapedArray(shape, x.dtype, x.weak_type), list(map(piece, tiles)), home)
+    return from_blocks(ShapedArray(shape, x.dtype, x.weak_type), as_terms(list(map(piece, tiles)), home), home)
 
 
 def process_local(x: ArrayImpl) -> ArrayImpl:

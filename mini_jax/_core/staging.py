@@ -77,7 +77,7 @@ class StagingTrace(Trace):
 
     def atom(self, x: Any) -> Atom:
         if type(x) is ArrayImpl:
-            if not x.aval.ndim and x.aval.kind != "x":
+            if not x.aval.ndim and x.aval.kind != "x" and x.aval.explicit is None:
                 return Literal(x._stored(), x.aval)
         elif x._trace is self:
             return x._var

@@ -69,6 +69,11 @@ class Tracer(Array):
     def sharding(self) -> Any:
         raise AttributeError(f"A traced {self.aval} has no sharding yet; typeof(x).sharding gives its explicit axes.")
 
+    @property
+    def mat(self) -> Any:
+        """What the type says about manual mesh axes."""
+        return self.aval.mat
+
     def to_concrete_value(self) -> Array | None:
         """Returns the value, if it is known despite the transformations around it."""
         value: Array | None = self

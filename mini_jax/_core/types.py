@@ -12,8 +12,8 @@ import numpy as np
 from mini_jax._core import dtypes
 from mini_jax._sharding.layouts import AUTO, Format, check_layout, parted
 from mini_jax._sharding.mesh import current_mesh, get_abstract_mesh
-from mini_jax._sharding.mesh_types import NO_AXES, WHOLE, Axes, ManualAxisType, MeshType
-from mini_jax._sharding.partition_spec import PartitionSpec
+from mini_jax._sharding.mesh_types import WHOLE, Axes, ManualAxisType, MeshType
+from mini_jax._sharding.partition_spec import NO_AXES, PartitionSpec
 from mini_jax._sharding.shardings import NamedSharding, as_sharding, check_fits, unless_meshless
 from mini_jax._xla import forks
 
@@ -100,15 +100,22 @@ class ShapedArray(AbstractValue):
         *,
         sharding: Any = None,
         vma: Axes = NO_AXES,
+        manual_axis_type: ManualAxisType | None = None,
     ) -> "ShapedArray":
         shape = tuple(shape)
-        if sharding is not None or vma:
-            mesh_type = mesh_type.replace(len(shape), sharding=sharding, vma=vma)
+        if sharding is not None or vma or manual_axis_type is not None:
+            manual = manual_axis_type or ManualAxisType(vma)
+            mesh_type = mesh_type.replace(len(shape), sharding=sharding, manual_axis_type=manual)
         if (known := _interned.get((shape, dtype, weak_type, mesh_type))) is not None:
             return known
         self = object.__new__(cls)
         self.shape, self.dtype = canonicalize_shape(shape), dtypes.as_dtype(dtype)
         self.kind = dtypes.kind(self.dtype)
+        if mesh_type.unreduced and self.kind not in dtypes.NUMBER:
+            raise TypeError(
+                f"An array of dtype {self.dtype} cannot be unreduced over {set(mesh_type.unreduced)}: only numbers "
+                "can be the terms of a sum."
+            )
         self.weak_type = bool(weak_type) and self.kind in dtypes.NUMBER
         self.mesh_type, self.ndim, self.size = mesh_type, len(shape), math.prod(self.shape)
         self.small = type(self.size) is int and self.size <= SMALL and mesh_type.explicit is None
@@ -161,7 +168,7 @@ class ShapedArray(AbstractValue):
 
     @property
     def manual_axis_type(self) -> ManualAxisType:
-        return ManualAxisType(varying=self.vma)
+        return self.mesh_type.manual
 
     mat = manual_axis_type
 
@@ -169,7 +176,14 @@ class ShapedArray(AbstractValue):
         return self.update(weak_type=False) if self.weak_type else self
 
     def to_tangent_aval(self) -> "ShapedArray":
-        return self if self.kind in "fc" else self.update(dtype=dtypes.tangent_dtype(self.dtype))
+        if self.kind in "fc":
+            return self
+        return self.update(dtype=dtypes.tangent_dtype(self.dtype), mesh_type=self.mesh_type.without_sums())
+
+    def to_ct_aval(self) -> "ShapedArray":
+        """Returns the type of a cotangent: a tangent's, with the unreduced and the reduced axes exchanged."""
+        tangent = self.to_tangent_aval()
+        return tangent if tangent.mesh_type is WHOLE else tangent.update(mesh_type=tangent.mesh_type.cotangent())
 
     @property
     def storage(self) -> "ShapedArray":
@@ -261,7 +275,7 @@ class ShapeDtypeStruct:
         if not isinstance(aval, ShapedArray):
             return x.update() if isinstance(x, cls) else cls(x.shape, x.dtype, weak_type=getattr(x, "weak_type", False))
         sharding = x.sharding if getattr(x, "committed", False) else aval.explicit
-        manual = aval.mat if aval.vma else None
+        manual = aval.mat if any(aval.mat) else None
         return cls(x.shape, x.dtype, sharding=sharding, weak_type=aval.weak_type, manual_axis_type=manual)
 
     @property

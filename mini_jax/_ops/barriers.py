@@ -9,7 +9,7 @@ from mini_jax._backend.emitter import Emitter, Value
 from mini_jax._base.util import merge, omit, pick
 from mini_jax._core import dtypes
 from mini_jax._core.array import Array
-from mini_jax._core.primitive import Op
+from mini_jax._core.primitive import Op, any_unreduced
 from mini_jax._core.types import ShapedArray
 from mini_jax._core.zeros import is_linear, is_nonzero
 from mini_jax._ops.conversion import Identity
@@ -24,7 +24,7 @@ def _barrier_on_nonzero(tangents: Sequence[Any]) -> list[Any]:
 
 
 class _OptimizationBarrier(Op):
-    propagates = False
+    propagates, linear_in = False, any_unreduced
     multiple_results = moves_data = True
     mask_role = "carries"
 

@@ -7,7 +7,7 @@ from mini_jax import _ops as ops
 from mini_jax._base import context
 from mini_jax._core import dtypes
 from mini_jax._core.array import Array
-from mini_jax._core.primitive import Primitive
+from mini_jax._core.primitive import Primitive, linear_in_first
 from mini_jax._core.types import ShapedArray
 from mini_jax._ops.families import Dims, batch_at
 from mini_jax._ops.mesh_collectives import extreme_jvp
@@ -46,6 +46,8 @@ class _AllReduce(_Collective):
 
 
 class _Sum(_AllReduce):
+    linear_in = linear_in_first
+
     def transpose(self, cotangent: Any, x: Any, *, axis_name: Hashable) -> list[Any]:
         return [self.bind(cotangent, axis_name=axis_name)]
 
@@ -56,6 +58,8 @@ class _Extreme(_AllReduce):
 
 
 class _AllGather(_Collective):
+    linear_in = linear_in_first
+
     def infer(self, x: ShapedArray, *, axis_name: Hashable, size: Any) -> ShapedArray:
         return x.update((size, *x.shape))
 

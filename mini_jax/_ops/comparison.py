@@ -63,6 +63,9 @@ def ordered(compare: Elementwise, x: Array, y: Array) -> Array:
 class _SelectN(Elementwise, Movement):
     mask_role = "narrows"
 
+    def linear_in(self, avals: Sequence[ShapedArray], /, **params: Any) -> Sequence[Sequence[int]]:
+        return [range(1, len(avals))]
+
     def infer(self, which: ShapedArray, *cases: ShapedArray) -> ShapedArray:
         if which.kind not in dtypes.BITS or (which.kind == "b" and len(cases) > 2):
             raise TypeError(f"select: a choice among {len(cases)} cases cannot be made by {which}.")

@@ -15,6 +15,7 @@ from mini_jax import _ops as ops
 from mini_jax._core import dtypes
 from mini_jax._core.array import Array
 from mini_jax._core.dtypes import FLOAT, INEXACT, INTEGER
+from mini_jax._core.primitive import linear_in_first
 from mini_jax._core.types import ShapedArray
 from mini_jax._ops.families import Elementwise, binary, unary, unbroadcast
 
@@ -86,6 +87,8 @@ def _ldexp(x: Array, n: Array) -> Array:
 
 
 class _Ldexp(Elementwise):
+    linear_in = linear_in_first
+
     def infer(self, x: ShapedArray, n: ShapedArray) -> ShapedArray:
         self.require(self.kinds, x)
         if n.dtype != dtypes.int32:

@@ -34,6 +34,9 @@ DimensionNumbers = tuple[tuple[tuple[int, ...], tuple[int, ...]], tuple[tuple[in
 class Bilinear(Op):
     """An operation that is linear in each of two operands, so that the product rule is its derivative."""
 
+    def linear_in(self, avals: Sequence[ShapedArray], /, **params: Any) -> Sequence[Sequence[int]]:
+        return [(0,), (1,)]
+
     def jvp(self, primals: Sequence[Any], tangents: Sequence[Any], **params: Any) -> tuple[Any, Any]:
         (x, y), (tx, ty) = primals, tangents
         out = self.bind(x, y, **params)

@@ -61,6 +61,10 @@ def _relabels(x: ShapedArray, stored: ShapedArray) -> bool:
 class _Convert(Op):
     mask_role = "carries"
 
+    def linear_in(self, avals: Sequence[ShapedArray], /, **params: Any) -> Sequence[Sequence[int]]:
+        rounds = avals[0].kind in dtypes.INEXACT and dtypes.kind(params["new_dtype"]) not in dtypes.INEXACT
+        return [] if rounds else [(0,)]
+
     def infer(self, x: ShapedArray, *, new_dtype: Any, weak_type: bool) -> ShapedArray:
         out = x.update(dtype=new_dtype, weak_type=weak_type)
         if _relabels(x, out) or _relabels(out, x):

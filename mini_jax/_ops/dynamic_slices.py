@@ -21,6 +21,9 @@ class _Windowed(Movement):
 
     mask_role = "discards"
 
+    def linear_in(self, avals: Sequence[ShapedArray], /, **params: Any) -> Sequence[Sequence[int]]:
+        return [range(len(avals) - avals[0].ndim)]
+
     def check_window(self, x: ShapedArray, sizes: Shape, starts: Sequence[ShapedArray]) -> None:
         if len(starts) != x.ndim or any(start.ndim for start in starts):
             raise TypeError(f"{self.name}: {x} needs one scalar start for each axis, not {list(map(str, starts))}.")

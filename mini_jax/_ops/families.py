@@ -158,6 +158,13 @@ class LinearElementwise(Elementwise):
         super().__init__(name, kinds, **rules)
         self.adjoints, self.mask_role = adjoints, mask_role
 
+    def linear_in(self, avals: Sequence[ShapedArray], /, **params: Any) -> Sequence[Sequence[int]]:
+        positions = [i for i, rule in enumerate(self.adjoints) if rule is not None]
+        if self.mask_role != "scales":
+            return [positions]
+        rounds = len(positions) < len(avals) and avals[0].kind not in dtypes.INEXACT  # A quotient of integers.
+        return [] if rounds else [(i,) for i in positions]
+
     def transpose(self, cotangent: Any, *args: Any) -> list[Any]:
         linear = list(map(is_linear, args))
         if (self.mask_role == "scales" and all(linear)) or any(
@@ -187,6 +194,9 @@ def binary(name: str, kinds: str, *, slopes: Sequence[Callable | None] = (), **r
 
 class Linear(Op):
     """An operation that is linear in all of its operands together, and so is its own derivative."""
+
+    def linear_in(self, avals: Sequence[ShapedArray], /, **params: Any) -> Sequence[Sequence[int]]:
+        return [range(len(avals))]
 
     def jvp(self, primals: Sequence[Any], tangents: Sequence[Any], **params: Any) -> tuple[Any, Any]:
         return self.bind(*primals, **params), self.bind(*map(ops.instantiate, tangents), **params)

@@ -48,6 +48,10 @@ def as_fill(value: Any, aval: ShapedArray) -> Array:
 class _Gather(Movement):
     mask_role = "discards"
 
+    def linear_in(self, avals: Sequence[ShapedArray], /, **params: Any) -> Sequence[Sequence[int]]:
+        fill = _stored_fill(params["fill_value"], avals[0].dtype) if params["mode"] is Mode.FILL_OR_DROP else 0
+        return [(0,)] if fill == 0 or fill != fill else []  # Each term is filled.
+
     def infer(
         self, x: ShapedArray, indices: ShapedArray, *, dimension_numbers: Any, slice_sizes: Shape, **params: Any
     ) -> ShapedArray:

@@ -11,7 +11,7 @@ from mini_jax._backend import syntax
 from mini_jax._backend.emitter import Emitter, Value
 from mini_jax._core import dtypes
 from mini_jax._core.array import Array, to_array
-from mini_jax._core.primitive import Primitive
+from mini_jax._core.primitive import Primitive, linear_in_first
 from mini_jax._core.propagation import joined
 from mini_jax._core.types import ShapedArray, replaced
 from mini_jax._ops.families import past
@@ -62,7 +62,8 @@ def _group_table(peers: Peers, mesh: AbstractMesh, perm: tuple = ()) -> str:
 class _MeshCollective(Primitive):
     """A linear collective. Its other parameters are dimensions of the operand, named in `dimensions`."""
 
-    propagates = False
+    propagates, linear_in = False, linear_in_first
+    adds_terms = False  # Whether it takes an operand that is unreduced over its own axes.
     dimensions: tuple[str, ...] = ()
 
     def impl(self, *args: Any, peers: Peers, **params: Any) -> Any:
@@ -70,9 +71,16 @@ class _MeshCollective(Primitive):
 
     def typed(self, x: ShapedArray, peers: Peers, shape: Any = None, agreed: bool = False) -> ShapedArray:
         """Returns the result's type. `agreed` says that all the peers get the same result."""
+        terms = x.mat.unreduced.intersection(peers.axes)
+        if terms and not (self.adds_terms and peers.groups is None):
+            raise TypeError(
+                f"{self.name} over {peers} cannot take {x}, of which those devices hold terms. Only psum and "
+                "psum_scatter over whole axes add them up."
+            )
         varies = peers.checked and not (agreed and peers.groups is None)
-        out = ShapedArray(x.shape if shape is None else shape, x.dtype, x.weak_type)
-        return joined(out, x).update(vma=x.vma.union(peers.axes) if varies else x.vma.difference(peers.axes))
+        out = joined(ShapedArray(x.shape if shape is None else shape, x.dtype, x.weak_type), x)
+        vma = x.vma.union(peers.axes) if varies else x.vma.difference(peers.axes)
+        return out.update(mesh_type=out.mesh_type.without_sums(frozenset(peers.axes)), vma=vma)
 
     def write(
         self, emit: Emitter, op: str, out: Any, x: Any, peers: Peers, more: dict[str, Any], combine: str = ""
@@ -112,12 +120,17 @@ class _AllReduce(_MeshCollective):
 
 
 class _Sum(_AllReduce):
+    adds_terms = True
+
     def transpose(self, cotangent: Any, x: Any, *, peers: Peers) -> list[Any]:
-        is_one_value = peers.checked and peers.groups is None
-        return [ops.pvary(cotangent, peers.axes) if is_one_value else self.bind(cotangent, peers=peers)]
+        if peers.checked and peers.groups is None:
+            return [ops.pvary(cotangent, set(peers.axes) - x.aval.mat.unreduced)]
+        return [self.bind(cotangent, peers=peers)]
 
 
 class _Extreme(_AllReduce):
+    linear_in = Primitive.linear_in  # type: ignore[assignment]
+
     def jvp(self, primals: Sequence[Any], tangents: Sequence[Any], **params: Any) -> tuple[Any, Any]:
         return extreme_jvp(self, psum_p, primals[0], tangents[0], params)
 
@@ -130,16 +143,21 @@ def extreme_jvp(extreme: Primitive, total: Primitive, x: Array, tangent: Array, 
 
 
 class _AllGather(_MeshCollective):
+    """If `invariant`, the result's type says that all the peers have it; and if `reduced` too, that it is reduced."""
+
     dimensions = ("axis",)
 
-    def infer(self, x: ShapedArray, *, peers: Peers, axis: int, invariant: bool) -> ShapedArray:
-        return self.typed(x, peers, replaced(x.shape, axis, x.shape[axis] * peers.size), invariant)
+    def infer(self, x: ShapedArray, *, peers: Peers, axis: int, invariant: bool, reduced: bool = False) -> ShapedArray:
+        out = self.typed(x, peers, replaced(x.shape, axis, x.shape[axis] * peers.size), invariant)
+        return out.update(manual_axis_type=out.mat.update(reduced={*out.mat.reduced, *peers.axes})) if reduced else out
 
-    def lower(self, emit: Emitter, out: ShapedArray, x: Value, *, peers: Peers, axis: int, invariant: bool) -> Value:
+    def lower(self, emit: Emitter, out: ShapedArray, x: Value, *, peers: Peers, axis: int, **typing: bool) -> Value:
         return self.write(emit, "all_gather", out, x, peers, {**_GLOBAL_IDS, "all_gather_dim": axis})
 
-    def transpose(self, cotangent: Any, x: Any, *, peers: Peers, axis: int, invariant: bool) -> list[Any]:
-        if not (invariant and peers.checked and peers.groups is None):
+    def transpose(
+        self, cotangent: Any, x: Any, *, peers: Peers, axis: int, invariant: bool, reduced: bool = False
+    ) -> list[Any]:
+        if reduced or not (invariant and peers.checked and peers.groups is None):
             return [reduce_scatter_p.bind(cotangent, peers=peers, axis=axis)]
         start = ops.mul(peers.index(), x.aval.shape[axis])
         starts = replaced([ops.scalar(0, start.dtype)] * cotangent.ndim, axis, start)
@@ -147,7 +165,7 @@ class _AllGather(_MeshCollective):
 
 
 class _ReduceScatter(_MeshCollective):
-    dimensions = ("axis",)
+    dimensions, adds_terms = ("axis",), True
 
     def infer(self, x: ShapedArray, *, peers: Peers, axis: int) -> ShapedArray:
         return self.typed(psum_p.infer(x, peers=peers), peers, replaced(x.shape, axis, x.shape[axis] // peers.size))
@@ -157,7 +175,9 @@ class _ReduceScatter(_MeshCollective):
         return self.write(emit, "reduce_scatter", out, x, peers, more, "stablehlo.add")
 
     def transpose(self, cotangent: Any, x: Any, *, peers: Peers, axis: int) -> list[Any]:
-        return [all_gather_p.bind(cotangent, peers=peers, axis=axis, invariant=False)]
+        if x.aval.mat.unreduced.isdisjoint(peers.axes):
+            return [all_gather_p.bind(cotangent, peers=peers, axis=axis, invariant=False)]
+        return [all_gather_p.bind(cotangent, peers=peers, axis=axis, invariant=True, reduced=True)]
 
 
 class _AllToAll(_MeshCollective):
@@ -194,6 +214,8 @@ class _Permute(_MeshCollective):
 
 
 class _AxisIndex(_MeshCollective):
+    linear_in = Primitive.linear_in  # type: ignore[assignment]
+
     def infer(self, *, peers: Peers) -> ShapedArray:
         return self.typed(ShapedArray((), dtypes.int32), peers)
 
@@ -222,7 +244,9 @@ all_to_all_p, ppermute_p, axis_index_p = _AllToAll("all_to_all"), _Permute("pper
 
 def as_cotangent_of(cotangent: Array, aval: ShapedArray) -> Array:
     """Gives a cotangent its variable's type. Where one value served many devices, their shares are summed."""
-    mesh, wanted = get_abstract_mesh(), aval.mesh_type.cotangent()
-    if (extra := mesh._in_order(cotangent.aval.mesh_type.beyond(wanted))) and cotangent.aval.kind in dtypes.NUMBER:
+    if cotangent.aval.kind not in dtypes.NUMBER:
+        return ops.typed_like(cotangent, aval.update(mesh_type=aval.mesh_type.without_sums()))
+    mesh, given, wanted = get_abstract_mesh(), cotangent.aval.mesh_type, aval.mesh_type.cotangent()
+    if extra := mesh._in_order((given.beyond(wanted) | given.manual.unreduced) - wanted.unreduced):
         cotangent = psum_p.bind(cotangent, peers=Peers(extra, mesh._count(extra)))
-    return ops.typed_like(cotangent, aval.update(mesh_type=wanted))
+    return ops.typed_like(cotangent, aval.update(dtype=cotangent.dtype, mesh_type=wanted))

@@ -13,7 +13,7 @@ from mini_jax._backend.executable import resharded
 from mini_jax._base import errors
 from mini_jax._base.context import state
 from mini_jax._core.array import Array, ArrayImpl, to_array
-from mini_jax._core.primitive import Effect, Primitive
+from mini_jax._core.primitive import Effect, Primitive, any_unreduced
 from mini_jax._core.refs import REF_EFFECT, AbstractRef, Ref
 from mini_jax._core.staging import StagingTrace, trace_to_jaxpr
 from mini_jax._core.tracing import Tracer
@@ -52,7 +52,7 @@ def unshared(x: Array) -> Array:
 
 
 class Access(Primitive):
-    propagates = False
+    propagates, linear_in = False, any_unreduced
 
     def effects(self, params: dict[str, Any]) -> frozenset[Effect]:
         return frozenset([REF_EFFECT])

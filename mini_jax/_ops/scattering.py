@@ -165,6 +165,9 @@ def read_back(x: Array, indices: Array, shape: Shape, params: dict[str, Any]) ->
 class _Set(Scatter, Movement):
     mask_role = "discards"
 
+    def linear_in(self, avals: Sequence[ShapedArray], /, **params: Any) -> Sequence[Sequence[int]]:
+        return [(0, 2)]
+
     def host_at(self, flat: np.ndarray, positions: np.ndarray, updates: np.ndarray) -> None:
         flat[positions] = updates
 
@@ -194,6 +197,9 @@ class _Set(Scatter, Movement):
 
 class _Add(Scatter):
     mask_role, accumulates = "discards", True
+
+    def linear_in(self, avals: Sequence[ShapedArray], /, **params: Any) -> Sequence[Sequence[int]]:
+        return [(0, 2)]
 
     def transpose(self, cotangent: Any, x: Any, indices: Any, updates: Any, **params: Any) -> list[Any]:
         ct = read_back(cotangent, indices, updates.aval.shape, params) if is_linear(updates) else None

@@ -11,13 +11,12 @@ import numpy as np
 from mini_jax import _ops as ops
 from mini_jax._core.array import Array
 from mini_jax._core.jaxpr import ClosedJaxpr, JaxprEqn, Var
-from mini_jax._core.staging import trace_to_jaxpr
 from mini_jax._core.types import ShapedArray, is_static
 from mini_jax._ops.pooling import select_and_scatter_p
 from mini_jax._ops.sliding import Window
 from mini_jax._passes.driver import Apply, Node, Rules
 from mini_jax._sharding.partition_spec import PartitionSpec
-from mini_jax._staged.spmd.manual import ManualRegion, shard_map_p
+from mini_jax._staged.spmd.manual import ManualRegion
 
 PARTITIONING = Rules("partitioning")
 
@@ -46,7 +45,7 @@ def with_constraints(program: ClosedJaxpr, done: dict[ClosedJaxpr, ClosedJaxpr] 
             eqn = eqn.replace(
                 params=eqn.primitive.map_programs(lambda inner: with_constraints(inner, done), eqn.params)
             )
-        free = {var: Var(var.aval) for var in eqn.outvars if var.aval.explicit is not None and var not in exempt}
+        free = {var: Var(var.aval) for var in eqn.outvars if var.aval.mesh_type.splitting and var not in exempt}
         eqns.append(eqn.replace(outvars=[free.get(var, var) for var in eqn.outvars]) if free else eqn)
         for var, raw in free.items():
             params = {"sharding": var.aval.explicit, "is_open": bool(var.aval.explicit.mesh.auto_axes)}
@@ -57,16 +56,12 @@ def with_constraints(program: ClosedJaxpr, done: dict[ClosedJaxpr, ClosedJaxpr] 
 def on_blocks(*args: Any) -> list[Array]:
     """Applies a primitive on each device, to its blocks of the operands."""
     *operands, primitive, params, mesh, in_specs, out_specs = args
-    region = ManualRegion(mesh, mesh.axis_names, False)
 
     def run(*blocks: Array) -> Sequence[Array]:
         out = primitive.bind(*blocks, **dict(params))
         return out if primitive.multiple_results else [out]
 
-    with region.entered():
-        program = trace_to_jaxpr(run, list(map(region.block, [x.aval for x in operands], in_specs)))
-    how = {"mesh": mesh, "manual_axes": region.axes, "check_vma": False}
-    return shard_map_p.bind(*operands, jaxpr=program, in_specs=in_specs, out_specs=out_specs, **how)
+    return ManualRegion(mesh, mesh.axis_names, False).apply(run, operands, in_specs, out_specs)
 
 
 def per_device(node: Node, independent: Sequence[int]) -> Apply | None:

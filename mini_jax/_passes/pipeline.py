@@ -21,6 +21,7 @@ from mini_jax._passes.partitioning import PARTITIONING, with_constraints
 from mini_jax._passes.platforms import NOT_CPU, NOT_TPU
 from mini_jax._passes.simplification import COMMON_SUBEXPRESSIONS, FOLDING
 from mini_jax._passes.splits import Splits
+from mini_jax._passes.unreduced import INLINING, has_unreduced, with_terms
 from mini_jax._sharding.shardings import NamedSharding
 from mini_jax._staged.call import Staged
 
@@ -59,7 +60,7 @@ def _has_large_array(program: ClosedJaxpr) -> bool:
 
 
 def _passes(
-    target: Target, site: Site | None, memories: list[str], has_large_array: bool
+    target: Target, site: Site | None, memories: list[str], has_large_array: bool, has_terms: bool
 ) -> Iterator[tuple[str, Callable[[ClosedJaxpr], ClosedJaxpr]]]:
     is_partitioned = site is not None and site.size > 1
 
@@ -74,6 +75,9 @@ def _passes(
     def with_patterns(program: ClosedJaxpr) -> ClosedJaxpr:
         return program if (new := apply([cpu.PATTERNS], program)) is program else without_dead_code(new)[0]
 
+    if site is not None and has_terms:
+        yield INLINING.name, functools.partial(apply, [INLINING])
+        yield "unreduced axes", functools.partial(with_terms, site=site)
     # One walk serves all three tables. Merging comes last, since it remembers each equation that it lets pass.
     if config.optional_passes.value:
         yield "expansion and simplification", functools.partial(apply, [EXPANSION, FOLDING, COMMON_SUBEXPRESSIONS])
@@ -101,7 +105,7 @@ def run_passes(program: ClosedJaxpr, target: Target, site: Site | None) -> tuple
     memories: list[str] = []
     if config.print_passes.value:
         print(f"Before the passes:\n{program}")
-    for name, run in _passes(target, site, memories, _has_large_array(program)):
+    for name, run in _passes(target, site, memories, _has_large_array(program), has_unreduced(program, site)):
         program, before = run(program), program
         if config.enable_checks.value:
             check_jaxpr(program.jaxpr)

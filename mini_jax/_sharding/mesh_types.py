@@ -1,7 +1,4 @@
-"""The part of a type that says how a value lies on a mesh, and all that follows from it.
-
-Another fact of this kind, such as the axes along which a value is an unfinished sum, would be a field of `MeshType`.
-"""
+"""The part of a type that says how a value lies on a mesh, and all that follows from it."""
 
 import math
 import threading
@@ -9,12 +6,11 @@ import weakref
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
 
-from mini_jax._sharding.partition_spec import PartitionSpec, axes_by_dim, with_entry
+from mini_jax._sharding.partition_spec import NO_AXES, PartitionSpec, axes_by_dim, axes_in, for_cotangent, with_entry
 from mini_jax._sharding.shardings import NamedSharding, explicit_part
 from mini_jax._xla import forks
 
 Axes = frozenset[Hashable]
-NO_AXES: Axes = frozenset()
 Splits = list[tuple[Any, ...]]  # For each dimension, the mesh axes that split it.
 
 _interned: weakref.WeakValueDictionary[tuple, "MeshType"] = weakref.WeakValueDictionary()
@@ -29,50 +25,102 @@ class _ManualAxes(NamedTuple):
 
 
 class ManualAxisType(_ManualAxes):
-    """The manual mesh axes over which a value varies."""
+    """The manual mesh axes over which a value varies, is an unfinished sum, or has a gradient that is one."""
 
     __slots__ = ()
 
     def __new__(cls, varying: Any = NO_AXES, unreduced: Any = NO_AXES, reduced: Any = NO_AXES) -> Any:
-        PartitionSpec(unreduced=unreduced, reduced=reduced)  # Raises for what is not supported.
-        return super().__new__(cls, frozenset(varying))
+        sets = frozenset(varying), frozenset(unreduced), frozenset(reduced)
+        if len(NO_AXES.union(*sets)) < sum(map(len, sets)):
+            raise ValueError(
+                f"An axis is varying, unreduced or reduced, but only one of those: {list(map(set, sets))}."
+            )
+        return super().__new__(cls, *sets)
+
+    def update(self, **changes: Any) -> "ManualAxisType":
+        return ManualAxisType(**self._asdict() | changes)
 
     def invarying(self, mesh: Any) -> Axes:
         """Returns a mesh's manual axes along which every device has the same value."""
         return frozenset(mesh.manual_axes).difference(*self)
 
 
+_INVARIANT = ManualAxisType()
+
+
+def _manual(varying: Axes, unreduced: Axes, reduced: Axes) -> ManualAxisType:
+    """A reduced value may come to vary, or to be a term. But terms mean nothing beside a value that varies."""
+    if clash := varying & unreduced:
+        raise TypeError(
+            f"A value that is unreduced over {set(clash)} cannot be combined with one that varies there. "
+            "Sum the first with psum, or make terms of the second with pcast(..., to='unreduced')."
+        )
+    return ManualAxisType(varying, unreduced, reduced - varying - unreduced)
+
+
 class MeshType:
     """How a value lies on a mesh. It is interned, so `is` compares two."""
 
-    __slots__ = ("__weakref__", "explicit", "varying")
-    explicit: Any  # The sharding over explicit axes, or None if the value is not split over any.
-    varying: Axes  # The manual axes over which it varies.
+    __slots__ = ("__weakref__", "explicit", "manual", "reduced", "unreduced", "varying")
+    explicit: Any  # The sharding over explicit axes, or None if it names none.
+    manual: ManualAxisType
+    varying: Axes  # `manual.varying`
+    unreduced: Axes  # The axes, explicit or manual, along which each device holds one term of the value.
+    reduced: Axes  # Those along which that holds for its cotangent.
 
-    def __new__(cls, explicit: NamedSharding | None = None, varying: Axes = NO_AXES) -> "MeshType":
+    def __new__(cls, explicit: NamedSharding | None = None, manual: ManualAxisType = _INVARIANT) -> "MeshType":
         self = object.__new__(cls)
-        self.explicit, self.varying = explicit, varying
+        self.explicit, self.manual, (self.varying, self.unreduced, self.reduced) = explicit, manual, manual
+        if explicit is not None:
+            self.unreduced |= explicit.spec.unreduced
+            self.reduced |= explicit.spec.reduced
         with _lock:
-            return _interned.setdefault((explicit, varying), self)
+            return _interned.setdefault((explicit, manual), self)
 
     @staticmethod
     def of(stand_in: Any) -> "MeshType":
         """Returns what an object with a `shape`, such as a `ShapeDtypeStruct`, says about meshes."""
         sharding, manual = getattr(stand_in, "sharding", None), getattr(stand_in, "manual_axis_type", None)
-        return WHOLE.replace(len(stand_in.shape), sharding=sharding, vma=manual.varying if manual else NO_AXES)
+        return WHOLE.replace(len(stand_in.shape), sharding=sharding, manual_axis_type=manual)
 
     def replace(self, ndim: int, **parts: Any) -> "MeshType":
-        """Returns this with another `sharding` or `vma`, for an array of that rank."""
-        return MeshType(explicit_part(parts.get("sharding", self.explicit), ndim), parts.get("vma", self.varying))
+        """Returns this with another `sharding`, `manual_axis_type` or `vma`, for an array of that rank."""
+        manual = parts.get("manual_axis_type", self.manual) or _INVARIANT
+        if parts.get("vma", manual.varying) != manual.varying:
+            manual = _manual(frozenset(parts["vma"]), manual.unreduced, manual.reduced)
+        return MeshType(explicit_part(parts.get("sharding", self.explicit), ndim), manual)
 
     def varying_also(self, axes: Iterable[Hashable]) -> "MeshType":
-        return MeshType(self.explicit, self.varying.union(axes))
+        return MeshType(self.explicit, _manual(self.varying.union(axes), *self.manual[1:]))
+
+    def cast(self, unreduced: Axes, reduced: Axes) -> "MeshType":
+        """Returns this with the blocks along more manual axes read as terms, and with other manual axes reduced."""
+        return MeshType(self.explicit, _manual(self.varying - unreduced, self.manual.unreduced | unreduced, reduced))
+
+    def without_sums(self, axes: Axes | None = None) -> "MeshType":
+        """Returns this with some axes, by default all, neither unreduced nor reduced."""
+        if not (self.unreduced or self.reduced):
+            return self
+        axes = self.unreduced | self.reduced if axes is None else axes
+        manual = ManualAxisType(self.varying, self.manual.unreduced - axes, self.manual.reduced - axes)
+        if self.explicit is None:
+            return MeshType(None, manual)
+        spec = self.explicit.spec
+        spec = spec.update(unreduced=spec.unreduced - axes, reduced=spec.reduced - axes)
+        return MeshType(explicit_part(self.explicit.update(spec=spec), len(spec)), manual)
+
+    @property
+    def splitting(self) -> Axes:
+        """The explicit axes that split a dimension."""
+        return NO_AXES if self.explicit is None else frozenset(axes_in(self.explicit.spec))
 
     def _splits(self, ndim: int) -> Splits:
         return list(axes_by_dim(self.explicit.spec, ndim))
 
     def _split_as(self, splits: Splits) -> "MeshType":
-        return self.replace(len(splits), sharding=NamedSharding(self.explicit.mesh, PartitionSpec(*splits)))
+        return self.replace(
+            len(splits), sharding=self.explicit.update(spec=self.explicit.spec.update(partitions=splits))
+        )
 
     def with_dim(self, dim: int, ndim: int) -> "MeshType":
         """Returns this for an array of rank `ndim` whose dimension `dim` is new, and is not split."""
@@ -114,28 +162,43 @@ class MeshType:
         return self._split_as(splits)
 
     def join(self, other: "MeshType", ndim: int) -> "MeshType":
-        """Returns what can stand for both: it varies as either does. Where splits disagree, this one's wins."""
+        """Returns what can stand for both. Along an axis, unreduced wins over split or varying, and those over reduced.
+
+        Where splits disagree, this one's wins.
+        """
+        manual = self.manual
+        if other.manual != manual:
+            manual = _manual(*map(frozenset.union, manual, other.manual))
         if self.explicit is None or other.explicit is None or self.explicit.mesh != other.explicit.mesh:
-            return MeshType(self.explicit or other.explicit, self.varying | other.varying)
-        splits = self._splits(ndim)
+            return MeshType(self.explicit or other.explicit, manual)
+        splits, mine, theirs = self._splits(ndim), self.explicit.spec, other.explicit.spec
         for dim, names in enumerate(other._splits(ndim)):
             if not splits[dim] and not any(name in taken for name in names for taken in splits):
                 splits[dim] = names
-        return self._split_as(splits).varying_also(other.varying)
+        if unreduced := mine.unreduced | theirs.unreduced:
+            splits = [tuple([name for name in names if name not in unreduced]) for names in splits]
+        reduced = (mine.reduced | theirs.reduced).difference(unreduced, *splits)
+        spec = PartitionSpec(*splits, unreduced=unreduced, reduced=reduced)
+        return MeshType(self.explicit.update(spec=spec), manual)
 
     def cotangent(self) -> "MeshType":
-        """Returns how the cotangent of such a value lies."""
-        return self
+        """Returns how the cotangent of such a value lies: unreduced and reduced axes change places."""
+        if not (self.unreduced or self.reduced):
+            return self
+        explicit = self.explicit and self.explicit.update(spec=for_cotangent(self.explicit.spec))
+        return MeshType(explicit, ManualAxisType(self.varying, self.manual.reduced, self.manual.unreduced))
 
     def beyond(self, other: "MeshType") -> Axes:
         """Returns the axes over which this varies and `other` does not. A cotangent is summed over them."""
         return self.varying - other.varying
 
     def describe(self, shape: Sequence[Any]) -> str:
-        """Returns the text that follows the dtype in a type: `[8@x,4]{V:y}`."""
+        """Returns the text that follows the dtype in a type: `[8@x,4]{V:y, U:z}`."""
         splits = self._splits(len(shape)) if self.explicit else [()] * len(shape)
         dims = ",".join([f"{size}@{_listed(names)}" if names else str(size) for size, names in zip(shape, splits)])
-        return f"[{dims}]{{V:{_listed(sorted(self.varying, key=str))}}}" if self.varying else f"[{dims}]"
+        sets = zip("VUR", (self.varying, self.unreduced, self.reduced))
+        marks = ", ".join([f"{letter}:{_listed(sorted(axes, key=str))}" for letter, axes in sets if axes])
+        return f"[{dims}]{{{marks}}}" if marks else f"[{dims}]"
 
 
 WHOLE = MeshType()  # Every device has all of the value, and the same.

@@ -10,7 +10,15 @@ from mini_jax._base import errors
 from mini_jax._base.hooks import hooks
 from mini_jax._sharding.layouts import Format, Layout
 from mini_jax._sharding.mesh import AbstractMesh, AnyMesh, Mesh, current_mesh
-from mini_jax._sharding.partition_spec import UNCONSTRAINED, PartitionSpec, axes_by_dim, axes_in, padded, restricted
+from mini_jax._sharding.partition_spec import (
+    UNCONSTRAINED,
+    PartitionSpec,
+    axes_by_dim,
+    axes_in,
+    axes_named,
+    padded,
+    restricted,
+)
 from mini_jax._xla import Device, described
 
 Index = tuple[slice, ...]
@@ -50,6 +58,10 @@ class Sharding:
     def _counts(self, ndim: int) -> tuple[int, ...]:
         """Returns the number of blocks along each dimension."""
         return (1,) * ndim
+
+    def _terms(self) -> list[int]:
+        """Returns, for each device in order, which term of an unreduced sum it holds."""
+        return [0] * self.num_devices
 
     @property
     def num_devices(self) -> int:
@@ -97,8 +109,8 @@ class Sharding:
     def is_equivalent_to(self, other: "Sharding", ndim: int) -> bool:
         """Whether the two put the same blocks of an array of this rank in the same places."""
         if any(isinstance(getattr(s, "mesh", None), AbstractMesh) for s in (self, other)):
-            return self._tiles(ndim) == other._tiles(ndim)
-        mine, theirs = ((s._devices, s._tiles(ndim), s.memory_kind) for s in (self, other))
+            return (self._tiles(ndim), self._terms()) == (other._tiles(ndim), other._terms())
+        mine, theirs = ((s._devices, s._tiles(ndim), s._terms(), s.memory_kind) for s in (self, other))
         return mine == theirs
 
     def with_memory_kind(self, kind: str) -> "Sharding":
@@ -145,12 +157,14 @@ class NamedSharding(Sharding):
     def __init__(self, mesh: AnyMesh, spec: PartitionSpec, *, memory_kind: str | None = None) -> None:
         if not isinstance(mesh, Mesh | AbstractMesh) or not isinstance(spec, PartitionSpec):
             raise TypeError(f"NamedSharding takes a mesh and a PartitionSpec, not {mesh!r:.80} and {spec!r:.80}.")
-        names = axes_in(spec)
+        names = axes_named(spec)
         for name in names:
             if name not in mesh.shape:
                 raise ValueError(f"{spec} names the axis {name!r}, but the mesh has only {mesh.axis_names}.")
             if names.count(name) > 1:
                 raise ValueError(f"{spec} uses the mesh axis {name!r} twice; each can split only one dimension.")
+        if (spec.unreduced or spec.reduced) and (auto := (spec.unreduced | spec.reduced).intersection(mesh.auto_axes)):
+            raise ValueError(f"{spec} needs {set(auto)} to be Explicit, as only a type can record that; see {mesh}.")
         self.mesh: Any = mesh
         self.spec, self.memory_kind = spec, _memory_kind(memory_kind, getattr(mesh, "local_devices", ()))
 
@@ -171,13 +185,19 @@ class NamedSharding(Sharding):
     def _counts(self, ndim: int) -> tuple[int, ...]:
         return tuple(map(self.mesh._count, axes_by_dim(self.spec, ndim)))
 
+    def _terms(self) -> list[int]:
+        if not self.spec.unreduced:
+            return super()._terms()
+        along = NamedSharding(self.mesh, PartitionSpec(self.mesh._in_order(self.spec.unreduced)))
+        return [term for (term,) in along._tiles(1)]
+
     @property
     def num_devices(self) -> int:
         return self.mesh.size
 
     @property
     def is_fully_replicated(self) -> bool:
-        return self.mesh._count(axes_in(self.spec)) == 1
+        return self.mesh._count([*axes_in(self.spec), *self.spec.unreduced]) == 1
 
     def shard_shape(self, global_shape: Sequence[int]) -> tuple[int, ...]:
         check_fits(self, global_shape, "The array")
@@ -190,7 +210,8 @@ class NamedSharding(Sharding):
     def update(self, **changes: Any) -> "NamedSharding":
         """Returns this sharding with another `mesh`, `spec` or `memory_kind`."""
         fields: dict[str, Any] = {"mesh": self.mesh, "spec": self.spec, "memory_kind": self.memory_kind} | changes
-        fields["spec"] = PartitionSpec(*fields["spec"])
+        if not isinstance(fields["spec"], PartitionSpec):
+            fields["spec"] = PartitionSpec(*fields["spec"])
         return NamedSharding(**fields)
 
     def with_memory_kind(self, kind: str) -> "NamedSharding":
@@ -254,12 +275,13 @@ def keeping_type(sharding: NamedSharding, aval: Any) -> NamedSharding:
     free = set(mesh.auto_axes).difference(*typed)
     rest = zip(padded(sharding.spec, ndim), axes_by_dim(restricted(sharding.spec, free, ndim), ndim))
     entries = [a + b or (entry if entry is UNCONSTRAINED else None) for a, (entry, b) in zip(typed, rest)]
-    return sharding.update(spec=entries)
+    return sharding.update(spec=aval.sharding.spec.update(partitions=entries))
 
 
 def in_full(sharding: NamedSharding, ndim: int) -> NamedSharding:
     """On a mesh with explicit axes, a result's spec has an entry for every dimension, as its type's does."""
-    return sharding.update(spec=padded(sharding.spec, ndim)) if sharding.mesh.explicit_axes else sharding
+    spec = sharding.spec
+    return sharding.update(spec=spec.update(partitions=padded(spec, ndim))) if sharding.mesh.explicit_axes else sharding
 
 
 def explicit_part(sharding: Any, ndim: int) -> NamedSharding | None:
@@ -272,4 +294,4 @@ def explicit_part(sharding: Any, ndim: int) -> NamedSharding | None:
 @functools.lru_cache(1024)
 def _over_explicit_axes(sharding: NamedSharding, ndim: int) -> NamedSharding | None:
     spec = restricted(sharding.spec, sharding.mesh.explicit_axes, ndim)
-    return NamedSharding(sharding.mesh.abstract_mesh, spec) if axes_in(spec) else None
+    return NamedSharding(sharding.mesh.abstract_mesh, spec) if axes_named(spec) else None

@@ -11,7 +11,7 @@ from mini_jax._base.hooks import hooks
 from mini_jax._base.util import BoundedCache, cut, merge, omit, pick
 from mini_jax._core.dce import dce_jaxpr
 from mini_jax._core.jaxpr import ClosedJaxpr, JaxprEqn, cached_on_program, map_subprograms, subprograms
-from mini_jax._core.primitive import NO_EFFECTS, Effect, Primitive, Target
+from mini_jax._core.primitive import NO_EFFECTS, Effect, Primitive, Target, any_unreduced
 from mini_jax._core.refs import REF_EFFECT, has_refs, is_ref
 from mini_jax._core.staging import lift_tracers
 from mini_jax._core.types import ShapedArray
@@ -90,7 +90,7 @@ class CallPrimitive(Staged):
     """Calls the program in the parameter `jaxpr`. Each rule calls a transformed program in the same way."""
 
     mask_role: str | None = "program"
-    propagates, can_be_called = False, True
+    propagates, can_be_called, linear_in = False, True, any_unreduced
 
     def inlined(self, target: Target, *, jaxpr: ClosedJaxpr, **params: Any) -> ClosedJaxpr | None:
         return jaxpr

@@ -15,6 +15,7 @@ from mini_jax._core.primitive import Primitive
 from mini_jax._core.staging import trace_to_jaxpr
 from mini_jax._core.tracing import Trace, Tracer
 from mini_jax._core.zeros import Zero, is_nonzero, zero_for
+from mini_jax._sharding.mesh import current_mesh
 
 _new = object.__new__
 
@@ -42,9 +43,11 @@ class JVPTrace(Trace):
     def pair(self, primal: Array, tangent: Any) -> Array:
         if type(tangent) is Zero or tangent.aval.kind == "0":
             return primal
-        if (lies := primal.aval.mesh_type) is not tangent.aval.mesh_type and lies.beyond(tangent.aval.mesh_type):
+        if primal.aval.mesh_type is not tangent.aval.mesh_type:
+            # Without a current mesh, there may be no devices to split a tangent over.
+            explicit = primal.aval.explicit if self.stages or not current_mesh().empty else tangent.aval.explicit
             with context.using(self.parent):
-                tangent = ops.pvary(tangent, primal.aval.vma)
+                tangent = ops.typed_like(tangent, primal.aval.update(sharding=explicit))
         tracer = _new(JVPTracer)
         tracer.aval, tracer._trace, tracer.primal, tracer.tangent = primal.aval, self, primal, tangent
         return tracer

@@ -91,7 +91,11 @@ def folded(mask: Array, aval: ShapedArray) -> Array:
 def _moved(eqn: JaxprEqn, cotangents: Sequence[Any], masks: Sequence[Any], args: Sequence[Any]) -> list[Any]:
     """Moves masks by transposing their indicator functions, which needs no rule of its own."""
     indicators = [
-        Zero(ct.aval) if type(ct) is Zero else ops.full_like(ct, 1) if mask is None else ops.convert(mask, ct.dtype)
+        Zero(ct.aval.update(mesh_type=ct.aval.mesh_type.without_sums()))
+        if type(ct) is Zero
+        else ops.full_like(ct, 1)
+        if mask is None
+        else ops.convert(mask, ct.dtype)
         for ct, mask in zip(cotangents, masks)
     ]
     moved = eqn.primitive.transpose(

@@ -96,9 +96,10 @@ def _mapped_sharding(args: Sequence[Any], dims: Sequence[Any]) -> Any:
 
 def _split_along(x: Array, dim: int, split: Any) -> Array:
     spec = x.aval.sharding.spec
-    if spec[dim] is not None or not set(axes_in(spec)).isdisjoint(axes_in(split.spec)):
+    if spec[dim] is not None or not {*axes_in(spec), *spec.unreduced}.isdisjoint(axes_in(split.spec)):
         return x
-    return ops.reshard_p.bind(x, sharding=split.update(spec=replaced(tuple(spec), dim, split.spec[0])))
+    entries, reduced = replaced(tuple(spec), dim, split.spec[0]), spec.reduced.difference(axes_in(split.spec))
+    return ops.reshard_p.bind(x, sharding=split.update(spec=spec.update(partitions=entries, reduced=reduced)))
 
 
 def _place_outputs(

@@ -9,7 +9,7 @@ from mini_jax._backend.emitter import Emitter, Value
 from mini_jax._backend.syntax import tensor_type
 from mini_jax._base.util import BoundedCache, merge, omit, pick
 from mini_jax._core import tree
-from mini_jax._core.primitive import NO_EFFECTS, Effect, Primitive
+from mini_jax._core.primitive import NO_EFFECTS, Effect, Primitive, any_unreduced
 from mini_jax._core.types import ShapedArray
 from mini_jax._ops.families import Dims
 from mini_jax._staged.custom.custom_vjp import custom_vjp
@@ -51,7 +51,7 @@ def _constrained(emit: Emitter, values: Sequence[Value], shardings: Sequence[Any
 
 class _CallExported(Primitive):
     multiple_results = True
-    propagates = False
+    propagates, linear_in = False, any_unreduced
 
     def effects(self, params: dict[str, Any]) -> frozenset[Effect]:
         return _EFFECTS if params["exported"].unordered_effects else NO_EFFECTS

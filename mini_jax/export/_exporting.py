@@ -16,6 +16,7 @@ from mini_jax._core.staging import trace_rule
 from mini_jax._core.tracing import Tracer
 from mini_jax._core.types import ShapeDtypeStruct
 from mini_jax._sharding.devices import default_placement
+from mini_jax._sharding.partition_spec import for_cotangent
 from mini_jax._sharding.shardings import DEFAULT_MEMORY, NamedSharding
 from mini_jax._staged.jit.dispatch import jit
 from mini_jax._staged.jit.in_place import InPlace
@@ -98,9 +99,12 @@ def _export_program(program: ClosedJaxpr, name: str, trees: Sequence[Any], site:
         return vjp(program, *primals)[1](cotangents)
 
     def get_vjp(_: Exported) -> Exported:
-        avals = program.in_avals + [aval.to_tangent_aval() for aval in program.out_avals]
-        settled = [s if is_settled(s) else None for s in outputs.shardings]
-        backwards = site._replace(inputs=(*inputs.shardings, *settled), outputs=tuple(inputs.shardings))
+        avals = program.in_avals + [aval.to_ct_aval() for aval in program.out_avals]
+        given, taken = (
+            [s.update(spec=for_cotangent(s.spec)) if s and is_settled(s) else None for s in side.shardings]
+            for side in (outputs, inputs)
+        )
+        backwards = site._replace(inputs=(*inputs.shardings, *given), outputs=tuple(taken))
         flat = flat_trees(len(avals), len(inputs.avals))
         with config.enable_x64(x64):
             return _export_program(trace_rule(pull_back, avals), f"{name}_vjp", flat, backwards, target)

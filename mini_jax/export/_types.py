@@ -29,7 +29,7 @@ def _encode_sharding(sharding: NamedSharding) -> dict[str, Any]:
         "types": [axis_type.name for axis_type in mesh.axis_types],
         "device": mesh.abstract_device,
         "spec": [{} if entry is UNCONSTRAINED else entry for entry in sharding.spec],
-    }
+    } | {name: mesh._in_order(axes) for name, axes in sharding.spec._sets().items()}
 
 
 def _decode_sharding(entry: dict[str, Any] | None) -> NamedSharding | None:
@@ -37,7 +37,10 @@ def _decode_sharding(entry: dict[str, Any] | None) -> NamedSharding | None:
         return None
     types, device = [AxisType[name] for name in entry["types"]], entry["device"] and AbstractDevice(*entry["device"])
     mesh = AbstractMesh(entry["sizes"], checked_names(entry["axes"]), types, abstract_device=device)
-    return NamedSharding(mesh, PartitionSpec(*[UNCONSTRAINED if item == {} else item for item in entry["spec"]]))
+    sets = {name: set(checked_names(entry.get(name, []))) for name in ("unreduced", "reduced")}
+    return NamedSharding(
+        mesh, PartitionSpec(*[UNCONSTRAINED if item == {} else item for item in entry["spec"]], **sets)
+    )
 
 
 def encode(avals: Sequence[ShapedArray], shardings: Sequence[NamedSharding | None]) -> list[dict[str, Any]]:

@@ -164,19 +164,22 @@ def all_gather(
 ) -> Any:
     """Returns every element's `x`, stacked along a new `axis`, or if `tiled` concatenated along it.
 
-    With `to="invarying"` the result's type says that it is the same on every device.
+    With `to="invarying"` the result's type says that it is the same on every device. So it does with `to="reduced"`,
+    and its cotangent is then left unreduced until it is scattered.
     """
-    if to not in ("varying", "invarying"):
-        error = NotImplementedError if to == "reduced" else ValueError
-        raise error(f"all_gather supports to='varying' and to='invarying', not {to!r}.")
-    peers, invariant = _peers(axis_name, axis_index_groups), to == "invarying"
+    if to not in ("varying", "invarying", "reduced"):
+        raise ValueError(f"all_gather: to must be 'varying', 'invarying' or 'reduced', not {to!r}.")
+    peers, invariant = _peers(axis_name, axis_index_groups), to != "varying"
+    if to == "reduced" and _names(axis_name) and (peers is None or peers.groups is not None):
+        raise NotImplementedError("all_gather with to='reduced' takes whole axes of a mesh: no groups, nor vmap's.")
+    typing = {"reduced": True} if to == "reduced" and ambient().checked else {}
 
     def gather(leaf: Array) -> Array:
         dim = canonicalize_axis(axis, leaf.ndim + (not tiled), "all_gather")
         if peers is None:
             return _insert(_gathered(leaf, axis_name, invariant), dim, tiled)
         block = leaf if tiled else ops.expand_dims(leaf, [dim])
-        return between.all_gather_p.bind(block, peers=peers, axis=dim, invariant=invariant)
+        return between.all_gather_p.bind(block, peers=peers, axis=dim, invariant=invariant, **typing)
 
     return x if not _names(axis_name) else _each(gather, x, "all_gather")
 
@@ -292,17 +295,33 @@ def pbroadcast(x: Any, axis_name: Any, source: int) -> Any:
     return _each(lambda leaf: ops.index_axis(_gathered(leaf, axis_name), source), x, "pbroadcast")
 
 
+def _cast(x: Array, axes: frozenset, to: str) -> Array:
+    varying, unreduced, reduced = x.aval.mat
+    refused = {"varying": unreduced, "unreduced": axes - varying - unreduced, "reduced": varying | unreduced}[to]
+    if wrong := axes & refused:
+        needed = "vary" if to == "unreduced" else "be the same on every device"
+        raise ValueError(f"pcast to {to!r} needs {x.aval} to {needed} along {set(wrong)}.")
+    if to == "varying":
+        return ops.pvary(x, axes)
+    if to == "unreduced":
+        return ops.pcast_p.bind(x, unreduced=axes, reduced=reduced)
+    return ops.pcast_p.bind(x, unreduced=frozenset(), reduced=reduced | axes)
+
+
 def pcast(x: Any, axis_name: Any, *, to: str) -> Any:
-    """Returns `x` typed as varying over mesh axes. Nothing is sent; in reverse mode its cotangent is summed."""
-    if to != "varying":
-        error = NotImplementedError if to in ("reduced", "unreduced") else ValueError
-        raise error(f"pcast supports only to='varying', not {to!r}.")
+    """Returns `x` with another type along mesh axes. Nothing is sent.
+
+    A value that is the same on every device may become "varying", and its cotangent is then summed; or "reduced",
+    whose cotangent stays unreduced. One that varies may become "unreduced": the terms of a sum that `psum` finishes.
+    """
+    if to not in ("varying", "unreduced", "reduced"):
+        raise ValueError(f"pcast: to must be 'varying', 'unreduced' or 'reduced', not {to!r}.")
     if isinstance(axis_name, set | frozenset):
         raise TypeError(f"pcast takes an axis name or a tuple of them, not the set {axis_name}.")
     if not state.axes and _names(axis_name):
         raise ValueError(f"pcast over {axis_name!r} has a meaning only inside shard_map.")
-    axes = list(filter(context.is_mesh_axis, _names(axis_name)))
-    return _each(lambda leaf: ops.pvary(leaf, axes), x, "pcast") if axes and ambient().checked else x
+    axes = frozenset(filter(context.is_mesh_axis, _names(axis_name)))
+    return _each(lambda leaf: _cast(leaf, axes, to), x, "pcast") if axes and ambient().checked else x
 
 
 def pvary(x: Any, axis_name: Any) -> Any:

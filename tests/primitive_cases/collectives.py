@@ -21,6 +21,7 @@ COLLECTIVES = {
     "ppermute": lambda x: lax.ppermute(x, "i", [(0, 1)]),
     "axis_index": lambda x: x * (1 + lax.axis_index("i")),
     "pvary": lambda x: x * lax.pcast(lax.psum(x, "i"), "i", to="varying"),
+    "pcast": lambda x: x * lax.psum(lax.pcast(x, "i", to="unreduced") + 1, "i"),
 }
 
 
@@ -39,7 +40,11 @@ def resharded(x):
 
 
 CASES = [
-    *[case(f"{name}-lanes", over_lanes(fun), BLOCKS) for name, fun in COLLECTIVES.items() if name != "pvary"],
+    *[
+        case(f"{name}-lanes", over_lanes(fun), BLOCKS)
+        for name, fun in COLLECTIVES.items()
+        if name not in ("pvary", "pcast")
+    ],
     *[case(f"{name}-devices", over_devices(fun), BLOCKS) for name, fun in COLLECTIVES.items()],
     case("psum-integers", over_devices(COLLECTIVES["psum"]), np.arange(8).reshape(2, 4)),
     case("reshard", resharded, BLOCKS),

@@ -158,6 +158,9 @@ class _Cond(Staged):
 
     propagates, mask_role = False, "program"
 
+    def linear_in(self, avals: Sequence[ShapedArray], /, **params: Any) -> Sequence[Sequence[int]]:
+        return [range(1, len(avals))]  # The branches are checked as they are retyped.
+
     def retype_programs(self, avals: Sequence[ShapedArray], params: dict[str, Any]) -> dict[str, Any]:
         # Where devices choose differently, all inside varies, so that no derivative communicates within a branch.
         branches, axes = params["branches"], avals[0].vma

@@ -10,7 +10,7 @@ from mini_jax._backend.emitter import Emitter, Value
 from mini_jax._base.util import pick
 from mini_jax._core.array import Array
 from mini_jax._core.jaxpr import JaxprEqn
-from mini_jax._core.primitive import Primitive
+from mini_jax._core.primitive import Primitive, any_unreduced
 from mini_jax._core.types import ShapedArray
 from mini_jax._core.zeros import is_nonzero, zero_for
 from mini_jax._ops.families import Dims
@@ -34,7 +34,7 @@ class _AnyLane(Primitive):
 class _Borrow(Primitive):
     """Returns the `x` of each pair `active, x`. `active` has an axis for each `vmap` over `x`; those lead `x`."""
 
-    multiple_results, propagates = True, False
+    multiple_results, propagates, linear_in = True, False, any_unreduced
 
     def impl(self, *pairs: Any) -> list[Any]:
         return list(pairs[1::2])

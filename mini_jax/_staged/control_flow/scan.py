@@ -10,6 +10,7 @@ from mini_jax._core import dtypes, tree
 from mini_jax._core.array import Array
 from mini_jax._core.dce import dce_jaxpr
 from mini_jax._core.jaxpr import ClosedJaxpr, JaxprEqn, cached_on_program
+from mini_jax._core.primitive import any_unreduced
 from mini_jax._core.staging import lift_tracers, trace_to_jaxpr
 from mini_jax._core.types import ShapedArray
 from mini_jax._core.zeros import is_linear, is_nonzero
@@ -22,7 +23,7 @@ from mini_jax._transforms.batching import Axis, batch_jaxpr, is_batched, leading
 from mini_jax._transforms.discharge import discharge, values_of, write_back
 from mini_jax._transforms.jvp import jvp_jaxpr, with_zeros
 from mini_jax._transforms.partial_eval import PartialTrace, Policy, partial_eval_jaxpr
-from mini_jax._transforms.transpose import transpose_jaxpr
+from mini_jax._transforms.transpose import cotangent_type, transpose_jaxpr
 
 Flags = tuple[bool, ...]
 _STEP = "step {} of a scan"
@@ -146,7 +147,7 @@ def _checked_body(body: ClosedJaxpr, checker: Any, num_consts: int, reverse: boo
 
 
 class _Scan(Staged):
-    propagates, mask_role = False, "program"
+    propagates, mask_role, linear_in = False, "program", any_unreduced
 
     def retype_programs(self, avals: Sequence[ShapedArray], params: dict[str, Any]) -> dict[str, Any]:
         counts = params["num_consts"], params["num_carry"]
@@ -228,7 +229,7 @@ class _Scan(Staged):
         masked = tuple([mask is not None for mask in masks[num_carry:]])
         body, nonzero = _transpose_body(jaxpr, linear, tuple(map(is_nonzero, ys)), masked, num_consts, num_carry)
         known_consts, known_xs = ([x for x in group if not is_linear(x)] for group in (consts, xs))
-        sums = [ops.zeros(x.aval) for x in pick(nonzero, filter(is_linear, consts))]
+        sums = [ops.zeros(cotangent_type(x.aval)) for x in pick(nonzero, filter(is_linear, consts))]
         operands = [*known_consts, *sums, *map(ops.instantiate, carry), *known_xs, *filter(is_nonzero, ys)]
         operands += pick(masked, masks[num_carry:])
         counts = {"num_consts": len(known_consts), "num_carry": len(sums) + num_carry}

@@ -10,7 +10,7 @@ from mini_jax._core import dtypes, tree
 from mini_jax._core.array import Array
 from mini_jax._core.dce import dce_jaxpr
 from mini_jax._core.jaxpr import ClosedJaxpr, JaxprEqn, Var, cached_on_program
-from mini_jax._core.primitive import Target
+from mini_jax._core.primitive import Target, any_unreduced
 from mini_jax._core.staging import trace_to_jaxpr
 from mini_jax._core.types import ShapedArray, is_static, reaches
 from mini_jax._core.zeros import is_linear, is_nonzero
@@ -290,7 +290,7 @@ def _testing_in_body(
 
 
 class _While(Staged):
-    propagates = False
+    propagates, linear_in = False, any_unreduced
 
     def retype_programs(self, avals: Sequence[ShapedArray], params: dict[str, Any]) -> dict[str, Any]:
         cond, body, num_consts = (params[name] for name in ("cond_jaxpr", "body_jaxpr", "num_consts"))

@@ -15,7 +15,7 @@ from mini_jax._base.util import cut, either, pick
 from mini_jax._core import dtypes, tree
 from mini_jax._core.array import Array
 from mini_jax._core.jaxpr import ClosedJaxpr, JaxprEqn
-from mini_jax._core.primitive import Target
+from mini_jax._core.primitive import Target, any_unreduced
 from mini_jax._core.refs import has_refs
 from mini_jax._core.staging import lift_tracers, trace_to_jaxpr
 from mini_jax._core.structure import params_key
@@ -152,6 +152,7 @@ class CustomCall(Staged):
     """Calls `call_jaxpr`, and is differentiated by `rule`. It stays in the program until that is lowered."""
 
     propagates = keeps_refs = False
+    linear_in = any_unreduced
 
     def retype_programs(self, avals: Sequence[ShapedArray], params: dict[str, Any]) -> dict[str, Any]:
         program = params["call_jaxpr"]

@@ -13,7 +13,7 @@ from mini_jax._core import dtypes, tree
 from mini_jax._core.array import Array, is_array_like, to_array
 from mini_jax._core.functions import Call, check_callable
 from mini_jax._core.jaxpr import JaxprEqn, eval_jaxpr
-from mini_jax._core.primitive import Primitive
+from mini_jax._core.primitive import Primitive, any_unreduced
 from mini_jax._core.staging import lift_tracers, trace_to_jaxpr
 from mini_jax._core.tracing import escaped
 from mini_jax._core.tree_nodes import Partial
@@ -29,7 +29,7 @@ from mini_jax._staged.jit.inspection import abstract_leaves
 from mini_jax._transforms.batching import Axis, batch, batched_type
 from mini_jax._transforms.derivatives import Differentiated, vjp
 from mini_jax._transforms.jvp import JVPTracer, jvp, with_zeros
-from mini_jax._transforms.transpose import transpose
+from mini_jax._transforms.transpose import cotangent_type, transpose
 
 # (residuals, cotangents of the outputs) -> cotangents of the tangent operands. Any cotangent may be `Zero`.
 BackwardRule = Callable[[Sequence[Any], Sequence[Any]], list[Any]]
@@ -43,6 +43,7 @@ class _CustomLinear(Primitive):
     """The linear map from `(residuals, tangents)` whose transpose is a user's backward rule."""
 
     multiple_results, propagates, has_custom_transpose = True, False, True
+    linear_in = any_unreduced
 
     def infer(self, *avals: ShapedArray, results: tuple[ShapedArray, ...], **params: Any) -> list[ShapedArray]:
         return list(results)
@@ -60,7 +61,7 @@ class _CustomLinear(Primitive):
         self, *args: Array, backward: BackwardRule, num_residuals: int, results: tuple[ShapedArray, ...]
     ) -> list[Array]:
         """Forward mode: transposing the backward rule gives the map itself."""
-        residuals, tangents = cut(args, num_residuals)
+        (residuals, tangents), results = cut(args, num_residuals), tuple(map(cotangent_type, results))
         pull = trace_to_jaxpr(
             lambda *cts: list(map(ops.instantiate, backward(residuals, cts))), results, "a backward rule"
         )
@@ -188,7 +189,7 @@ def _cotangents_from(result: Any, call: Call, avals: Sequence[ShapedArray]) -> l
 
 def _as_cotangent(value: Any, aval: ShapedArray, what: Callable[[], str]) -> Any:
     if aval.to_tangent_aval().kind == "0" or getattr(value, "dtype", None) == dtypes.float0:
-        return Zero(aval.to_tangent_aval())
+        return Zero(aval.to_ct_aval())
     if is_array_like(value) and (value := to_array(value)).aval.kind == aval.kind and aval.kind in dtypes.INEXACT:
         value = ops.convert(value, aval.dtype, value.weak_type)  # Mixed-precision rules often leave this to us.
     if isinstance(value, Array) and (axes := sorted(value.aval.mesh_type.beyond(aval.mesh_type), key=str)):

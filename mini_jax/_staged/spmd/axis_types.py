@@ -78,7 +78,11 @@ def _on_current_mesh(x: Any) -> Any:
     """Keeps an array's layout, but types it by the current mesh."""
     if not isinstance(x, Array) or x.aval.explicit is None:
         return x
-    return ops.reshard_p.bind(x, sharding=NamedSharding(current_mesh(), x.aval.explicit.spec))
+    mesh, spec = current_mesh(), x.aval.explicit.spec
+    spec = spec.update(
+        unreduced=spec.unreduced.difference(mesh.auto_axes), reduced=spec.reduced.difference(mesh.auto_axes)
+    )
+    return ops.reshard_p.bind(x, sharding=NamedSharding(mesh, spec))
 
 
 def _required(given: Any, name: str, caller: str) -> Any:

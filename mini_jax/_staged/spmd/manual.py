@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from mini_jax import _ops as ops
@@ -14,12 +14,22 @@ from mini_jax._core import tree
 from mini_jax._core.array import Array
 from mini_jax._core.dce import dce_jaxpr
 from mini_jax._core.jaxpr import ClosedJaxpr, JaxprEqn, cached_on_program, contains
+from mini_jax._core.primitive import any_unreduced
 from mini_jax._core.staging import trace_to_jaxpr
 from mini_jax._core.types import ShapedArray
 from mini_jax._core.zeros import is_linear, is_nonzero
 from mini_jax._ops.mesh_collectives import Peers, psum_p
 from mini_jax._sharding.mesh import AbstractMesh, AxisType, ambient_with, as_names
-from mini_jax._sharding.partition_spec import PartitionSpec, axes_by_dim, axes_in, with_entry
+from mini_jax._sharding.mesh_types import ManualAxisType
+from mini_jax._sharding.partition_spec import (
+    PartitionSpec,
+    axes_by_dim,
+    axes_in,
+    axes_named,
+    for_cotangent,
+    restricted,
+    with_entry,
+)
 from mini_jax._sharding.shardings import NamedSharding
 from mini_jax._staged import retyping
 from mini_jax._staged.call import Checked, Staged, or_none
@@ -52,7 +62,11 @@ class ManualRegion(NamedTuple):
         return context.all_of(ambient_with(abstract=self.inner, checked=self.checked), *axes)
 
     def varying(self, aval: ShapedArray, spec: PartitionSpec) -> ShapedArray:
-        return aval.update(vma=aval.vma.union(axes_in(spec))) if self.checked else aval
+        """Returns the type of a block, with what its `spec` says about the manual axes."""
+        if not self.checked:
+            return aval
+        lies = aval.mesh_type.varying_also(axes_in(spec))
+        return aval.update(mesh_type=lies.cast(spec.unreduced, lies.manual.reduced | spec.reduced))
 
     def block(self, aval: ShapedArray, spec: PartitionSpec) -> ShapedArray:
         """Returns the type inside, of an array that is split by `spec`."""
@@ -62,14 +76,33 @@ class ManualRegion(NamedTuple):
 
     def whole(self, aval: ShapedArray, spec: PartitionSpec) -> ShapedArray:
         """Returns the type outside, of blocks that are joined by `spec`."""
-        splits, rest = axes_by_dim(spec, aval.ndim), axes_by_dim(aval.sharding.spec, aval.ndim)
+        inside = restricted(aval.sharding.spec, set(self.outer.axis_names).difference(self.axes), aval.ndim)
+        splits, rest = axes_by_dim(spec, aval.ndim), axes_by_dim(inside, aval.ndim)
         shape = [size * self.outer._count(names) for size, names in zip(aval.shape, splits)]
-        entries = [(*names, *(n for n in more if n not in self.axes)) for names, more in zip(splits, rest)]
-        sharding = NamedSharding(self.outer, PartitionSpec(*entries))
-        return aval.update(shape, sharding=sharding, vma=aval.vma.difference(self.axes))
+        entries = [names + more for names, more in zip(splits, rest)]
+        outside = PartitionSpec(
+            *entries, unreduced=spec.unreduced | inside.unreduced, reduced=spec.reduced | inside.reduced
+        )
+        manual = ManualAxisType(*[axes.difference(self.axes) for axes in aval.mat])
+        return aval.update(shape, sharding=NamedSharding(self.outer, outside), manual_axis_type=manual)
+
+    def apply(self, fun: Callable, operands: Sequence[Array], in_specs: Specs, out_specs: Specs) -> list[Array]:
+        """Maps library code, from blocks to a list of blocks, over the region."""
+        with self.entered():
+            program = trace_to_jaxpr(fun, list(map(self.block, [x.aval for x in operands], in_specs)))
+        how = {"mesh": self.outer, "manual_axes": self.axes, "check_vma": self.checked}
+        return shard_map_p.bind(*operands, jaxpr=program, in_specs=in_specs, out_specs=out_specs, **how)
 
     def unnamed(self, spec: PartitionSpec) -> tuple[Any, ...]:
-        return tuple([name for name in self.axes if name not in axes_in(spec)])
+        """Returns the axes along which a spec says that the devices have the same block."""
+        return tuple([name for name in self.axes if name not in axes_in(spec) and name not in spec.unreduced])
+
+    def spec_for(self, aval: ShapedArray) -> PartitionSpec:
+        """Returns the spec that takes any block out and in again. Those that differ must have a leading axis of 1."""
+        names = [name for name in self.axes if name in aval.vma or not self.checked]
+        unreduced, reduced = aval.mat.unreduced.intersection(self.axes), aval.mat.reduced.intersection(self.axes)
+        reduced = reduced.intersection(self.outer.explicit_axes)
+        return PartitionSpec(*[names] if names else [], unreduced=unreduced, reduced=reduced)
 
 
 @cached_on_program
@@ -77,18 +110,17 @@ def _halves(program: ClosedJaxpr, unknown: Flags, policy: Policy, hoisting: bool
     """Returns the halves, in which residuals that differ between devices are stacked along a new first axis."""
     halves = partial_eval_jaxpr(program, unknown, policy, None, None, hoisting)
     count, avals = halves.num_known, halves.known.out_avals[halves.num_known :]
-    axes = [tuple([name for name in region.axes if name in aval.vma or not region.checked]) for aval in avals]
+    specs = tuple(map(region.spec_for, avals))
 
     def known(*args: Array) -> list[Array]:
         outputs, residuals = cut(halves.known(*args), count)
-        return outputs + [ops.expand_dims(x, [0]) if names else x for x, names in zip(residuals, axes)]
+        return outputs + [ops.expand_dims(x, [0]) if spec else x for x, spec in zip(residuals, specs)]
 
     def staged(*args: Array) -> list[Array]:
         return halves.staged(*[ops.reshape(x, aval.shape) for x, aval in zip(args, avals)], *args[len(avals) :])
 
     first = trace_to_jaxpr(known, halves.known.in_avals)
     second = trace_to_jaxpr(staged, first.out_avals[count:] + program.in_avals)
-    specs = tuple([PartitionSpec(names) if names else PartitionSpec() for names in axes])
     return first, second, specs, halves.unknown_outputs
 
 
@@ -97,15 +129,18 @@ def _summing_copies(back: ClosedJaxpr, region: ManualRegion, in_specs: Specs, ou
     """Completes a transposed program whose types do not say what varies: the specs say it instead.
 
     An output that is copied over some axes gives each copy a share of its cotangent, and such an input sums theirs.
+    The specs are those of the cotangents.
     """
 
     def shared(x: Array, spec: PartitionSpec) -> Array:
-        copies = region.outer._count(region.unnamed(spec))
+        copies = region.outer._count(set(region.unnamed(spec)) - spec.reduced)
         return x if copies == 1 else ops.div(x, copies)
 
     def summed(x: Array, spec: PartitionSpec) -> Array:
-        axes = region.unnamed(spec)
-        return psum_p.bind(x, peers=Peers(axes, region.outer._count(axes), None, False)) if axes else x
+        if axes := region.unnamed(spec):
+            x = psum_p.bind(x, peers=Peers(axes, region.outer._count(axes), None, False))
+        # Each term has all of its sum's cotangent. Nothing here says that they agree, so they are averaged.
+        return ops.div(x, region.outer._count(spec.reduced)) if spec.reduced else x
 
     def run(*args: Array) -> list[Array]:
         known, cotangents = cut(args, len(args) - len(out_specs))
@@ -124,7 +159,7 @@ def _checked_body(program: ClosedJaxpr, checker: Any) -> Any:
 
 
 class _ShardMap(Staged):
-    propagates = False
+    propagates, linear_in = False, any_unreduced
 
     def retype_programs(self, avals: Sequence[ShapedArray], params: dict[str, Any]) -> dict[str, Any]:
         region, program = ManualRegion.of(params), params["jaxpr"]
@@ -192,7 +227,8 @@ class _ShardMap(Staged):
         region, linear, nonzero = ManualRegion.of(how), tuple(map(is_linear, args)), tuple(map(is_nonzero, cotangents))
         with region.entered():
             program, gets_share, _ = transpose_jaxpr(jaxpr, linear, nonzero)
-            given, wanted = tuple(pick(nonzero, out_specs)), tuple(pick(gets_share, pick(linear, in_specs)))
+            given = tuple(map(for_cotangent, pick(nonzero, out_specs)))
+            wanted = tuple(map(for_cotangent, pick(gets_share, pick(linear, in_specs))))
             if not region.checked:
                 program = _summing_copies(program, region, wanted, given)
         operands, specs = [*omit(linear, args), *pick(nonzero, cotangents)], (*omit(linear, in_specs), *given)
@@ -202,7 +238,7 @@ class _ShardMap(Staged):
     def batch_over(
         self, axis: Axis, args: Any, dims: Any, /, *, jaxpr: ClosedJaxpr, in_specs: Specs, out_specs: Specs, **how: Any
     ) -> tuple[Any, Any]:
-        region, named = ManualRegion.of(how), {name for spec in in_specs + out_specs for name in axes_in(spec)}
+        region, named = ManualRegion.of(how), {name for spec in in_specs + out_specs for name in axes_named(spec)}
         if region.checked and (clash := named.intersection(as_names(axis.spmd_name), region.outer.auto_axes)):
             raise ValueError(f"vmap's spmd_axis_name takes the axes {clash}, so shard_map's specs cannot use them too.")
         typed = [x.aval.sharding.spec[dim] for x, dim in zip(args, dims) if dim is not None]

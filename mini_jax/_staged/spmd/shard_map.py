@@ -14,10 +14,11 @@ from mini_jax._core.equivalence import reused
 from mini_jax._core.functions import Call, check_callable
 from mini_jax._core.jaxpr import ClosedJaxpr
 from mini_jax._core.refs import has_refs
-from mini_jax._core.staging import lift_constants, lift_tracers
+from mini_jax._core.staging import lift_constants
 from mini_jax._sharding.mesh import AbstractMesh, AnyMesh, Mesh, current_mesh, get_abstract_mesh
-from mini_jax._sharding.partition_spec import UNCONSTRAINED, PartitionSpec, axes_in, restricted, with_entry
+from mini_jax._sharding.partition_spec import UNCONSTRAINED, PartitionSpec, axes_named, restricted, with_entry
 from mini_jax._sharding.shardings import NamedSharding, check_fits
+from mini_jax._staged import retyping
 from mini_jax._staged.bodies import made_at
 from mini_jax._staged.spmd.manual import ManualRegion, shard_map_p
 from mini_jax._transforms.discharge import discharge, values_of, write_back
@@ -62,7 +63,7 @@ def _check_specs(specs: Any, name: str, region: ManualRegion) -> None:
             continue
         if not isinstance(spec, PartitionSpec):
             raise TypeError(f"shard_map: {name} must be a PartitionSpec or a pytree of them, but holds {spec!r}.")
-        if UNCONSTRAINED in spec or not set(axes_in(spec)) <= set(region.axes):
+        if UNCONSTRAINED in spec or not set(axes_named(spec)) <= set(region.axes):
             raise ValueError(f"shard_map: {name} has {spec}, but may name only the axes it maps over, {region.axes}.")
         NamedSharding(region.outer, spec)
 
@@ -86,6 +87,13 @@ def _check_outputs(call: Call, program: ClosedJaxpr, specs: Sequence[Any], regio
                 "Name them in out_specs, reduce it with psum or pmean, or pass check_vma=False."
                 f"{made_at(program, first + i)}"
             )
+        elif terms := aval.mat.unreduced.intersection(region.axes) - spec.unreduced:
+            problem = f"is unreduced over {set(terms)}, but its {spec} is not. Say so there, or sum it with psum."
+        elif region.checked and (same := spec.unreduced - aval.vma - aval.mat.unreduced):
+            problem = (
+                f"is the same along the axes {set(same)}, but its {spec} takes each device's as a term of a sum. "
+                "If that is meant, pass it through pcast(..., to='varying')."
+            )
         else:
             continue
         raise errors.located(ValueError(f"{call.title}: the {tree.leaf_paths(call.out_tree, 'result')[i]} {problem}"))
@@ -108,6 +116,10 @@ def _can_be_passed(x: Any) -> bool:
     return type(x) is not ArrayImpl or not x.committed or x._placement.mesh is not None
 
 
+def _must_be_passed(x: Any) -> bool:
+    return type(x) is not ArrayImpl or x.aval.explicit is not None
+
+
 def map_call(call: Call, mesh: AnyMesh, region: ManualRegion, in_specs: Sequence[Any], out_specs: Any) -> Any:
     """Maps a call over a region, given a spec for each of its leaves."""
     arrays = call.arrays()
@@ -116,8 +128,10 @@ def map_call(call: Call, mesh: AnyMesh, region: ManualRegion, in_specs: Sequence
         check_fits(NamedSharding(region.outer, spec), x.shape, f"{call.title}: the argument {name}")
     with region.entered():
         program = call.trace([region.block(x.aval, s) for x, s in zip(arrays, in_specs)])
-        program, tracers = lift_tracers(program) if state.trace.stages else lift_constants(program, _can_be_passed)
+        program, tracers = lift_constants(program, _must_be_passed if state.trace.stages else _can_be_passed)
         operands, in_specs = [*tracers, *arrays], [*[PartitionSpec()] * len(tracers), *in_specs]
+        if any([x.aval.explicit for x in tracers]):  # They were traced with their types on the mesh outside.
+            program = retyping.taking(program, tuple([region.block(x.aval, s) for x, s in zip(operands, in_specs)]))
         program, written = discharge(program) if has_refs(operands) else (program, ())
     specs = tree.broadcast_prefix(out_specs, call.out_tree, _is_none, ("out_specs", f"the result of {call.title}"))
     _check_outputs(call, program, specs, region)

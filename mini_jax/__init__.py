@@ -65,7 +65,7 @@ from mini_jax._sharding.devices import (
     process_index,
     process_indices,
 )
-from mini_jax._sharding.mesh import set_mesh
+from mini_jax._sharding.mesh import get_abstract_mesh, get_mesh, set_mesh, use_abstract_mesh
 from mini_jax._sharding.mesh_layout import make_mesh
 from mini_jax._sharding.partition_spec import PartitionSpec as P
 from mini_jax._sharding.shardings import NamedSharding
@@ -73,6 +73,7 @@ from mini_jax._staged.callbacks import pure_callback
 from mini_jax._staged.checkpoint import checkpoint, checkpoint_policies
 from mini_jax._staged.custom.custom_jvp import custom_jvp
 from mini_jax._staged.custom.custom_vjp import closure_convert, custom_gradient, custom_vjp, fwd_and_bwd
+from mini_jax._staged.jit.choices import CompilerEffortLevel, Inline
 from mini_jax._staged.jit.dispatch import clear_caches, disable_jit, jit
 from mini_jax._staged.jit.inspection import eval_shape, make_jaxpr, named_call, named_scope
 from mini_jax._staged.refs import empty_ref, free_ref, freeze, new_ref
@@ -97,7 +98,7 @@ host_count, host_id, host_ids, remat = process_count, process_index, process_ind
 # `core`, `extend`, `interpreters` and the other JAX-shaped adapters live in the last layer.
 __path__.append(_os.path.join(__path__[0], "compat", "adapters"))
 
-_LAZY_MODULES = """_src api_util core extend interpreters ad
+_LAZY_MODULES = """_src api_util avals pallas core extend interpreters ad
     ad_checkpoint compat custom_batching custom_derivatives debug distributed dlpack example_libraries experimental
     export ffi flatten_util image memory monitoring nn ops profiler random ref scipy sharding stages
     test_util typing""".split()

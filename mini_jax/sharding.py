@@ -14,3 +14,8 @@ from mini_jax._sharding.mesh_types import ManualAxisType
 from mini_jax._sharding.partition_spec import PartitionSpec
 from mini_jax._sharding.shardings import NamedSharding, Sharding, SingleDeviceSharding, make_single_device_sharding
 from mini_jax._staged.spmd.axis_types import auto_axes, explicit_axes, reshard
+
+
+def is_single_device_sharding(sharding: object) -> bool:
+    """Whether a sharding is one that `make_single_device_sharding` returns."""
+    return isinstance(sharding, SingleDeviceSharding)

@@ -177,6 +177,8 @@ default_device = Option(
 default_prng_impl = Option(
     "jax_default_prng_impl", "threefry2x32", one_of("threefry2x32", "rbg", "unsafe_rbg"),
     "The generator behind keys that do not name one.", True)
+random_normal_mode = Option(
+    "jax_random_normal_mode", "low", one_of("low", "high", "highest"), "The default mode of `random.normal`.", True)
 threefry_partitionable = Option(
     "jax_threefry_partitionable", True, boolean, "Chooses the threefry stream that can be sharded.", True)
 legacy_prng_key = Option(

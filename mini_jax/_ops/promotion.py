@@ -112,3 +112,9 @@ def promote(caller: str, *args: Any, at_least: str = dtypes.ANY) -> Sequence[Arr
     arrays = promote_dtypes(caller, *args, at_least=at_least)
     check_ranks(caller, arrays)
     return arrays
+
+
+def require_free_order(caller: str, order: Any) -> None:
+    """Checks a `reduction_order`. XLA always chooses the order, which is what None and "unordered" ask for."""
+    if order is not None and order != "unordered":
+        raise ValueError(f"{caller}: reduction_order is None or 'unordered', not {order!r}; XLA chooses the order.")

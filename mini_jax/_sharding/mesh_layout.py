@@ -85,16 +85,27 @@ def create_hybrid_device_mesh(
 
 
 def make_mesh(
-    axis_shapes: Sequence[int], axis_names: Any, axis_types: Any = None, *, devices: Sequence[Any] | None = None
+    axis_sizes: Any = None,
+    axis_names: Any = None,
+    axis_types: Any = None,
+    *,
+    devices: Sequence[Any] | None = None,
+    axis_shapes: Any = None,
 ) -> Mesh:
-    """Returns a mesh of the first devices. Its axes are `Explicit` unless `axis_types` says otherwise."""
+    """Returns a mesh of the first devices. Its axes are `Explicit` unless `axis_types` says otherwise.
+
+    `axis_shapes` is the earlier name of `axis_sizes`.
+    """
+    if (axis_sizes is None) == (axis_shapes is None) or axis_names is None:
+        raise TypeError("make_mesh takes the axes' sizes, once, and their names, as in make_mesh((2, 4), ('x', 'y')).")
+    axis_sizes = axis_shapes if axis_sizes is None else axis_sizes
     devices = list(device_lists.devices() if devices is None else devices)
-    if not all(isinstance(size, int | np.integer) and size > 0 for size in axis_shapes):
-        raise ValueError(f"make_mesh takes a tuple of positive integers as the shape, not {axis_shapes!r}.")
-    if (count := math.prod(axis_shapes)) > len(devices):
+    if not all(isinstance(size, int | np.integer) and size > 0 for size in axis_sizes):
+        raise ValueError(f"make_mesh takes a tuple of positive integers as the shape, not {axis_sizes!r}.")
+    if (count := math.prod(axis_sizes)) > len(devices):
         raise ValueError(
-            f"A mesh of shape {tuple(axis_shapes)} needs {count} devices, but there are {len(devices)}. "
+            f"A mesh of shape {tuple(axis_sizes)} needs {count} devices, but there are {len(devices)}. "
             f"On a CPU, set JAX_NUM_CPU_DEVICES={count}."
         )
     types = (AxisType.Explicit,) * len(as_names(axis_names)) if axis_types is None else axis_types
-    return Mesh(create_device_mesh(axis_shapes, devices[:count], allow_split_physical_axes=True), axis_names, types)
+    return Mesh(create_device_mesh(axis_sizes, devices[:count], allow_split_physical_axes=True), axis_names, types)

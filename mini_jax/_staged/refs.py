@@ -250,20 +250,32 @@ def addupdate(ref: Any, idx: Any, x: Any) -> None:
 
 
 @api_boundary
-def new_ref(init_val: Any, *, memory_space: Any = None, kind: str | None = None) -> Ref:
+def new_ref(
+    init_val: Any,
+    *,
+    memory_space: Any = None,
+    grad: bool | None = None,
+    reread: bool | None = None,
+    pin: bool = False,
+    kind: str | None = None,
+) -> Ref:
     """Returns a mutable array that starts as a copy of `init_val`.
 
-    With `kind="no_grad_no_remat"`, derivatives do not flow into it. `memory_space` is a hint.
+    With `grad=False`, or `kind="no_grad_no_remat"`, derivatives do not flow into it. `memory_space`, `pin` and the
+    promise `reread` are hints that change no result.
     """
     if kind not in (None, "no_grad_no_remat"):
         raise ValueError(f"new_ref: kind is None or 'no_grad_no_remat', not {kind!r}.")
+    kind = "no_grad_no_remat" if grad is False else kind
     value = unshared(to_array(init_val, "new_ref: the initial value"))
+    if grad is False and value.aval.kind in dtypes.INEXACT:
+        value = ops.stop_gradient(value)
     return Ref(AbstractRef(value.aval, memory_space, kind), value)
 
 
-def empty_ref(ty: Any, memory_space: Any = None) -> Ref:
+def empty_ref(ty: Any, memory_space: Any = None, pin: bool = False) -> Ref:
     """Returns a ref with the shape and dtype of `ty`, whose contents are unspecified until they are written."""
-    return new_ref(ops.zeros(typeof(ty)), memory_space=memory_space)
+    return new_ref(ops.zeros(typeof(ty)), memory_space=memory_space, pin=pin)
 
 
 @api_boundary

@@ -1,6 +1,6 @@
 """The user's side of differentiation: `jvp`, `linearize`, `vjp`, `grad` and `linear_transpose`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -24,7 +24,7 @@ from mini_jax._transforms import jvp as forward
 from mini_jax._transforms import partial_eval
 from mini_jax._transforms.discharge import jvp_with_refs, values_of
 from mini_jax._transforms.own_mesh import mesh_for, own_mesh
-from mini_jax._transforms.pullback import Pullback
+from mini_jax._transforms.pullback import Linearized, Pullback
 from mini_jax._transforms.transpose import backward_pass, transpose
 
 
@@ -107,6 +107,10 @@ class _Derivative:
         self.jaxpr, self.nonzero, self.out_avals = linear.jaxpr, nonzero, _tangent_types(outputs)
         self.mesh = mesh_for(linear, [*call.leaves, *outputs])
 
+    @property
+    def out_nzs(self) -> Any:
+        return _as_containers(self.out_tree, iter(self.nonzero))
+
     @api_boundary
     def push(self, residuals: Sequence[Array], *tangents: Any) -> Any:
         avals = [var.aval for var in self.jaxpr.invars]
@@ -128,26 +132,48 @@ class _Derivative:
             return self.in_tree.unflatten(apart(map(for_user, cotangents), residuals))
 
 
-def _linearized(kind: str, fun: Callable, primals: Sequence[Any], has_aux: bool) -> tuple:
+def _marks(marks: Any, treedef: Any, caller: str) -> list[bool]:
+    """Returns a boolean for each leaf, from a prefix of the tree in which a tuple may stand for any container."""
+    if isinstance(marks, bool | np.bool_):
+        return [bool(marks)] * treedef.num_leaves
+    children, structure = tree.flatten(marks, lambda node: node is not marks)
+    if structure.node_data() is None or treedef.node_data() is None or len(children) != len(treedef.children()):
+        raise ValueError(
+            f"{caller}: in_nzs holds booleans, arranged like the primals, but has {marks!r} for {treedef}."
+        )
+    return [mark for child, subtree in zip(children, treedef.children()) for mark in _marks(child, subtree, caller)]
+
+
+def _as_containers(treedef: Any, leaves: Iterator[Any]) -> Any:
+    """Arranges leaves like a tree, with a tuple for each node that is no list or dict."""
+    if (data := treedef.node_data()) is None:
+        return next(leaves)
+    children = [_as_containers(child, leaves) for child in treedef.children()]
+    return dict(zip(data[1], children)) if data[0] is dict else children if data[0] is list else tuple(children)
+
+
+def _linearized(kind: str, fun: Callable, primals: Sequence[Any], has_aux: bool, in_nzs: Any) -> tuple:
     check_callable(fun, kind)
     call = Call(kind, fun, primals)
     flat, inputs = WithAux(call, has_aux), call.arrays()
     fun = jvp_with_refs(flat, inputs, (), call.title)
+    varying = None if in_nzs is None else _marks(in_nzs, call.in_tree.children()[0], call.title)
     with own_mesh(inputs):
-        outputs, nonzero, linear = partial_eval.linearize(fun, values_of(inputs), call.title)
+        outputs, nonzero, linear = partial_eval.linearize(fun, values_of(inputs), call.title, varying)
     derivative = _Derivative(call, linear, nonzero, outputs)
     saved = list(map(distinct, linear.consts))
-    function = Pullback(derivative.pull, saved) if kind == "vjp" else Partial(derivative.push, saved)
+    function = Pullback(derivative.pull, saved) if kind == "vjp" else Linearized(derivative.push, saved)
     return call.out_tree.unflatten(outputs), function, *flat.aux
 
 
 @api_boundary
-def linearize(fun: Callable, *primals: Any, has_aux: bool = False) -> tuple:
+def linearize(fun: Callable, *primals: Any, has_aux: bool = False, in_nzs: Any = None) -> tuple:
     """Returns `fun(*primals)` and the linear function from tangents of the arguments to that of the result.
 
-    Unlike repeated `jvp`s, it computes `fun` once and keeps its intermediate values.
+    Unlike repeated `jvp`s, it computes `fun` once and keeps its intermediate values. `in_nzs` has booleans arranged
+    like the primals; those marked False are treated as constants.
     """
-    return _linearized("linearize", fun, primals, has_aux)
+    return _linearized("linearize", fun, primals, has_aux, in_nzs)
 
 
 def _refuse_reduce_axes(reduce_axes: Sequence[Any]) -> None:
@@ -156,14 +182,16 @@ def _refuse_reduce_axes(reduce_axes: Sequence[Any]) -> None:
 
 
 @api_boundary
-def vjp(fun: Callable, *primals: Any, has_aux: bool = False, reduce_axes: Sequence[Any] = ()) -> tuple:
+def vjp(
+    fun: Callable, *primals: Any, has_aux: bool = False, reduce_axes: Sequence[Any] = (), in_nzs: Any = None
+) -> tuple:
     """Returns `fun(*primals)` and its pullback, from a cotangent of the result to a tuple of the arguments'.
 
     The pullback is a pytree whose leaves are the saved values, so it can pass in and out of `jit`. Its method
-    `with_refs` makes it add the gradients to refs.
+    `with_refs` makes it add the gradients to refs. `in_nzs` is as for `linearize`.
     """
     _refuse_reduce_axes(reduce_axes)
-    return _linearized("vjp", fun, primals, has_aux)
+    return _linearized("vjp", fun, primals, has_aux, in_nzs)
 
 
 class Differentiated(Call):

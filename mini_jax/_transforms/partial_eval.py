@@ -135,10 +135,14 @@ def partial_eval_jaxpr(
     return Halves(known, *halves)
 
 
-def linearize(fun: Callable, primals: Sequence[Array], name: str) -> tuple[list[Array], list[bool], ClosedJaxpr]:
+def linearize(
+    fun: Callable, primals: Sequence[Array], name: str, varying: Sequence[bool] | None = None
+) -> tuple[list[Array], list[bool], ClosedJaxpr]:
     """Runs a flat function. Returns its outputs, which have nonzero tangents, and the linear program for those."""
     with PartialTrace(name) as trace:
         tangents = [trace.new_input(x.aval.to_tangent_aval()) for x in primals]
+        if varying is not None:
+            tangents = [t if varies else Zero(t.aval) for t, varies in zip(tangents, varying)]
         outputs, out_tangents = jvp(fun, primals, [Zero(t.aval) if t.aval.kind == "0" else t for t in tangents], name)
         if any(trace.unknowns(outputs)):
             raise ValueError(

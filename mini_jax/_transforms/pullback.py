@@ -1,4 +1,4 @@
-"""The function that `vjp` returns, which can also accumulate gradients in refs."""
+"""The functions that `linearize` and `vjp` return. The second can also accumulate gradients in refs."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -49,7 +49,17 @@ def _pull_into(pull: Partial, targets: Sequence[Any], *cotangent: Any) -> tuple:
 
 
 @register_partial
-class Pullback(Partial):
+class Linearized(Partial):
+    """A derivative at a point, as a function. Its leaves are the saved values."""
+
+    @property
+    def out_nzs(self) -> Any:
+        """For each output, whether its tangent can be other than zero."""
+        return self.func.__self__.out_nzs  # type: ignore[attr-defined]
+
+
+@register_partial
+class Pullback(Linearized):
     """The function from a cotangent of the result to a tuple of the arguments'. Its leaves are the saved values."""
 
     def with_refs(self, *targets: Any) -> Partial:

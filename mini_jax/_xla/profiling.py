@@ -8,6 +8,8 @@ from jaxlib import _profile_data, _profiler
 
 Session, Options, Span = _profiler.ProfilerSession, _profiler.ProfileOptions, _profiler.TraceMe
 Data, Plane, Event = _profile_data.ProfileData, _profile_data.ProfilePlane, _profile_data.ProfileEvent
+Line = _profile_data.ProfileLine
+export = getattr(_profiler, "export_to_xprof", None)  # Takes a `Data`. jaxlib 0.10 can export only from a session.
 serve, add_subprocess = _profiler.start_server, _profiler.register_subprocess
 
 _NAMED_INSTRUCTION = re.compile(r'^\s*(?:ROOT )?%?(\S+) = (?:.*metadata=\{[^{}]*?op_name="((?:[^"\\]|\\.)*)")?', re.M)

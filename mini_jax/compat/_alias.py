@@ -15,10 +15,10 @@ from mini_jax._xla import trees
 from mini_jax.compat._views import View, is_viewed, rename_classes
 
 # What JAX's own `import jax` puts in `sys.modules`, where libraries look.
-_SUBMODULES = """api_util core custom_batching custom_derivatives debug distributed dlpack dtypes errors experimental
-    experimental.compilation_cache experimental.compilation_cache.compilation_cache export ffi image interpreters
-    interpreters.ad interpreters.batching interpreters.mlir interpreters.partial_eval interpreters.pxla
-    lax lax.linalg lib monitoring nn nn.initializers numpy numpy.fft numpy.linalg ops profiler random
+_SUBMODULES = """api_util avals core custom_batching custom_derivatives debug distributed dlpack dtypes errors
+    experimental experimental.compilation_cache experimental.compilation_cache.compilation_cache export ffi image
+    interpreters interpreters.ad interpreters.batching interpreters.mlir interpreters.partial_eval interpreters.pxla
+    interpreters.xla lax lax.linalg lib monitoring nn nn.initializers numpy numpy.fft numpy.linalg ops profiler random
     ref scipy sharding stages tree tree_util typing version""".split()
 
 _IN_PICKLES = {"jax.experimental.sparse.bcoo": "mini_jax.experimental.sparse"}

@@ -342,3 +342,12 @@ def mixed_scopes(a: Dimension, b: Dimension) -> ValueError:
 def is_symbolic_dim(p: Any) -> bool:
     """Whether `p` is a symbolic size, rather than an integer."""
     return isinstance(p, Dimension)
+
+
+def symbolic_dim_bounds(dimension: Any) -> tuple[float, float]:
+    """Returns bounds that a size provably keeps to. They may be infinite, and need not be tight."""
+    if isinstance(dimension, Dimension):
+        return dimension.scope._prover.bounds(dimension.terms)
+    if not _is_size(dimension):
+        raise TypeError(f"symbolic_dim_bounds takes an integer or a symbolic size, not {dimension!r}.")
+    return int(dimension), int(dimension)

@@ -15,7 +15,9 @@ from mini_jax.lax._elementwise_primitives import *
 from mini_jax.lax._fft import *
 from mini_jax.lax._folds import *
 from mini_jax.lax._gather_scatter import *
+from mini_jax.lax._ieee import *
 from mini_jax.lax._loops import *
+from mini_jax.lax._polynomial import *
 from mini_jax.lax._products import *
 from mini_jax.lax._ragged import *
 from mini_jax.lax._random import *
@@ -25,6 +27,7 @@ from mini_jax.lax._special import *
 from mini_jax.lax._special_bessel import *
 from mini_jax.lax._special_incomplete import *
 from mini_jax.lax._structural import *
+from mini_jax.lax._tiles import *
 from mini_jax.lax._windows import *
 
 

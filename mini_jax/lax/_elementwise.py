@@ -1,5 +1,6 @@
 """Elementwise operations, which promote nothing: operands have one dtype, and one rank unless they are scalars."""
 
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -22,10 +23,10 @@ __all__ = [
     "AccuracyMode", "RoundingMethod", "Tolerance", "abs", "acos", "acosh", "add", "asin", "asinh", "atan", "atan2",
     "atanh", "bitcast_convert_type", "bitwise_and", "bitwise_not", "bitwise_or", "bitwise_xor", "cbrt", "ceil", "clamp",
     "clz", "complex", "conj", "convert_element_type", "cos", "cosh", "div", "dtype", "eq", "exp", "exp2", "expm1",
-    "floor", "ge", "gt", "imag", "integer_pow", "is_finite", "le", "log", "log1p", "logistic", "lt", "max", "min",
-    "mul", "mulhi", "ne", "neg", "nextafter", "population_count", "pow", "real", "reciprocal", "rem", "round", "rsqrt",
-    "select", "select_n", "shift_left", "shift_right_arithmetic", "shift_right_logical", "sign", "sin", "sinh", "sqrt",
-    "square", "stop_gradient", "sub", "tan", "tanh",
+    "floor", "ge", "gt", "imag", "integer_pow", "is_finite", "le", "log", "log1p", "log2", "logistic", "lt", "max",
+    "min", "mul", "mulhi", "ne", "neg", "nextafter", "population_count", "pow", "real", "reciprocal", "rem", "round",
+    "rsqrt", "select", "select_n", "shift_left", "shift_right_arithmetic", "shift_right_logical", "sign", "sin", "sinh",
+    "sqrt", "square", "stop_gradient", "sub", "tan", "tanh",
 ]  # fmt: skip
 
 
@@ -71,6 +72,10 @@ def _binary(name: str, op: Callable, returns: str) -> Callable[[ArrayLike, Array
     return _named(function, name, f"Returns {returns}.")
 
 
+def _log2(x: ArrayLike, **accuracy: Any) -> Array:
+    return ops.div(ops.log(x, **accuracy), math.log(2)) if accuracy else ops.log2(x)
+
+
 add = _binary("add", ops.add, "`x + y`")
 sub = _binary("sub", ops.sub, "`x - y`")
 div = _binary("div", ops.div, "`x / y`, which for integers is rounded towards zero")
@@ -92,6 +97,7 @@ exp = _tunable("exp", ops.exp, "e to the power of each element")
 exp2 = _tunable("exp2", ops.exp2, "2 to the power of each element")
 expm1 = _tunable("expm1", ops.expm1, "`exp(x) - 1`, accurately for small `x`")
 log = _tunable("log", ops.log, "the natural logarithm of each element")
+log2 = _tunable("log2", _log2, "the base-2 logarithm of each element")
 log1p = _tunable("log1p", ops.log1p, "`log(1 + x)`, accurately for small `x`")
 logistic = _tunable("logistic", ops.logistic, "`1 / (1 + exp(-x))`")
 sqrt = _tunable("sqrt", ops.sqrt, "the square root of each element")

@@ -42,6 +42,7 @@ def gather(
     indices_are_sorted: bool = False,
     mode: str | Mode | None = None,
     fill_value: Any = None,
+    out_sharding: Any = None,
 ) -> Array:
     """Returns the windows of shape `slice_sizes` whose starts lie along the last axis of `start_indices`.
 
@@ -63,7 +64,7 @@ def gather(
     )
     if mode is None and config.check_bounds.value:
         check_windows(x.shape, table_windows(indices, numbers[2], sizes))
-    return result
+    return ops.place(result, out_sharding, "gather")
 
 
 def index_take(src: ArrayLike, idxs: Sequence[ArrayLike], axes: Sequence[int]) -> Array:
@@ -88,6 +89,7 @@ def _scatterer(primitive: Scatter, action: str) -> Callable[..., Array]:
         indices_are_sorted: bool = False,
         unique_indices: bool = False,
         mode: str | Mode | None = None,
+        out_sharding: Any = None,
     ) -> Array:
         x, indices, updates = as_arrays(name, operand, scatter_indices, updates)
         numbers = _normalised(ScatterDimensionNumbers, dimension_numbers)
@@ -97,7 +99,7 @@ def _scatterer(primitive: Scatter, action: str) -> Callable[..., Array]:
         )  # fmt: skip
         if mode is None and config.check_bounds.value:
             check_windows(x.shape, table_windows(indices, numbers[2], window_sizes(x.shape, updates.shape, numbers)))
-        return result
+        return ops.place(result, out_sharding, name)
 
     function.__name__ = function.__qualname__ = name
     function.__doc__ = (
@@ -147,12 +149,21 @@ def scatter_apply(
     indices_are_sorted: bool = False,
     unique_indices: bool = False,
     mode: str | Mode | None = None,
+    out_sharding: Any = None,
 ) -> Array:
     """Returns `operand` with a function of a scalar applied to each element, once for each window that holds it.
 
     `update_shape` is the shape that `scatter`'s updates would have. Unless the indices are promised to be unique, this
     takes as many passes as the most often named element needs.
     """
+    if out_sharding is not None:
+        flags: dict[str, Any] = {
+            "indices_are_sorted": indices_are_sorted,
+            "unique_indices": unique_indices,
+            "mode": mode,
+        }
+        result = scatter_apply(operand, scatter_indices, func, dimension_numbers, update_shape=update_shape, **flags)
+        return ops.place(result, out_sharding, "scatter_apply")
     x, indices = as_arrays("scatter_apply", operand, scatter_indices)
     numbers, shape = _normalised(ScatterDimensionNumbers, dimension_numbers), canonicalize_shape(update_shape)
     options: dict[str, Any] = {

@@ -10,7 +10,7 @@ from mini_jax._core.types import canonicalize_dim
 from mini_jax._core.typing import ArrayLike, DTypeLike
 from mini_jax._ops.contraction import DimensionNumbers, dot_general_p
 from mini_jax._ops.precision import DotAlgorithm, DotAlgorithmPreset, Precision, canonical_precision
-from mini_jax._ops.promotion import as_arrays
+from mini_jax._ops.promotion import as_arrays, require_free_order
 
 __all__ = [
     "DotAlgorithm", "DotAlgorithmPreset", "DotDimensionNumbers", "Precision", "PrecisionLike", "batch_matmul", "dot",
@@ -52,12 +52,14 @@ def dot_general(
     preferred_element_type: DTypeLike | None = None,
     *,
     out_sharding: Any = None,
+    reduction_order: str | None = None,
 ) -> Array:
     """Multiplies two arrays and sums over pairs of axes.
 
     `dimension_numbers` is `((lhs_contracting, rhs_contracting), (lhs_batch, rhs_batch))`. The result has the batch
     axes, then the other axes of `lhs`, then those of `rhs`. It is summed in `preferred_element_type`, if that is given.
     """
+    require_free_order("dot_general", reduction_order)
     x, y = as_arrays("dot_general", lhs, rhs)
     numbers = canonical_numbers(dimension_numbers, "dot_general")
     dtype = result_dtype(preferred_element_type, "dot_general")
@@ -72,8 +74,10 @@ def dot(
     precision: PrecisionLike = None,
     preferred_element_type: DTypeLike | None = None,
     out_sharding: Any = None,
+    reduction_order: str | None = None,
 ) -> Array:
     """Returns the product of two vectors or matrices, or `dot_general` if `dimension_numbers` is given."""
+    require_free_order("dot", reduction_order)
     x, y = as_arrays("dot", lhs, rhs)
     if dimension_numbers is None:
         if not (1 <= x.ndim <= 2 and 1 <= y.ndim <= 2):

@@ -10,7 +10,7 @@ from mini_jax._core.types import without
 from mini_jax._core.typing import ArrayLike, DTypeLike
 from mini_jax._ops.contraction import DimensionNumbers
 from mini_jax._ops.precision import canonical_precision
-from mini_jax._ops.promotion import as_arrays
+from mini_jax._ops.promotion import as_arrays, require_free_order
 from mini_jax._staged.fused import fused
 from mini_jax.lax._grouped_product import by_group, grouped_product
 from mini_jax.lax._products import DotDimensionNumbers, PrecisionLike, canonical_numbers, result_dtype
@@ -84,6 +84,8 @@ def ragged_dot_general(
     preferred_element_type: DTypeLike | None = None,
     group_offset: Array | None = None,
     out_sharding: Any = None,
+    *,
+    reduction_order: str | None = None,
 ) -> Array:
     """`dot_general` with one axis of `lhs` cut into consecutive groups of `group_sizes`.
 
@@ -91,6 +93,7 @@ def ragged_dot_general(
     summed apart, along a new first axis of the result. A TPU has an operation for this on matrices. Otherwise the
     cost is that of one full product for each group.
     """
+    require_free_order("ragged_dot_general", reduction_order)
     if group_offset is not None:
         raise NotImplementedError("ragged_dot: group_offset is not supported. Slice rhs and group_sizes instead.")
     numbers, ragged, grouped = ragged_dot_dimension_numbers
@@ -116,11 +119,14 @@ def ragged_dot(
     preferred_element_type: DTypeLike | None = None,
     group_offset: Array | None = None,
     out_sharding: Any = None,
+    *,
+    reduction_order: str | None = None,
 ) -> Array:
     """Multiplies consecutive groups of the rows of `lhs` [m, k], each by its own matrix in `rhs` [groups, k, n].
 
     Rows past the last group give zeros.
     """
+    require_free_order("ragged_dot", reduction_order)
     numbers = RaggedDotDimensionNumbers((((1,), (1,)), ((), ())), (0,), (0,))
     return ragged_dot_general(
         lhs, rhs, group_sizes, numbers, precision, preferred_element_type, group_offset, out_sharding

@@ -8,7 +8,7 @@ from mini_jax._core import dtypes
 from mini_jax._core.array import Array
 from mini_jax._core.types import canonicalize_axes, canonicalize_axis, canonicalize_dim
 from mini_jax._core.typing import ArrayLike, DTypeLike
-from mini_jax._ops.promotion import as_array
+from mini_jax._ops.promotion import as_array, require_free_order
 
 __all__ = [
     "argmax", "argmax_p", "argmin", "argmin_p", "cumlogsumexp", "cumlogsumexp_p", "cummax", "cummax_p", "cummin",
@@ -34,8 +34,11 @@ def _over_axes(op: ops.Reduction, operand: ArrayLike, axes: Sequence[int]) -> Ar
     return op.bind(x, axes=canonicalize_axes(tuple(axes), x.ndim, op.name))
 
 
-def reduce_sum(operand: ArrayLike, axes: Sequence[int], *, out_sharding: Any = None) -> Array:
+def reduce_sum(
+    operand: ArrayLike, axes: Sequence[int], *, out_sharding: Any = None, reduction_order: str | None = None
+) -> Array:
     """Returns the sum over `axes`, in the operand's own dtype."""
+    require_free_order("reduce_sum", reduction_order)
     return ops.place(_over_axes(ops.reduce_sum, operand, axes), out_sharding, "reduce_sum")
 
 
@@ -44,14 +47,17 @@ def reduce_prod(operand: ArrayLike, axes: Sequence[int]) -> Array:
     return _over_axes(ops.reduce_prod, operand, axes)
 
 
-def reduce_max(operand: ArrayLike, axes: Sequence[int]) -> Array:
+def reduce_max(
+    operand: ArrayLike, axes: Sequence[int], *, out_sharding: Any = None, reduction_order: str | None = None
+) -> Array:
     """Returns the largest element over `axes`, or NaN if there is one."""
-    return _over_axes(ops.reduce_max, operand, axes)
+    require_free_order("reduce_max", reduction_order)
+    return ops.place(_over_axes(ops.reduce_max, operand, axes), out_sharding, "reduce_max")
 
 
-def reduce_min(operand: ArrayLike, axes: Sequence[int]) -> Array:
+def reduce_min(operand: ArrayLike, axes: Sequence[int], *, out_sharding: Any = None) -> Array:
     """Returns the smallest element over `axes`, or NaN if there is one."""
-    return _over_axes(ops.reduce_min, operand, axes)
+    return ops.place(_over_axes(ops.reduce_min, operand, axes), out_sharding, "reduce_min")
 
 
 def reduce_and(operand: ArrayLike, axes: Sequence[int]) -> Array:

@@ -37,8 +37,11 @@ def sort_key_val(
     return sort((keys, values), dimension, is_stable)
 
 
-def top_k(operand: ArrayLike, k: int, *, axis: int = -1) -> list[Array]:
-    """Returns the `k` largest elements along `axis` in falling order, and their positions. Ties go to the first."""
+def top_k(operand: ArrayLike, k: int, *, axis: int = -1, is_stable: bool = True) -> list[Array]:
+    """Returns the `k` largest elements along `axis` in falling order, and their positions.
+
+    Ties go to the first, which `is_stable=False` allows too.
+    """
     x = as_array(operand, "top_k")
     return ops.top_k(x, canonicalize_dim(k, "top_k: k"), canonicalize_axis(axis, x.ndim, "top_k"))
 

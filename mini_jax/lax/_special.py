@@ -8,6 +8,7 @@ from mini_jax._core.dtypes import FLOAT
 from mini_jax._core.typing import ArrayLike
 from mini_jax._ops.families import unary
 from mini_jax._ops.special import each_element
+from mini_jax._ops.transcendental import AccuracyMode, Tolerance
 from mini_jax.lax._special_primitive import Special
 from mini_jax.lax._special_series import alternating, even_bernoulli, if_any, is_whole, polynomial, sin_pi, where
 
@@ -98,8 +99,10 @@ def erf(x: ArrayLike) -> Array:
     return erf_p(x)
 
 
-def erfc(x: ArrayLike) -> Array:
-    """Returns `1 - erf(x)`, accurately for large `x` too."""
+def erfc(x: ArrayLike, *, accuracy: Tolerance | AccuracyMode | None = None) -> Array:
+    """Returns `1 - erf(x)`, accurately for large `x` too. One implementation serves every `AccuracyMode`."""
+    if not isinstance(accuracy, AccuracyMode | None):
+        raise NotImplementedError(f"lax.erfc: accuracy is an AccuracyMode or None; it cannot promise {accuracy!r}.")
     return erfc_p(x)
 
 

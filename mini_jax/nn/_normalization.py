@@ -125,7 +125,9 @@ def _indicators(labels: Array, num_classes: Any, dtype: Any, axis: Any) -> Array
     return ops.convert(ops.eq(ops.expand_dims(labels, [axis]), classes), dtype)
 
 
-def one_hot(x: Any, num_classes: int, *, dtype: DTypeLike | None = None, axis: int | Hashable = -1) -> Array:
+def one_hot(
+    x: Any, num_classes: int, *, dtype: DTypeLike | None = None, axis: int | Hashable = -1, out_sharding: Any = None
+) -> Array:
     """Returns, along a new axis of size `num_classes`, 1 at the position `x` and 0 elsewhere; by default as floats.
 
     A label that is negative or too large gives only zeros. `axis` may also name a mapped axis of that size.
@@ -136,7 +138,8 @@ def one_hot(x: Any, num_classes: int, *, dtype: DTypeLike | None = None, axis: i
         errors.warn(f"one_hot: labels should be integers, not {labels.dtype}; convert them.", DeprecationWarning)
     dtype = dtypes.requested(float if dtype is None else dtype, "one_hot")
     if hasattr(axis, "__index__"):
-        return _indicators(labels, num_classes, dtype, axis)
+        return ops.place(_indicators(labels, num_classes, dtype, axis), out_sharding, "one_hot")
     if (size := lax.axis_size(axis)) != num_classes:
         raise ValueError(f"one_hot: the axis {axis!r} has size {size}, but num_classes is {num_classes}.")
-    return ops.convert(ops.eq(ops.convert(labels, dtypes.int32), lax.axis_index(axis)), dtype)
+    is_here = ops.eq(ops.convert(labels, dtypes.int32), lax.axis_index(axis))
+    return ops.place(ops.convert(is_here, dtype), out_sharding, "one_hot")

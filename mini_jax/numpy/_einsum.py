@@ -11,7 +11,7 @@ from mini_jax import _ops as ops
 from mini_jax._core.array import Array
 from mini_jax._core.types import Shape, canonicalize_dim, is_static, without
 from mini_jax._core.typing import DTypeLike
-from mini_jax._ops.promotion import as_arrays, refuse_out
+from mini_jax._ops.promotion import as_arrays, refuse_out, require_free_order
 from mini_jax._staged.fused import fused
 from mini_jax.lax._products import PrecisionLike, dot_general
 from mini_jax.numpy._products import product_type
@@ -179,12 +179,14 @@ def einsum(
     preferred_element_type: DTypeLike | None = None,
     _dot_general: Callable[..., Array] = dot_general,
     out_sharding: Any = None,
+    reduction_order: str | None = None,
 ) -> Array:
     """Multiplies arrays and sums over the axes that the subscripts leave out of the result, as in `"ij,jk->ik"`.
 
     NumPy's other form, each array followed by a list of labels, works too. Axes of size 1 broadcast. `optimize` picks
     the order for three or more operands: an opt_einsum strategy, a path from `einsum_path`, or False for left to right.
     """
+    require_free_order("einsum", reduction_order)
     refuse_out("einsum", out)
     subscripts, operands = _as_text(subscripts, operands)
     evaluate = _evaluate_fused if _dot_general is dot_general else _evaluate  # Another may close over arrays.

@@ -158,7 +158,12 @@ def _weighed(caller: str, sample: ArrayLike, weights: ArrayLike | None) -> tuple
 
 
 def histogram(
-    a: ArrayLike, bins: ArrayLike = 10, range: Any = None, weights: ArrayLike | None = None, density: bool | None = None
+    a: ArrayLike,
+    bins: ArrayLike = 10,
+    range: Any = None,
+    weights: ArrayLike | None = None,
+    density: bool | None = None,
+    out_sharding: Any = None,
 ) -> tuple[Array, Array]:
     """Returns the count in each bin, and the bins' edges. `bins` is their number or their edges.
 
@@ -169,7 +174,8 @@ def histogram(
         raise ValueError(f"histogram: {x.aval} needs one weight for each element, not {weights.aval}.")
     edges = _edges("histogram", x, bins, range)
     counts = _count_in_cells(None if weights is None else jnp.ravel(weights), bool(density), jnp.ravel(x), edges)
-    return _as_totals(counts, dtype, x.size, density), _shown(edges, dtype, bins, range)
+    totals = ops.place(_as_totals(counts, dtype, x.size, density), out_sharding, "histogram")
+    return totals, _shown(edges, dtype, bins, range)
 
 
 def _grid(

@@ -123,6 +123,7 @@ def _spread(
 
 
 def _one_ddof(caller: str, ddof: Any, correction: Any) -> Any:
+    ddof = 0 if ddof is None else ddof
     if correction is not None and concrete_value(ddof) != 0:
         raise ValueError(f"{caller}: ddof and correction are two names for one thing; give only one.")
     return ddof if correction is None else correction
@@ -169,9 +170,11 @@ def nanvar(
     keepdims: bool = False,
     where: ArrayLike | None = None,
     mean: ArrayLike | None = None,
+    *,
+    correction: int | float | None = None,
 ) -> Array:
     """Returns the variance over `axis` of the elements that are not NaN."""
-    return _spread("nanvar", a, axis, dtype, out, ddof, keepdims, where, mean)
+    return _spread("nanvar", a, axis, dtype, out, _one_ddof("nanvar", ddof, correction), keepdims, where, mean)
 
 
 def nanstd(
@@ -183,9 +186,11 @@ def nanstd(
     keepdims: bool = False,
     where: ArrayLike | None = None,
     mean: ArrayLike | None = None,
+    *,
+    correction: int | float | None = None,
 ) -> Array:
     """Returns the standard deviation over `axis` of the elements that are not NaN."""
-    return _spread("nanstd", a, axis, dtype, out, ddof, keepdims, where, mean)
+    return _spread("nanstd", a, axis, dtype, out, _one_ddof("nanstd", ddof, correction), keepdims, where, mean)
 
 
 def spread_weights(caller: str, weights: Array, x: Array, axis: Axis) -> Array:

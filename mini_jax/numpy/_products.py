@@ -14,7 +14,7 @@ from mini_jax._core.types import Shape, broadcast_shapes, canonicalize_axes, can
 from mini_jax._core.typing import ArrayLike, DTypeLike
 from mini_jax._ops.contraction import DimensionNumbers
 from mini_jax._ops.precision import canonical_precision
-from mini_jax._ops.promotion import as_arrays, in_32_bits, promote_dtypes, refuse_out
+from mini_jax._ops.promotion import as_arrays, in_32_bits, promote_dtypes, refuse_out, require_free_order
 from mini_jax._staged.fused import fused
 from mini_jax.lax._products import PrecisionLike
 
@@ -100,11 +100,14 @@ def matmul(
     precision: PrecisionLike = None,
     preferred_element_type: DTypeLike | None = None,
     out_sharding: Any = None,
+    reduction_order: str | None = None,
 ) -> Array:
     """Returns `a @ b`: the matrix product over the last two axes, with the others broadcast.
 
     The sum is taken in `preferred_element_type`, if that is given. `precision` is described at `lax.Precision`.
     """
+    if reduction_order is not None:
+        require_free_order("matmul", reduction_order)
     x, y = (a, b) if isinstance(a, Array) and isinstance(b, Array) else as_arrays("matmul", a, b)
     first, second = x.aval, y.aval
     if first.ndim and 0 < second.ndim < 3 and first.shape[-1] == second.shape[0]:  # The common case, quickly.
@@ -147,8 +150,11 @@ def dot(
     precision: PrecisionLike = None,
     preferred_element_type: DTypeLike | None = None,
     out_sharding: Any = None,
+    reduction_order: str | None = None,
 ) -> Array:
     """Sums over the last axis of `a` and the second last (or only) axis of `b`. A scalar simply multiplies."""
+    if reduction_order is not None:
+        require_free_order("dot", reduction_order)
     x, y = (a, b) if isinstance(a, Array) and isinstance(b, Array) else as_arrays("dot", a, b)
     x_rank, y_rank = x.aval.ndim, y.aval.ndim
     summed = ((x_rank - 1,), (max(y_rank - 2, 0),)) if x_rank and y_rank else _NO_AXES

@@ -130,8 +130,9 @@ def _member(name: str, doc: str) -> Any:
         keepdims: bool = False,
         *,
         weights: ArrayLike | None = None,
+        out_sharding: Any = None,
     ) -> Array:
-        return _checked(name, a, q, axis, out, method, keepdims, weights)
+        return ops.place(_checked(name, a, q, axis, out, method, keepdims, weights), out_sharding, name)
 
     function.__name__, function.__qualname__, function.__doc__ = name, name, doc
     return function
@@ -147,22 +148,7 @@ quantile = _member(
 )
 nanquantile = _member("nanquantile", "Like `quantile`, of the elements that are not NaN.")
 nanpercentile = _member("nanpercentile", "Like `percentile`, of the elements that are not NaN.")
-
-
-def percentile(
-    a: ArrayLike,
-    q: ArrayLike,
-    axis: Axis = None,
-    out: None = None,
-    overwrite_input: bool = False,
-    method: str = "linear",
-    keepdims: bool = False,
-    *,
-    weights: ArrayLike | None = None,
-    out_sharding: Any = None,
-) -> Array:
-    """Like `quantile`, with `q` from 0 to 100."""
-    return ops.place(_checked("percentile", a, q, axis, out, method, keepdims, weights), out_sharding, "percentile")
+percentile = _member("percentile", "Like `quantile`, with `q` from 0 to 100.")
 
 
 def median(

@@ -191,9 +191,12 @@ def logspace(
     base: ArrayLike = 10.0,
     dtype: DTypeLike | None = None,
     axis: int = 0,
+    *,
+    device: Any = None,
 ) -> Array:
     """Returns `base ** linspace(start, stop, num)`."""
-    return _logspace(start, stop, base, _count(num, "logspace"), endpoint, _optional_dtype(dtype, "logspace"), axis)
+    values = _logspace(start, stop, base, _count(num, "logspace"), endpoint, _optional_dtype(dtype, "logspace"), axis)
+    return ops.place(values, device, "logspace")
 
 
 @fused("num", "endpoint", "dtype", "axis")
@@ -219,6 +222,9 @@ def geomspace(
     endpoint: bool = True,
     dtype: DTypeLike | None = None,
     axis: int = 0,
+    *,
+    device: Any = None,
 ) -> Array:
     """Returns `num` values from exactly `start` to exactly `stop`, each a fixed multiple of the one before."""
-    return _geomspace(start, stop, _count(num, "geomspace"), endpoint, _optional_dtype(dtype, "geomspace"), axis)
+    values = _geomspace(start, stop, _count(num, "geomspace"), endpoint, _optional_dtype(dtype, "geomspace"), axis)
+    return ops.place(values, device, "geomspace")

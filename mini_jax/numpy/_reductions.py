@@ -12,19 +12,19 @@ from mini_jax._core.tracing import concrete
 from mini_jax._core.types import broadcast_shapes, canonicalize_axes, canonicalize_axis
 from mini_jax._core.typing import ArrayLike, DTypeLike
 from mini_jax._ops.conversion import convert_with_warning
-from mini_jax._ops.promotion import as_array, refuse_out
+from mini_jax._ops.promotion import as_array, refuse_out, require_free_order
 from mini_jax._staged.fused import fused
 from mini_jax.numpy._mixed_integers import saturated
 
 __all__ = [
-    "all", "amax", "amin", "any", "argmax", "argmin", "count_nonzero", "max", "min", "nanargmax", "nanargmin", "nanmax",
-    "nanmin", "nanprod", "nansum", "prod", "ptp", "sum",
+    "all", "amax", "amin", "any", "argmax", "argmin", "count_nonzero", "max", "min", "minmax", "nanargmax", "nanargmin",
+    "nanmax", "nanmin", "nanprod", "nansum", "prod", "ptp", "sum",
 ]  # fmt: skip
 
 Axis = int | Sequence[int] | None
 
 # The parameters of reductions that are not arrays.
-reduction = fused("axis", "dtype", "out", "keepdims", "promote_integers")
+reduction = fused("axis", "dtype", "out", "keepdims", "promote_integers", "out_sharding", "reduction_order")
 
 _ON_BOOLEANS = {ops.reduce_sum: ops.reduce_or, ops.reduce_prod: ops.reduce_and}
 
@@ -127,9 +127,14 @@ def sum(
     initial: ArrayLike | None = None,
     where: ArrayLike | None = None,
     promote_integers: bool = True,
+    *,
+    out_sharding: Any = None,
+    reduction_order: str | None = None,
 ) -> Array:
     """Returns the sum over `axis`. Narrow integers are widened unless `promote_integers` is off or `dtype` given."""
-    return reduce("sum", ops.reduce_sum, a, axis, dtype, out, keepdims, initial, where, promote_integers)
+    require_free_order("sum", reduction_order)
+    total = reduce("sum", ops.reduce_sum, a, axis, dtype, out, keepdims, initial, where, promote_integers)
+    return ops.place(total, out_sharding, "sum")
 
 
 @reduction
@@ -170,8 +175,13 @@ def _extreme(name: str, op: ops.Reduction, doc: str) -> Any:
         keepdims: bool = False,
         initial: ArrayLike | None = None,
         where: ArrayLike | None = None,
+        *,
+        out_sharding: Any = None,
+        reduction_order: str | None = None,
     ) -> Array:
-        return reduce(name, op, a, axis, None, out, keepdims, initial, where, skip_nan=name.startswith("nan"))
+        require_free_order(name, reduction_order)
+        result = reduce(name, op, a, axis, None, out, keepdims, initial, where, skip_nan=name.startswith("nan"))
+        return ops.place(result, out_sharding, name)
 
     return as_reduction(function, name, doc)
 
@@ -222,6 +232,21 @@ argmax = _position("argmax", ops.argmax, "Returns the position of the first NaN,
 argmin = _position("argmin", ops.argmin, "Returns the position of the first NaN, or else of the first minimum.")
 nanargmax = _position("nanargmax", ops.argmax, "Returns the position of the first maximum, or -1 if all are NaN.")
 nanargmin = _position("nanargmin", ops.argmin, "Returns the position of the first minimum, or -1 if all are NaN.")
+
+
+def minmax(
+    a: ArrayLike,
+    axis: Axis = None,
+    out: None = None,
+    keepdims: bool = False,
+    initial: ArrayLike | tuple[ArrayLike, ArrayLike] | None = None,
+    where: ArrayLike | None = None,
+) -> tuple[Array, Array]:
+    """Returns `min` and `max`. `initial` is one value for both, or a tuple with one for each."""
+    x, starts = operand("minmax", a, out), initial if isinstance(initial, tuple) else (initial, initial)
+    if len(starts) != 2:
+        raise ValueError(f"minmax: initial= takes one number or a pair, not {len(starts)} numbers.")
+    return min(x, axis, None, keepdims, starts[0], where), max(x, axis, None, keepdims, starts[1], where)
 
 
 @reduction

@@ -1,5 +1,6 @@
 """Sorting, partitioning and searching in sorted arrays."""
 
+import math
 from collections.abc import Callable, Sequence
 
 from mini_jax import _ops as ops
@@ -11,8 +12,11 @@ from mini_jax._ops.promotion import as_array, as_arrays, promote_dtypes
 from mini_jax._staged.fused import fused
 from mini_jax.numpy._mixed_integers import comparable
 from mini_jax.numpy._reductions import along
+from mini_jax.numpy._take import take_along_axis
 
-__all__ = ["argpartition", "argsort", "digitize", "lexsort", "partition", "searchsorted", "sort", "sort_complex"]
+__all__ = [
+    "argpartition", "argsort", "digitize", "lexsort", "partition", "searchsorted", "sort", "sort_complex", "top_k",
+]  # fmt: skip
 
 
 def _sortable(caller: str, a: ArrayLike, axis: int | None, kind: None, order: None) -> tuple[Array, int]:
@@ -67,8 +71,11 @@ def sort_complex(a: ArrayLike) -> Array:
     return ops.convert(x, dtypes.to_complex(x.dtype))
 
 
-def lexsort(keys: ArrayLike | Sequence[ArrayLike], axis: int = -1) -> Array:
-    """Returns the positions that sort several keys of one shape along `axis`. The last key matters most."""
+def lexsort(keys: ArrayLike | Sequence[ArrayLike], axis: int = -1, *, batch_size: int = 16) -> Array:
+    """Returns the positions that sort several keys of one shape along `axis`. The last key matters most.
+
+    One sort compares at most `batch_size` keys, since its compile time grows with them.
+    """
     if isinstance(keys, Sequence):
         arrays = as_arrays("lexsort", *keys)
     else:
@@ -80,7 +87,34 @@ def lexsort(keys: ArrayLike | Sequence[ArrayLike], axis: int = -1) -> Array:
         raise ValueError(f"lexsort: the keys must have one shape, but have {' and '.join(map(str, shapes))}.")
     if arrays[0].ndim == 0:
         return ops.scalar(0, dtypes.default("i"))
-    return ops.argsort(arrays[::-1], canonicalize_axis(axis, arrays[0].ndim, "lexsort"), dtypes.default("i"))
+    if (batch_size := canonicalize_dim(batch_size, "lexsort: batch_size")) < 1:
+        raise ValueError(f"lexsort: batch_size must be at least 1, not {batch_size}.")
+    axis = canonicalize_axis(axis, arrays[0].ndim, "lexsort")
+    order = ops.argsort(arrays[:batch_size][::-1], axis, dtypes.default("i"))
+    for start in range(
+        batch_size, len(arrays), batch_size
+    ):  # Each sort is stable, so it keeps the order so far in ties.
+        batch = [take_along_axis(key, order, axis) for key in arrays[start : start + batch_size]]
+        order = take_along_axis(order, ops.argsort(batch[::-1], axis, order.dtype), axis)
+    return order
+
+
+def top_k(
+    a: ArrayLike, k: int, /, *, axis: int = -1, mode: str = "largest", sorted: bool = True
+) -> tuple[Array, Array]:
+    """Returns the `k` largest or smallest elements along `axis`, and their positions.
+
+    They are always in order, which `sorted=False` allows too. NaN counts as the largest.
+    """
+    x, k = as_array(a, "top_k"), canonicalize_dim(k, "top_k: k")
+    axis = canonicalize_axis(axis, x.ndim, "top_k")
+    if mode not in ("largest", "smallest"):
+        raise ValueError(f"top_k: mode is 'largest' or 'smallest', not {mode!r}.")
+    if x.aval.kind == "c":
+        raise ValueError(f"top_k: complex numbers have no order, but the array is {x.aval}.")
+    keys = ops.select(ops.ne(x, x), math.nan, x) if x.aval.kind == "f" else x  # XLA orders NaNs by their sign.
+    positions = ops.top_k(keys if mode == "largest" else ops.order_reversed(keys), k, axis)[1]
+    return take_along_axis(x, positions, axis), positions
 
 
 def _split_after(caller: str, x: Array, kth: int | Sequence[int], axis: int) -> list[Array]:

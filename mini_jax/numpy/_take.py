@@ -59,6 +59,8 @@ def take(
     unique_indices: bool = False,
     indices_are_sorted: bool = False,
     fill_value: ArrayLike | None = None,
+    *,
+    out_sharding: Any = None,
 ) -> Array:
     """Returns the elements at `indices` along an axis, or of the flattened array.
 
@@ -76,7 +78,8 @@ def take(
     fill = None if fill_value is None else ops.as_fill(fill_value, x.aval)
     axis = None if axis is None else canonicalize_axis(axis, x.ndim, "take")
     _check(x, indices, axis, mode if fill_value is None else "fill")
-    return _take(x, indices, fill, axis, mode or "fill", bool(unique_indices), bool(indices_are_sorted))
+    taken = _take(x, indices, fill, axis, mode or "fill", bool(unique_indices), bool(indices_are_sorted))
+    return ops.place(taken, out_sharding, "take")
 
 
 @fused("axis", "mode", "unique", "ordered")
@@ -113,20 +116,23 @@ def take_along_axis(
     fill_value: ArrayLike | None = None,
     *,
     wrap_negative_indices: bool | None = None,
+    out_sharding: Any = None,
 ) -> Array:
     """Returns, from each line along an axis, the elements at the matching line of `indices`. Other axes broadcast.
 
     `mode` and `fill_value` are as for `x.at[i].get`, but the default is "fill". Negative indices count from the end,
-    by default in every mode but "promise_in_bounds".
+    unless `wrap_negative_indices` is False.
     """
     x, indices, axis, shape = _paired("take_along_axis", arr, indices, axis)
     _check(x, indices, axis, mode if fill_value is None else "fill", wrap_negative_indices is not False)
     mode = Mode.from_any(mode)
-    wraps = mode is not Mode.PROMISE_IN_BOUNDS if wrap_negative_indices is None else bool(wrap_negative_indices)
+    wraps = wrap_negative_indices is None or bool(wrap_negative_indices)
     fill = None if fill_value is None else ops.as_fill(fill_value, x.aval)
     if 0 in shape or x.size == 0:
-        return ops.broadcast_to(ops.as_fill(fill if mode is Mode.FILL_OR_DROP else 0, x.aval), shape)
-    return _take_along_axis(x, indices, fill, axis, shape, mode, wraps)
+        taken = ops.broadcast_to(ops.as_fill(fill if mode is Mode.FILL_OR_DROP else 0, x.aval), shape)
+    else:
+        taken = _take_along_axis(x, indices, fill, axis, shape, mode, wraps)
+    return ops.place(taken, out_sharding, "take_along_axis")
 
 
 @fused("axis", "shape", "mode", "wraps")
@@ -252,4 +258,5 @@ def choose(
     table = as_array(choices, "choose")
     ndim = len(shape := broadcast_shapes([which.shape, table.shape[1:]], "choose"))
     table = ops.expand_dims(table, range(1, 2 + ndim - table.ndim))
-    return ops.reshape(take_along_axis(table, ops.broadcast_to(which, (1, *shape)), 0, "promise_in_bounds"), shape)
+    which = ops.broadcast_to(which, (1, *shape))
+    return ops.reshape(take_along_axis(table, which, 0, "promise_in_bounds", wrap_negative_indices=False), shape)

@@ -4,6 +4,7 @@ A sampler is a pure function of its key, so the same key always gives the same n
 with `key(seed)`, and get a fresh one for each use from `split` or `fold_in`.
 
 `shape` is that of the whole result, and parameters must broadcast to it; where it may be None, theirs is used.
+Where `method="approximate"` permits a small bias, the samples are the exact method's all the same.
 """
 
 from mini_jax.random._choice import *

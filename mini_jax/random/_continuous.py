@@ -7,16 +7,17 @@ from typing import Any
 import numpy as np
 
 from mini_jax import _ops as ops
-from mini_jax import lax
+from mini_jax import lax, scipy
 from mini_jax._base import config
 from mini_jax._core import dtypes
 from mini_jax._core.array import Array
 from mini_jax._core.types import Shape
 from mini_jax._core.typing import ArrayLike, DTypeLike
 from mini_jax.random._integers import rademacher
-from mini_jax.random._keys import random_bits
+from mini_jax.random._keys import random_bits, random_streams
 from mini_jax.random._sampler import (
     between,
+    check_choice,
     coarse_unit,
     off_zero,
     open_unit,
@@ -61,12 +62,32 @@ def _symmetric_unit(key: Array, shape: Shape, dtype: Any) -> Array:
     return between(unit(key, shape, dtype), float(dtypes.finfo(ops.accumulator(dtype)).epsneg) - 1, 1.0)
 
 
-def unrounded_normal(key: Array, shape: Shape, dtype: Any) -> Array:
+def signed_unit(key: Array, shape: Shape, dtype: Any, words: int) -> tuple[Array, Array, Array]:
+    """Returns a uniform sample from (-1, 1) as whether it is negative, its size, and 1 less that size.
+
+    It is the middle of the interval that all the bits of one or two words choose, so both tails are finely resolved.
+    """
+    dtype = ops.accumulator(dtype)
+    width = dtypes.bits(dtype)
+    first, *others = random_streams(key, width, shape, words)
+
+    def fraction(leading: Array, *rest: Array) -> Array:
+        below = (ops.convert(rest[0], dtype) + 0.5) * 2.0**-width if rest else 0.5
+        return (ops.convert(leading << 1 >> 1, dtype) + below) * 2.0 ** (1 - width)
+
+    return first >> (width - 1) == 1, fraction(first, *others), fraction(~first, *map(ops.not_, others))
+
+
+def unrounded_normal(key: Array, shape: Shape, dtype: Any, mode: str = "low") -> Array:
     """Returns the samples of `normal`, in at least 32 bits."""
     if dtypes.kind(dtype) == "c":
-        parts = (unrounded_normal(part, shape, dtypes.to_real(dtype)) for part in subkeys(key))
+        parts = (unrounded_normal(part, shape, dtypes.to_real(dtype), mode) for part in subkeys(key))
         return ops.complex(*[ops.div(part, math.sqrt(2)) for part in parts])
-    return ops.mul(math.sqrt(2), lax.erf_inv(_symmetric_unit(key, shape, dtype)))
+    if mode == "low":
+        return ops.mul(math.sqrt(2), lax.erf_inv(_symmetric_unit(key, shape, dtype)))
+    is_negative, size, rest = signed_unit(key, shape, dtype, 2 if mode == "highest" else 1)
+    x = ops.select(size < 0.5, math.sqrt(2) * lax.erf_inv(size), -scipy.special.ndtri(rest / 2))
+    return ops.select(is_negative, -x, x)
 
 
 def unrounded_exponential(key: Array, shape: Shape, dtype: Any) -> Array:
@@ -74,11 +95,24 @@ def unrounded_exponential(key: Array, shape: Shape, dtype: Any) -> Array:
     return -ops.log1p(-unit(key, shape, dtype))
 
 
-@sampler()
-def normal(key: Any, shape: Sequence[int] = (), dtype: DTypeLike | None = None, *, out_sharding: Any = None) -> Array:
-    """Returns samples of the standard normal distribution. In complex ones, each part has variance 1/2."""
+@sampler("mode")
+def normal(
+    key: Any,
+    shape: Sequence[int] = (),
+    dtype: DTypeLike | None = None,
+    *,
+    mode: str | None = None,
+    out_sharding: Any = None,
+) -> Array:
+    """Returns samples of the standard normal distribution. In complex ones, each part has variance 1/2.
+
+    In float32, `mode="low"` reaches 5.4 deviations from the mean, "high" 6.3, and "highest" 9.1. The default is the
+    option `jax_random_normal_mode`.
+    """
+    mode = config.random_normal_mode.value if mode is None else mode
+    check_choice("normal", "mode", mode, "low", "high", "highest")
     dtype = sample_dtype("normal", dtype, dtypes.INEXACT)
-    return ops.convert(unrounded_normal(key, sample_shape("normal", shape), dtype), dtype)
+    return ops.convert(unrounded_normal(key, sample_shape("normal", shape), dtype, mode), dtype)
 
 
 @sampler()

@@ -15,7 +15,16 @@ from mini_jax._core.types import Shape
 from mini_jax._core.typing import ArrayLike, DTypeLike
 from mini_jax._ops.promotion import promote_dtypes
 from mini_jax.random._keys import split
-from mini_jax.random._sampler import real_parameter, sample_dtype, sample_shape, sampler, subkeys, unit, widened
+from mini_jax.random._sampler import (
+    check_choice,
+    real_parameter,
+    sample_dtype,
+    sample_shape,
+    sampler,
+    subkeys,
+    unit,
+    widened,
+)
 
 __all__ = ["binomial", "geometric", "multinomial", "poisson"]
 
@@ -87,19 +96,21 @@ def _poisson_by_rejection(key: Array, mean: Array, fraction: Array, is_large: Ar
     return _transformed_rejection(key, -0.059 + 0.02483 * b, b, 0.9277 - 3.6224 / (b - 2), judge, needed)
 
 
-@sampler()
+@sampler("method")
 def poisson(
     key: Any,
     lam: ArrayLike,
     shape: Sequence[int] | None = None,
     dtype: DTypeLike | None = None,
     *,
+    method: str = "exact",
     out_sharding: Any = None,
 ) -> Array:
     """Returns Poisson counts with the mean `lam`, or -1 where that is negative or NaN.
 
     A count that is too large for the dtype becomes its largest value.
     """
+    check_choice("poisson", "method", method, "exact", "approximate")
     dtype, exact = sample_dtype("poisson", dtype, dtypes.REAL), _as_float("poisson", "lam", lam)
     exact = ops.broadcast_to(ops.min(exact, 1e30), sample_shape("poisson", shape, exact.shape))
     mean, whole = ops.convert(exact, dtypes.float32), ops.floor(exact)

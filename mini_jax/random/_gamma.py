@@ -17,7 +17,7 @@ from mini_jax._transforms.vmap import vmap
 from mini_jax.random._continuous import unrounded_exponential, unrounded_normal
 from mini_jax.random._integers import rademacher
 from mini_jax.random._keys import key_impl, split
-from mini_jax.random._sampler import is_minute, off_zero, prepare, sample_shape, sampler, subkeys, unit
+from mini_jax.random._sampler import check_choice, is_minute, off_zero, prepare, sample_shape, sampler, subkeys, unit
 
 __all__ = ["ball", "beta", "chisquare", "dirichlet", "f", "gamma", "generalized_normal", "loggamma", "t"]
 
@@ -94,52 +94,58 @@ def _exp(x: Array) -> Array:
     return ops.select(overflows, math.inf, ops.exp(ops.select(overflows, 0, x)))
 
 
-@sampler()
+@sampler("method")
 def gamma(
     key: Any,
     a: ArrayLike,
     shape: Sequence[int] | None = None,
     dtype: DTypeLike | None = None,
     *,
+    method: str = "exact",
     out_sharding: Any = None,
 ) -> Array:
     """Returns samples with a density in proportion to `x**(a - 1) * exp(-x)`.
 
     For small `a` many of them round to 0; `loggamma` keeps those apart.
     """
+    check_choice("gamma", "method", method, "exact", "approximate")
     size, dtype, order = prepare("gamma", shape, dtype, a=a)
     return ops.convert(_samples(False, key, ops.broadcast_to(order, size)), dtype)
 
 
-@sampler()
+@sampler("method")
 def loggamma(
     key: Any,
     a: ArrayLike,
     shape: Sequence[int] | None = None,
     dtype: DTypeLike | None = None,
     *,
+    method: str = "exact",
     out_sharding: Any = None,
 ) -> Array:
     """Returns the logarithms of the samples that `gamma` gives, computed without underflow."""
+    check_choice("loggamma", "method", method, "exact", "approximate")
     size, dtype, order = prepare("loggamma", shape, dtype, a=a)
     return ops.convert(_samples(True, key, ops.broadcast_to(order, size)), dtype)
 
 
-@sampler()
+@sampler("method")
 def chisquare(
     key: Any,
     df: ArrayLike,
     shape: Sequence[int] | None = None,
     dtype: DTypeLike | None = None,
     *,
+    method: str = "exact",
     out_sharding: Any = None,
 ) -> Array:
     """Returns samples of the chi-squared distribution with `df` degrees of freedom."""
+    check_choice("chisquare", "method", method, "exact", "approximate")
     shape, dtype, degrees = prepare("chisquare", shape, dtype, df=df)
     return ops.convert(2 * gamma(key, degrees / 2, shape, degrees.dtype), dtype)
 
 
-@sampler()
+@sampler("method")
 def beta(
     key: Any,
     a: ArrayLike,
@@ -147,9 +153,11 @@ def beta(
     shape: Sequence[int] | None = None,
     dtype: DTypeLike | None = None,
     *,
+    method: str = "exact",
     out_sharding: Any = None,
 ) -> Array:
     """Returns samples from [0, 1] with a density in proportion to `x**(a - 1) * (1 - x)**(b - 1)`."""
+    check_choice("beta", "method", method, "exact", "approximate")
     size, dtype, *orders = prepare("beta", shape, dtype, a=a, b=b)
     first, second = (_log_samples(part, order, size) for part, order in zip(subkeys(key), orders))
     return ops.convert(ops.logistic(first - second), dtype)

@@ -16,7 +16,7 @@ from mini_jax._core.array import Array
 from mini_jax._core.dtypes import uint32
 from mini_jax._core.types import Shape, reaches
 
-__all__ = ["GENERATORS", "Generator"]
+__all__ = ["GENERATORS", "Generator", "bit_streams"]
 
 _UINT64 = dtypes.integer(64, signed=False)
 
@@ -193,3 +193,25 @@ GENERATORS = {
         _counter_mode(ops.philox4x32_p, "phx4", _encrypted_seed(ops.philox4x32_p, 2), lambda words: words[:2]),
     )
 }
+
+
+_CIPHERS = {each.name: each for each in (ops.threefry2x32_p, ops.threefry4x32_p, ops.philox2x32_p, ops.philox4x32_p)}
+
+
+def bit_streams(generator: Generator, key: Array, width: int, shape: Shape, count: int) -> list[Array]:
+    """Returns independent arrays of bits. A cipher gives as many as its block holds; more take further keys."""
+    is_sequential = generator is _THREEFRY and not config.threefry_partitionable.value
+    cipher: Any = _CIPHERS.get(generator.name) if generator in GENERATORS.values() and not is_sequential else None
+    words_each = 2 if width == 64 else 1
+    at_once = 1 if cipher is None else cipher.width // words_each
+    if count == 1:
+        return [generator.random_bits(key, width, shape)]
+    if count > at_once:
+        keys = ops.unstack(generator.split(key, (count // at_once,)))
+        return [stream for each in keys for stream in bit_streams(generator, each, width, shape, at_once)]
+    block = _encrypt(cipher, key, _positions(shape) + [_zero()] * (cipher.width - 2))
+    step = cipher.width // (count * words_each)
+    words = [functools.reduce(ops.xor, block[i : i + step]) for i in range(0, cipher.width, step)]
+    if width == 64:
+        return list(map(_joined, words[::2], words[1::2]))
+    return [ops.convert(word, dtypes.integer(width, signed=False)) for word in words]

@@ -9,17 +9,39 @@ from mini_jax._core.array import Array
 from mini_jax._core.typing import ArrayLike, DTypeLike
 from mini_jax._ops.promotion import as_array
 from mini_jax._staged.fused import fused
-from mini_jax.random._keys import random_bits
-from mini_jax.random._sampler import real_parameter, sample_dtype, sample_shape, sampler, subkeys, unit, widened
+from mini_jax.random._keys import random_bits, random_streams
+from mini_jax.random._sampler import (
+    check_choice,
+    real_parameter,
+    sample_dtype,
+    sample_shape,
+    sampler,
+    subkeys,
+    unit,
+    widened,
+)
 
 __all__ = ["bernoulli", "bits", "rademacher", "randint"]
 
 
-@sampler()
-def bits(key: Any, shape: Sequence[int] = (), dtype: DTypeLike | None = None, *, out_sharding: Any = None) -> Array:
-    """Returns unsigned integers whose bits are all random."""
+@sampler("num_streams", "order")
+def bits(
+    key: Any,
+    shape: Sequence[int] = (),
+    dtype: DTypeLike | None = None,
+    *,
+    num_streams: int | None = None,
+    out_sharding: Any = None,
+    order: str | None = None,
+) -> Any:
+    """Returns unsigned integers whose bits are all random, or with `num_streams` a tuple of 1, 2 or 4 such arrays."""
+    check_choice("bits", "num_streams", num_streams, None, 1, 2, 4)
+    check_choice("bits", "order", order, None, "unordered")
     dtype = sample_dtype("bits", dtype, "u")
-    return ops.convert(random_bits(key, max(8, dtypes.bits(dtype)), sample_shape("bits", shape)), dtype)
+    width, shape = max(8, dtypes.bits(dtype)), sample_shape("bits", shape)
+    if num_streams is None:
+        return ops.convert(random_bits(key, width, shape), dtype)
+    return tuple(ops.convert(stream, dtype) for stream in random_streams(key, width, shape, num_streams))
 
 
 @sampler("mode")

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NewType
 
 import numpy as np
 
@@ -15,9 +15,11 @@ from mini_jax._core.typing import ArrayLike
 from mini_jax._debug.keys.reuse import using_key
 from mini_jax._ops.promotion import as_array
 from mini_jax._staged.fused import fused
-from mini_jax.random._generators import GENERATORS, Generator
+from mini_jax.random._generators import GENERATORS, Generator, bit_streams
 
-__all__ = ["PRNGKey", "clone", "fold_in", "key", "key_data", "key_dtype", "key_impl", "split", "wrap_key_data"]
+__all__ = ["Key", "PRNGKey", "clone", "fold_in", "key", "key_data", "key_dtype", "key_impl", "split", "wrap_key_data"]
+
+Key = NewType("Key", Array)  # For annotations.
 
 
 class KeyType(dtypes.ExtendedDType):
@@ -185,6 +187,11 @@ def fold_in(key: ArrayLike, data: ArrayLike) -> Array:
 def random_bits(key: Array, width: int, shape: Shape) -> Array:
     """Returns unsigned integers of `width` bits from one typed key."""
     return to_array(key.dtype._impl.random_bits(ops.to_storage(key), width, shape))
+
+
+def random_streams(key: Array, width: int, shape: Shape, count: int) -> list[Array]:
+    """Returns `count` independent results of `random_bits` from one key."""
+    return list(map(to_array, bit_streams(key.dtype._impl, ops.to_storage(key), width, shape, count)))
 
 
 def key_data(keys: ArrayLike) -> Array:

@@ -22,8 +22,8 @@ from mini_jax._staged.fused import fused
 from mini_jax.random._keys import as_key, key_impl, random_bits, split
 
 __all__ = [
-    "between", "coarse_unit", "is_minute", "off_zero", "open_unit", "prepare", "sample_dtype", "sample_shape",
-    "sampler", "subkeys", "unit", "widened",
+    "between", "check_choice", "coarse_unit", "is_minute", "off_zero", "open_unit", "prepare", "sample_dtype",
+    "sample_shape", "sampler", "subkeys", "unit", "widened",
 ]  # fmt: skip
 
 F = TypeVar("F", bound=Callable)
@@ -36,9 +36,14 @@ def sampler(*static: str, fuse: bool = True) -> Callable[[F], F]:
     """
 
     def decorate(fun: F) -> F:
+        def placed(result: Any, out_sharding: Any) -> Any:
+            if type(result) is tuple:
+                return tuple(ops.place(each, out_sharding, name) for each in result)
+            return ops.place(result, out_sharding, name)
+
         @functools.wraps(fun)
         def in_blocks(*args: Any, out_sharding: Any, **kwargs: Any) -> Array:
-            return ops.place(fun(*args, **kwargs), out_sharding, name)  # Fused, each device draws only its own.
+            return placed(fun(*args, **kwargs), out_sharding)  # Fused, each device draws only its own.
 
         name, as_one = fun.__name__, fused("shape", "dtype", "out_sharding", *static)
         draw, draw_blocks = (as_one(fun), as_one(in_blocks)) if fuse else (fun, in_blocks)
@@ -53,7 +58,7 @@ def sampler(*static: str, fuse: bool = True) -> Callable[[F], F]:
                 raise errors.located(error) from None
             if unless_meshless(out_sharding) is not None and isinstance(as_sharding(out_sharding, name), NamedSharding):
                 return draw_blocks(key, *args, out_sharding=out_sharding, **kwargs)
-            return ops.place(draw(key, *args, **kwargs), out_sharding, name)
+            return placed(draw(key, *args, **kwargs), out_sharding)
 
         return cast(F, call)
 
@@ -66,6 +71,12 @@ def sample_dtype(caller: str, dtype: Any, kinds: str = dtypes.FLOAT, error: type
     if dtypes.kind(dtype) not in kinds:
         raise error(f"{caller} draws {dtypes.describe_kinds(kinds)} values, so its dtype cannot be {dtype}.")
     return dtype
+
+
+def check_choice(caller: str, name: str, value: Any, *choices: Any) -> None:
+    """Raises unless an option has one of the given values."""
+    if value not in choices:
+        raise ValueError(f"{caller}: {name} is one of {', '.join(map(repr, choices))}, not {value!r}.")
 
 
 def sample_shape(caller: str, shape: Any, *parameter_shapes: Shape) -> Shape:

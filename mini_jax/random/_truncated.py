@@ -5,12 +5,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from mini_jax import _ops as ops
-from mini_jax import lax
+from mini_jax import lax, scipy
 from mini_jax._core import dtypes
 from mini_jax._core.array import Array
 from mini_jax._core.typing import ArrayLike, DTypeLike
 from mini_jax._staged.fused import fused
-from mini_jax.random._sampler import between, prepare, sampler, unit
+from mini_jax.random._continuous import signed_unit
+from mini_jax.random._sampler import between, check_choice, prepare, sampler, unit
 
 __all__ = ["truncated_normal"]
 
@@ -62,13 +63,22 @@ def _with_tails(central: Array, u: Array, lower: Array, upper: Array) -> Array:
     return ops.select(in_tail, ops.select(mirrored, -x, x), central)
 
 
-@fused("shape", "dtype", "is_central")
-def _truncated_normal(key: Array, lower: Any, upper: Any, shape: Any, dtype: Any, is_central: bool) -> Array:
+def _fine_quantile(key: Array, shape: Any, dtype: Any, lower: Array, upper: Array) -> Array:
+    """Returns the quantile at a uniform sample that is as fine near 1 as near 0, measured from the nearer bound."""
+    is_negative, _, rest = signed_unit(key, shape, dtype, 1)
+    sign = ops.select(is_negative == (lower < -upper), ops.full_like(rest, 1), -1)
+    ends = sign * lower, sign * upper
+    return sign * scipy.stats.truncnorm.ppf(rest / 2, ops.select(sign > 0, *ends), ops.select(sign < 0, *ends))
+
+
+@fused("shape", "dtype", "is_central", "mode")
+def _truncated_normal(key: Array, lower: Any, upper: Any, shape: Any, dtype: Any, is_central: bool, mode: str) -> Array:
     shape, dtype, lower, upper = prepare("truncated_normal", shape, dtype, lower=lower, upper=upper)
-    u = unit(key, shape, dtype)
-    x = _central_quantile(u, lower, upper)
-    if not is_central:
-        x = _with_tails(x, u, lower, upper)
+    if mode == "high":
+        x = _fine_quantile(key, shape, dtype, lower, upper)
+    else:
+        x = _central_quantile(u := unit(key, shape, dtype), lower, upper)
+        x = x if is_central else _with_tails(x, u, lower, upper)
     least, most = (
         ops.nextafter(ops.convert(lower, dtype), math.inf),
         ops.nextafter(ops.convert(upper, dtype), -math.inf),
@@ -84,8 +94,13 @@ def truncated_normal(
     shape: Sequence[int] | None = None,
     dtype: DTypeLike | None = None,
     *,
+    mode: str = "low",
     out_sharding: Any = None,
 ) -> Array:
-    """Returns standard normal samples that lie strictly between `lower` and `upper`, however far out those are."""
+    """Returns standard normal samples that lie strictly between `lower` and `upper`, however far out those are.
+
+    `mode="high"` uses all the bits of each word, and computes the quantile as `scipy.stats.truncnorm` does.
+    """
+    check_choice("truncated_normal", "mode", mode, "low", "high")
     is_central = isinstance(lower, int | float) and isinstance(upper, int | float) and lower <= _TAIL >= -upper
-    return _truncated_normal(key, lower, upper, shape, dtype, bool(is_central))
+    return _truncated_normal(key, lower, upper, shape, dtype, bool(is_central), mode)

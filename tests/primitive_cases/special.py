@@ -23,6 +23,8 @@ CASES = [
     case("xlogy", lambda x, y: [special.xlogy(x, y), special.xlog1py(x, y)], X, X[0] + 1),
     case("logit", special.logit, uniform(0.1, 0.9, 5, dtype="float64")),
     case("sin_pi", sin_pi, X),
+    case("one_minus_square", lax.one_minus_square, X),
+    case("fma", lax.fma, X, X[::-1], uniform(1, 2, 1, 3, dtype="float64")),
     case("negligible", negligible, np.float32([1e-12, 1, 0]), np.float32([1, 1, 0])),
     case("two-operands", special.rel_entr, X, uniform(1, 2, 2, 1, dtype="float64")),
     case("complex", special.wofz, data(2, dtype="complex128")),

@@ -23,6 +23,9 @@ WITHOUT_LOOPS = {
     **dict.fromkeys("gammaln loggamma factorial zeta spence i0 i1 i0e i1e j0 j1 y0 y1".split(), [LINE]),
     **dict.fromkeys("erfinv ndtri logit".split(), [UNIT]),
     **dict.fromkeys("xlogy xlog1py rel_entr kl_div boxcox boxcox1p".split(), [[0, *LINE], [0, *LINE[2:9], NAN]]),
+    "cosm1": [LINE],
+    "erfcinv": [[0, 1, 1.5, 2, 2.5, *UNIT]],
+    "ndtri_exp": [[-INF, -1e300, -1e6, -81, -79, -3, -0.69, -1e-3, -1e-30, 0, 1]],
     "owens_t": [[0, *LINE], [-2.2, 0, 0.3, 1, 30, INF]],
     **dict.fromkeys("beta betaln comb".split(), [[-7.3, -3, -0.2, 0.3, 2, 3, 4.5, 30, NAN]] * 2),
     "poch": [[-7.25, -3, -0.2, 0.25, 2, 3, 4.5, 30, NAN]] * 2,  # Sums that are poles are exact.
@@ -31,6 +34,7 @@ WITH_LOOPS = {
     "gammainc": [[0, *SHAPES], [0, *POSITIVE, 2400, 2600, 3000, INF]],
     "gammaincc": [[1e-12, *SHAPES], [*POSITIVE, 2400, 2600, 3000]],
     "gammaincinv": [SHAPES, [0, 1, *UNIT]],
+    "gammainccinv": [SHAPES, [0, 1, *UNIT]],
     "betainc": [[0, *SHAPES, INF], [0, *SHAPES, INF], [0, 1, *UNIT]],
     "betaincinv": [SHAPES[1:], SHAPES[1:], [0, 1, *UNIT[1:]]],
     "expi": [[0, *LINE]],

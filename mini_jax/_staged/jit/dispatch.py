@@ -41,6 +41,7 @@ from mini_jax._sharding.shardings import (
 )
 from mini_jax._staged.call import CallPrimitive
 from mini_jax._staged.jit import fast_path
+from mini_jax._staged.jit.choices import Inline
 from mini_jax._staged.jit.formats import StatedLayouts, apart_from_layouts, constrained_to
 from mini_jax._staged.jit.halves import halves_for
 from mini_jax._staged.jit.in_place import InPlace, run_in_place, staying
@@ -147,7 +148,7 @@ class _Options:
     keep_unused: bool
     device: Any
     backend: str | None
-    inline: bool
+    inline: bool | Inline
     compiler_options: dict[str, Any] | None
 
 
@@ -166,7 +167,7 @@ class _Jitted:
         self.placement = _chosen_placement([self.in_shardings, self.out_shardings], given.device, given.backend)
         if not all(map(is_settled, tree.leaves(self.in_shardings))):
             raise ValueError(f"jit({self.name}): in_shardings cannot leave a dimension UNCONSTRAINED.")
-        self.keep_unused, self.inline = given.keep_unused, given.inline
+        self.keep_unused, self.inline = given.keep_unused, given.inline in (True, Inline.JAX_EARLY)
         self.options = tuple(sorted((given.compiler_options or {}).items()))
 
     def donated(self, call: Call) -> tuple[bool, ...]:
@@ -326,7 +327,7 @@ def jit(
     keep_unused: bool = False,
     device: Any = None,
     backend: str | None = None,
-    inline: bool = False,
+    inline: bool | Inline = False,
     compiler_options: dict[str, Any] | None = None,
 ) -> Any:
     """Returns `fun` compiled by XLA: it is traced once for each combination of shapes, dtypes and static values.
@@ -340,7 +341,7 @@ def jit(
             leaves an argument as it lies, and a result to the compiler.
         device, backend: The device to run on, in place of the arguments'.
         keep_unused: Keeps arguments that the function ignores as parameters of the compiled program.
-        inline: Inside another staged function, leaves no `jit` equation.
+        inline: Inside another staged function, True or `Inline.JAX_EARLY` leaves no `jit` equation.
         compiler_options: XLA's options, by name.
     """
     given = _Options(

@@ -10,6 +10,7 @@ from mini_jax._base.util import like
 from mini_jax._core import tree
 from mini_jax._core.array import Array, to_array
 from mini_jax._core.sharing import new_result
+from mini_jax._ops.promotion import require_free_order
 from mini_jax._sharding.layouts import Format
 from mini_jax._sharding.mesh import AxisType, Mesh, ambient, ambient_with, as_names, current_mesh
 from mini_jax._sharding.partition_spec import PartitionSpec
@@ -46,8 +47,9 @@ def with_sharding_constraint(x: Any, shardings: Any) -> Any:
 
 
 @api_boundary
-def reshard(xs: Any, out_shardings: Any) -> Any:
+def reshard(xs: Any, out_shardings: Any, *, reduction_order: str | None = None) -> Any:
     """Returns a pytree of arrays with other shardings, which on explicit axes become part of their types."""
+    require_free_order("reshard", reduction_order)
     return _laid_out(ops.reshard_p, xs, out_shardings, "reshard")
 
 

@@ -30,7 +30,9 @@ from mini_jax.lax._special_series import (
 )
 from mini_jax.scipy.special._arguments import real
 
-__all__ = ["bessel_jn", "i0", "i0e", "i1", "i1e", "iv", "ive", "j0", "j1", "jv", "kv", "kve", "y0", "y1"]
+__all__ = [
+    "bessel_jn", "i0", "i0e", "i1", "i1e", "iv", "ive", "j0", "j1", "jn", "jv", "kn", "kv", "kve", "y0", "y1", "yn",
+]  # fmt: skip
 
 # Orders 0 and 1, without loops.
 
@@ -171,6 +173,18 @@ def _jv(order: Array, signed_x: Array) -> Array:
     return _with_signs(order, signed_x, where(x == math.inf, 0, value))
 
 
+def _yn(order: Array, x: Array) -> Array:
+    """By the forward recurrence, which is stable for Y."""
+    n = _magnitude(order)
+
+    def raise_order(k: Array, here: Array, above: Array) -> tuple:
+        overflows = above == -math.inf
+        return (k >= n) | overflows, above, where(overflows, above, above * (2 * k / x) - here)
+
+    value = iterate(raise_order, [_second_kind(0, x), _second_kind(1, x)], (n > 0) & (x >= 0))[0]
+    return where(order < 0, alternating(n) * value, value)
+
+
 # SciPy has NaN at infinity, so these take the limit's sign and domain from a large argument.
 
 
@@ -213,6 +227,9 @@ _jv_p: Special = Special(
     domain=_is_real,
     is_delicate=True,
     scipy=_host_jv,
+)
+_yn_p: Special = Special(
+    "bessel_yn", _yn, slopes={0: None, 1: lambda n, x: _neighbours(_yn_p, n, x, -1)}, domain=lambda n, x: x >= 0
 )
 _iv_p: Special = Special(
     "bessel_iv",
@@ -306,6 +323,27 @@ def kv(v: ArrayLike, z: ArrayLike) -> Array:
 def kve(v: ArrayLike, z: ArrayLike) -> Array:
     """Returns `exp(z) kv(v, z)`."""
     return _kve_p(*real("kve", v, z))
+
+
+def _whole_order(caller: str, n: int, z: ArrayLike) -> tuple[Array, Array]:
+    (x,) = real(caller, z, error=NotImplementedError)
+    order = operator.index(concrete(n, f"{caller} needs its order; make that a static argument."))
+    return ops.full_like(x, order), x
+
+
+def jn(n: int, z: ArrayLike) -> Array:
+    """Returns `jv` for a fixed whole order, and real `z`."""
+    return _jv_p(*_whole_order("jn", n, z))
+
+
+def kn(n: int, z: ArrayLike) -> Array:
+    """Returns `kv` for a fixed whole order, and real `z` ≥ 0."""
+    return _kv_p(*_whole_order("kn", n, z))
+
+
+def yn(n: int, z: ArrayLike) -> Array:
+    """Returns the Bessel function of the second kind for a fixed whole order, and real `z` ≥ 0."""
+    return _yn_p(*_whole_order("yn", n, z))
 
 
 def bessel_jn(z: ArrayLike, *, v: int, n_iter: int = 50) -> Array:

@@ -16,7 +16,8 @@ from mini_jax.lax._special_series import nested, where
 from mini_jax.scipy.special._arguments import inexact, real
 
 __all__ = [
-    "boxcox", "boxcox1p", "entr", "expit", "kl_div", "log_softmax", "logit", "rel_entr", "softmax", "xlog1py", "xlogy",
+    "boxcox", "boxcox1p", "cosm1", "entr", "expit", "kl_div", "log_softmax", "logit", "rel_entr", "softmax", "xlog1py",
+    "xlogy",
 ]  # fmt: skip
 
 
@@ -123,3 +124,11 @@ def softmax(x: ArrayLike, /, *, axis: Any = None) -> Array:
 def log_softmax(x: ArrayLike, /, *, axis: Any = None) -> Array:
     """Returns the logarithm of `softmax`."""
     return nn.log_softmax(x, axis=axis)
+
+
+_cosm1_p = Special("cosm1", lambda x: -2 * ops.sin(x / 2) ** 2, slopes={0: lambda x: -ops.sin(x)})
+
+
+def cosm1(x: ArrayLike) -> Array:
+    """Returns `cos(x) - 1`, accurately where that is small too."""
+    return _cosm1_p(*real("cosm1", x))

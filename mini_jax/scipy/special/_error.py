@@ -14,7 +14,10 @@ from mini_jax.lax._special_series import cos_pi, nested, polynomial, sin_pi, whe
 from mini_jax.lax._vectorised.special import scaled_erfc, scaled_tail
 from mini_jax.scipy.special._arguments import inexact, real
 
-__all__ = ["dawsn", "erf", "erfc", "erfcx", "erfinv", "fresnel", "log_ndtr", "ndtr", "ndtri", "owens_t", "wofz"]
+__all__ = [
+    "dawsn", "erf", "erfc", "erfcinv", "erfcx", "erfinv", "fresnel", "log_ndtr", "ndtr", "ndtri", "ndtri_exp",
+    "owens_t", "wofz",
+]  # fmt: skip
 
 _ROOT_2, _ROOT_PI, _ROOT_TAU = math.sqrt(2), math.sqrt(math.pi), math.sqrt(math.tau)
 
@@ -72,6 +75,20 @@ def _ndtri(p: Array) -> Array:
 
 def _erfinv(x: Array) -> Array:
     return _quantile(x / 2, (1 - abs(x)) / 2) / _ROOT_2
+
+
+def _erfcinv(y: Array) -> Array:
+    return _quantile((1 - y) / 2, ops.min(y, 2 - y) / 2) / _ROOT_2
+
+
+def _ndtri_exp(y: Array) -> Array:
+    # Where exp(y) would underflow, Newton's method starts from the tail's leading terms.
+    far = -_ROOT_2 * ops.sqrt(-y - (ops.log(-y) + math.log(4 * math.pi)) / 2)
+    for _ in range(3):
+        scaled = scaled_tail(-far / _ROOT_2) / 2
+        far = far - (ops.log(scaled) - far * (far / 2) - y) * (scaled * _ROOT_TAU)
+    near = _quantile(ops.expm1(y + math.log(2)) / 2, ops.min(ops.exp(y), -ops.expm1(y)))
+    return where(y < -80, where(y == -math.inf, y, far), near)
 
 
 @functools.cache
@@ -134,6 +151,10 @@ _ndtri_p: Special = Special("ndtri", _ndtri, slopes={0: lambda p: 1 / _bell(_ndt
 _erfinv_p: Special = Special(
     "erfinv", _erfinv, slopes={0: lambda x: ops.exp(_erfinv_p(x) ** 2) * (_ROOT_PI / 2)}, in_float32={(): _erfinv}
 )
+_erfcinv_p: Special = Special("erfcinv", _erfcinv, slopes={0: lambda y: ops.exp(_erfcinv_p(y) ** 2) * (-_ROOT_PI / 2)})
+_ndtri_exp_p: Special = Special(
+    "ndtri_exp", _ndtri_exp, slopes={0: lambda y: 1 / _log_ndtr_p(_ndtri_exp_p(y), wrt=(0,))}, domain=lambda y: y <= 0
+)
 _wofz_p, _dawsn_p = Special("wofz", _wofz, kinds=dtypes.COMPLEX), Special("dawsn", _dawsn)
 _fresnel_sin_p = Special("fresnel_sin", lambda x: ops.imag(_fresnel(x)), slopes={0: lambda x: sin_pi(x * x / 2)})
 _fresnel_cos_p = Special("fresnel_cos", lambda x: ops.real(_fresnel(x)), slopes={0: lambda x: cos_pi(x * x / 2)})
@@ -168,6 +189,11 @@ def erfinv(x: ArrayLike) -> Array:
     return _erfinv_p(*real("erfinv", x))
 
 
+def erfcinv(y: ArrayLike) -> Array:
+    """Returns the inverse of `erfc`."""
+    return _erfcinv_p(*real("erfcinv", y))
+
+
 def ndtr(x: ArrayLike) -> Array:
     """Returns the probability that a standard normal variable is below `x`."""
     return _ndtr_p(*real("ndtr", x))
@@ -185,6 +211,11 @@ def log_ndtr(x: ArrayLike, series_order: int = 3) -> Array:
 def ndtri(p: ArrayLike) -> Array:
     """Returns the inverse of `ndtr`."""
     return _ndtri_p(*real("ndtri", p))
+
+
+def ndtri_exp(y: ArrayLike) -> Array:
+    """Returns the inverse of `log_ndtr`."""
+    return _ndtri_exp_p(*real("ndtri_exp", y))
 
 
 def wofz(z: ArrayLike) -> Array:

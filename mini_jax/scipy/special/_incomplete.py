@@ -16,7 +16,7 @@ from mini_jax.lax._special_primitive import Kernel, Special, partial_derivative
 from mini_jax.lax._special_series import epsilon, iterate, where
 from mini_jax.scipy.special._arguments import real
 
-__all__ = ["betainc", "betaincinv", "gammainc", "gammaincc", "gammaincinv"]
+__all__ = ["betainc", "betaincinv", "gammainc", "gammaincc", "gammainccinv", "gammaincinv"]
 
 
 def _solve(tail: Callable[[Array], Tail], log_density: Kernel, p: Array, q: Array, start: Array) -> Array:
@@ -39,13 +39,13 @@ def _solve(tail: Callable[[Array], Tail], log_density: Kernel, p: Array, q: Arra
     return where((p == 0) | (u == -bound), -math.inf, where((q == 0) | (u == bound), math.inf, u))
 
 
-def _gammaincinv(a: Array, p: Array) -> Array:
+def _gamma_quantile(a: Array, p: Array, q: Array) -> Array:
     # The start is a bound on the quantile, on the far side from the centre.
-    depth = -ops.log(ops.min(p, 1 - p))
+    depth = -ops.log(ops.min(p, q))
     spread = ops.sqrt(2 * a * depth)
     below = ops.max((lax.lgamma(a + 1) - depth) / a, ops.log(ops.max(a - spread, 0)))
     start = where(p < 0.5, below, ops.log(a + spread + depth))
-    log_x = _solve(lambda u: gamma_tail(a, ops.exp(u)), lambda u: log_gamma_density(a, ops.exp(u)) + u, p, 1 - p, start)
+    log_x = _solve(lambda u: gamma_tail(a, ops.exp(u)), lambda u: log_gamma_density(a, ops.exp(u)) + u, p, q, start)
     return ops.exp(log_x)
 
 
@@ -90,10 +90,20 @@ beta_log_odds: Special = Special(
 )
 gammaincinv_p: Special = Special(
     "gammaincinv",
-    _gammaincinv,
+    lambda a, p: _gamma_quantile(a, p, 1 - p),
     slopes={0: _gammaincinv_slope, 1: lambda a, p: 1 / gamma_density_p(a, gammaincinv_p(a, p))},
     domain=lambda a, p: (a > 0) & (p >= 0) & (p <= 1),
     scipy=lambda scipy, a, p: scipy.gammaincinv(np.where(a > 0, a, np.nan), p),
+)
+_gammainccinv_p: Special = Special(
+    "gammainccinv",
+    lambda a, q: _gamma_quantile(a, 1 - q, q),
+    slopes={
+        0: lambda a, q: where(q == 0, 0, lax.random_gamma_grad(a, _gammainccinv_p(a, q))),
+        1: lambda a, q: -1 / gamma_density_p(a, _gammainccinv_p(a, q)),
+    },
+    domain=lambda a, q: (a > 0) & (q >= 0) & (q <= 1),
+    scipy=lambda scipy, a, q: scipy.gammainccinv(np.where(a > 0, a, np.nan), q),
 )
 betaincinv_p = Special(
     "betaincinv",
@@ -117,6 +127,11 @@ def gammaincc(a: ArrayLike, x: ArrayLike) -> Array:
 def gammaincinv(a: ArrayLike, y: ArrayLike) -> Array:
     """Returns the `x` at which `gammainc(a, x)` is `y`."""
     return gammaincinv_p(*real("gammaincinv", a, y))
+
+
+def gammainccinv(a: ArrayLike, y: ArrayLike) -> Array:
+    """Returns the `x` at which `gammaincc(a, x)` is `y`."""
+    return _gammainccinv_p(*real("gammainccinv", a, y))
 
 
 def betainc(a: ArrayLike, b: ArrayLike, x: ArrayLike) -> Array:

@@ -9,10 +9,10 @@ __all__ = [
     "abs_p", "acos_p", "acosh_p", "add_p", "and_p", "asin_p", "asinh_p", "atan2_p", "atan_p", "atanh_p",
     "bitcast_convert_type_p", "cbrt_p", "ceil_p", "clamp_p", "clz_p", "complex_p", "conj_p", "convert_element_type_p",
     "copy_p", "cos_p", "cosh_p", "div_p", "eq_p", "exp2_p", "exp_p", "expm1_p", "floor_p", "ge_p", "gt_p", "imag_p",
-    "integer_pow_p", "is_finite_p", "le_p", "log1p_p", "log_p", "logistic_p", "lt_p", "max_p", "min_p", "mul_p",
-    "mulhi_p", "ne_p", "neg_p", "nextafter_p", "not_p", "or_p", "population_count_p", "pow_p", "real_p", "rem_p",
-    "round_p", "rsqrt_p", "select_n_p", "shift_left_p", "shift_right_arithmetic_p", "shift_right_logical_p", "sign_p",
-    "sin_p", "sinh_p", "sqrt_p", "square_p", "stop_gradient_p", "sub_p", "tan_p", "tanh_p", "xor_p",
+    "integer_pow_p", "is_finite_p", "le_p", "log1p_p", "log2_p", "log_p", "logistic_p", "lt_p", "max_p", "min_p",
+    "mul_p", "mulhi_p", "ne_p", "neg_p", "nextafter_p", "not_p", "or_p", "population_count_p", "pow_p", "real_p",
+    "rem_p", "round_p", "rsqrt_p", "select_n_p", "shift_left_p", "shift_right_arithmetic_p", "shift_right_logical_p",
+    "sign_p", "sin_p", "sinh_p", "sqrt_p", "square_p", "stop_gradient_p", "sub_p", "tan_p", "tanh_p", "xor_p",
 ]  # fmt: skip
 
 abs_p = ops.abs
@@ -46,6 +46,7 @@ is_finite_p = ops.is_finite
 le_p = ops.le
 log_p = ops.log
 log1p_p = ops.log1p
+log2_p = ops.log2
 logistic_p = ops.logistic
 lt_p = ops.lt
 max_p = ops.max

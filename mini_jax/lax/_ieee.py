@@ -13,7 +13,9 @@ from mini_jax.lax._special_primitive import Special
 from mini_jax.lax._special_series import sin_pi, where
 
 __all__ = [
-    "acospi", "asinpi", "atan2pi", "atanpi", "cospi", "exp2m1", "fma", "log2p1", "one_minus_square", "sinpi", "tanpi",
+    "acospi", "acospi_p", "asinpi", "asinpi_p", "atan2pi", "atan2pi_p", "atanpi", "atanpi_p", "cospi", "cospi_p",
+    "exp2m1", "exp2m1_p", "fma", "fma_p", "log2p1", "log2p1_p", "one_minus_square", "one_minus_square_p", "sinpi",
+    "sinpi_p", "tanpi", "tanpi_p",
 ]  # fmt: skip
 
 _LN2 = math.log(2)
@@ -29,15 +31,15 @@ def _cospi(x: Array) -> Array:
     return where(value == 0, abs(value), value)
 
 
-_sinpi_p: Special = Special("sinpi", _sinpi, slopes={0: lambda x: math.pi * _cospi_p(x)})
-_cospi_p: Special = Special("cospi", _cospi, slopes={0: lambda x: -math.pi * _sinpi_p(x)})
-_tanpi_p = Special("tanpi", lambda x: _sinpi(x) / _cospi(x), slopes={0: lambda x: math.pi / _cospi_p(x) ** 2})
-_exp2m1_p = Special(
+sinpi_p: Special = Special("sinpi", _sinpi, slopes={0: lambda x: math.pi * cospi_p(x)})
+cospi_p: Special = Special("cospi", _cospi, slopes={0: lambda x: -math.pi * sinpi_p(x)})
+tanpi_p = Special("tanpi", lambda x: _sinpi(x) / _cospi(x), slopes={0: lambda x: math.pi / cospi_p(x) ** 2})
+exp2m1_p = Special(
     "exp2m1",
     lambda x: where(abs(x) < 1, ops.expm1(x * _LN2), ops.exp2(x) - 1),
     slopes={0: lambda x: _LN2 * ops.exp2(x)},
 )
-_log2p1_p = Special(
+log2p1_p = Special(
     "log2p1",
     lambda x: where(abs(x) < 0.5, ops.log1p(x) / _LN2, ops.log2(1 + x)),
     slopes={0: lambda x: 1 / (_LN2 * (1 + x))},
@@ -52,15 +54,18 @@ def _in_half_turns(name: str, angle: Any) -> Special:
     return Special(name, lambda *args: angle(*args) / math.pi)
 
 
-sinpi = _unary("sinpi", _sinpi_p, "`sin(πx)`, which is exact at multiples of 1/2")
-cospi = _unary("cospi", _cospi_p, "`cos(πx)`, which is exact at multiples of 1/2")
-tanpi = _unary("tanpi", _tanpi_p, "`tan(πx)`, which is zero or infinite at multiples of 1/2")
-asinpi = _unary("asinpi", _in_half_turns("asinpi", ops.asin), "`asin(x) / π`")
-acospi = _unary("acospi", _in_half_turns("acospi", ops.acos), "`acos(x) / π`")
-atanpi = _unary("atanpi", _in_half_turns("atanpi", ops.atan), "`atan(x) / π`")
-atan2pi = _binary("atan2pi", _in_half_turns("atan2pi", ops.atan2), "`atan2(x, y) / π`")
-exp2m1 = _unary("exp2m1", _exp2m1_p, "`2**x - 1`, accurately for small `x`")
-log2p1 = _unary("log2p1", _log2p1_p, "`log2(1 + x)`, accurately for small `x`")
+asinpi_p, acospi_p = _in_half_turns("asinpi", ops.asin), _in_half_turns("acospi", ops.acos)
+atanpi_p, atan2pi_p = _in_half_turns("atanpi", ops.atan), _in_half_turns("atan2pi", ops.atan2)
+
+sinpi = _unary("sinpi", sinpi_p, "`sin(πx)`, which is exact at multiples of 1/2")
+cospi = _unary("cospi", cospi_p, "`cos(πx)`, which is exact at multiples of 1/2")
+tanpi = _unary("tanpi", tanpi_p, "`tan(πx)`, which is zero or infinite at multiples of 1/2")
+asinpi = _unary("asinpi", asinpi_p, "`asin(x) / π`")
+acospi = _unary("acospi", acospi_p, "`acos(x) / π`")
+atanpi = _unary("atanpi", atanpi_p, "`atan(x) / π`")
+atan2pi = _binary("atan2pi", atan2pi_p, "`atan2(x, y) / π`")
+exp2m1 = _unary("exp2m1", exp2m1_p, "`2**x - 1`, accurately for small `x`")
+log2p1 = _unary("log2p1", log2p1_p, "`log2(1 + x)`, accurately for small `x`")
 one_minus_square = _unary(
     "one_minus_square", one_minus_square_p, "`1 - x * x`, accurately near ±1, and its slope near 0"
 )

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from mini_jax._base.context import QUIET
 from mini_jax._core.array import ArrayImpl
 from mini_jax._core.dce import without_dead_code
 from mini_jax._core.jaxpr import ClosedJaxpr, Literal, cached_on_program
@@ -34,6 +35,31 @@ def kernel_for(primitive: Primitive, avals: Sequence[ShapedArray], out: Any, par
         return lambda *values: [_asarray(result, dtype, "C") for result, dtype in zip(kernel(*values), types)]
     (dtype,) = types
     return lambda *values: _asarray(kernel(*values), dtype, "C")
+
+
+def on_numpy(primitive: Primitive, values: Sequence[Any], params: dict[str, Any]) -> list[np.ndarray] | None:
+    """Applies a primitive to NumPy arrays of any size. Returns None if one is missing, or if only XLA can do it."""
+    if any(value is None for value in values):
+        return None
+    avals = [ShapedArray(value.shape, value.dtype) for value in values]
+    out = primitive.infer(*avals, **params)
+    if (kernel := primitive.host_kernel(avals, out, params)) is None:
+        expand = primitive.expand
+        return expand and _program_on_numpy(trace_rule(functools.partial(expand, **params), avals), values)
+    results = QUIET.copy().run(kernel, *values)
+    pairs = zip(results, out) if primitive.multiple_results else [(results, out)]
+    return [np.broadcast_to(x, aval.shape).astype(aval.dtype, copy=False) for x, aval in pairs]
+
+
+def _program_on_numpy(program: ClosedJaxpr, values: Sequence[np.ndarray]) -> list[np.ndarray] | None:
+    jaxpr = program.jaxpr
+    env = dict(zip(jaxpr.invars + jaxpr.constvars, [*values, *[const._stored() for const in program.consts]]))
+    for eqn in jaxpr.eqns:
+        results = on_numpy(eqn.primitive, [x.val if type(x) is Literal else env[x] for x in eqn.invars], eqn.params)
+        if results is None:
+            return None
+        env.update(zip(eqn.outvars, results))
+    return [x.val if type(x) is Literal else env[x] for x in jaxpr.outvars]
 
 
 @cached_on_program

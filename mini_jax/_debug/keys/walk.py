@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mini_jax import _ops as ops
-from mini_jax._base.context import QUIET
+from mini_jax._backend.host import on_numpy
 from mini_jax._base.util import cut
 from mini_jax._core import dtypes
 from mini_jax._core.array import Array, ArrayImpl
@@ -83,19 +83,6 @@ def _about_keys(program: ClosedJaxpr) -> list[JaxprEqn]:
             if is_needed or isinstance(eqn.primitive, Movement | Staged):
                 needed.update([x for x in eqn.invars if _may_be_index(x.aval)])
     return kept[::-1]
-
-
-def _on_host(primitive: Primitive, values: Sequence[Any], params: dict[str, Any]) -> list[np.ndarray] | None:
-    """Applies a primitive to NumPy arrays. Returns None if one is missing, or if only XLA can do it."""
-    if any(value is None for value in values):
-        return None
-    avals = [ShapedArray(value.shape, value.dtype) for value in values]
-    out = primitive.infer(*avals, **params)
-    if (kernel := primitive.host_kernel(avals, out, params)) is None:
-        return None
-    results = QUIET.copy().run(kernel, *values)
-    pairs = zip(results, out) if primitive.multiple_results else [(results, out)]
-    return [np.broadcast_to(x, aval.shape).astype(aval.dtype) for x, aval in pairs]
 
 
 def _without_values(values: Sequence[Value]) -> list[Value]:
@@ -179,7 +166,7 @@ class Walk:
         if not isinstance(primitive, Op) or not all(map(_may_be_index, outs)) or any(isinstance(x, Keys) for x in args):
             return list(map(_unknown, outs))
         others = [x for x in args if isinstance(x, _Other)]
-        if values := _on_host(primitive, [x.value for x in others], params):
+        if values := on_numpy(primitive, [x.value for x in others], params):
             return list(map(_known, values))
         return self._opaque(primitive, args, params, outs)
 
@@ -187,7 +174,7 @@ class Walk:
         sources = [x for x in args if isinstance(x, Keys)]
         if all(map(holds_keys, outs)):
             # A read out of range gives the lowest integer, and so a new key.
-            if moved := _on_host(primitive, [x.numbers if isinstance(x, Keys) else x.value for x in args], params):
+            if moved := on_numpy(primitive, [x.numbers if isinstance(x, Keys) else x.value for x in args], params):
                 spreads = primitive is ops.broadcast_in_dim_p and moved[0].size > sources[0].numbers.size
                 return [Keys.among(sources, numbers, spreads) for numbers in moved]
         return self._opaque(primitive, args, params, outs)

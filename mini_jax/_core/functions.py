@@ -17,7 +17,7 @@ from mini_jax._core.array import Array, is_array_like, to_array, typeof
 from mini_jax._core.jaxpr import ClosedJaxpr
 from mini_jax._core.primitive import Primitive
 from mini_jax._core.refs import Ref, check_distinct, has_refs, is_ref
-from mini_jax._core.staging import trace_to_jaxpr
+from mini_jax._core.staging import StagingTrace, trace_to_jaxpr
 from mini_jax._core.tracing import Tracer
 from mini_jax._core.types import ShapedArray, ShapeDtypeStruct
 
@@ -200,7 +200,9 @@ class Call:
         """Whether a program whose rules keep these refs serves this call. It does if it will not be transformed."""
         return state.trace is state.eager or all(self.leaves[i] is ref for i, ref in saved.items())
 
-    def trace(self, avals: Sequence[ShapedArray], cache: BoundedCache | None = None) -> ClosedJaxpr:
+    def trace(
+        self, avals: Sequence[ShapedArray], cache: BoundedCache | None = None, recorder: Callable = StagingTrace
+    ) -> ClosedJaxpr:
         """Returns the function's program for leaves of these types, and sets `out_tree`."""
         if cache is None:
             kind = "jit" if self.kind in _LIKE_JIT else self.kind
@@ -212,7 +214,7 @@ class Call:
             saved: dict[int, Ref] = {}
             flat = functools.partial(self._flat_on_refs, saved) if has_refs(self.leaves) else self.flat
             with events.timed("/jax/core/compile/jaxpr_trace_duration", fun_name=function_name(self.fun)):
-                found = trace_to_jaxpr(flat, avals, self.title, self.leaf_names), self.out_tree, saved
+                found = trace_to_jaxpr(flat, avals, self.title, self.leaf_names, recorder), self.out_tree, saved
             if not any(isinstance(x, Tracer) or (is_ref(x) and x._is_traced()) for x in found[0].consts):
                 cache.store(key, found)
         if has_refs(self.leaves):

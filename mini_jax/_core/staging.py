@@ -130,12 +130,13 @@ def trace_to_jaxpr(
     avals: Sequence[ShapedArray],
     name: str = "a transformation",
     input_names: Callable[[], Sequence[str]] | None = None,
+    recorder: Callable[..., StagingTrace] = StagingTrace,
 ) -> ClosedJaxpr:
     """Returns the program of a function from arrays to a list of arrays."""
     scope, line = state.scope, state.source
     state.scope, state.source = "", (None if line else line)  # `NO_LINE` stays in force.
     try:
-        with rarer_collections(), StagingTrace(name, input_names) as trace:
+        with rarer_collections(), recorder(name, input_names) as trace:
             program = trace.finish(fun(*map(trace.new_input, avals)))
         program.consts = list(map(keeper_of, program.consts))
         return program

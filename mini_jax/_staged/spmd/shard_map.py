@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable, Collection, Hashable, Sequence
 from typing import Any
 
+from mini_jax._backend.executable import resharded
 from mini_jax._base import errors
 from mini_jax._base.context import state
 from mini_jax._base.tracebacks import api_boundary
@@ -14,12 +15,14 @@ from mini_jax._core.equivalence import reused
 from mini_jax._core.functions import Call, check_callable
 from mini_jax._core.jaxpr import ClosedJaxpr
 from mini_jax._core.refs import has_refs
-from mini_jax._core.staging import lift_constants
+from mini_jax._core.staging import StagingTrace, lift_constants
+from mini_jax._sharding.devices import placement_for
 from mini_jax._sharding.mesh import AbstractMesh, AnyMesh, Mesh, current_mesh, get_abstract_mesh
 from mini_jax._sharding.partition_spec import UNCONSTRAINED, PartitionSpec, axes_named, restricted, with_entry
 from mini_jax._sharding.shardings import NamedSharding, check_fits
 from mini_jax._staged import retyping
 from mini_jax._staged.bodies import made_at
+from mini_jax._staged.spmd.eager import EagerBlocks, EagerBody
 from mini_jax._staged.spmd.manual import ManualRegion, shard_map_p
 from mini_jax._transforms.discharge import discharge, values_of, write_back
 
@@ -75,8 +78,7 @@ def _inferred(x: Array, region: ManualRegion) -> PartitionSpec:
 
 
 def _check_outputs(call: Call, program: ClosedJaxpr, specs: Sequence[Any], region: ManualRegion) -> None:
-    first = len(program.out_avals) - len(specs)  # The new values of refs come before the results.
-    for i, (aval, spec) in enumerate(zip(program.out_avals[first:], specs)):
+    for i, (aval, spec) in enumerate(zip(program.out_avals, specs)):
         if spec is None:
             problem = "is an array, but out_specs has None for it. Use P() for a value that every device has."
         elif len(spec) > aval.ndim:
@@ -85,7 +87,7 @@ def _check_outputs(call: Call, program: ClosedJaxpr, specs: Sequence[Any], regio
             problem = (
                 f"may differ along the axes {differing}, but its {spec} says that it is the same there. "
                 "Name them in out_specs, reduce it with psum or pmean, or pass check_vma=False."
-                f"{made_at(program, first + i)}"
+                f"{made_at(program, i)}"
             )
         elif terms := aval.mat.unreduced.intersection(region.axes) - spec.unreduced:
             problem = f"is unreduced over {set(terms)}, but its {spec} is not. Say so there, or sum it with psum."
@@ -120,28 +122,49 @@ def _must_be_passed(x: Any) -> bool:
     return type(x) is not ArrayImpl or x.aval.explicit is not None
 
 
+def _run(
+    call: Call, mesh: AnyMesh, region: ManualRegion, program: ClosedJaxpr, arrays: Any, in_specs: Any, out_specs: Any
+) -> list[Array]:
+    """Applies a traced body, and writes back the refs that it has changed."""
+    with region.entered():
+        program, tracers = lift_constants(program, _must_be_passed if state.trace.stages else _can_be_passed)
+        operands, in_specs = [*tracers, *arrays], [*[PartitionSpec()] * len(tracers), *in_specs]
+        if any([x.aval.explicit for x in tracers]):  # They were traced with their types on the mesh outside.
+            program = retyping.taking(program, tuple([region.block(x.aval, s) for x, s in zip(operands, in_specs)]))
+        program, written = discharge(program) if has_refs(operands) else (program, ())
+    refs, operands = pick(written, operands), values_of(operands)
+    _check_writes(call, program, refs, pick(written, in_specs), region)
+    if not state.trace.stages:
+        program = reused(call.fun, program, tracers, (*[eqn.primitive for eqn in program.eqns], *program.out_avals))
+    params = {"jaxpr": program, "in_specs": tuple(in_specs), "out_specs": (*pick(written, in_specs), *out_specs)}
+    params |= {"mesh": mesh, "manual_axes": region.axes, "check_vma": region.checked}
+    results = shard_map_p.bind(*operands, **shard_map_p.retype_programs([x.aval for x in operands], params))
+    return write_back(refs, results)
+
+
+def _as_stated(x: Array, spec: PartitionSpec) -> Array:
+    """Returns an eager result under the very spec that the user gave, rather than one that means the same."""
+    if type(x) is not ArrayImpl or not isinstance(x.sharding, NamedSharding) or x.sharding.spec == spec:
+        return x
+    if not set(axes_named(spec)) <= x.sharding.mesh.shape.keys():
+        return x
+    stated = x.sharding.update(spec=spec)
+    return resharded(x, placement_for(stated)) if stated.is_equivalent_to(x.sharding, x.ndim) else x
+
+
 def map_call(call: Call, mesh: AnyMesh, region: ManualRegion, in_specs: Sequence[Any], out_specs: Any) -> Any:
     """Maps a call over a region, given a spec for each of its leaves."""
     arrays = call.arrays()
     in_specs = [_inferred(x, region) if spec is INFER else spec for x, spec in zip(arrays, in_specs)]
     for x, spec, name in zip(arrays, in_specs, call.leaf_names()):
         check_fits(NamedSharding(region.outer, spec), x.shape, f"{call.title}: the argument {name}")
+    body = EagerBody(region, arrays, in_specs, functools.partial(_run, call, mesh, region))
+    recorder = StagingTrace if state.trace.stages else functools.partial(EagerBlocks, body)
     with region.entered():
-        program = call.trace([region.block(x.aval, s) for x, s in zip(arrays, in_specs)])
-        program, tracers = lift_constants(program, _must_be_passed if state.trace.stages else _can_be_passed)
-        operands, in_specs = [*tracers, *arrays], [*[PartitionSpec()] * len(tracers), *in_specs]
-        if any([x.aval.explicit for x in tracers]):  # They were traced with their types on the mesh outside.
-            program = retyping.taking(program, tuple([region.block(x.aval, s) for x, s in zip(operands, in_specs)]))
-        program, written = discharge(program) if has_refs(operands) else (program, ())
+        program = call.trace([region.block(x.aval, s) for x, s in zip(arrays, in_specs)], None, recorder)
     specs = tree.broadcast_prefix(out_specs, call.out_tree, _is_none, ("out_specs", f"the result of {call.title}"))
     _check_outputs(call, program, specs, region)
-    refs, operands = pick(written, operands), values_of(operands)
-    _check_writes(call, program, refs, pick(written, in_specs), region)
-    program = reused(call.fun, program, tracers)
-    params = {"jaxpr": program, "in_specs": tuple(in_specs), "out_specs": (*pick(written, in_specs), *specs)}
-    params |= {"mesh": mesh, "manual_axes": region.axes, "check_vma": region.checked}
-    results = shard_map_p.bind(*operands, **shard_map_p.retype_programs([x.aval for x in operands], params))
-    return call.out_tree.unflatten(write_back(refs, results))
+    return call.out_tree.unflatten(map(_as_stated, body.run(program, body.operands, body.specs, specs), specs))
 
 
 def _mapped(
@@ -175,7 +198,8 @@ def shard_map(
 ) -> Callable:
     """Returns a function that runs `f` on each device's block of its arguments, and joins the blocks of the results.
 
-    `f` is always traced, and communicates through collectives such as `lax.psum`.
+    `f` communicates through collectives such as `lax.psum`. Outside `jit` it can print its blocks, and branch on a
+    value that is the same on every device.
 
     Args:
         out_specs: A `PartitionSpec` for each result, or a prefix tree of them. Along an axis that one leaves out,

@@ -124,3 +124,16 @@ def test_weights_are_freed_with_their_function(name):
         assert not [x for x in jax.live_arrays() if x.shape == (17_001,)]
     finally:
         gc.enable()
+
+
+@SIZES
+@ENDS
+def test_a_constant_that_a_jitted_function_returns_outlives_each_result(size, end):
+    table = jnp.arange(size)
+    fun = jax.jit(lambda x: {"table": table, "x": x + 1, "y": table})
+    for x in range(3):
+        result = fun(x)
+        end(result["table"])
+        assert result["x"] == x + 1 and np.array_equal(result["y"], np.arange(size))
+    first, second = (fun(0)["table"] for _ in range(2))
+    assert (first.unsafe_buffer_pointer() == second.unsafe_buffer_pointer()) == (size > 100)

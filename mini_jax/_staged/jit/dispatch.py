@@ -40,7 +40,7 @@ from mini_jax._sharding.shardings import (
     unless_meshless,
 )
 from mini_jax._staged.call import CallPrimitive
-from mini_jax._staged.jit import fast_path
+from mini_jax._staged.jit import constant_results, fast_path
 from mini_jax._staged.jit.choices import Inline
 from mini_jax._staged.jit.formats import StatedLayouts, apart_from_layouts, constrained_to
 from mini_jax._staged.jit.halves import halves_for
@@ -239,6 +239,8 @@ class _Jitted:
             if isinstance(x, Tracer):
                 raise escaped(x)
         site = self.layouts.at(self.site(call, program, arrays, inputs, outputs), call, program, arrays)
+        if not donated:
+            program, site, call.out_tree = constant_results.set_aside(program, site, call.out_tree)
         if not self.keep_unused and (halves := halves_for(program, f"jit_{self.name}", site, donated, self.options)):
             return call.out_tree.unflatten(halves(arrays)), None
         executable = executable_for(

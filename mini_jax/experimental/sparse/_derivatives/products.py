@@ -27,6 +27,9 @@ from mini_jax.experimental.sparse._derivatives.facts import Facts
 from mini_jax.experimental.sparse._derivatives.guards import Guard, Value
 from mini_jax.experimental.sparse._derivatives.patterns import Matrix
 
+# Seeds of up to so many elements are constants of the program, and larger ones are made in each call.
+_LARGEST_STORED = 2**22
+
 
 class Function(NamedTuple):
     """A program from other values and then inputs, to outputs and then auxiliary results."""
@@ -87,13 +90,19 @@ def _products(function: Function, counts: tuple[int, int], *args: Array) -> list
 
 
 def _seeds(colours: np.ndarray, count: int, avals: Sequence[ShapedArray]) -> list[Value]:
+    """Returns, for each array, the stack of its parts of the sums of the unit vectors of each colour."""
     seeds = []
-    for aval, own in zip(avals, np.split(colours, np.cumsum([aval.size for aval in avals]))):
-        dtype = np.min_scalar_type(-count - 1)
-        mask = ops.eq(from_numpy(own.reshape(aval.shape), dtype), ops.iota(dtype, (count, *aval.shape), 0))
-        seeds.append(
-            Value(ops.typed_like(ops.convert(mask, aval.dtype, aval.weak_type), aval.with_dim(0, count)), None, mask)
-        )
+    for aval, own in zip(avals, np.split(colours, _starts(avals)[1:])):
+        stack = aval.with_dim(0, count)
+        if stack.size <= _LARGEST_STORED:
+            seed: Array = from_numpy(
+                (own == np.arange(count)[:, None]).reshape(stack.shape), aval.dtype, aval.weak_type
+            )
+        else:  # Without the fence, XLA makes each element again for every neighbour that reads it.
+            chosen = ops.eq(from_numpy(own.reshape(aval.shape), dtypes.int32), ops.iota(dtypes.int32, stack.shape, 0))
+            seed = ops.fence(ops.convert(chosen, aval.dtype, aval.weak_type))
+        seed = ops.typed_like(seed, stack)
+        seeds.append(Value(seed, None, ops.ne(seed, 0)))
     return seeds
 
 
@@ -152,10 +161,9 @@ def entries_program(function: Function, pattern: Matrix, colouring: Colouring) -
 
         @functools.cache
         def table(dtype: Any) -> Array:
-            flat = [
-                ops.reshape(ops.real(x) if x.aval.kind == "c" != dtypes.kind(dtype) else x, (x.size,)) for x in products
-            ]
-            return ops.fence(ops.concatenate([ops.convert(x, dtype) for x in flat if x.size]))
+            # Fused with the reshape or the gather, a stencil would be computed one element at a time.
+            parts = [ops.reshape(ops.fence(ops.convert(x, dtype)), (x.size,)) for x in products if x.size]
+            return ops.fence(ops.concatenate(parts)) if len(parts) > 1 else parts[0]
 
         def read(places: np.ndarray, dtype: Any) -> Array:
             if not len(places):

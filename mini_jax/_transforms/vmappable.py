@@ -89,7 +89,12 @@ class _SetAside:
         self._flags = [type(leaf) in VMAPPABLE for leaf in leaves]
         self.values, self.specs, self.rest = pick(self._flags, leaves), [], value
         if self.values:
-            self.specs = pick(self._flags, tree.broadcast_prefix(axes, self._tree, is_spec, names))
+            specs = tree.broadcast_prefix(
+                axes, self._tree, lambda node: is_spec(node) or type(node) in VMAPPABLE, names
+            )
+            # Axes that are given leaf by leaf, as libraries make them with `tree.map`, treat a value as a pytree.
+            self._flags = [flag and type(spec) is not type(x) for flag, spec, x in zip(self._flags, specs, leaves)]
+            self.values, self.specs = pick(self._flags, leaves), pick(self._flags, specs)
             self.rest = self._tree.unflatten([None if flag else leaf for flag, leaf in zip(self._flags, leaves)])
 
     def put_back(self, rest: Any, values: list[Any]) -> Any:

@@ -1,9 +1,7 @@
 """The import hook behind the `jax` alias."""
 
-import functools
 import importlib
 import importlib.util
-import pkgutil
 import sys
 import types
 from importlib.machinery import ModuleSpec
@@ -21,17 +19,6 @@ _SUBMODULES = """api_util avals core custom_batching custom_derivatives debug di
     interpreters.xla lax lax.linalg lib monitoring nn nn.initializers numpy numpy.fft numpy.linalg ops profiler random
     ref scipy sharding stages tree tree_util typing version""".split()
 
-_IN_PICKLES = {"jax.experimental.sparse.bcoo": "mini_jax.experimental.sparse"}
-
-
-def _pickled_name(module: str, name: str) -> Any:
-    if not name.startswith("__"):
-        home = pkgutil.resolve_name(_IN_PICKLES[module])
-        found = getattr(home, name, None) or importlib.import_module("mini_jax.compat._pickles").find(name)
-        if found is not None:
-            return found
-    raise AttributeError(f"`jax` is mini_jax here, which has no {module}.{name}.")
-
 
 class _Alias:
     """Finds and loads `jax` and everything under it, so that no such import reaches the real package."""
@@ -40,14 +27,12 @@ class _Alias:
         if name.partition(".")[0] != "jax":
             return None
         loader: Any = self
-        if name in _IN_PICKLES:
-            return ModuleSpec(name, loader, is_package=True)
         if (ours := _spec_of(f"mini_{name}")) is None:
             raise ModuleNotFoundError(f"No module named {name!r}: `jax` is mini_jax here, which lacks it.", name=name)
         return ModuleSpec(name, loader, origin=ours.origin, is_package=ours.submodule_search_locations is not None)
 
     def create_module(self, spec: ModuleSpec) -> View | None:
-        return View(spec.name) if is_viewed(spec.name) and spec.name not in _IN_PICKLES else None
+        return View(spec.name) if is_viewed(spec.name) else None
 
     def exec_module(self, module: types.ModuleType) -> None:
         if module.__name__ == "jax":
@@ -55,8 +40,6 @@ class _Alias:
             self._add_submodules()
         if isinstance(module, View):
             module._load()
-        elif module.__name__ in _IN_PICKLES:
-            vars(module)["__getattr__"] = functools.partial(_pickled_name, module.__name__)
         else:  # `import` returns whatever is in `sys.modules` afterwards, so both names get one module object.
             sys.modules[module.__name__] = importlib.import_module(f"mini_{module.__name__}")
 

@@ -89,6 +89,7 @@ class Lowering:
         has_solvers: bool = True,
         site: Site | None = None,
     ) -> None:
+        program = program.in_own_form()
         self._given = program, name, platform, donated, keep_unused, with_lines, emitter, has_solvers
         self.site: Any = site
         self.in_avals = program.in_avals

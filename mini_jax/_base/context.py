@@ -98,6 +98,20 @@ class using:
         state.trace = self.previous
 
 
+class tracing_with(using):
+    """`using`, for a trace that need not lie within the running one: warm calls of `jit` must reach it too."""
+
+    __slots__ = ("was_tracing",)
+
+    def __enter__(self) -> None:
+        self.was_tracing = TRACING.swap_local(True)
+        super().__enter__()
+
+    def __exit__(self, *exception: object) -> None:
+        super().__exit__()
+        TRACING.set_local(self.was_tracing)
+
+
 class changing(contextlib.ContextDecorator):
     """A context manager, or decorator, that applies a function to one attribute of `state` for a while.
 

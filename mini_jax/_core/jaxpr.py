@@ -76,6 +76,18 @@ class JaxprEqn:
         self.primitive, self.invars, self.outvars, self.params = primitive, invars, outvars, params
         self.effects, self.source_info, self.scope = effects, source_info, scope
 
+    @property
+    def line(self) -> source.Source | None:
+        return self.source_info
+
+    def printed_params(self) -> dict[str, Any]:
+        return {name: value for name, value in self.params.items() if value is not None}
+
+    def result_types(self) -> list[Any]:
+        """Returns the types that the primitive gives for the operands."""
+        out = self.primitive.result_type(self.invars, self.params)
+        return out if self.primitive.multiple_results else [out]
+
     def replace(self, **changes: Any) -> "JaxprEqn":
         return JaxprEqn(**{name: getattr(self, name) for name in self.__slots__} | changes)
 
@@ -86,12 +98,33 @@ class JaxprEqn:
 class Jaxpr:
     """A first-order program: equations in order, over constants and inputs."""
 
-    __slots__ = ("__weakref__", "_last_uses", "constvars", "effects", "eqns", "invars", "outvars")
+    __slots__ = ("__weakref__", "_last_uses", "constvars", "debug_info", "effects", "eqns", "invars", "outvars")
 
-    def __init__(self, constvars: list[Var], invars: list[Var], outvars: list[Any], eqns: list[JaxprEqn]) -> None:
+    def __init__(
+        self,
+        constvars: list[Var],
+        invars: list[Var],
+        outvars: list[Any],
+        eqns: list[JaxprEqn],
+        effects: Iterable[Effect] = NO_EFFECTS,
+        debug_info: Any = None,
+    ) -> None:
         self.constvars, self.invars, self.outvars, self.eqns = constvars, invars, outvars, eqns
-        self.effects = NO_EFFECTS.union(*[eqn.effects for eqn in eqns if eqn.effects])
+        self.effects = NO_EFFECTS.union(effects, *[eqn.effects for eqn in eqns if eqn.effects])
+        self.debug_info = debug_info
         self._last_uses: dict[JaxprEqn, list[Var]] | None = None
+
+    @property
+    def in_avals(self) -> list[ShapedArray]:
+        return [var.aval for var in self.invars]
+
+    @property
+    def out_avals(self) -> list[ShapedArray]:
+        return [atom.aval for atom in self.outvars]
+
+    def is_in_jax_form(self) -> bool:
+        """Whether its equations have JAX's parameters, as those that users read and write do."""
+        return bool(self.eqns) and type(self.eqns[0]) is not JaxprEqn
 
     def last_uses(self) -> dict[JaxprEqn, list[Var]]:
         """Returns the variables that are not needed after each equation, for those equations that have any."""
@@ -105,7 +138,8 @@ class Jaxpr:
         return self._last_uses
 
     def replace(self, **changes: Any) -> "Jaxpr":
-        return Jaxpr(**{name: getattr(self, name) for name in ("constvars", "invars", "outvars", "eqns")} | changes)
+        names = "constvars", "invars", "outvars", "eqns", "debug_info"
+        return Jaxpr(**{name: getattr(self, name) for name in names} | changes)
 
     pretty_print = __repr__ = pretty
 
@@ -141,6 +175,20 @@ class ClosedJaxpr:
     @property
     def literals(self) -> list[Any]:
         return self.consts
+
+    constvars, invars, outvars, debug_info = (
+        property(operator.attrgetter(f"jaxpr.{name}")) for name in ("constvars", "invars", "outvars", "debug_info")
+    )
+
+    def replace(self, *, jaxpr: Jaxpr | None = None, consts: Sequence[Any] | None = None) -> "ClosedJaxpr":
+        return ClosedJaxpr(jaxpr or self.jaxpr, self.consts if consts is None else consts)
+
+    def map_jaxpr(self, f: Callable[[Jaxpr], Jaxpr]) -> "ClosedJaxpr":
+        return self.replace(jaxpr=f(self.jaxpr))
+
+    def in_own_form(self) -> "ClosedJaxpr":
+        """Returns the program with our own parameters, which rules and passes read, if it has JAX's."""
+        return hooks.jax_forms().own(self) if self.jaxpr.is_in_jax_form() else self
 
     def with_parts(self, **changes: Any) -> "ClosedJaxpr":
         """Returns the program with other `invars`, `outvars` or `eqns`."""
@@ -213,13 +261,18 @@ def _bind(primitive: Primitive, operands: Sequence[Any], params: dict[str, Any])
     return primitive.bind(*operands, **params)
 
 
-def eval_jaxpr(jaxpr: Jaxpr, consts: Sequence[Any], *args: Any) -> list[Any]:
-    """Binds a program's equations in order, and returns its outputs."""
+def eval_jaxpr(jaxpr: Jaxpr, consts: Sequence[Any], *args: Any, propagate_source_info: bool = True) -> list[Any]:
+    """Binds a program's equations in order, and returns its outputs.
+
+    Without `propagate_source_info`, what a user's program binds is blamed on the caller's line rather than its own.
+    """
     if len(args) != len(jaxpr.invars) or len(consts) != len(jaxpr.constvars):
         raise TypeError(
             f"The program takes {len(jaxpr.constvars)} constants and {len(jaxpr.invars)} arguments, "
             f"but was given {len(consts)} and {len(args)}."
         )
+    if jaxpr.is_in_jax_form():
+        return hooks.jax_forms().evaluate(jaxpr, [*consts, *args], propagate_source_info)
     env = dict(zip([*jaxpr.constvars, *jaxpr.invars], [x if type(x) is Ref else to_array(x) for x in (*consts, *args)]))
     process, line, scope = state.trace.process, state.source, state.scope
     if REF_EFFECT in jaxpr.effects:  # Transformations never see a ref; `bind` decides what a use of one means.
@@ -248,9 +301,7 @@ def check_jaxpr(jaxpr: Jaxpr) -> None:
     for eqn in jaxpr.eqns:
         if any(type(atom) is Var and atom not in defined for atom in eqn.invars):
             raise JaxprTypeError(f"An operand of {eqn.primitive} is used before it is defined.")
-        out = eqn.primitive.result_type(eqn.invars, eqn.params)
-        expected = out if eqn.primitive.multiple_results else [out]
-        found = [var.aval for var in eqn.outvars]
+        expected, found = eqn.result_types(), [var.aval for var in eqn.outvars]
         if len(found) != len(expected) or not all(map(ShapedArray.matches, found, expected)):
             raise JaxprTypeError(f"{eqn.primitive} gives {expected}, but its results are declared as {found}.")
         defined.update(eqn.outvars)

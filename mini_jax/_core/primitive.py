@@ -8,11 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mini_jax._base import errors
-from mini_jax._base.context import state
+from mini_jax._base.context import state, tracing_with
+from mini_jax._base.hooks import hooks
 from mini_jax._base.util import BoundedCache, cache_clearers
 from mini_jax._core import dtypes
 from mini_jax._core.array import Array, to_array
 from mini_jax._core.propagation import Correspondence, aligned, propagated
+from mini_jax._core.spellings import IS_JAX_SPELLING
 from mini_jax._core.types import ShapedArray
 from mini_jax._sharding.mesh_types import WHOLE
 
@@ -78,9 +80,11 @@ class Primitive:
     retype_programs: Any = None
     # Whether the mesh parts of its results' types come from its operands, rather than from `infer`.
     propagates = True
+    # `is_jax_spelling(params)` tells JAX's parameters from the primitive's own, if they differ.
+    is_jax_spelling: Any = None
 
     def __init__(self, name: str) -> None:
-        self.name = name
+        self.name, self.is_jax_spelling = name, IS_JAX_SPELLING.get(name)
 
     def __init_subclass__(cls) -> None:
         if "abstract_eval" in vars(cls):  # A subclass that is written for JAX.
@@ -91,11 +95,18 @@ class Primitive:
 
     def bind(self, /, *args: Any, **params: Any) -> Any:
         """Applies the primitive under the current transformation."""
+        if self.is_jax_spelling is not None and self.is_jax_spelling(params):
+            return hooks.jax_forms().bind(self, args, params)
         for arg in args:
             if not isinstance(arg, Array):
                 args = tuple([to_array(x, f"{self.name}: each operand") for x in args])
                 break
         return state.trace.process(self, args, params)
+
+    def bind_with_trace(self, trace: Any, args: Sequence[Any], avals: Any, params: dict[str, Any], /) -> Any:
+        """Applies the primitive under the given transformation. The operands carry their `avals` themselves."""
+        with tracing_with(trace):
+            return self.bind(*args, **params)
 
     def def_impl(self, impl: Callable) -> Callable:
         """Sets the function that computes the result from concrete arrays. It can be used as a decorator."""

@@ -36,7 +36,8 @@ class Printer:
     def parameter(self, value: Any, indent: str) -> str:
         if (program := program_in(value)) is not None:
             return self.program(program, indent)
-        if type(value) is tuple and any(program_in(item) is not None for item in value):
+        is_listed = isinstance(value, tuple) and all(item is None or program_in(item) for item in value)
+        if (is_listed or type(value) is tuple) and any(map(program_in, value)):
             return (
                 "(" + "".join(f"\n{indent}  {self.parameter(item, indent + '  ')}" for item in value) + f"\n{indent})"
             )
@@ -46,14 +47,14 @@ class Printer:
 
     def equation(self, eqn: Any, indent: str) -> str:
         results = self.binders(eqn.outvars)
-        shown = [(name, value) for name, value in sorted(eqn.params.items()) if value is not None]
+        shown = sorted(eqn.printed_params().items())
         params = [f"{name}={self.parameter(value, indent + '  ')}" for name, value in shown]
         if any("\n" in text or text.endswith("}") for text in params):
             brackets = "[" + "".join(f"\n{indent}  {text}" for text in params) + f"\n{indent}]"
         else:
             brackets = f"[{' '.join(params)}]" if params else ""
         call = " ".join([f"{eqn.primitive}{brackets}", *map(self.atom, eqn.invars)])
-        notes = [source.describe(eqn.source_info)] if self.lines and eqn.source_info else []
+        notes = [source.describe(eqn.line)] if self.lines and eqn.line else []
         notes += [f"[{eqn.scope}]"] if self.scopes and eqn.scope else []
         comment = f"  # {' '.join(notes)}".replace("\n", "\\n") if notes else ""
         return (f"{results} = {call}" if results else call) + comment

@@ -1,26 +1,38 @@
 """Traces, which give primitives a meaning, and the tracers that stand in for arrays under them."""
 
 from collections.abc import Sequence
+from types import GenericAlias
 from typing import Any
 
 import numpy as np
 
 from mini_jax._base import errors
 from mini_jax._base.context import TRACING, state
-from mini_jax._core.array import Array, ArrayImpl
+from mini_jax._base.hooks import hooks
+from mini_jax._core.array import Array, ArrayImpl, to_array
 from mini_jax._core.primitive import Primitive
 
 
 class Trace:
-    """One running transformation. It receives every primitive inside its `with` block, and is dead after it."""
+    """One running transformation. It receives every primitive inside its `with` block, and is dead after it.
 
+    A user's subclass has no name and no `with` block. It follows JAX's protocol, which begins at `process_primitive`.
+    """
+
+    name, dead, stages = "a custom transformation", False, False
+    parent: Any = None
     batches = False  # Whether it is a `vmap`.
     computes_constants = False  # Whether it is `ensure_compile_time_eval`.
 
-    def __init__(self, name: str) -> None:
+    __class_getitem__: Any = classmethod(GenericAlias)
+
+    def __init__(self, name: str | None = None) -> None:
+        if name is None:  # A user's subclass may already have a `parent` of its own.
+            self.stages = vars(self).setdefault("parent", state.trace).stages
+            return
         self.name = name  # What the user called, for messages.
-        self.parent: Any = state.trace
-        self.stages: bool = self.parent.stages  # Whether everything under it ends up in a program.
+        self.parent = state.trace
+        self.stages = self.parent.stages  # Whether everything under it ends up in a program.
         self.dead = False
 
     def __enter__(self) -> Any:
@@ -41,18 +53,72 @@ class Trace:
 
     def process(self, primitive: Primitive, args: Sequence[Array], params: dict[str, Any]) -> Any:
         """Applies a primitive. This may be called while `state.trace` is an inner trace."""
-        raise NotImplementedError
+        return hooks.jax_forms().hand_over(self, primitive, args, params)
+
+    def process_primitive(self, primitive: Primitive, tracers: Sequence[Any], params: dict[str, Any], /) -> Any:
+        """Applies a primitive that has JAX's parameters."""
+        return self._bind("process_primitive", primitive, tracers, params)
+
+    def process_call(self, call_primitive: Primitive, f: Any, tracers: Sequence[Any], params: dict[str, Any], /) -> Any:
+        """Applies a primitive that calls the `WrappedFun` `f`."""
+        return self._bind("process_call", call_primitive, tracers, {**params, "subfuns": (f,)})
+
+    def process_custom_jvp_call(self, primitive: Primitive, fun: Any, jvp: Any, tracers: Any, /, **params: Any) -> Any:
+        """Applies `fun`, whose derivative is `jvp`. Both are `WrappedFun`s."""
+        return self._bind("process_custom_jvp_call", primitive, tracers, {**params, "subfuns": (fun, jvp)})
+
+    def process_custom_vjp_call(
+        self, primitive: Primitive, fun: Any, fwd: Any, bwd: Any, tracers: Any, /, **params: Any
+    ) -> Any:
+        """Applies `fun`, whose derivative is given by `fwd` and `bwd`. All three are `WrappedFun`s."""
+        return self._bind("process_custom_vjp_call", primitive, tracers, {**params, "subfuns": (fun, fwd, bwd)})
+
+    def _bind(self, method: str, primitive: Primitive, args: Sequence[Any], params: dict[str, Any]) -> Any:
+        if is_users(self):
+            raise NotImplementedError(f"{type(self).__name__} must define {method} to apply {primitive}.")
+        return primitive.bind_with_trace(self, args, None, params)
+
+    def stage_value(self, val: Any) -> Any:
+        """Returns a value as an array that this trace can take."""
+        return to_array(val)
+
+    def full_raise(self, x: Any) -> Any:
+        """Returns `x`, since a trace takes any value as it is."""
+        return x
+
+    def invalidate(self) -> None:
+        """Marks the trace as ended, so that using one of its tracers is reported."""
+        self.dead = True
+
+    def is_valid(self) -> bool:
+        return not self.dead
 
     def has_adopted(self, tracer: "Tracer") -> bool:
         """Whether this trace or an outer one has a live stand-in for a tracer whose own trace has ended."""
         return self.parent is not None and self.parent.has_adopted(tracer)
 
 
+def is_users(trace: Trace) -> bool:
+    """Whether a trace follows JAX's protocol, rather than defining `process`."""
+    return type(trace).process is Trace.process
+
+
 class Tracer(Array):
     """An array as one transformation sees it."""
 
     __slots__ = ("_trace",)
+    __class_getitem__: Any = classmethod(GenericAlias)
     _trace: Any
+
+    def __init__(self, trace: Trace, aval: Any = None) -> None:
+        """For a user's subclass, which may instead make `aval` a property."""
+        self._trace = trace
+        if aval is not None:
+            self.aval = aval
+
+    def full_lower(self) -> Any:
+        """Returns the plainest value that this stands for."""
+        return self
 
     def _known(self) -> Array | None:
         """Returns the array beneath this tracer that has its value, if there is one."""
@@ -76,10 +142,8 @@ class Tracer(Array):
 
     def to_concrete_value(self) -> Array | None:
         """Returns the value, if it is known despite the transformations around it."""
-        value: Array | None = self
-        while isinstance(value, Tracer):
-            value = value._known()
-        return value
+        value = self._known()
+        return value.to_concrete_value() if isinstance(value, Tracer) else value
 
     def _concrete(self, purpose: str) -> np.ndarray:
         if self._trace.dead:

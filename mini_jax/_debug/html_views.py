@@ -68,17 +68,17 @@ class _ProgramView(Printer):
 
     def rows(self, eqn: Any, depth: int) -> Iterator[str]:
         settings, inner = [], []
-        for name, value in sorted(eqn.params.items()):
+        for name, value in sorted(eqn.printed_params().items()):
             if program_in(value) is not None:
                 inner.append((name, value))
             elif isinstance(value, tuple) and any(program_in(item) is not None for item in value):
                 inner += [(f"{name}[{i}]", item) for i, item in enumerate(value) if item is not None]
-            elif value is not None:
+            else:
                 settings.append(f"{name}={_short(self.parameter(value, ''))}")
         results, brackets = self.declared(eqn.outvars), (f"[{' '.join(settings)}]" if settings else "")
         call = f"{_tag('op', str(eqn.primitive))}{_tag('faint', brackets)} {self.used(eqn.invars)}"
         text = f"{results} = {call}" if results else call
-        yield f'<div class="mj-row"><span>{text}</span>{_line(eqn.source_info)}</div>'
+        yield f'<div class="mj-row"><span>{text}</span>{_line(eqn.line)}</div>'
         for name, program in inner:
             count = len(program.eqns)
             title = f"{name}: {count} equation{'s' if count != 1 else ''}"

@@ -156,6 +156,7 @@ class Run:
         self._done: dict[tuple, tuple[ClosedJaxpr, Splits]] = {}
 
     def rewrite(self, program: ClosedJaxpr, scope: Scope, splits: Splits) -> tuple[ClosedJaxpr, Splits]:
+        program = program.in_own_form()
         if (key := (program, scope, splits.key(program.jaxpr.invars))) not in self._done:
             self._done[key] = Rewriter(self, scope, splits, program).finish(), splits
         return self._done[key]

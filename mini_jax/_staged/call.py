@@ -55,6 +55,9 @@ class Staged(Primitive):
         return None
 
     def bind(self, *args: Any, **params: Any) -> Any:
+        is_jaxs = self.is_jax_spelling is not None and self.is_jax_spelling(params)
+        if is_jaxs or any([program.jaxpr.is_in_jax_form() for program in subprograms(params)]):
+            return hooks.jax_forms().bind(self, args, params)
         if debug_key_reuse.value and hooks.debugger.uses_keys(params):
             return hooks.debugger.bind_counting_keys(self, args, params)
         # A program has refs among its constants only if a backward rule closed over them.

@@ -30,7 +30,7 @@ compiler                                < extend.backend
 compute_on                              < experimental.compute_on
 config                                  < _base.config .
 core                                    < extend.core core . sharding api_util:shaped_abstractify
-                                          extend.core.primitives compat._tracing experimental.hijax
+                                          extend.core.primitives compat._tracing compat._equations experimental.hijax
                                           _sharding.mesh_types:ManualAxisType compat._type_queries compat._containers
                                           _core.types:canonicalize_shape get_aval=.:typeof
 custom_batching                         < custom_batching
@@ -71,6 +71,7 @@ lax.linalg tpu.linalg.qdwh              < lax.linalg extend.core.primitives
 layout                                  < experimental.layout
 linear_util                             < extend.linear_util compat._wrapped
 mesh named_sharding partition_spec sharding sharding_impls < sharding . interpreters.pxla pickles
+                                          compat._jaxprs.staged:UNSPECIFIED compat._jaxprs.staged:UnspecifiedValue
 mesh_utils                              < experimental.mesh_utils
 monitoring                              < monitoring
 nn nn.functions ops.special             < nn
@@ -96,7 +97,7 @@ scipy.optimize.minimize                 < scipy.optimize
 scipy.stats._core scipy.stats.kde       < scipy.stats
 shard_alike                             < experimental.shard_alike
 shard_map                               < .:shard_map .:smap
-source_info_util                        < extend.source_info_util
+source_info_util                        < extend.source_info_util compat._source_info
 sourcemap                               < experimental.source_mapper
 stages                                  < stages
 state state.types                       < ref _core.refs:AbstractRef experimental.hijax

@@ -1,12 +1,14 @@
 """JAX's ways of asking about types and traces."""
 
+import functools
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from mini_jax._base.context import state, using
+from mini_jax._backend.eager import ensure_compile_time_eval
+from mini_jax._base.context import state, tracing_with, using
 from mini_jax._core.array import is_array_like, to_array
-from mini_jax._core.jaxpr import ClosedJaxpr, Jaxpr, subprograms
+from mini_jax._core.jaxpr import ClosedJaxpr, Jaxpr, eval_jaxpr
 from mini_jax._core.tracing import ConstantTracer, Trace, Tracer, concrete, concrete_value
 from mini_jax._core.types import ShapedArray, replaced, without
 from mini_jax._transforms.batching import batched_type
@@ -15,6 +17,37 @@ from mini_jax._transforms.batching import batched_type
 def find_top_trace(xs: Any = ()) -> Trace:
     """Returns the innermost running transformation."""
     return state.trace
+
+
+class take_current_trace(ensure_compile_time_eval):
+    """A context manager that gives the running trace, as the parent for a new one. Inside, constants are computed."""
+
+    def __enter__(self) -> Any:
+        super().__enter__()
+        return self._trace.parent
+
+
+class set_current_trace(tracing_with):
+    """A context manager that sends primitives to `trace`. With `check_leaks`, its tracers cannot be used later."""
+
+    __slots__ = ("check_leaks",)
+
+    def __init__(self, trace: Trace, check_leaks: bool = False) -> None:
+        self.trace, self.check_leaks = trace, check_leaks
+
+    def __exit__(self, *exception: object) -> None:
+        super().__exit__()
+        if self.check_leaks:
+            self.trace.invalidate()
+
+
+class TraceTag:
+    """Identifies one use of a transformation, which may make a new `Trace` for each inner function."""
+
+
+def full_lower(val: Any) -> Any:
+    """Returns the plainest value that a tracer stands for, and anything else as it is."""
+    return val.full_lower() if isinstance(val, Tracer) else val
 
 
 def trace_state_clean() -> bool:
@@ -76,12 +109,13 @@ def concrete_or_error(force: Callable | None, val: Any, context: str = "") -> An
 
 def jaxpr_as_fun(closed_jaxpr: ClosedJaxpr) -> Callable[..., list[Any]]:
     """Returns the function of a program's inputs that evaluates it."""
-    return closed_jaxpr.__call__
+    return functools.partial(eval_jaxpr, closed_jaxpr.jaxpr, closed_jaxpr.consts)
 
 
 def jaxprs_in_params(params: dict[str, Any]) -> Sequence[Jaxpr]:
     """Returns the programs among an equation's parameters."""
-    return [program.jaxpr for program in subprograms(params)]
+    items = [item for value in params.values() for item in (value if isinstance(value, tuple) else (value,))]
+    return [getattr(item, "jaxpr", item) for item in items if isinstance(item, Jaxpr | ClosedJaxpr)]
 
 
 def subjaxprs(jaxpr: Jaxpr) -> Sequence[Jaxpr]:

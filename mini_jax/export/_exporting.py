@@ -151,12 +151,12 @@ def exporter(fun_jit: Wrapped, target: Destination) -> Callable[..., Exported]:
     def exported(*args: Any, **kwargs: Any) -> Exported:
         _shapes.scope_of([x for x in tree.leaves((args, kwargs)) if isinstance(x, ShapeDtypeStruct)])  # Refuses two.
         traced = fun_jit.trace(*args, **kwargs)
-        if any(isinstance(const, Tracer) for const in traced.jaxpr.consts):
+        if any(isinstance(const, Tracer) for const in traced._spec.program.consts):
             raise errors.UnexpectedTracerError(f"{traced.fun_name} closes over a traced value, and cannot be exported.")
-        if InPlace.of(traced.jaxpr):
+        if InPlace.of(traced._spec.program):
             raise ValueError(f"{traced.fun_name} uses a ref from outside, and cannot be exported. Pass it ref[...].")
         trees, site = (traced.in_tree, traced.out_tree), traced._spec.site
         chosen = target._replace(platforms=platforms or [default_export_platform()])
-        return _export_program(traced.jaxpr, traced.fun_name, trees, site, chosen)
+        return _export_program(traced._spec.program, traced.fun_name, trees, site, chosen)
 
     return exported

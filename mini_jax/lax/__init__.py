@@ -34,4 +34,8 @@ from mini_jax.lax._windows import *
 def __getattr__(name: str) -> _Any:
     if name == "linalg":
         return _importlib.import_module("mini_jax.lax.linalg")
+    if name.endswith("_p") and name in (
+        primitives := vars(_importlib.import_module("mini_jax.extend.core.primitives"))
+    ):
+        return primitives[name]  # Those that only programs in JAX's form hold, such as `psum_p`.
     raise AttributeError(f"mini_jax.lax has no attribute {name!r}")

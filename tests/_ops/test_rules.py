@@ -50,8 +50,6 @@ TESTED_ELSEWHERE = {
     "dim_as_value": "export/test_symbolic_shapes.py",
     "call_exported": "export/test_export.py",
     "ffi_call": "test_ffi.py",
-    "call": "It only gives a name to libraries written for JAX.",
-    "closed_call": "Likewise.",
 }
 
 
@@ -65,7 +63,8 @@ def test_every_primitive_has_a_case(recorded):
         for p in gc.get_objects():
             # The special functions share all of their rules, and their own tests check each kernel against SciPy.
             if isinstance(p, Primitive) and type(p).__name__ != "Special" and p.name not in {list(TESTED_ELSEWHERE)}:
-                print(type(p).__module__, p.name)
+                if not type(p).__module__.startswith("mini_jax.compat._jaxprs"):  # See compat/test_jaxprs.py.
+                    print(type(p).__module__, p.name)
     """
     everything = set(run_python(code=textwrap.dedent(listing)).stdout.splitlines())
     jax.clear_caches()

@@ -11,6 +11,7 @@ from mini_jax import _ops as ops
 from mini_jax._backend.host import program_kernel
 from mini_jax._base import context
 from mini_jax._base.context import state
+from mini_jax._base.hooks import hooks
 from mini_jax._base.util import cut, either, pick
 from mini_jax._core import dtypes, tree
 from mini_jax._core.array import Array
@@ -136,6 +137,15 @@ class _BatchedCall:
         return results[:count], results[count:]
 
 
+def tells_zeros_apart(rule: Rule) -> bool:
+    """Whether a rule can behave differently for a `Zero` than for an array of zeros."""
+    if isinstance(rule, _ClosedRule):
+        return bool(rule.held) or tells_zeros_apart(rule.rule)
+    if isinstance(batched := getattr(rule, "__self__", None), _BatchedCall):
+        return tells_zeros_apart(batched.inner_rule)
+    return getattr(getattr(rule, "origin", [rule])[0], "symbolic_zeros", False)
+
+
 def rule_key(rule: Rule) -> Hashable:
     """Returns a value that is equal for the rules of two calls of one function with the same static arguments."""
     if isinstance(rule, _ClosedRule):
@@ -178,6 +188,9 @@ class CustomCall(Staged):
             args, params = self.close(args, params, held)
             return self.bind(*args, **params)
         return state.trace.process(self, args, params)
+
+    def get_bind_params(self, params: dict[str, Any]) -> dict[str, Any]:
+        return hooks.jax_forms().with_subfuns(self, params) if self.is_jax_spelling(params) else params
 
     def impl(self, *args: Array, call_jaxpr: Callable, rule: Rule, name: str) -> list[Array]:
         is_closed = isinstance(call_jaxpr, ClosedJaxpr) and state.trace is state.eager

@@ -6,6 +6,7 @@ from typing import Any
 
 from mini_jax._base import context
 from mini_jax._base.context import changing
+from mini_jax._base.hooks import hooks
 from mini_jax._base.source import function_name
 from mini_jax._base.tracebacks import api_boundary
 from mini_jax._base.util import like
@@ -43,7 +44,7 @@ def make_jaxpr(
     axis_env: Sequence[tuple[Hashable, int]] | None = None,
     return_shape: bool = False,
 ) -> Callable:
-    """Returns a function that takes `fun`'s arguments and returns its program, a `ClosedJaxpr`.
+    """Returns a function that takes `fun`'s arguments and returns its program, a `ClosedJaxpr` in JAX's primitives.
 
     `axis_env` gives named axes and their sizes. With `return_shape`, the result of `eval_shape` comes second.
     """
@@ -58,7 +59,8 @@ def make_jaxpr(
             for name, size in axis_env or ():
                 axes.enter_context(context.named_axis(name, size))
             program = call.trace(abstract_leaves(call))
-        return (program, describe_outputs(program, call.out_tree)) if return_shape else program
+        shown = hooks.jax_forms().shown_for(program, call)
+        return (shown, describe_outputs(program, call.out_tree)) if return_shape else shown
 
     return program_of
 

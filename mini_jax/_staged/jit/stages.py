@@ -122,11 +122,11 @@ class _Stage:
 
 
 class Traced(_Stage):
-    """A function traced for one signature. `jaxpr` is its program."""
+    """A function traced for one signature. `jaxpr` is its program, as `make_jaxpr` shows it."""
 
     @property
     def jaxpr(self) -> ClosedJaxpr:
-        return self._spec.program
+        return hooks.jax_forms().shown(self._spec.program)
 
     @property
     def fun_name(self) -> str:

@@ -17,7 +17,7 @@ _MOVED = """CallPrimitive DebugInfo DropVar Effect Effects InconclusiveDimension
     concrete_or_error find_top_trace gensym get_opaque_trace_state jaxprs_in_params mapped_aval new_jaxpr_eqn no_effects
     nonempty_axis_env_DO_NOT_USE primal_dtype_to_tangent_dtype subjaxprs unmapped_aval
     unsafe_am_i_under_a_jit_DO_NOT_USE unsafe_am_i_under_a_vmap_DO_NOT_USE unsafe_get_axis_names_DO_NOT_USE
-    valid_jaxtype""".split()
+    valid_jaxtype TraceTag call_impl set_current_trace take_current_trace""".split()
 
 
 def __getattr__(name: str) -> Value:

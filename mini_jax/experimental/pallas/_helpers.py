@@ -211,6 +211,6 @@ class CostEstimate:
 def estimate_cost(fun: Callable, *args: Any, **kwargs: Any) -> CostEstimate:
     """Returns XLA's count of a function's operations, a loop's body once, and the bytes that go in and out."""
     traced = jit(functools.partial(fun, **kwargs)).trace(*args)
-    counts, program = traced.lower().cost_analysis(), traced.jaxpr
+    counts, program = traced.lower().cost_analysis(), traced._spec.program
     size = sum(aval.storage.size * aval.storage.dtype.itemsize for aval in program.in_avals + program.out_avals)
     return CostEstimate(int(counts.get("flops", 0)), int(counts.get("transcendentals", 0)), size)

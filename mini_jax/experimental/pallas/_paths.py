@@ -56,4 +56,4 @@ def explain(fun: Callable, *args: Any, platform: str | None = None, **kwargs: An
     """
     if platform not in (None, "cpu", "cuda", "rocm", "tpu"):
         raise ValueError(f"explain: platform is cpu, cuda, rocm or tpu, not {platform!r}.")
-    return list(_paths(jit(fun).trace(*args, **kwargs).jaxpr, platform or default_placement().platform))
+    return list(_paths(jit(fun).trace(*args, **kwargs)._spec.program, platform or default_placement().platform))

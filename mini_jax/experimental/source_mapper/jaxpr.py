@@ -15,7 +15,7 @@ class _RecordingPrinter(Printer):
         self.printed: list[list[Any]] = []  # The source and the first line of each equation, in the text's order.
 
     def equation(self, eqn: Any, indent: str) -> str:
-        self.printed.append(entry := [eqn.source_info])
+        self.printed.append(entry := [eqn.line])
         text = super().equation(eqn, indent)
         entry.append(text.partition("\n")[0])
         return text

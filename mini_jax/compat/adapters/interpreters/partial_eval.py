@@ -7,11 +7,11 @@ from mini_jax._base.util import pick as _pick
 from mini_jax._core.array import Array as _Array
 from mini_jax._core.array import typeof as _typeof
 from mini_jax._core.dce import without_dead_code as _without_dead_code
-from mini_jax._core.jaxpr import ClosedJaxpr as _ClosedJaxpr
 from mini_jax._core.jaxpr import Jaxpr as _Jaxpr
 from mini_jax._core.staging import StagedTracer as DynamicJaxprTracer
 from mini_jax._core.staging import trace_to_jaxpr as _trace_to_jaxpr
 from mini_jax._transforms.partial_eval import PartialTrace as _PartialTrace
+from mini_jax.compat._jaxprs import programs as _programs
 from mini_jax.compat._wrapped import WrappedFun as _WrappedFun
 
 
@@ -43,13 +43,15 @@ def trace_to_jaxpr_nounits(fun: _WrappedFun, pvals: _Sequence[PartialVal], insta
         forced = [instantiate] * len(outputs) if isinstance(instantiate, bool) else instantiate
         unknown = [force or (isinstance(x, _Array) and trace.known(x) is None) for x, force in zip(outputs, forced)]
         program = trace.finish(_pick(unknown, outputs))
+    program = _programs.shown(program)
     results = [PartialVal.unknown(_typeof(x)) if flag else PartialVal.known(x) for x, flag in zip(outputs, unknown)]
     return program.jaxpr, results, program.consts
 
 
 def trace_to_jaxpr_dynamic(fun: _WrappedFun, in_avals: _Sequence[_Any]) -> tuple:
     """Returns the whole program of a flat function, the types of its outputs, and its constants."""
-    program = _trace_to_jaxpr(fun.call_wrapped, in_avals, str(fun.debug_info))
+    program = _programs.shown(_trace_to_jaxpr(fun.call_wrapped, in_avals, str(fun.debug_info)))
+    program.jaxpr.debug_info = fun.debug_info
     return program.jaxpr, program.out_avals, program.consts
 
 
@@ -57,6 +59,10 @@ def dce_jaxpr(jaxpr: _Jaxpr, used_outputs: _Any, instantiate: _Any = False) -> t
     """Returns the program for the used outputs, and which inputs it still takes. Those to `instantiate` stay."""
     used_outputs = [used_outputs] * len(jaxpr.outvars) if isinstance(used_outputs, bool) else used_outputs
     kept = [instantiate] * len(jaxpr.invars) if isinstance(instantiate, bool) else instantiate
-    program, live = _without_dead_code(_ClosedJaxpr(jaxpr, jaxpr.constvars), used_outputs)
-    used = [var in live or keep for var, keep in zip(jaxpr.invars, kept)]
-    return program.jaxpr.replace(constvars=jaxpr.constvars, invars=_pick(used, jaxpr.invars)), used
+    count = len(jaxpr.constvars)
+    ours = _programs.own(jaxpr.replace(constvars=[], invars=[*jaxpr.constvars, *jaxpr.invars]))
+    program, live = _without_dead_code(ours, used_outputs)
+    used = [var in live or keep for var, keep in zip(ours.invars[count:], kept)]
+    result = _programs.translated(program).jaxpr
+    inputs = {"constvars": result.invars[:count], "invars": _pick(used, result.invars[count:])}
+    return result.replace(**inputs, debug_info=jaxpr.debug_info), used

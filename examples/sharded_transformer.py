@@ -5,6 +5,9 @@
     srun python examples/sharded_transformer.py --join --data 8  a process for each of Slurm's tasks
 
 Only the shardings say what is parallel, so every layout prints the same losses.
+
+With `--checkpoints FOLDER`, which needs orbax-checkpoint, each process saves its own blocks at every report. Run it
+again, on any mesh and in any number of processes, and it goes on from the last checkpoint that was completed.
 """
 
 import argparse
@@ -12,6 +15,7 @@ import os
 import socket
 import subprocess
 import sys
+from typing import Any
 
 import numpy as np
 
@@ -66,18 +70,45 @@ def step(params: Params, squares: Params, digits: jax.Array) -> tuple[Params, Pa
     return params, squares, value
 
 
-def train(data: int, model: int, steps: int) -> None:
+class Checkpoints:
+    """The last two states, in a folder that every process can reach."""
+
+    def __init__(self, folder: str) -> None:
+        jax.compat.install()  # orbax imports `jax`, which from here on is mini_jax.
+        import orbax.checkpoint as ocp
+
+        options = ocp.CheckpointManagerOptions(max_to_keep=2, cleanup_tmp_directories=True)
+        self.args, self.manager = ocp.args, ocp.CheckpointManager(os.path.abspath(folder), options=options)
+
+    def latest(self, state: Any) -> tuple[int, Any]:
+        """Returns the last step that was saved and its state, sharded as `state` is; or else 0 and `state`."""
+        if (count := self.manager.latest_step()) is None:
+            return 0, state
+        return count, self.manager.restore(count, args=self.args.StandardRestore(state))
+
+    def save(self, count: int, state: Any) -> None:
+        """Copies the blocks, and writes them while training goes on. The step counts once every process has done so."""
+        self.manager.save(count, args=self.args.StandardSave(state))
+
+
+def train(data: int, model: int, steps: int, checkpoints: Checkpoints | None) -> None:
     jax.set_mesh(mesh := jax.make_mesh((data, model), ("data", "model")))
-    params, rng = initialize(jax.random.key(0)), np.random.default_rng(0)
+    params, done = initialize(jax.random.key(0)), 0
     squares, report = jax.tree.map(jnp.zeros_like, params), print if jax.process_index() == 0 else lambda line: None
     report(f"Mesh {mesh.shape} in {jax.process_count()} process(es); 'up' is {jax.typeof(params['up'])}")
-    for count in range(1, steps + 1):
-        batch = rng.integers(0, DIGITS, (BATCH_SIZE, LENGTH))
+    if checkpoints:
+        done, (params, squares) = checkpoints.latest((params, squares))
+    for count in range(done + 1, steps + 1):
+        batch = np.random.default_rng(count).integers(0, DIGITS, (BATCH_SIZE, LENGTH))
         # Each process takes only the rows that its own devices hold.
         digits = jax.make_array_from_callback(batch.shape, jax.NamedSharding(mesh, P("data")), batch.__getitem__)
         params, squares, value = jax.block_until_ready(step(params, squares, digits))
         if count == 1 or count % 20 == 0:
             report(f"step {count:3}/{steps}  loss {value:.3f}")
+            if checkpoints:
+                checkpoints.save(count, (params, squares))
+    if checkpoints:
+        checkpoints.manager.close()  # Waits for the last one.
 
 
 def launch(processes: int) -> int:
@@ -99,6 +130,7 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=200)
     parser.add_argument("--processes", type=int, default=1, help="how many to start on this machine")
     parser.add_argument("--join", action="store_true", help="joins the processes that a launcher has started")
+    parser.add_argument("--checkpoints", metavar="FOLDER", help="where to save with orbax, and to resume from")
     args = parser.parse_args()
     if min(args.data, args.model, args.processes) < 1 or args.data * args.model % args.processes:
         parser.error("--data and --model must be positive, and --processes must divide their product")
@@ -107,7 +139,7 @@ def main() -> None:
     jax.config.update("jax_num_cpu_devices", args.data * args.model // args.processes)
     if args.join:
         jax.distributed.initialize()
-    train(args.data, args.model, args.steps)
+    train(args.data, args.model, args.steps, Checkpoints(args.checkpoints) if args.checkpoints else None)
 
 
 if __name__ == "__main__":

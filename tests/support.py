@@ -106,15 +106,13 @@ def run_python(*args, code=None, cwd=None, **env):
     return subprocess.run(command, env=variables, cwd=cwd, capture_output=True, text=True, timeout=300)
 
 
-def run_ranks(code, ranks=(0, 1), options=()):
+def run_ranks(code, ranks=(0, 1)):
     """Runs code in processes of a job of two, which have two devices each."""
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         env = {"JAX_COORDINATOR_ADDRESS": f"127.0.0.1:{probe.getsockname()[1]}", "JAX_NUM_PROCESSES": 2}
     with ThreadPoolExecutor(2) as pool:
-        return list(
-            pool.map(lambda i: run_python(*options, code=code, JAX_PROCESS_ID=i, JAX_NUM_CPU_DEVICES=2, **env), ranks)
-        )
+        return list(pool.map(lambda i: run_python(code=code, JAX_PROCESS_ID=i, JAX_NUM_CPU_DEVICES=2, **env), ranks))
 
 
 def marked_line(fun):

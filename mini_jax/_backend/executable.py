@@ -30,7 +30,7 @@ from mini_jax._core.array import ArrayImpl, from_blocks, from_buffer, from_numpy
 from mini_jax._core.jaxpr import ClosedJaxpr, Jaxpr, JaxprEqn, Var, contains
 from mini_jax._core.sharing import for_donation
 from mini_jax._core.types import ShapedArray, reaches
-from mini_jax._sharding.devices import Placement, placement_for
+from mini_jax._sharding.devices import Placement, are_equivalent, placement_for
 from mini_jax._sharding.layouts import Layout, reported
 from mini_jax._sharding.mesh import AbstractMesh
 from mini_jax._sharding.shardings import keeping_type
@@ -100,9 +100,13 @@ def resharded(x: Any, placement: Placement) -> ArrayImpl:
         return spread(x.aval, x._buffer, source, placement)
     if x._buf is None or source.devices != placement.devices or source.sharding.memory_kind != target.memory_kind:
         return moved(x, placement)
-    if source.sharding.is_equivalent_to(target, x.ndim) and (source.mesh or placement.mesh):
+    if are_equivalent(source, placement, x.ndim) and (source.mesh or placement.mesh):
         return from_blocks(x.aval, buffers.parts(x._buffer), placement, copy=False)
-    if len(source.devices) == 1:
+    # A CPU's devices share its memory, so one copy does it. XLA makes about four.
+    is_recut = (
+        source.platform == "cpu" and source.local == list(source.devices) and not source.sharding.is_fully_replicated
+    )
+    if len(source.devices) == 1 or (is_recut and not (x.aval.mesh_type.unreduced or target.spec.unreduced)):
         return moved(x, placement)
     program = _identity(x.aval)
     return executable_for(program, "reshard", site_for(program, placement.whole, (source.sharding,), (target,)))([x])[0]

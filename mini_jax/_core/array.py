@@ -1,6 +1,7 @@
 """`Array`, the class that concrete and traced arrays share, and the concrete one."""
 
 import functools
+import math
 import operator
 import weakref
 from collections.abc import Callable, Iterable
@@ -12,10 +13,10 @@ from mini_jax._base import config, errors, memory
 from mini_jax._base.context import QUIET, state
 from mini_jax._core import dtypes, transfers
 from mini_jax._core.types import AbstractValue, AnyRef, ShapedArray, ShapeDtypeStruct
-from mini_jax._sharding.devices import Placement, default_placement
+from mini_jax._sharding.devices import Placement, are_equivalent, default_placement
 from mini_jax._sharding.layouts import Format
 from mini_jax._sharding.mesh_types import MeshType
-from mini_jax._sharding.shardings import Index
+from mini_jax._sharding.shardings import Index, MemorySpace
 from mini_jax._xla import buffers, described, forks
 
 
@@ -348,31 +349,42 @@ def part_of(value: Any, slices: Iterable[slice]) -> np.ndarray:
     return value[(*slices, ...)]
 
 
-def _region(x: ArrayImpl, index: Index) -> np.ndarray:
-    """Reads part of an array on a mesh to the host, from the blocks that overlap it. Terms are added up."""
-    if x._placement.local and x.sharding.is_fully_replicated:
-        return part_of(buffers.read(buffers.parts(x._buffer)[0], x.aval.storage.dtype), index)
-    stored, wanted = x.aval.storage, [range(size)[part] for size, part in zip(x.shape, index)]
-    result = np.empty([*map(len, wanted), *stored.shape[x.ndim :]], stored.dtype)
-    missing = result.size * x._placement.mesh._count(x.aval.mesh_type.unreduced)
-    blocks: dict[tuple[int, tuple[range, ...]], Any] = {}
-    for own, term, buffer in zip(_indices(x.aval, x._placement), _local_terms(x._placement), buffers.parts(x._buffer)):
-        blocks.setdefault((term, tuple([range(size)[part] for size, part in zip(x.shape, own)])), buffer)
-    for (term, held), buffer in sorted(blocks.items(), key=lambda item: item[0][0]):
+@functools.lru_cache(1024)
+def _overlaps(aval: ShapedArray, placement: Placement, wanted: tuple[range, ...]) -> list[tuple[int, int, Any, Any]]:
+    """Returns the local blocks in a region: each one's position and term, and the slices of both that meet."""
+    blocks: dict[tuple[int, tuple[range, ...]], int] = {}
+    for position, (own, term) in enumerate(zip(_indices(aval, placement), _local_terms(placement))):
+        blocks.setdefault((term, tuple([range(size)[part] for size, part in zip(aval.shape, own)])), position)
+    found, missing = [], math.prod(map(len, wanted)) * placement.mesh._count(aval.mesh_type.unreduced)
+    for (term, held), position in sorted(blocks.items(), key=lambda item: item[0][0]):
         common = [range(max(a.start, b.start), min(a.stop, b.stop)) for a, b in zip(wanted, held)]
         if all(common):
             here, there = (
                 [slice(c.start - r.start, c.stop - r.start) for c, r in zip(common, ranges)]
                 for ranges in (wanted, held)
             )
-            target, part = part_of(result, here), part_of(buffers.read(buffer, stored.dtype), there)
-            target[...] = QUIET.copy().run(np.add, target, part) if term else part
-            missing -= target.size
+            found.append((position, term, here, there))
+            missing -= math.prod(map(len, common))
     if missing:
         raise RuntimeError(
-            f"Part of this {x.aval} array belongs to other processes, so it cannot be read or moved here. "
+            f"Part of this {aval} array belongs to other processes, so it cannot be read or moved here. "
             "Use .addressable_shards, or multihost_utils.process_allgather in every process."
         )
+    return found
+
+
+def _region(x: ArrayImpl, index: Index) -> np.ndarray:
+    """Reads part of an array on a mesh to the host, from the blocks that overlap it. Terms are added up."""
+    if x._placement.local and x.sharding.is_fully_replicated:
+        return part_of(buffers.read(buffers.parts(x._buffer)[0], x.aval.storage.dtype), index)
+    stored, wanted = x.aval.storage, tuple([range(size)[part] for size, part in zip(x.shape, index)])
+    result, parts = (
+        buffers.aligned_empty((*map(len, wanted), *stored.shape[x.ndim :]), stored.dtype),
+        buffers.parts(x._buffer),
+    )
+    for position, term, here, there in _overlaps(x.aval, x._placement, wanted):
+        target, part = part_of(result, here), part_of(buffers.read(parts[position], stored.dtype), there)
+        target[...] = QUIET.copy().run(np.add, target, part) if term else part
     result.setflags(write=False)
     return result
 
@@ -386,6 +398,8 @@ def local_blocks(x: ArrayImpl) -> list[np.ndarray]:
 
 def typed_at(aval: ShapedArray, placement: Placement) -> ShapedArray:
     """Returns the type of such an array at a placement."""
+    if aval.mesh_type.memory is not placement.memory:
+        aval = aval.update(memory_space=placement.memory)
     if aval.explicit is None and not (placement.mesh and placement.mesh.explicit_axes):
         return aval
     return aval.update(sharding=placement.sharding)
@@ -396,7 +410,8 @@ def from_blocks(aval: ShapedArray, blocks: list[Any], placement: Placement, copy
     block_type, places, xla_sharding = _block_layout(aval, placement)
     if copy:  # One at a time, as jaxlib fails to copy two views of the same memory in one call.
         blocks = [_put(block_type, block, place) for block, place in zip(blocks, places)]
-    buffer = buffers.assemble(aval.storage, xla_sharding, blocks, placement.committed)
+    # The C++ dispatcher would leave every call with an uncommitted array on several devices to Python.
+    buffer = buffers.assemble(aval.storage, xla_sharding, blocks, placement.committed or len(placement.devices) > 1)
     return from_buffer(typed_at(aval, placement), buffer, placement)
 
 
@@ -472,7 +487,7 @@ def _shared(array: ArrayImpl, origin: int) -> ArrayImpl:
 def _holding(aval: ShapedArray, value: np.ndarray, placement: Placement) -> ArrayImpl:
     if placement.is_described:
         raise described.refusal(placement.device)
-    if placement.mesh is not None:
+    if placement.mesh is not None or placement.committed:
         aval = typed_at(aval, placement)
     if aval.small:
         return from_host(aval, value, placement)
@@ -487,11 +502,15 @@ def moved(x: ArrayImpl, placement: Placement) -> ArrayImpl:
             return from_blocks(aval, local_blocks(x), placement)
         return _holding(aval, x._stored(), placement)
     if x._buf is not None and source.mesh is not None:
-        if source.in_memory(placement.sharding.memory_kind).sharding.is_equivalent_to(placement.sharding, x.ndim):
+        if are_equivalent(source.in_memory(placement.sharding.memory_kind), placement, x.ndim):
             return from_blocks(aval, buffers.parts(x._buffer), placement)
         if placement.mesh is not None and not source.sharding.is_fully_replicated:
-            blocks = [_region(x, index) for index in _indices(aval, placement)]
-            return from_blocks(aval, as_terms(blocks, placement), placement)
+            blocks = as_terms([_region(x, index) for index in _indices(aval, placement)], placement)
+            if placement.platform != "cpu" or placement.memory is not MemorySpace.Device or not blocks:
+                return from_blocks(aval, blocks, placement)
+            return from_buffer(
+                aval, buffers.adopt(aval.storage, placement.xla_for(aval), blocks, placement.local), placement
+            )
     through_host = (
         source.on_host or source.mesh or placement.mesh or source.device.client is not placement.device.client
     )

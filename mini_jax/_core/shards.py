@@ -43,7 +43,7 @@ def blocks_of(x: ArrayImpl) -> list[ArrayImpl]:
     home = x._placement
     if home.mesh is None:
         return [x]
-    aval = ShapedArray(home.sharding.shard_shape(x.shape), x.dtype, x.weak_type)
+    aval = ShapedArray(home.sharding.shard_shape(x.shape), x.dtype, x.weak_type, memory_space=home.memory)
     return [
         from_buffer(aval, buffers.assemble(aval.storage, place.xla_sharding, [part], True), place)
         for part, place in zip(buffers.parts(x._buffer), home.parts)

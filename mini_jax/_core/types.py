@@ -14,7 +14,7 @@ from mini_jax._sharding.layouts import AUTO, Format, check_layout, parted
 from mini_jax._sharding.mesh import current_mesh, get_abstract_mesh
 from mini_jax._sharding.mesh_types import WHOLE, Axes, ManualAxisType, MeshType
 from mini_jax._sharding.partition_spec import NO_AXES, PartitionSpec
-from mini_jax._sharding.shardings import NamedSharding, as_sharding, check_fits, unless_meshless
+from mini_jax._sharding.shardings import MemorySpace, NamedSharding, as_sharding, check_fits, unless_meshless
 from mini_jax._xla import forks
 
 Shape = tuple[Any, ...]  # Each dimension is an int, or a symbolic expression that supports arithmetic.
@@ -101,11 +101,14 @@ class ShapedArray(AbstractValue):
         sharding: Any = None,
         vma: Axes = NO_AXES,
         manual_axis_type: ManualAxisType | None = None,
+        memory_space: MemorySpace | None = None,
     ) -> "ShapedArray":
         shape = tuple(shape)
         if sharding is not None or vma or manual_axis_type is not None:
             manual = manual_axis_type or ManualAxisType(vma)
             mesh_type = mesh_type.replace(len(shape), sharding=sharding, manual_axis_type=manual)
+        if memory_space is not None:
+            mesh_type = mesh_type.replace(len(shape), memory_space=memory_space)
         if (known := _interned.get((shape, dtype, weak_type, mesh_type))) is not None:
             return known
         self = object.__new__(cls)
@@ -171,6 +174,11 @@ class ShapedArray(AbstractValue):
         return self.mesh_type.manual
 
     mat = manual_axis_type
+
+    @property
+    def memory_space(self) -> MemorySpace:
+        """Whether the value lies in its devices' memory or in their host's."""
+        return self.mesh_type.memory
 
     def strip_weak_type(self) -> "ShapedArray":
         return self.update(weak_type=False) if self.weak_type else self

@@ -15,7 +15,7 @@ from mini_jax._ops.families import Dims
 from mini_jax._sharding.devices import placement_for
 from mini_jax._sharding.mesh import Mesh, ambient, as_names, with_current_devices
 from mini_jax._sharding.partition_spec import UNCONSTRAINED, axes_in, axes_named, for_cotangent, with_entry
-from mini_jax._sharding.shardings import NamedSharding, check_fits, explicit_part
+from mini_jax._sharding.shardings import NamedSharding, check_fits, explicit_part, space_of
 
 __all__ = ["for_here", "pcast_p", "pvary", "pvary_p", "reshard_p", "sharding_constraint_p", "typed_like"]
 
@@ -60,7 +60,7 @@ class _Cast(_Relabel):
 
 class _Reshard(_Annotation):
     def infer(self, x: ShapedArray, *, sharding: NamedSharding, is_open: bool = False) -> ShapedArray:
-        return x.update(sharding=sharding)
+        return x.update(sharding=sharding, memory_space=space_of(sharding))
 
     def impl(self, x: ArrayImpl, *, sharding: NamedSharding) -> Array:
         wanted = sharding.mesh

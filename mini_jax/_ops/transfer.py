@@ -21,6 +21,7 @@ from mini_jax._sharding.devices import Placement, default_placement, placement_f
 from mini_jax._sharding.layouts import AUTO, parted
 from mini_jax._sharding.mesh import AbstractMesh
 from mini_jax._sharding.shardings import (
+    DEFAULT_MEMORY,
     Index,
     MemorySpace,
     NamedSharding,
@@ -48,7 +49,7 @@ class _DevicePut(Identity):
     propagates = False
 
     def infer(self, x: ShapedArray, **params: Any) -> ShapedArray:
-        return x.update(sharding=None)
+        return x.update(sharding=None, memory_space=params["placement"].memory)
 
     def impl(self, x: ArrayImpl, *, placement: Placement) -> Array:
         return resharded(x, placement)
@@ -58,6 +59,10 @@ class _ToMemory(Identity):
     """Moves an array to another memory of the devices that hold it. `_passes/memories.py` adds the moves back."""
 
     is_deterministic = False  # Merging two fetches would keep the value on the device in between.
+    propagates = False
+
+    def infer(self, x: ShapedArray, **params: Any) -> ShapedArray:
+        return x.update(memory_space=MemorySpace.Device if params["kind"] == DEFAULT_MEMORY else MemorySpace.Host)
 
     def impl(self, x: ArrayImpl, *, kind: str) -> Array:
         return resharded(x, x._placement.in_memory(kind))
@@ -186,7 +191,7 @@ def device_get(x: Any) -> Any:
 
 def _call_on_leaves(x: Any, method: str) -> Any:
     for leaf in tree.leaves(x):
-        if not isinstance(leaf, Tracer) and hasattr(leaf, method):
+        if type(leaf) is ArrayImpl or (not isinstance(leaf, Tracer) and hasattr(leaf, method)):
             getattr(leaf, method)()
     return x
 

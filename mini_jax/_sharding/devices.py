@@ -7,7 +7,14 @@ from mini_jax._base import config
 from mini_jax._sharding.layouts import Format, Layout, reported
 from mini_jax._sharding.mesh import Mesh
 from mini_jax._sharding.partition_spec import PartitionSpec
-from mini_jax._sharding.shardings import DEFAULT_MEMORY, NamedSharding, Sharding, SingleDeviceSharding, as_sharding
+from mini_jax._sharding.shardings import (
+    DEFAULT_MEMORY,
+    NamedSharding,
+    Sharding,
+    SingleDeviceSharding,
+    as_sharding,
+    space_of,
+)
 from mini_jax._xla import Device, buffers, clients, cluster, described, forks
 
 
@@ -24,6 +31,7 @@ class Placement:
         "is_described",
         "layout",
         "local",
+        "memory",
         "mesh",
         "on_host",
         "platform",
@@ -33,7 +41,7 @@ class Placement:
 
     def __init__(self, sharding: Sharding, committed: bool, layout: Layout | None = None) -> None:
         self.sharding, self.committed, self.mesh = _interned(sharding), committed, getattr(sharding, "mesh", None)
-        self.devices, self.layout = sharding._devices, layout
+        self.devices, self.layout, self.memory = sharding._devices, layout, space_of(sharding)
         self.local = list(filter(sharding.addressable_devices.__contains__, self.devices))
         self.device = (self.local or self.devices)[0]
         self.platform = clients.platform_of(self.device)
@@ -107,6 +115,11 @@ _placements = functools.cache(Placement)
 
 def placement_for(sharding: Sharding, committed: bool = True) -> Placement:
     return _placements(sharding, committed)
+
+
+@functools.lru_cache(1024)
+def are_equivalent(first: Placement, second: Placement, ndim: int) -> bool:
+    return first.sharding.is_equivalent_to(second.sharding, ndim)
 
 
 def placement_on(device: Any, committed: bool) -> Placement:

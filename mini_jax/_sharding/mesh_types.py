@@ -1,4 +1,4 @@
-"""The part of a type that says how a value lies on a mesh, and all that follows from it."""
+"""The part of a type that says how a value lies on a mesh and in which memory, and all that follows from it."""
 
 import math
 import threading
@@ -7,7 +7,7 @@ from collections.abc import Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from mini_jax._sharding.partition_spec import NO_AXES, PartitionSpec, axes_by_dim, axes_in, for_cotangent, with_entry
-from mini_jax._sharding.shardings import NamedSharding, explicit_part
+from mini_jax._sharding.shardings import MemorySpace, NamedSharding, explicit_part, space_of
 from mini_jax._xla import forks
 
 Axes = frozenset[Hashable]
@@ -61,37 +61,48 @@ def _manual(varying: Axes, unreduced: Axes, reduced: Axes) -> ManualAxisType:
 class MeshType:
     """How a value lies on a mesh. It is interned, so `is` compares two."""
 
-    __slots__ = ("__weakref__", "explicit", "manual", "reduced", "unreduced", "varying")
+    __slots__ = ("__weakref__", "explicit", "manual", "memory", "reduced", "unreduced", "varying")
     explicit: Any  # The sharding over explicit axes, or None if it names none.
     manual: ManualAxisType
     varying: Axes  # `manual.varying`
     unreduced: Axes  # The axes, explicit or manual, along which each device holds one term of the value.
     reduced: Axes  # Those along which that holds for its cotangent.
+    memory: MemorySpace  # What an operation computes lies on the device, so a `join` does not keep it.
 
-    def __new__(cls, explicit: NamedSharding | None = None, manual: ManualAxisType = _INVARIANT) -> "MeshType":
+    def __new__(
+        cls,
+        explicit: NamedSharding | None = None,
+        manual: ManualAxisType = _INVARIANT,
+        memory: MemorySpace = MemorySpace.Device,
+    ) -> "MeshType":
         self = object.__new__(cls)
         self.explicit, self.manual, (self.varying, self.unreduced, self.reduced) = explicit, manual, manual
+        self.memory = memory
         if explicit is not None:
             self.unreduced |= explicit.spec.unreduced
             self.reduced |= explicit.spec.reduced
         with _lock:
-            return _interned.setdefault((explicit, manual), self)
+            return _interned.setdefault((explicit, manual, memory is MemorySpace.Host), self)
 
     @staticmethod
     def of(stand_in: Any) -> "MeshType":
         """Returns what an object with a `shape`, such as a `ShapeDtypeStruct`, says about meshes."""
         sharding, manual = getattr(stand_in, "sharding", None), getattr(stand_in, "manual_axis_type", None)
-        return WHOLE.replace(len(stand_in.shape), sharding=sharding, manual_axis_type=manual)
+        return WHOLE.replace(
+            len(stand_in.shape), sharding=sharding, manual_axis_type=manual, memory_space=space_of(sharding)
+        )
 
     def replace(self, ndim: int, **parts: Any) -> "MeshType":
-        """Returns this with another `sharding`, `manual_axis_type` or `vma`, for an array of that rank."""
+        """Returns this with another `sharding`, `manual_axis_type`, `vma` or `memory_space`, at that rank."""
         manual = parts.get("manual_axis_type", self.manual) or _INVARIANT
         if parts.get("vma", manual.varying) != manual.varying:
             manual = _manual(frozenset(parts["vma"]), manual.unreduced, manual.reduced)
-        return MeshType(explicit_part(parts.get("sharding", self.explicit), ndim), manual)
+        return MeshType(
+            explicit_part(parts.get("sharding", self.explicit), ndim), manual, parts.get("memory_space", self.memory)
+        )
 
     def varying_also(self, axes: Iterable[Hashable]) -> "MeshType":
-        return MeshType(self.explicit, _manual(self.varying.union(axes), *self.manual[1:]))
+        return MeshType(self.explicit, _manual(self.varying.union(axes), *self.manual[1:]), self.memory)
 
     def cast(self, unreduced: Axes, reduced: Axes) -> "MeshType":
         """Returns this with the blocks along more manual axes read as terms, and with other manual axes reduced."""
@@ -198,7 +209,7 @@ class MeshType:
         dims = ",".join([f"{size}@{_listed(names)}" if names else str(size) for size, names in zip(shape, splits)])
         sets = zip("VUR", (self.varying, self.unreduced, self.reduced))
         marks = ", ".join([f"{letter}:{_listed(sorted(axes, key=str))}" for letter, axes in sets if axes])
-        return f"[{dims}]{{{marks}}}" if marks else f"[{dims}]"
+        return "<host>" * (self.memory is MemorySpace.Host) + (f"[{dims}]{{{marks}}}" if marks else f"[{dims}]")
 
 
 WHOLE = MeshType()  # Every device has all of the value, and the same.

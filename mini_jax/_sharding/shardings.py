@@ -23,6 +23,7 @@ from mini_jax._xla import Device, described
 
 Index = tuple[slice, ...]
 DEFAULT_MEMORY = "device"
+_HOST_KINDS = "pinned_host", "unpinned_host"
 
 
 class MemorySpace(enum.Enum):
@@ -33,11 +34,18 @@ class MemorySpace(enum.Enum):
     Any = None
 
 
+def space_of(sharding: Any) -> MemorySpace:
+    """Returns the memory that a type names, for an array with this sharding or with none."""
+    return MemorySpace.Host if getattr(sharding, "memory_kind", None) in _HOST_KINDS else MemorySpace.Device
+
+
 def _memory_kind(kind: str | None, devices: Sequence[Any]) -> str:
     if kind not in (None, DEFAULT_MEMORY):
         for device in itertools.filterfalse(described.is_described, devices[:1]):  # Those list no memories.
             if kind not in (kinds := [memory.kind for memory in device.addressable_memories()]):
                 raise ValueError(f"{device} has no memory of kind {kind!r}, only {kinds}.")
+        if not devices and kind not in _HOST_KINDS:
+            raise ValueError(f"A memory's kind is one of {(DEFAULT_MEMORY, *_HOST_KINDS)}, not {kind!r}.")
     return kind or DEFAULT_MEMORY
 
 

@@ -9,6 +9,7 @@ from jaxlib import _hlo, _jax
 
 from mini_jax._xla import JAXLIB_SERIES, forks
 
+_ALIGNMENT = 64  # bytes
 _SKIP_CHECKS = (True,) if JAXLIB_SERIES < (0, 11) else ()
 
 
@@ -41,6 +42,18 @@ def put(aval: Any, value: Any, sharding: Any, device: Any, committed: bool) -> A
     """Copies a native-endian NumPy array, or a buffer, of exactly type `aval` to a device."""
     forks.require_own(device)
     return _jax.batched_device_put(aval, sharding, [value], [device], committed, True, enable_x64=True)
+
+
+def aligned_empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    """Returns an array that `adopt` need not copy."""
+    raw = np.empty(math.prod(shape) * dtype.itemsize + _ALIGNMENT, np.uint8)
+    return np.ndarray(shape, dtype, raw, -raw.__array_interface__["data"][0] % _ALIGNMENT)
+
+
+def adopt(aval: Any, sharding: Any, blocks: list[np.ndarray], devices: list[Any]) -> Any:
+    """Returns a CPU array that takes over these NumPy arrays, one for each local device. Nobody else may have them."""
+    forks.require_own(devices[0])
+    return _jax.batched_device_put(aval, sharding, blocks, devices, True, False, enable_x64=True)
 
 
 def assemble(aval: Any, sharding: Any, blocks: list[Any], committed: bool) -> Any:

@@ -37,6 +37,7 @@ from mini_jax._sharding.shardings import (
     SingleDeviceSharding,
     as_sharding,
     check_fits,
+    space_of,
     unless_meshless,
 )
 from mini_jax._staged.call import CallPrimitive
@@ -183,7 +184,8 @@ class _Jitted:
         if (self.in_shardings is not None or self.layouts.arguments is not None) and kwargs.num_leaves:
             raise ValueError(f"{call.title} has in_shardings, so its arrays must be passed by position.")
         inputs = _stated(self.in_shardings, args, avals, "in", call)
-        program = call.trace([a if s is None else a.update(sharding=s) for a, s in zip(avals, inputs)], self.programs)
+        avals = [a if s is None else a.update(sharding=s, memory_space=space_of(s)) for a, s in zip(avals, inputs)]
+        program = call.trace(avals, self.programs)
         return program, inputs, _stated(self.out_shardings, call.out_tree, program.out_avals, "out", call)
 
     def site(self, call: Call, program: ClosedJaxpr, leaves: Sequence[Any], inputs: tuple, outputs: tuple) -> Site:

@@ -48,7 +48,8 @@ docs: .venv/has-examples  ## Writes the API reference to build/reference.
 
 bench: .venv/has-bench  ## Times mini_jax beside JAX, NumPy and, if .venv has it, PyTorch. Use an idle machine.
 	$(BIN)/python benchmarks/compare.py --rounds 2 model sharded
-	$(BIN)/python benchmarks/compare.py --rounds 2 --together --without model --without sharded
+	$(BIN)/python benchmarks/compare.py --rounds 2 --together --without model --without sharded --without lengths
+	$(BIN)/python benchmarks/compare.py --rounds 1 lengths
 
 scaling: .venv/has-test  ## Checks that each CPU rewrite costs in proportion to its size. Use an idle machine.
 	$(BIN)/python benchmarks/scaling.py

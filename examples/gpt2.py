@@ -48,11 +48,11 @@ def forward(config: Config, weights: Weights, cache: Cache, tokens: jax.Array, s
         scaled = (x - x.mean(-1, keepdims=True)) * lax.rsqrt(x.var(-1, keepdims=True) + config.layer_norm_epsilon)
         return scaled * weights[f"{name}.weight"] + weights[f"{name}.bias"]
 
-    positions, new_cache = start + jnp.arange(len(tokens)), []
+    positions, new_cache = start + jnp.arange(tokens.shape[0]), []
     x = weights["wte.weight"][tokens] + weights["wpe.weight"][positions]
     for i, (keys, values) in enumerate(cache):
         projected = dense(f"h.{i}.attn.c_attn", norm(f"h.{i}.ln_1", x))
-        q, k, v = projected.reshape(len(x), 3, config.n_head, -1).transpose(1, 2, 0, 3)
+        q, k, v = projected.reshape(x.shape[0], 3, config.n_head, -1).transpose(1, 2, 0, 3)
         keys, values = (lax.dynamic_update_slice_in_dim(old, new, start, 1) for old, new in ((keys, k), (values, v)))
         new_cache.append((keys, values))
         visible = jnp.arange(keys.shape[1]) <= positions[:, None]
@@ -62,7 +62,6 @@ def forward(config: Config, weights: Weights, cache: Cache, tokens: jax.Array, s
     return weights["wte.weight"] @ norm("ln_f", x[-1]), new_cache
 
 
-@functools.partial(jax.jit, static_argnames=("config", "temperature"), donate_argnames="cache")
 def next_token(
     config: Config, weights: Weights, cache: Cache, tokens: jax.Array, start: int, key: jax.Array, temperature: float
 ) -> tuple[jax.Array, Cache]:
@@ -73,13 +72,19 @@ def next_token(
     return candidates[chosen][None], cache
 
 
+compiled = functools.partial(jax.jit, next_token, static_argnames=("config", "temperature"), donate_argnames="cache")
+# Prompts of any length share a few executables. Each later step reads one token, and needs no padding.
+read_prompt, read_token = compiled(polymorphic_shapes=(None, None, None, "t", None, None)), compiled()
+
+
 def generate(
     config: Config, weights: Weights, prompt: Sequence[int], count: int, temperature: float, seed: int
 ) -> Iterator[int]:
-    cache, tokens, start, key = empty_cache(config, len(prompt) + count), jnp.array(prompt), 0, jax.random.key(seed)
+    room = -(-(len(prompt) + count) // 128) * 128  # Few sizes of cache make few executables.
+    cache, tokens, start, key = empty_cache(config, room), jnp.array(prompt), 0, jax.random.key(seed)
     for _ in range(count):
-        read = len(tokens)
-        tokens, cache = next_token(config, weights, cache, tokens, start, key, temperature)
+        read, step = len(tokens), read_token if start else read_prompt
+        tokens, cache = step(config, weights, cache, tokens, start, key, temperature)
         start += read
         if (token := tokens.item()) == config.eos_token_id:
             return

@@ -3,6 +3,7 @@
 import sys
 
 from mini_jax._base import errors
+from mini_jax._ops.sizes import dimensions, polynomials
 from mini_jax._sharding import devices, mesh, partition_spec, shardings
 
 _SINCE_0_1_0 = {
@@ -11,6 +12,8 @@ _SINCE_0_1_0 = {
     "mini_jax._core.mesh": mesh,
     "mini_jax._core.partition_spec": partition_spec,
     "mini_jax._core.shardings": shardings,
+    "mini_jax.export._bounds": polynomials,
+    "mini_jax.export._dimensions": dimensions,
 }
 
 sys.modules.update(_SINCE_0_1_0)

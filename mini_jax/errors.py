@@ -2,6 +2,7 @@
 
 from mini_jax._base.errors import (
     ConcretizationTypeError,
+    DataDependentSizeError,
     InconclusiveDimensionOperation,
     JAXIndexError,
     JaxprTypeError,

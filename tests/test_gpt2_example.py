@@ -48,9 +48,11 @@ def likeliest_by_full_attention(tokens):
     return int((WEIGHTS["wte.weight"] @ norm("ln_f", x)[-1]).argmax())
 
 
-def test_cached_decoding_equals_full_attention():
+def test_cached_decoding_equals_full_attention(caplog):
     tokens = [3, 41, 7]
-    generated = list(gpt2["generate"](CONFIG, jax.device_put(WEIGHTS), tokens, 10, 0.0, 0))
+    with jax.explain_cache_misses():
+        generated = list(gpt2["generate"](CONFIG, jax.device_put(WEIGHTS), tokens, 10, 0.0, 0))
+    assert "for exactly" not in caplog.text
     for _ in range(10):
         tokens = [*tokens, likeliest_by_full_attention(tokens)]
     assert generated == tokens[3:] and len(set(generated)) > 2

@@ -97,6 +97,12 @@ class NonConcreteBooleanIndexError(JAXIndexError):
         _explain(self, problem, tracer, "Keep the shape with jnp.where(mask, x, fill), or use jnp.nonzero with size=.")
 
 
+class DataDependentSizeError(ConcretizationTypeError, NonConcreteBooleanIndexError):
+    """An array whose size depends on the data has met something that needs a fixed size."""
+
+    __init__ = Exception.__init__  # type: ignore[assignment]
+
+
 class UnexpectedTracerError(JAXTypeError):
     """A traced array was used after its transformation had ended."""
 

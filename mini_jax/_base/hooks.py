@@ -5,11 +5,12 @@ from typing import Any
 
 
 class _Hooks:
-    __slots__ = ("array_namespace", "debugger", "jax_forms", "run_passes", "view_of")
+    __slots__ = ("array_namespace", "debugger", "jax_forms", "padded", "run_passes", "view_of")
 
     array_namespace: str  # The module that arrays name as theirs, which the alias changes.
     debugger: Any  # A `_debug.attachment.Debugger`.
     jax_forms: Callable[[], Any]  # Returns `compat._jaxprs`, which it imports when first asked.
+    padded: Callable[..., Any]  # `_passes.padding.padded`
     run_passes: Callable[..., Any]  # `_passes.pipeline.run_passes`
     view_of: Callable[..., Any]  # `_staged.refs.view`, through which a ref is read and written.
 

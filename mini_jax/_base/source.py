@@ -70,6 +70,11 @@ def current() -> Source | None:
     return None
 
 
+def is_users_call() -> bool:
+    """Whether the function that asks was called from outside mini_jax."""
+    return not is_own(sys._getframe(2).f_code.co_filename)
+
+
 def position(source: Source) -> tuple[str, int]:
     """Returns the file name and line number."""
     code, offset = source

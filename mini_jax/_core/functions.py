@@ -185,6 +185,8 @@ class Call:
     def flat(self, *leaves: Any) -> list[Array]:
         """The function from leaves to leaves. It records `out_tree`."""
         outputs, self.out_tree = flatten_result(self.apply(leaves), self)
+        if (sizes := state.trace.sizes) is not None and self.kind in ("jit", *_LIKE_JIT):
+            outputs, self.out_tree = tree.flatten(self.out_tree.unflatten(map(sizes.returned, outputs)))
         return outputs
 
     def _flat_on_refs(self, saved: dict[int, Ref], *leaves: Any) -> list[Array]:

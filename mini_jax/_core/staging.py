@@ -68,6 +68,9 @@ class StagingTrace(Trace):
         """Reads `value`, which the caller keeps alive, as `stand_in` wherever it is closed over."""
         self.outside[id(value)] = stand_in._var
 
+    def recorder(self) -> "StagingTrace":
+        return self
+
     def has_adopted(self, tracer: Tracer) -> bool:
         return id(tracer) in self.outside or super().has_adopted(tracer)
 
@@ -113,7 +116,8 @@ class StagingTrace(Trace):
         jaxpr = Jaxpr(list(self.consts), self.invars, outvars, self.eqns)
         if config.enable_checks.value:
             check_jaxpr(jaxpr)
-        return ClosedJaxpr(jaxpr, list(self.consts.values()))
+        program = ClosedJaxpr(jaxpr, list(self.consts.values()))
+        return program if self.sizes is None else self.sizes.removed_from(program, self.name)
 
     def inputs_behind(self, var: Var) -> list[str]:
         """Returns the names of the inputs that a variable depends on."""

@@ -23,6 +23,7 @@ class Trace:
     parent: Any = None
     batches = False  # Whether it is a `vmap`.
     computes_constants = False  # Whether it is `ensure_compile_time_eval`.
+    sizes: Any = None  # Its `DeclaredSizes`, once it has met a size that depends on the data.
 
     __class_getitem__: Any = classmethod(GenericAlias)
 
@@ -45,6 +46,8 @@ class Trace:
         TRACING.set_local(self._was_tracing)
         if state.ended is not None:
             state.ended.append(self)
+        if self.sizes is not None and isinstance(exception[1], Exception):
+            self.sizes.explain(exception[1])
 
     @property
     def main(self) -> "Trace":
@@ -92,6 +95,10 @@ class Trace:
 
     def is_valid(self) -> bool:
         return not self.dead
+
+    def recorder(self) -> Any:
+        """Returns the `StagingTrace` that will pad arrays whose size is one of this trace's values, if there is one."""
+        return None
 
     def has_adopted(self, tracer: "Tracer") -> bool:
         """Whether this trace or an outer one has a live stand-in for a tracer whose own trace has ended."""

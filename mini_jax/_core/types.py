@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from mini_jax._base import errors
 from mini_jax._core import dtypes
 from mini_jax._sharding.layouts import AUTO, Format, check_layout, parted
 from mini_jax._sharding.mesh import current_mesh, get_abstract_mesh
@@ -28,14 +29,19 @@ forks.hold(_lock)
 
 
 class SymbolicDim:
-    """A size that is known only when an exported function is called. `export` supplies its arithmetic."""
+    """A size that is known only when the program runs. `_ops/sizes/dimensions.py` supplies its arithmetic."""
 
     __slots__ = ()
+    scope: Any
 
     def as_array(self, dtype: Any, weak_type: bool) -> Any:
         raise NotImplementedError
 
     def extreme(self, other: Any, largest: bool) -> Any:
+        raise NotImplementedError
+
+    @property
+    def depends_on_data(self) -> bool:
         raise NotImplementedError
 
 
@@ -50,6 +56,25 @@ def is_static(*dims: Any) -> bool:
 def reaches(size: Any, threshold: int) -> bool:
     """`size >= threshold`, for choosing an algorithm or an index dtype. A symbolic size counts as a small one."""
     return not isinstance(size, SymbolicDim) and size >= threshold
+
+
+def is_padded(size: Any) -> bool:
+    """Whether a size is symbolic under `jit`, where results must be those for its true value, unlike an export's."""
+    return isinstance(size, SymbolicDim) and (size.scope._is_padded or size.depends_on_data)
+
+
+def depends_on_data(size: Any) -> bool:
+    return isinstance(size, SymbolicDim) and size.depends_on_data
+
+
+def fits(window: Any, size: Any) -> bool:
+    """`0 <= window <= size`. One element fits in any size that depends on the data, as it must be indexed somehow."""
+    return (window == 1 and depends_on_data(size)) or 0 <= window <= size
+
+
+def is_below(size: Any, least: Any) -> bool:
+    """`size < least`, but False if that depends on the data. It is for checks that only an empty array fails."""
+    return max_dim(size - least, -1) == -1 if depends_on_data(size - least) else size < least
 
 
 def max_dim(d1: Any, d2: Any) -> Any:
@@ -220,6 +245,8 @@ class ShapedArray(AbstractValue):
     def __len__(self) -> int:
         if not self.shape:
             raise TypeError("A 0-d array has no length.")
+        if isinstance(self.shape[0], SymbolicDim):
+            raise errors.located(TypeError(f"len() needs a fixed size, which {self} lacks. Write x.shape[0] instead."))
         return self.shape[0]
 
     def __bool__(self) -> bool:

@@ -15,6 +15,7 @@ from mini_jax._core.types import ShapedArray, replaced
 from mini_jax._ops import arithmetic, compound
 from mini_jax._ops.families import Elementwise, Linear, past
 from mini_jax._ops.reductions import accumulator, reduce_max, reduce_min
+from mini_jax._ops.sizes.rooms import fixed_bound, resized
 
 __all__ = ["Cumulative", "cumlogsumexp", "cummax", "cummin", "cumprod", "cumsum"]
 
@@ -62,8 +63,11 @@ class Cumulative(Op):
 
     def jvp(self, primals: Sequence[Any], tangents: Sequence[Any], *, axis: int, reverse: bool) -> tuple[Any, Any]:
         flipped = [axis] * reverse
-        pair = [ops.rev(x, flipped) for x in (*primals, *tangents)]
-        return self(primals[0], axis, reverse), ops.rev(self._with_tangent(pair, axis)[1], flipped)
+        shape = primals[0].shape
+        pair = [
+            resized(ops.rev(x, flipped), replaced(shape, axis, fixed_bound(shape[axis]))) for x in (*primals, *tangents)
+        ]
+        return self(primals[0], axis, reverse), ops.rev(resized(self._with_tangent(pair, axis)[1], shape), flipped)
 
     def _with_tangent(self, pair: Sequence[Array], axis: int) -> Sequence[Array]:
         """Returns the partial results and their tangents by a balanced tree, which needs no division and no loop."""

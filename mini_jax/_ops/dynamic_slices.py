@@ -9,7 +9,7 @@ from mini_jax import _ops as ops
 from mini_jax._backend.emitter import Emitter, Value
 from mini_jax._core import dtypes
 from mini_jax._core.array import Array
-from mini_jax._core.types import Shape, ShapedArray, inserted
+from mini_jax._core.types import Shape, ShapedArray, fits, inserted
 from mini_jax._core.zeros import is_linear
 from mini_jax._ops.families import Dims, Movement, batch_at, batch_size
 
@@ -29,7 +29,7 @@ class _Windowed(Movement):
             raise TypeError(f"{self.name}: {x} needs one scalar start for each axis, not {list(map(str, starts))}.")
         if len({start.dtype for start in starts}) > 1 or any(start.kind not in dtypes.INTEGER for start in starts):
             raise TypeError(f"{self.name}: the starts must be integers of one dtype, not {list(map(str, starts))}.")
-        if len(sizes) != x.ndim or not all(0 <= size <= dim for size, dim in zip(sizes, x.shape)):
+        if len(sizes) != x.ndim or not all(map(fits, sizes, x.shape)):
             raise TypeError(f"{self.name}: a window of shape {sizes} does not fit in {x}.")
 
     def jvp(self, primals: Sequence[Any], tangents: Sequence[Any], **params: Any) -> tuple[Any, Any]:
@@ -85,7 +85,7 @@ class _DynamicSlice(_Windowed):
         numbers = ops.GatherDimensionNumbers(
             tuple(range(1, 1 + len(starts))), (), tuple([axis + shift for axis in axes]), batch, batch
         )
-        return ops.gather(x, table, numbers, (min(1, table.shape[0]),) * shift + slice_sizes, mode=ops.Mode.CLIP), 0
+        return ops.gather(x, table, numbers, (int(table.shape[0] != 0),) * shift + slice_sizes, mode=ops.Mode.CLIP), 0
 
 
 class _DynamicUpdateSlice(_Windowed):

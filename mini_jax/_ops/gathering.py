@@ -11,7 +11,7 @@ from mini_jax._core import dtypes
 from mini_jax._core.array import Array, from_host, from_numpy
 from mini_jax._core.primitive import Target
 from mini_jax._core.propagation import Correspondence, Types
-from mini_jax._core.types import Shape, ShapedArray, inserted, without
+from mini_jax._core.types import Shape, ShapedArray, fits, inserted, without
 from mini_jax._ops import windows
 from mini_jax._ops.families import Dims, Movement
 from mini_jax._ops.windows import GatherDimensionNumbers, Mode, ScatterDimensionNumbers
@@ -58,10 +58,10 @@ class _Gather(Movement):
         numbers, sizes = dimension_numbers, slice_sizes
         windows.check_numbers("gather", x, indices, numbers)
         limits = [dim or 1 for dim in x.shape] if 0 in indices.shape[:-1] else x.shape  # No window is read.
-        if len(sizes) != x.ndim or not all(0 <= size <= dim for size, dim in zip(sizes, limits)):
+        if len(sizes) != x.ndim or not all(map(fits, sizes, limits)):
             raise TypeError(f"gather: a window of shape {sizes} does not fit in {x}.")
         if any(sizes[axis] != 1 for axis in numbers.collapsed_slice_dims) or any(
-            sizes[axis] > 1 for axis in numbers.operand_batching_dims
+            sizes[axis] not in (0, 1) for axis in numbers.operand_batching_dims
         ):
             raise TypeError(
                 f"gather: slice_sizes={sizes} must be 1 along the collapsed and batching axes of {numbers}."

@@ -13,6 +13,7 @@ from mini_jax._core.array import Array, from_numpy, is_array_like, to_array
 from mini_jax._core.tracing import Tracer, concrete_value, untraced
 from mini_jax._core.types import Shape, broadcast_shapes, canonicalize_dim, is_static, max_dim, min_dim
 from mini_jax._ops.promotion import promote_dtypes
+from mini_jax._ops.sizes import declared
 
 __all__ = ["Index", "Layout", "Slice", "dslice", "parse_index"]
 
@@ -136,13 +137,17 @@ def _slice_span(item: slice, dim: Any) -> tuple[Span, int | None]:
     try:
         start, stop, step = item.indices(dim)
     except errors.TracerIntegerConversionError:
-        raise IndexError(
-            f"The bounds of a slice decide the result's shape, so they cannot be traced, as in {item}. For a traced "
-            "start and a fixed size write x[jax.ds(start, size)], or use lax.dynamic_slice."
-        ) from None
+        return _symbolic_span(item, dim)
     size = len(range(start, stop, step))
     step = step if size > 1 else 1
     return Span(size, step), None if size == dim and step == 1 else start if size else 0
+
+
+def _is_placed(bound: Any) -> bool:
+    """Whether it is known from which end of its axis a slice's bound counts."""
+    if isinstance(bound, Tracer):
+        return concrete_value(bound) is not None
+    return is_static(bound) or max_dim(bound, 0) == bound or min_dim(bound, -1) == bound
 
 
 def _symbolic_span(item: slice, dim: Any) -> tuple[Span, Any]:
@@ -150,6 +155,9 @@ def _symbolic_span(item: slice, dim: Any) -> tuple[Span, Any]:
     if step == 0:
         raise ValueError("The step of a slice cannot be zero.")
     ends = (0, dim) if step > 0 else (dim - 1, -1)
+    if not all(map(_is_placed, (item.start, item.stop))):
+        size, start = declared.traced_span(item.start, item.stop, step, dim)
+        return Span(size, step), start
 
     def bound(given: Any, default: Any) -> Any:
         if given is None:
@@ -158,7 +166,11 @@ def _symbolic_span(item: slice, dim: Any) -> tuple[Span, Any]:
         return min_dim(given, ends[step > 0]) if given >= 0 else max_dim(given + dim, ends[step < 0])
 
     start, stop = map(bound, (item.start, item.stop), ends)
-    return Span(max_dim(-((start - stop) // step), 0), step), start
+    near, far = start, stop
+    if step > 0:  # Clamping that cannot change the size is left out, so that x[1:] and x[:-1] have one size.
+        near = item.start if type(item.start) is int and item.start >= 0 else start
+        far = item.stop + dim if type(item.stop) is int and item.stop < 0 else stop
+    return Span(max_dim(-((near - far) // step), 0), step), start
 
 
 def _dynamic_span(item: Slice, dim: Any, any_size: bool) -> tuple[Span, Any]:
@@ -189,7 +201,7 @@ def _mask_positions(mask: Any, dims: Shape, axis: int) -> list[Array]:
     if any(size not in (dim, 0) for size, dim in zip(mask.shape, dims)):
         raise IndexError(f"A mask of shape {mask.shape} cannot index axes of shape {dims}, from axis {axis} on.")
     if (value := concrete_value(mask)) is None:
-        raise errors.NonConcreteBooleanIndexError(mask)
+        return declared.true_positions(ops.reshape(mask, mask.shape or [1]))
     return [from_numpy(found, ops.index_dtype(*dims)) for found in np.nonzero(np.atleast_1d(value))]
 
 

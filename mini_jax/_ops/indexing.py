@@ -1,5 +1,6 @@
 """Reading and writing the elements that a parsed index names."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -44,7 +45,8 @@ def _positions(shape: Shape, layout: Layout, starts: Sequence[Any]) -> list[Arra
 def _read_window(x: Array, layout: Layout, starts: Sequence[Any]) -> Array:
     """Reads by slicing, for an index without arrays."""
     spans = [span or Span(1) for span in layout.spans]
-    if not is_static(*x.shape, *layout.shape, *[span.step for span in spans]):
+    cuts = [(dim, *span[:2]) for dim, span, start in zip(x.shape, spans, starts) if start is not None]
+    if not is_static(*itertools.chain(*cuts), *starts):
         table, numbers, sizes = index_table(x.shape, layout, starts)  # A slice's bounds could not all be proved.
         if any(room := [int(max_dim(dim, size) != dim and size == 1) for dim, size in zip(x.shape, sizes)]):
             x = ops.pad(x, ops.zeros(x.aval.update(())), [(0, extra, 0) for extra in room])  # The axis may be empty.

@@ -16,6 +16,7 @@ from mini_jax._core.types import ShapedArray, reaches, without
 from mini_jax._core.zeros import zero_for
 from mini_jax._ops import arithmetic
 from mini_jax._ops.families import Elementwise, Linear, past
+from mini_jax._ops.sizes.rooms import fixed_bound
 
 __all__ = [
     "Reduction", "accumulator", "argmax", "argmin", "reduce_and", "reduce_max", "reduce_min", "reduce_or",
@@ -110,9 +111,10 @@ class _Product(Reduction):
         if count == 0:
             return out, zero_for(out)
         x, t = (ops.reshape(ops.transpose(v, axes + kept), (count, *out.shape)) for v in (*primals, *tangents))
-        while count > 1:
-            padding = [(0, count % 2, 0)] + [(0, 0, 0)] * out.ndim
-            count = (count + 1) // 2
+        count = fixed_bound(count)
+        while x.shape[0] != 1:
+            count = (count + 1) // 2 if count > 2 else 1
+            padding = [(0, 2 * count - x.shape[0], 0)] + [(0, 0, 0)] * out.ndim
             (a, b), (ta, tb) = (ops.split(ops.pad(v, fill, padding), [count, count]) for v, fill in ((x, 1), (t, 0)))
             x, t = ops.mul(a, b), ops.add(ops.mul(ta, b), ops.mul(a, tb))
         return out, ops.squeeze(t, [0])

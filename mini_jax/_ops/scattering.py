@@ -11,7 +11,7 @@ from mini_jax._core import dtypes
 from mini_jax._core.array import Array
 from mini_jax._core.primitive import Op
 from mini_jax._core.propagation import Correspondence, Types
-from mini_jax._core.types import Shape, ShapedArray, is_static, without
+from mini_jax._core.types import Shape, ShapedArray, fits, is_static, without
 from mini_jax._core.zeros import is_linear, is_nonzero
 from mini_jax._ops import arithmetic, windows
 from mini_jax._ops.families import Dims, Movement, batch_at, batch_size
@@ -81,7 +81,7 @@ class Scatter(Op):
         if updates.ndim != len(rows) + len(window) or without(updates.shape, window) != rows:
             raise TypeError(f"{self.name}: apart from its window axes {window}, {updates} must have the shape {rows}.")
         sizes = windows.window_sizes(x.shape, updates.shape, numbers)
-        if any(sizes[axis] > x.shape[axis] for axis in windows.spanned_axes(x.ndim, numbers)):
+        if not all(fits(sizes[axis], x.shape[axis]) for axis in windows.spanned_axes(x.ndim, numbers)):
             raise TypeError(f"{self.name}: a window of shape {sizes} does not fit in {x}.")
         return x
 

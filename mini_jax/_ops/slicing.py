@@ -13,7 +13,7 @@ from mini_jax._core import dtypes
 from mini_jax._core.array import Array
 from mini_jax._core.primitive import Target
 from mini_jax._core.propagation import Correspondence, Types, surviving
-from mini_jax._core.types import ShapedArray, inserted, replaced, without
+from mini_jax._core.types import ShapedArray, inserted, is_below, replaced, without
 from mini_jax._core.zeros import is_linear
 from mini_jax._ops.families import Dims, Movement, batch_at, batch_size, past, with_scalars_adopted
 
@@ -45,7 +45,8 @@ class _Slice(Movement):
     def infer(self, x: ShapedArray, *, start_indices: tuple, limit_indices: tuple, strides: tuple) -> ShapedArray:
         ranges = list(zip(start_indices, limit_indices, strides))
         if {len(start_indices), len(limit_indices), len(strides)} != {x.ndim} or not all(
-            0 <= start <= limit <= size and stride > 0 for (start, limit, stride), size in zip(ranges, x.shape)
+            start >= 0 and limit <= size and stride > 0 and not is_below(limit, start)
+            for (start, limit, stride), size in zip(ranges, x.shape)
         ):
             raise TypeError(
                 f"slice: each axis of {x} needs 0 <= start <= limit <= size and a positive stride, but the starts "
@@ -91,7 +92,7 @@ class _Pad(Movement):
                 f"it got {fill} and {padding_config}."
             )
         shape = [low + _dilated(size, between) + high for size, (low, high, between) in zip(x.shape, padding_config)]
-        if any(size < 0 for size in shape):
+        if any(is_below(size, 0) for size in shape):
             raise ValueError(f"pad: {padding_config} removes more than {x} has.")
         return x.update(shape, weak_type=x.weak_type and fill.weak_type)
 

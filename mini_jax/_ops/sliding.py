@@ -11,7 +11,7 @@ import numpy as np
 from mini_jax import _ops as ops
 from mini_jax._backend import syntax
 from mini_jax._core.array import Array
-from mini_jax._core.types import Shape, inserted, max_dim, replaced
+from mini_jax._core.types import Shape, depends_on_data, inserted, is_below, max_dim, min_dim, replaced
 
 # The host takes an operation only if all of its windows together have at most this many elements.
 HOST_WORK = 2**20
@@ -20,6 +20,11 @@ HOST_WORK = 2**20
 def dilated(size: Any, factor: int) -> Any:
     """Returns the length of `size` elements that lie `factor` apart."""
     return (size - 1) * factor + 1 if size != 0 else 0
+
+
+def shortfall(size: Any, factor: int) -> Any:
+    """Returns what `dilated` lacks for a size that depends on the data, where it takes no elements to have -1 gaps."""
+    return (factor - 1) * (1 - min_dim(size, 1)) if depends_on_data(size) else 0
 
 
 class Window(NamedTuple):
@@ -36,9 +41,9 @@ class Window(NamedTuple):
         for name, values in self._asdict().items():
             if len(values) != len(shape):
                 raise error(f"{caller}: {name} needs one entry for each of the sizes {shape}, but is {values}.")
-            if name != "padding" and any(value < 1 for value in values):
+            if name != "padding" and any(is_below(value, 1) for value in values):
                 raise error(f"{caller}: {name} must be positive, but is {values}.")
-        if any(size < 0 for size in self.padded_shape(shape)):
+        if any(is_below(size, 0) for size in self.padded_shape(shape)):
             raise ValueError(f"{caller}: the padding {self.padding} removes more than the sizes {shape} have.")
 
     @property

@@ -154,6 +154,8 @@ def clipped(indices: Array, shape: Shape, numbers: Numbers, sizes: Shape) -> Arr
 def inside(indices: Array, shape: Shape, numbers: Numbers, sizes: Shape) -> Array:
     """Marks the elements of the windows that lie wholly inside the operand."""
     same = ops.eq(as_wide_indices(indices, shape), clipped(indices, shape, numbers, sizes))
+    if not is_static(*shape):  # In an empty axis, the last start is -1.
+        same = ops.and_(same, ops.ge(indices, 0))
     whole = windows_shape(indices.shape[:-1], numbers, sizes)
     return ops.broadcast_in_dim(ops.reduce_and(same, [same.ndim - 1]), whole, without(range(len(whole)), numbers[0]))
 

@@ -52,10 +52,10 @@ def legalize(node: Node) -> Any:
 
 @LEGALIZATION.rule(scan_p)
 def scan_by_while(node: Node) -> Any:
-    return functools.partial(_counted_loop, node.out, **node.params)
+    return functools.partial(counted_loop, node.out, **node.params)
 
 
-def _counted_loop(
+def counted_loop(
     out: Sequence[ShapedArray],
     *operands: Array,
     jaxpr: ClosedJaxpr,

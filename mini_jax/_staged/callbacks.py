@@ -19,7 +19,7 @@ from mini_jax._core.jaxpr import JaxprEqn
 from mini_jax._core.primitive import NO_EFFECTS, Effect, Primitive
 from mini_jax._core.types import ShapedArray
 from mini_jax._core.zeros import zero_for
-from mini_jax._ops.families import Dims, batch_at
+from mini_jax._ops.families import Dims, batch_at, batch_size
 from mini_jax._ops.slicing import unstack
 from mini_jax._sharding.devices import local_devices, placement_on
 from mini_jax._sharding.mesh_types import WHOLE
@@ -114,13 +114,13 @@ class _PythonFunction:
 class _ElementByElement:
     """A callback under `vmap`. Python makes the loop, so the program holds one call whatever the batch's size."""
 
-    def __init__(self, inner: Any, dims: Dims, size: int) -> None:
-        self.inner, self.dims, self.size, self.__name__ = inner, dims, size, inner.__name__
+    def __init__(self, inner: Any, dims: Dims) -> None:
+        self.inner, self.dims, self.__name__ = inner, dims, inner.__name__
 
     def __call__(self, values: Sequence[np.ndarray], out_avals: Sequence[ShapedArray]) -> list[np.ndarray]:
         rows = [aval.update(aval.shape[1:]) for aval in out_avals]
         results = [np.empty(aval.storage.shape, aval.storage.dtype) for aval in out_avals]
-        for i in range(self.size):
+        for i in range(batch_size(values, self.dims)):
             element = [x if dim is None else np.asarray(x.take(i, dim)) for x, dim in zip(values, self.dims)]
             for result, row in zip(results, self.inner(element, rows)):
                 result[i] = row
@@ -189,7 +189,7 @@ class _Callback(Primitive):
         if isinstance(effect, OrderedIOEffect):
             raise ValueError(f"{callback.__name__} is ordered, but the elements of a vmap have no order. Use lax.map.")
         if vmap_method in (None, "sequential", "sequential_unrolled"):
-            callback = _ElementByElement(callback, dims, axis.size)
+            callback = _ElementByElement(callback, dims)
         else:
             size = axis.size if vmap_method == "broadcast_all" else 1
             args = [

@@ -5,13 +5,15 @@ from typing import Any
 
 from mini_jax._base import context
 from mini_jax._base.context import state
+from mini_jax._base.util import merge, omit, pick
 from mini_jax._core.array import Array
 from mini_jax._core.jaxpr import ClosedJaxpr, cached_on_program
 from mini_jax._core.primitive import Primitive
-from mini_jax._core.staging import trace_to_jaxpr
+from mini_jax._core.staging import StagedTracer, StagingTrace, trace_to_jaxpr
 from mini_jax._core.tracing import Trace, Tracer
 from mini_jax._core.types import ShapedArray
 from mini_jax._ops.families import Dims, batch_at
+from mini_jax._ops.sizes.programs import mentions
 
 _new = object.__new__
 
@@ -42,12 +44,40 @@ class BatchTracer(Tracer):
         return self.val._made_at() if isinstance(self.val, Tracer) else ""
 
 
+class _Ragged(StagingTrace):
+    """Records what a `vmap` does with arrays whose size differs between its elements, to pad it and then map it."""
+
+    def wants(self, primitive: Primitive, args: Sequence[Array], params: dict[str, Any]) -> bool:
+        # Effects must keep their order, and a Python function may have closed over what is recorded.
+        if primitive.close is not None or primitive.effects(params):
+            return True
+        return any(map(self.owns, args)) or mentions(params, self.sizes.names)
+
+    def owns(self, x: Any) -> bool:
+        return type(x) is StagedTracer and x._trace is self
+
+
 class BatchTrace(Trace):
     batches = True
+    ragged: _Ragged | None = None
 
     def __init__(self, name: str, axis: Axis) -> None:
         super().__init__(name)
         self.axis = axis
+
+    def recorder(self) -> _Ragged:
+        if self.ragged is None:
+            with context.using(self):
+                self.ragged = _Ragged(self.name)
+        return self.ragged
+
+    def settled(self, outputs: Sequence[Any]) -> list[Any]:
+        """Runs what has been recorded, and returns the outputs with its results."""
+        ragged, self.ragged = self.recorder(), None
+        is_recorded = list(map(ragged.owns, outputs))
+        results = ragged.finish(pick(is_recorded, outputs))()
+        ragged.dead = True
+        return merge(is_recorded, omit(is_recorded, outputs), results)
 
     def wrap(self, value: Array, dim: int | None) -> Array:
         if dim is None:
@@ -66,6 +96,8 @@ class BatchTrace(Trace):
         return values, dims
 
     def process(self, primitive: Primitive, args: Sequence[Array], params: dict[str, Any]) -> Any:
+        if self.ragged is not None and self.ragged.wants(primitive, args, params):
+            return self.ragged.stage(primitive, args, params)
         values, dims = self.unwrap(args)
         if dims.count(None) == len(dims) and not primitive.uses_axis(self.axis.name, params):
             return self.parent.process(primitive, args, params)
@@ -80,7 +112,8 @@ class BatchTrace(Trace):
 def batch(fun: Callable, axis: Axis, args: Sequence[Any], dims: Dims, name: str = "vmap") -> tuple[list, list]:
     """Runs a flat function on a batch. Returns its outputs and their batch dimensions."""
     with context.named_axis(axis.name, axis.size), BatchTrace(name, axis) as trace:
-        return trace.unwrap(fun(*map(trace.wrap, args, dims)))
+        outputs = fun(*map(trace.wrap, args, dims))
+        return trace.unwrap(outputs if trace.ragged is None else trace.settled(outputs))
 
 
 def batched_type(aval: ShapedArray, dim: int | None, size: Any) -> ShapedArray:

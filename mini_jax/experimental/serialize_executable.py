@@ -13,6 +13,7 @@ from mini_jax._base import config
 from mini_jax._core.array import from_host
 from mini_jax._core.jaxpr import ClosedJaxpr, Jaxpr, Var
 from mini_jax._core.types import ShapedArray
+from mini_jax._ops.sizes.dimensions import SymbolicScope
 from mini_jax._sharding import devices as _devices
 from mini_jax._sharding.devices import Placement, default_placement, placement_for
 from mini_jax._sharding.layouts import Layout
@@ -21,7 +22,6 @@ from mini_jax._sharding.shardings import SingleDeviceSharding
 from mini_jax._staged.jit.stages import Compiled, Specialization
 from mini_jax._xla import JAXLIB_VERSION, JaxRuntimeError, compiler, kernels
 from mini_jax.export import _container, _types
-from mini_jax.export._dimensions import SymbolicScope
 from mini_jax.version import __version__
 
 __all__ = ["deserialize_and_load", "serialize"]

@@ -1,6 +1,7 @@
 """Saving a jitted function as StableHLO, to be called later, elsewhere, or on arrays of other sizes."""
 
-from mini_jax.export._dimensions import SymbolicScope, is_symbolic_dim, symbolic_dim_bounds
+from mini_jax._ops.sizes.dimensions import SymbolicScope, is_symbolic_dim, symbolic_dim_bounds
+from mini_jax._ops.sizes.specs import symbolic_args_specs, symbolic_shape
 from mini_jax.export._exported import (
     DisabledSafetyCheck,
     Exported,
@@ -9,7 +10,6 @@ from mini_jax.export._exported import (
     minimum_supported_calling_convention_version,
 )
 from mini_jax.export._exporting import default_export_platform, export
-from mini_jax.export._shapes import symbolic_args_specs, symbolic_shape
 from mini_jax.export._trees import register_namedtuple_serialization, register_pytree_node_serialization
 
 __all__ = [

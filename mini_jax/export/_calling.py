@@ -12,9 +12,9 @@ from mini_jax._core import tree
 from mini_jax._core.primitive import NO_EFFECTS, Effect, Primitive, any_unreduced
 from mini_jax._core.types import ShapedArray
 from mini_jax._ops.families import Dims
+from mini_jax._ops.sizes import specs as shape_specs
 from mini_jax._staged.custom.custom_vjp import custom_vjp
 from mini_jax._xla import artifacts
-from mini_jax.export import _shapes
 
 
 class ExportedEffect(Effect):
@@ -61,7 +61,7 @@ class _CallExported(Primitive):
 
     def infer(self, *avals: ShapedArray, exported: Any) -> list[ShapedArray]:
         varying = frozenset().union(*[aval.vma for aval in avals])
-        return [aval.update(vma=varying) for aval in _shapes.results_for(exported, avals)]
+        return [aval.update(vma=varying) for aval in shape_specs.results_for(exported, avals)]
 
     def lower(self, emit: Emitter, out: list[ShapedArray], *operands: Value, exported: Any) -> list[Value]:
         if exported.nr_devices == 1:  # It states no shardings, so it fits any number of devices.
@@ -77,10 +77,10 @@ class _CallExported(Primitive):
 
     def _call(self, emit: Emitter, out: list[ShapedArray], operands: Sequence[Value], exported: Any) -> list[Value]:
         avals, module = tuple([x.aval for x in operands]), emit.module
-        stays_symbolic = _shapes.scope_of(avals) is not None
+        stays_symbolic = shape_specs.scope_of(avals) is not None
         if (key := (exported, avals)) not in module.callees:
             prefix, artifact = f"exported_{next(module.numbers)}_", exported._artifact_for(emit.platform)
-            if stays_symbolic or _shapes.scope_of(exported.in_avals) is None:
+            if stays_symbolic or shape_specs.scope_of(exported.in_avals) is None:
                 text = artifacts.definitions(artifact, prefix)
             else:
                 text = _specialised(artifact, exported, avals, prefix)

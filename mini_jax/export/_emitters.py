@@ -11,12 +11,12 @@ from mini_jax._backend.syntax import Attributes
 from mini_jax._core import dtypes
 from mini_jax._core.jaxpr import ClosedJaxpr
 from mini_jax._core.types import ShapedArray, is_static
+from mini_jax._ops.sizes import specs as shape_specs
+from mini_jax._ops.sizes.dimensions import Dimension, evaluate, mixed_scopes
+from mini_jax._ops.sizes.polynomials import variables
 from mini_jax._sharding.mesh import NO_MESH, AbstractMesh
 from mini_jax._sharding.partition_spec import PartitionSpec
 from mini_jax._xla import artifacts
-from mini_jax.export import _shapes
-from mini_jax.export._bounds import variables
-from mini_jax.export._dimensions import Dimension, evaluate, mixed_scopes
 
 _SIZE = ShapedArray((), dtypes.int64)
 
@@ -94,12 +94,12 @@ class SymbolicEmitter(StandaloneEmitter):
     def _find_variables(self, args: Sequence[Value]) -> None:
         """Also writes the checks that `Exported.call` makes, for those who run the module in other ways."""
         avals, actual = [arg.aval for arg in args], functools.cache(lambda i, axis: self._actual(args[i], axis))
-        self._symbols = _shapes.scope_of(avals)
-        for name, i, axis, rest, scale in _shapes.solution(avals):
+        self._symbols = shape_specs.scope_of(avals)
+        for name, i, axis, rest, scale in shape_specs.solution(avals):
             multiple = self._binary("subtract")(actual(i, axis), self._evaluate(rest))
             self._variables[name] = self._binary("divide")(multiple, self.size(scale))
             self._require(self._variables[name], "GE", self.size(1), f"The size {name} must be at least 1.")
-        for text, gap, is_equality in _shapes.conditions(self._symbols, self._variables):
+        for text, gap, is_equality in shape_specs.conditions(self._symbols, self._variables):
             message = f"The arguments' shapes do not meet the constraint {text}."
             self._require(self._evaluate(gap), "EQ" if is_equality else "GE", self.size(0), message)
         for i, aval in enumerate(avals):

@@ -11,13 +11,14 @@ from mini_jax._backend import sites
 from mini_jax._backend.syntax import tensor_type
 from mini_jax._base.util import BoundedCache
 from mini_jax._core.types import ShapedArray
+from mini_jax._ops.sizes import specs as shape_specs
+from mini_jax._ops.sizes.dimensions import SymbolicScope
 from mini_jax._sharding.devices import default_placement
 from mini_jax._sharding.shardings import NamedSharding
 from mini_jax._staged.jit.dispatch import jit
 from mini_jax._xla import JAXLIB_VERSION, JaxRuntimeError, artifacts, buffers
-from mini_jax.export import _container, _shapes, _trees, _types
+from mini_jax.export import _container, _trees, _types
 from mini_jax.export._calling import caller_of
-from mini_jax.export._dimensions import SymbolicScope
 from mini_jax.version import __version__
 
 # Numbered as by JAX and TensorFlow's XlaCallModule. For a module with one platform and no tokens, both are the same.
@@ -204,14 +205,14 @@ def assemble(
         mlir_module_serialized=first,
         calling_convention_version=convention,
         module_kept_var_idx=tuple(range(len(inputs.avals))),
-        uses_global_constants=_shapes.scope_of(inputs.avals) is not None,
+        uses_global_constants=shape_specs.scope_of(inputs.avals) is not None,
         _get_vjp=get_vjp,
         _other_modules=tuple(others),
     )
 
 
 def _describe(exported: Exported) -> dict[str, Any]:
-    scope = _shapes.scope_of(exported.in_avals)
+    scope = shape_specs.scope_of(exported.in_avals)
     return {
         "name": exported.fun_name,
         "platforms": exported.platforms,
@@ -229,7 +230,7 @@ def _describe(exported: Exported) -> dict[str, Any]:
 
 def _check_agreement(inputs: Side, outputs: Side, artifact: bytes, nr_devices: int) -> None:
     """Raises unless the parts of a stored function fit together, so that calling it holds no surprise."""
-    _shapes.check_determined(inputs.avals, outputs.avals)
+    shape_specs.check_determined(inputs.avals, outputs.avals)
     (call, _), (args, _), (kwargs, names) = (node.node_data() for node in (inputs.tree, *inputs.tree.children()))
     if (call, args, kwargs) != (tuple, tuple, dict) or not all(type(name) is str for name in names):
         raise ValueError("the arguments are not (args, kwargs)")

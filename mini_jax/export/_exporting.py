@@ -15,6 +15,7 @@ from mini_jax._core.jaxpr import ClosedJaxpr
 from mini_jax._core.staging import trace_rule
 from mini_jax._core.tracing import Tracer
 from mini_jax._core.types import ShapeDtypeStruct
+from mini_jax._ops.sizes import specs as shape_specs
 from mini_jax._sharding.devices import default_placement
 from mini_jax._sharding.partition_spec import for_cotangent
 from mini_jax._sharding.shardings import DEFAULT_MEMORY, NamedSharding
@@ -23,7 +24,6 @@ from mini_jax._staged.jit.in_place import InPlace
 from mini_jax._staged.jit.stages import Wrapped
 from mini_jax._transforms.derivatives import vjp
 from mini_jax._xla import artifacts
-from mini_jax.export import _shapes
 from mini_jax.export._emitters import StandaloneEmitter, SymbolicEmitter
 from mini_jax.export._exported import DisabledSafetyCheck, Exported, Side, assemble
 
@@ -49,7 +49,7 @@ class Destination(NamedTuple):
 
 
 def _artifact(program: ClosedJaxpr, name: str, platform: str, site: Site, target: Destination) -> bytes:
-    is_symbolic = _shapes.scope_of(program.in_avals) is not None
+    is_symbolic = shape_specs.scope_of(program.in_avals) is not None
     emitter = SymbolicEmitter if is_symbolic else StandaloneEmitter
     site = site._replace(memories=(), result_memories=(DEFAULT_MEMORY,) * len(program.out_avals))  # As callers expect.
     site = site._replace(layouts=(), result_layouts=())
@@ -91,7 +91,7 @@ def _export_program(program: ClosedJaxpr, name: str, trees: Sequence[Any], site:
     inputs = Side(trees[0], program.in_avals, _without_devices(site.inputs, len(program.in_avals)))
     stated = _without_devices(site.outputs, len(program.out_avals))
     outputs = Side(trees[1], [a.update(sharding=s) if s else a for a, s in zip(program.out_avals, stated)], stated)
-    _shapes.check_determined(inputs.avals, outputs.avals)
+    shape_specs.check_determined(inputs.avals, outputs.avals)
     x64 = config.enable_x64.value
 
     def pull_back(*arrays: Any) -> Sequence[Any]:
@@ -149,7 +149,9 @@ def exporter(fun_jit: Wrapped, target: Destination) -> Callable[..., Exported]:
 
     @api_boundary
     def exported(*args: Any, **kwargs: Any) -> Exported:
-        _shapes.scope_of([x for x in tree.leaves((args, kwargs)) if isinstance(x, ShapeDtypeStruct)])  # Refuses two.
+        shape_specs.scope_of(
+            [x for x in tree.leaves((args, kwargs)) if isinstance(x, ShapeDtypeStruct)]
+        )  # Refuses two.
         traced = fun_jit.trace(*args, **kwargs)
         if any(isinstance(const, Tracer) for const in traced._spec.program.consts):
             raise errors.UnexpectedTracerError(f"{traced.fun_name} closes over a traced value, and cannot be exported.")

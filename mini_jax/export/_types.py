@@ -6,10 +6,10 @@ from typing import Any
 from mini_jax import random
 from mini_jax._core import dtypes
 from mini_jax._core.types import ShapedArray
+from mini_jax._ops.sizes.dimensions import SymbolicScope
 from mini_jax._sharding.mesh import AbstractDevice, AbstractMesh, AxisType
 from mini_jax._sharding.partition_spec import UNCONSTRAINED, PartitionSpec
 from mini_jax._sharding.shardings import NamedSharding
-from mini_jax.export._dimensions import SymbolicScope
 from mini_jax.export._trees import checked_names
 
 

@@ -19,6 +19,7 @@ from mini_jax._core.types import ShapedArray, without
 from mini_jax._core.zeros import is_linear
 from mini_jax._ops.contraction import Bilinear
 from mini_jax._ops.families import Dims, all_to_front
+from mini_jax._passes.padding import interpreter as padding
 
 _WIDEST_BAND = 32  # Each term is written out, so more would be slow to compile.
 
@@ -112,6 +113,7 @@ class _Weigh(Bilinear):
 
 
 _weigh_p = _Weigh("weighted_sums")
+padding.rule(_Weigh)(padding.by_legalizing)
 
 
 def weigh(x: Array, weights: Array, axis: int, precision: Any = None, band: Fraction | None = None) -> Array:

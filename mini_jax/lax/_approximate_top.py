@@ -11,7 +11,7 @@ from mini_jax._backend.emitter import Emitter, Value
 from mini_jax._core import dtypes
 from mini_jax._core.primitive import Op, Target
 from mini_jax._core.propagation import Correspondence, Types
-from mini_jax._core.types import ShapedArray, is_static
+from mini_jax._core.types import ShapedArray, is_padded, is_static
 from mini_jax._core.zeros import zero_for
 
 
@@ -27,6 +27,8 @@ class Search(NamedTuple):
 def candidate_count(size: int, rank: int, k: int, recall: float, whole_size: int) -> int:
     """Returns how many winners XLA's approximate search keeps: one for each bin, in whole tiles of a TPU."""
     tile = 1024 if rank == 1 else 128
+    if is_padded(size) or is_padded(k):
+        size, k = int(size), int(k)
     if not is_static(size, k):
         return size
     if size <= tile or k == 1:

@@ -12,7 +12,7 @@ from mini_jax._core.typing import ArrayLike, DTypeLike
 from mini_jax._ops.convolution import ConvDimensionNumbers, Convolution, conv_general_dilated_p, in_order, inverse
 from mini_jax._ops.precision import canonical_precision
 from mini_jax._ops.promotion import as_array, as_arrays
-from mini_jax._ops.sliding import Window, dilated
+from mini_jax._ops.sliding import Window, dilated, shortfall
 from mini_jax.lax._products import PrecisionLike, result_dtype
 from mini_jax.lax._windows import Padding, explicit_padding, integers, window_over
 
@@ -71,7 +71,8 @@ def _window(shape: Shape, kernel: Any, strides: Any, padding: Padding, lhs_dilat
     window = window_over(shape, kernel, strides, padding, lhs_dilation, rhs_dilation)
     if isinstance(padding, str) and any(factor != 1 for factor in window.base_dilation):
         raise ValueError(f"With lhs_dilation, padding={padding!r} is ambiguous. Give the pairs, or use conv_transpose.")
-    return window
+    lacking = map(shortfall, shape, window.base_dilation)
+    return window._replace(padding=tuple([(low, high + more) for (low, high), more in zip(window.padding, lacking)]))
 
 
 def conv_general_dilated(

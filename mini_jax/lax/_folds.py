@@ -14,7 +14,7 @@ from mini_jax._core import dtypes, tree
 from mini_jax._core.array import Array
 from mini_jax._core.dce import without_dead_code
 from mini_jax._core.functions import Call, check_callable
-from mini_jax._core.jaxpr import ClosedJaxpr, cached_on_program
+from mini_jax._core.jaxpr import ClosedJaxpr, JaxprEqn, cached_on_program
 from mini_jax._core.primitive import REGISTRY, Target
 from mini_jax._core.propagation import Correspondence, Types, surviving
 from mini_jax._core.staging import trace_rule
@@ -24,6 +24,8 @@ from mini_jax._ops.families import Dims, all_to_front
 from mini_jax._ops.pooling import reduce_window_max, reduce_window_min, reduce_window_sum
 from mini_jax._ops.promotion import as_arrays
 from mini_jax._ops.sliding import Window, offset_axes
+from mini_jax._passes.padding import interpreter as padding
+from mini_jax._passes.padding.windows import sliding_over_all
 from mini_jax._staged.call import Staged
 from mini_jax._transforms.batching import Axis, batch
 from mini_jax._transforms.jvp import jvp
@@ -192,6 +194,21 @@ class _ReduceWindow(_Fold):
 
 
 reduce_p, reduce_window_p = _Reduce("reduce"), _ReduceWindow("reduce_window")
+
+
+@padding.rule(_Fold)
+def pad_with_the_starts(padder: padding.Padding, eqn: JaxprEqn, *args: padding.Padded) -> list[Array]:
+    """As XLA does, this takes the starts to be identities."""
+    (operands, starts), params = cut(args, len(args) // 2), eqn.params
+    if padder.varies(params["jaxpr"]):
+        raise padding.refusal(eqn, " if its function uses a size")
+    fills = [start.array for start in starts]
+    if eqn.primitive is reduce_p:
+        return reduce_p.bind(
+            *[padder.masked(x, params["dimensions"], y) for x, y in zip(operands, fills)], *fills, **params
+        )
+    arrays, fixed = zip(*[sliding_over_all(padder, eqn, x, fill) for x, fill in zip(operands, fills)])
+    return reduce_window_p.bind(*arrays, *fills, **fixed[0])
 
 
 @cached_on_program

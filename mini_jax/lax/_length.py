@@ -11,6 +11,7 @@ from mini_jax import _ops as ops
 from mini_jax import lax
 from mini_jax._core import dtypes
 from mini_jax._core.array import Array
+from mini_jax._core.jaxpr import JaxprEqn
 from mini_jax._core.primitive import Op
 from mini_jax._core.propagation import Correspondence, Types, surviving
 from mini_jax._core.types import ShapedArray, reaches, without
@@ -19,6 +20,7 @@ from mini_jax._passes import cpu, gpu
 from mini_jax._passes.cpu import short_axes
 from mini_jax._passes.cpu.integer_folds import fold_last
 from mini_jax._passes.driver import Apply, Node
+from mini_jax._passes.padding import interpreter as padding
 
 __all__ = ["length", "yardstick"]
 
@@ -127,6 +129,11 @@ class _Length(Op):
 
 
 length_p = _Length("euclidean_length")
+
+
+@padding.rule(length_p)
+def over_true_elements(padder: padding.Padding, eqn: JaxprEqn, x: padding.Padded) -> Array:
+    return length(padder.masked(x, eqn.params["axes"]), eqn.params["axes"])
 
 
 @cpu.FASTER_FORMS.rule(length_p)

@@ -15,8 +15,9 @@ from mini_jax._core.equivalence import reused
 from mini_jax._core.functions import Call, trace_cache
 from mini_jax._core.refs import is_ref
 from mini_jax._core.tracing import concrete, concrete_value
-from mini_jax._core.types import canonicalize_axis, canonicalize_dim, is_static, replaced
+from mini_jax._core.types import canonicalize_axis, canonicalize_dim, is_padded, is_static, replaced
 from mini_jax._debug.progress import MOST_UPDATES, Progress, bar_class
+from mini_jax._ops.sizes.rooms import fixed_bound
 from mini_jax._staged.bodies import as_weak_as, share_constants, trace_loop_body, unchanged, with_carry_as_constants
 from mini_jax._staged.control_flow.scan import scan_p
 from mini_jax._staged.control_flow.while_loop import repeat, while_p
@@ -297,9 +298,22 @@ def map(f: Callable, xs: Any, *, batch_size: int | None = None) -> Any:
     return tree.map(lambda *parts: ops.concatenate(parts), ys, rest)
 
 
+def _prefixes_by_doubling(combine: Callable, values: Sequence[Array], axis: int) -> list[Array]:
+    """Combines each element with the one 1, 2, 4, ... places before it. That is more work, but suits any size."""
+    size, distance = values[0].shape[axis], 1
+    while distance < fixed_bound(size):
+        places = [ops.iota(dtypes.int32, x.shape, axis) for x in values]
+        earlier = [ops.take_along(x, ops.max(ops.sub(at, distance), 0), axis) for x, at in zip(values, places)]
+        merged = zip(places, combine(earlier, values), values)
+        values, distance = [ops.select(ops.ge(at, distance), new, old) for at, new, old in merged], 2 * distance
+    return list(values)
+
+
 def _prefixes(combine: Callable, values: Sequence[Array], axis: int) -> list[Array]:
     """Combines neighbouring pairs, solves that half-length problem, and fills in the positions between."""
     size = values[0].shape[axis]
+    if is_padded(size):
+        return _prefixes_by_doubling(combine, values, axis)
     if size < 2:
         return list(values)
 

@@ -8,10 +8,16 @@ from mini_jax import _ops as ops
 from mini_jax._core import types
 from mini_jax._core.array import Array
 from mini_jax._core.sharing import new_result
-from mini_jax._core.types import canonicalize_axes, canonicalize_axis, canonicalize_dim, canonicalize_shape
+from mini_jax._core.types import (
+    canonicalize_axes,
+    canonicalize_axis,
+    canonicalize_dim,
+    canonicalize_shape,
+)
 from mini_jax._core.typing import ArrayLike
 from mini_jax._ops.promotion import as_array, as_arrays
 from mini_jax._ops.slicing import concatenate_p, pad_p, slice_p, split_p, stack_p, unstack_p
+from mini_jax._ops.sliding import shortfall
 from mini_jax._ops.structural import broadcast_in_dim_p, reshape_p, rev_p, squeeze_p, tile_p, transpose_p
 from mini_jax.lax._creation import filled, type_like
 
@@ -150,7 +156,10 @@ def pad(operand: ArrayLike, padding_value: ArrayLike, padding_config: Sequence[t
     config = [integers(amounts, "pad: each amount") for amounts in padding_config]
     if any(len(amounts) != 3 for amounts in config):
         raise ValueError(f"pad takes (before, after, between) for each axis, not {config}.")
-    return ops.pad(as_array(operand, "pad"), padding_value, config)
+    x = as_array(operand, "pad")
+    if len(config) == x.ndim:
+        config = [(low, high + shortfall(size, gap + 1), gap) for (low, high, gap), size in zip(config, x.shape)]
+    return ops.pad(x, padding_value, config)
 
 
 def _parts(operands: Sequence[ArrayLike], caller: str) -> list[Array]:

@@ -10,7 +10,7 @@ from mini_jax._core import dtypes
 from mini_jax._core.array import Array
 from mini_jax._core.dtypes import INEXACT
 from mini_jax._core.tracing import concrete
-from mini_jax._core.types import canonicalize_dim, replaced
+from mini_jax._core.types import canonicalize_dim, is_static, max_dim, replaced
 from mini_jax._core.typing import ArrayLike
 from mini_jax._ops.promotion import as_array, as_arrays, promote_dtypes
 from mini_jax._staged.fused import fused
@@ -45,7 +45,7 @@ def diff(
     x, axis = along("diff", x, axis)
     parts = promote_dtypes("diff", *[part for part in (prepend, x, append) if part is not None])
     x = ops.concatenate([p if p.ndim else ops.broadcast_to(p, replaced(x.shape, axis, 1)) for p in parts], axis)
-    for _ in range(min(n, x.shape[axis])):
+    for _ in range(min(n, x.shape[axis]) if is_static(x.shape[axis]) else n):
         x = _steps(x, axis)
     return x
 
@@ -114,7 +114,7 @@ def trapezoid(y: ArrayLike, x: ArrayLike | None = None, dx: ArrayLike = 1.0, axi
     if x is None:
         widths = ops.convert(spacing, y.dtype)
     elif spacing.ndim == 1:
-        widths = ops.reshape(_rises(spacing, 0, y.dtype), replaced((1,) * y.ndim, dim, max(spacing.size - 1, 0)))
+        widths = ops.reshape(_rises(spacing, 0, y.dtype), replaced((1,) * y.ndim, dim, max_dim(spacing.size - 1, 0)))
     else:
         widths = _rises(*along("trapezoid", spacing, axis), y.dtype)
     areas = ops.mul(widths, ops.add(_part(y, dim, 1, None), _part(y, dim, None, -1)))

@@ -5,7 +5,7 @@ from typing import Any
 from mini_jax import _ops as ops
 from mini_jax._core import dtypes
 from mini_jax._core.array import Array
-from mini_jax._core.types import canonicalize_dim, canonicalize_shape
+from mini_jax._core.types import canonicalize_dim, canonicalize_shape, is_static
 from mini_jax._core.typing import ArrayLike, DTypeLike
 from mini_jax._ops.promotion import as_array
 from mini_jax._staged.fused import fused
@@ -98,7 +98,7 @@ def matrix_shape(rows: Any, columns: Any, caller: str) -> tuple[Any, Any]:
 
 def diagonal_offsets(shape: tuple[Any, Any], k: ArrayLike, caller: str) -> tuple[Array, Array]:
     """Returns the diagonal on which each element of a matrix lies, and a user's `k` in a dtype to compare with it."""
-    k = as_array(max(-shape[0], min(k, shape[1])) if type(k) is int else k, caller)
+    k = as_array(max(-shape[0], min(k, shape[1])) if type(k) is int and is_static(*shape) else k, caller)
     if k.ndim or k.aval.kind not in dtypes.BITS:
         raise ValueError(f"{caller}: k must be one integer, not {k.aval}.")
     index = dtypes.default("i")

@@ -13,7 +13,6 @@ from mini_jax._base.context import state
 from mini_jax._core import dtypes
 from mini_jax._core.array import Array, ArrayImpl, from_host
 from mini_jax._core.sharing import distinct
-from mini_jax._core.tracing import concrete_value
 from mini_jax._core.types import Shape, ShapedArray
 from mini_jax._core.typing import ArrayLike
 from mini_jax._debug.checks.bounds import check_index
@@ -131,12 +130,6 @@ def _update(x: Array, index: Any, values: Array, scatter: Scatter, options: tupl
             values, scatter = _combine_where(old, aligned, parsed.mask, scatter, parsed.mask_axis), ops.scatter
             if _is_whole(parsed):
                 return ops.reshape(values, x.shape)
-        elif concrete_value(parsed.mask) is None:
-            error = errors.NonConcreteBooleanIndexError(parsed.mask)
-            error.add_note(
-                f"A traced mask can set one value for all that it selects, but the values are {values.aval}."
-            )
-            raise error
         else:
             parsed = parse_index(x.aval.shape, index, wraps)
     layout, starts = parsed[:2]
@@ -216,7 +209,7 @@ class Selection:
     """`x.at[index]`: its methods read those elements, or return a copy of `x` with them changed.
 
     Under `jit` the copy is made in place where possible. An element that is named twice is updated twice, unlike with
-    NumPy's `+=`. A mask may be traced if all that it selects get the same value. The methods share these arguments:
+    NumPy's `+=`. The methods share these arguments:
 
     - `mode`: what an index out of bounds does. "clip" takes the nearest element; "fill" or "drop" reads `fill_value`
       and skips the update. By default reads clip and updates are skipped.

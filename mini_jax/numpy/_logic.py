@@ -13,6 +13,7 @@ from mini_jax._core.dtypes import ANY, INEXACT, INTEGER, NUMBER
 from mini_jax._core.types import broadcast_shapes
 from mini_jax._core.typing import ArrayLike
 from mini_jax._ops.promotion import as_array, as_arrays, check_ranks, promote, refuse_out, widened
+from mini_jax._ops.sizes.dimensions import are_equal
 from mini_jax._staged.fused import fused
 from mini_jax.numpy._conversion import asarray
 from mini_jax.numpy._mixed_integers import comparable, difference, would_wrap
@@ -203,6 +204,8 @@ def array_equal(a1: ArrayLike, a2: ArrayLike, equal_nan: bool = False) -> Array:
     """Returns whether two arrays have the same shape and elements, as a 0-d array."""
     x, y = asarray(a1), asarray(a2)
     if x.shape != y.shape:
+        if x.ndim == y.ndim and not any(answer is False for answer in map(are_equal, x.shape, y.shape)):
+            raise ValueError(f"array_equal: the shapes {x.shape} and {y.shape} are equal only for some sizes.")
         return ops.scalar(False, dtypes.bool_)
     same = equal(x, y)
     return _all(ops.or_(same, ops.and_(isnan(x), isnan(y))) if equal_nan else same)

@@ -15,6 +15,7 @@ from mini_jax._core.types import (
     canonicalize_axis,
     canonicalize_shape,
     inserted,
+    is_padded,
     is_static,
     max_dim,
     replaced,
@@ -169,8 +170,9 @@ def linspace(
     num, dtype = _count(num, "linspace"), _optional_dtype(dtype, "linspace")
     result = _linspace(start, stop, num, endpoint, retstep, dtype, axis)
     values = result[0] if retstep else result
-    if values.aval.kind in dtypes.INTEGER and is_static(num) and num > 1 and all(map(_is_whole, (start, stop))):
-        values = _whole_steps(int(start), int(stop), num, num - bool(endpoint), dtype)  # type: ignore[arg-type]
+    is_exact = values.aval.kind in dtypes.INTEGER and (is_static(num) or is_padded(num))
+    if is_exact and num > 1 and all(map(_is_whole, (start, stop))):
+        values = _whole_steps(int(start), int(stop), int(num), num - bool(endpoint), dtype)  # type: ignore[arg-type]
     values = ops.place(values, device, "linspace")
     return (values, result[1]) if retstep else values
 

@@ -9,9 +9,10 @@ from mini_jax import numpy as jnp
 from mini_jax._core import dtypes
 from mini_jax._core.array import Array, from_numpy
 from mini_jax._core.tracing import concrete, concrete_value
-from mini_jax._core.types import canonicalize_dim, replaced
+from mini_jax._core.types import canonicalize_dim, max_dim, min_dim, replaced
 from mini_jax._core.typing import ArrayLike
 from mini_jax._ops.promotion import as_array, as_arrays, refuse_out
+from mini_jax._ops.sizes import declared
 from mini_jax._staged.fused import fused
 from mini_jax.numpy._take import along, take
 
@@ -22,11 +23,6 @@ def _truth(x: Array) -> Array:
     return x if x.aval.kind == "b" else ops.ne(x, 0)
 
 
-def _known_mask(x: Array, caller: str) -> np.ndarray:
-    why = f"The size of {caller}'s result depends on its values; give a fixed size=."
-    return concrete(x, why).astype(bool)
-
-
 def _size(size: Any, caller: str) -> Any:
     size = canonicalize_dim(concrete(size, f"{caller} needs size= to be known."), f"{caller}: size")
     if size < 0:
@@ -34,23 +30,14 @@ def _size(size: Any, caller: str) -> Any:
     return size
 
 
-@fused("size")
-def _first_true(mask: Array, size: int) -> Array:
-    """Returns the first `size` flat positions where a mask is true, and then the mask's own size."""
-    flat, dtype = ops.reshape(mask, [mask.size]), ops.index_dtype(mask.size, size)
-    slots = ops.select(flat, ops.sub(jnp.cumsum(flat, dtype=dtype), 1), size)
-    return (
-        ops.full([size], flat.size, dtype)
-        .at[slots]
-        .set(ops.iota(dtype, flat.shape), mode="drop", wrap_negative_indices=False)
-    )
+_first_true = fused("size")(declared.first_true)
 
 
 def nonzero(a: ArrayLike, *, size: int | None = None, fill_value: Any = None) -> tuple[Array, ...]:
     """Returns the positions of the elements that are not zero, as one array for each axis.
 
-    Under `jit` it needs a `size`. Further positions are then cut off, and missing ones are `fill_value`: a scalar or
-    one for each axis, by default 0.
+    Given a `size`, further positions are cut off, and missing ones are `fill_value`: a scalar or one for each axis, by
+    default 0.
     """
     x, dtype = as_array(a, "nonzero"), dtypes.default("i")
     if x.ndim == 0:
@@ -58,15 +45,17 @@ def nonzero(a: ArrayLike, *, size: int | None = None, fill_value: Any = None) ->
     fills = fill_value if isinstance(fill_value, tuple) else (0 if fill_value is None else fill_value,) * x.ndim
     if len(fills) != x.ndim or any(np.shape(fill) for fill in fills):
         raise ValueError(f"nonzero: fill_value must be a scalar or a tuple of {x.ndim}, not {fill_value!r}.")
+    if size is None and (value := concrete_value(x)) is not None:
+        return tuple([from_numpy(positions, dtype) for positions in np.nonzero(np.asarray(value).astype(bool))])
     if size is None:
-        return tuple([from_numpy(positions, dtype) for positions in np.nonzero(_known_mask(x, "nonzero"))])
+        return tuple([ops.convert(positions, dtype) for positions in declared.true_positions(_truth(x))])
     return _padded_nonzero(x, _size(size, "nonzero"), *fills)
 
 
 @fused("size")
 def _padded_nonzero(x: Array, size: int, *fills: ArrayLike) -> tuple[Array, ...]:
     flat = _first_true(_truth(x), size)
-    found, positions = ops.lt(flat, x.size), jnp.unravel_index(flat, [max(dim, 1) for dim in x.shape])
+    found, positions = ops.lt(flat, x.size), jnp.unravel_index(flat, [max_dim(dim, 1) for dim in x.shape])
     return tuple([jnp.where(found, ops.convert(p, dtypes.default("i")), fill) for p, fill in zip(positions, fills)])
 
 
@@ -94,7 +83,8 @@ def compress(
 ) -> Array:
     """Returns the slices along an axis, or the elements of the flattened array, where a 1-d `condition` is true.
 
-    Under `jit` it needs a `size`, to which the result is cut, or padded with `fill_value`.
+    Given a `size`, the result is cut to that, or padded with `fill_value`. What a traced condition has beyond the axis
+    is ignored.
     """
     refuse_out("compress", out)
     mask, x, fill = as_arrays("compress", condition, a, fill_value)
@@ -102,13 +92,15 @@ def compress(
         raise ValueError(f"compress: the condition must have one dimension, but is {mask.aval}.")
     x, axis = along(x, axis, "compress")
     dim = x.shape[axis]
-    if size is None:
-        chosen = np.flatnonzero(_known_mask(mask, "compress"))
+    if size is None and (value := concrete_value(mask)) is not None:
+        chosen = np.flatnonzero(np.asarray(value).astype(bool))
         if chosen.size and chosen[-1] >= dim:
             raise ValueError(f"compress: the condition is true at {chosen[-1]}, beyond an axis of size {dim}.")
         return take(x, chosen, axis, mode="clip", unique_indices=True, indices_are_sorted=True)
-    mask, size = ops.slice_axis(_truth(mask), 0, min(dim, mask.size)), _size(size, "compress")
-    positions = _first_true(mask, size)
+    mask = ops.slice_axis(_truth(mask), 0, min_dim(dim, mask.size))
+    if size is None:
+        return take(x, declared.true_positions(mask)[0], axis, mode="clip")
+    positions = _first_true(mask, _size(size, "compress"))
     kept = ops.moveaxis(x, axis, 0).at[positions].get(mode="clip" if dim else "fill")
     found = ops.expand_dims(ops.lt(positions, mask.size), range(1, x.ndim))
     return ops.moveaxis(ops.select(found, kept, ops.convert(fill, x.dtype, x.weak_type)), 0, axis)
@@ -125,7 +117,7 @@ def delete(
 ) -> Array:
     """Returns the array without the slices along an axis that `obj` names: an integer, a slice, integers or a mask.
 
-    Traced integers need `assume_unique_indices=True`, which promises that they are distinct and in bounds.
+    `assume_unique_indices` promises that traced integers are distinct and in bounds, which fixes the result's size.
     """
     x, axis = along(as_array(arr, "delete"), axis, "delete")
     dim = x.shape[axis]
@@ -140,7 +132,9 @@ def delete(
         if kind != "b" and concrete_value(obj) is None and (assume_unique_indices or np.size(obj) == 1):
             left = ops.full([dim], True, bool).at[obj].set(False, mode="clip")
             return take(x, _first_true(left, _size(dim - np.size(obj), "delete")), axis, mode="clip")
-        obj = concrete(obj, "The size of delete's result depends on it; for integers, set assume_unique_indices=True.")
+        if concrete_value(obj) is None:
+            return compress(ops.full([dim], True, bool).at[obj].set(False), x, axis)
+        obj = concrete(obj, "")
         if np.ndim(obj) == 0:
             if not -dim <= (position := int(obj)) < dim:  # type: ignore[arg-type]
                 raise np.exceptions.AxisError(f"delete: the index {position} is out of bounds for a size of {dim}.")

@@ -12,6 +12,7 @@ from mini_jax._core.tracing import concrete
 from mini_jax._core.types import canonicalize_dim, reaches
 from mini_jax._core.typing import ArrayLike
 from mini_jax._ops.promotion import as_array, promote_dtypes
+from mini_jax._ops.sizes import declared
 from mini_jax._staged.fused import fused
 from mini_jax.numpy._mixed_integers import comparable
 from mini_jax.numpy._reductions import along
@@ -25,20 +26,20 @@ __all__ = [
 @fused("equal_nan")
 def _runs(x: Array, equal_nan: bool = True) -> tuple[Array, Array]:
     """Returns the positions that sort `x` along its first axis, and where in that order a new value starts."""
-    size, width = len(x), math.prod(x.shape[1:])
+    size, width = x.shape[0], math.prod(x.shape[1:])
     rows = ops.reshape(ops.stop_gradient(x), (size, width))
     if equal_nan and x.aval.kind == "c":
         rows = ops.select(rows == rows, rows, math.nan)
     order = jnp.lexsort([rows[:, i] for i in reversed(range(width))]) if width else jnp.arange(size)
     rows = rows[order]
-    earlier, later = rows[:-1], rows[1:]
+    earlier, later = ops.pad(rows, ops.zeros(rows.aval.update(())), [(1, -1, 0), (0, 0, 0)]), rows
     differs = (earlier != later) & ((earlier == earlier) | (later == later)) if equal_nan else earlier != later
-    return order, ops.pad(jnp.any(differs, 1), True, [(min(size, 1), 0, 0)])
+    return order, jnp.any(differs, 1) | (jnp.arange(size) == 0)
 
 
 def _result_size(caller: str, keep: Array, size: int | None) -> int:
     if size is None:
-        return int(concrete(keep, f"The length of {caller}'s result depends on the values; give size= instead.").sum())
+        return declared.count_of(keep)
     size = canonicalize_dim(concrete(size, f"{caller} needs its size; make that static."), f"{caller}: size")
     if size < 0:
         raise ValueError(f"{caller}: size={size} is negative.")
@@ -49,9 +50,13 @@ def _result_size(caller: str, keep: Array, size: int | None) -> int:
 def _kept(x: Array, keep: Array, fill: Array | None, size: int) -> Array:
     """Returns the first `size` items of `x` that `keep` marks. The rest are `fill`, or by default the first item."""
     blank = ops.zeros(x.aval.update((1, *x.shape[1:])))
-    items = ops.concatenate([x, blank])[jnp.flatnonzero(keep, size=size, fill_value=len(x))]
+    items = ops.concatenate([x, blank])[jnp.flatnonzero(keep, size=size, fill_value=x.shape[0])]
     is_real = ops.lt(ops.iota(dtypes.default("i"), items.shape), jnp.sum(keep))
-    return ops.select(is_real, items, items[:1] if fill is None else jnp.broadcast_to(fill, x.shape[1:]))
+    return (
+        items
+        if size == 0
+        else ops.select(is_real, items, items[0] if fill is None else jnp.broadcast_to(fill, x.shape[1:]))
+    )
 
 
 def _compressed(caller: str, x: Array, keep: Array, size: int | None, fill_value: Any) -> Array:
@@ -65,7 +70,7 @@ def _unique(caller: str, ar: Any, wanted: Any, axis: int | None, equal_nan: bool
     x = ops.moveaxis(x, dim, 0)
     order, starts = _runs(x, bool(equal_nan))
     size = _result_size(caller, starts, size)
-    if size and len(x) == 0 and fill is None:
+    if size and x.shape[0] == 0 and fill is None:
         raise ValueError(f"{caller}: {whole.aval} has no value to repeat up to size={size}; give a fill_value.")
     results = [ops.moveaxis(_compressed(caller, x[order], starts, size, fill), 0, dim)]
     with_index, with_inverse, with_counts = wanted
@@ -75,7 +80,7 @@ def _unique(caller: str, ar: Any, wanted: Any, axis: int | None, equal_nan: bool
         inverse = jnp.zeros_like(order).at[order].set(jnp.cumsum(starts) - 1, unique_indices=True)
         results.append(ops.reshape(inverse, whole.shape) if axis is None else inverse)
     if with_counts:
-        results.append(jnp.diff(jnp.flatnonzero(starts, size=size + 1, fill_value=len(x))))
+        results.append(jnp.diff(jnp.flatnonzero(starts, size=size + 1, fill_value=x.shape[0])))
     return results
 
 
@@ -93,7 +98,7 @@ def unique(
 ) -> Any:
     """Returns the distinct values, or slices along `axis`, always sorted; and whichever of the three tables is asked.
 
-    Under `jit`, give `size`. The result is cut to that, or padded with `fill_value`, by default the smallest value;
+    Given a `size`, the result is cut to that, or padded with `fill_value`, by default the smallest value;
     padding has the count 0.
     """
     results = _unique("unique", ar, (return_index, return_inverse, return_counts), axis, equal_nan, size, fill_value)
@@ -218,7 +223,7 @@ def setdiff1d(
 ) -> Array:
     """Returns the values of `ar1` that are not in `ar2`, sorted unless `assume_unique`.
 
-    Under `jit`, give `size`. The result is cut to that, or padded with `fill_value`, by default 0.
+    Given a `size`, the result is cut to that, or padded with `fill_value`, by default 0.
     """
     x, y = jnp.ravel(as_array(ar1, "setdiff1d", 0)), as_array(ar2, "setdiff1d", 1)
     if assume_unique:

@@ -14,6 +14,7 @@ from mini_jax._core.sharing import distinct, new_result
 from mini_jax._core.types import canonicalize_axes, canonicalize_axis, canonicalize_shape, without
 from mini_jax._core.typing import ArrayLike
 from mini_jax._ops.promotion import as_array, as_arrays
+from mini_jax._ops.sizes.dimensions import are_equal
 from mini_jax.lax import _structural
 from mini_jax.lax._creation import filled
 from mini_jax.lax._structural import integers
@@ -150,11 +151,17 @@ def rollaxis(a: ArrayLike, axis: int, start: int = 0) -> Array:
     return ops.moveaxis(x, axis, start - (start > axis))
 
 
+def _is_one(size: Any) -> bool:
+    if not isinstance(answer := are_equal(size, 1), bool):
+        raise ValueError(f"squeeze: whether the size {size} is 1 depends on the data. Name the axes to remove.")
+    return answer
+
+
 @new_result
 def squeeze(a: ArrayLike, axis: int | Sequence[int] | None = None) -> Array:
     """Returns `a` without the given axes of size 1, or by default without all such axes."""
     x = as_array(a, "squeeze")
-    return _structural.squeeze(x, [i for i, n in enumerate(x.shape) if n == 1] if axis is None else axis)  # type: ignore[arg-type]
+    return _structural.squeeze(x, [i for i, n in enumerate(x.shape) if _is_one(n)] if axis is None else axis)  # type: ignore[arg-type]
 
 
 @new_result

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from mini_jax import _ops as ops
 from mini_jax._core import dtypes
 from mini_jax._core.array import Array
-from mini_jax._core.types import canonicalize_axis, canonicalize_dim, reaches
+from mini_jax._core.types import canonicalize_axis, canonicalize_dim, max_dim, reaches
 from mini_jax._core.typing import ArrayLike, DTypeLike
 from mini_jax._ops.promotion import as_array, as_arrays, promote_dtypes
 from mini_jax._staged.fused import fused
@@ -61,7 +61,7 @@ def argsort(
     if not descending:
         return ops.argsort([x], axis, dtype, bool(stable))
     backwards = ops.argsort([ops.rev(x, [axis])], axis, dtype, bool(stable))
-    return ops.sub(ops.scalar(max(x.shape[axis] - 1, 0), dtype), ops.rev(backwards, [axis]))
+    return ops.sub(ops.scalar(max_dim(x.shape[axis] - 1, 0), dtype), ops.rev(backwards, [axis]))
 
 
 @fused()

@@ -20,7 +20,9 @@ from mini_jax._core.types import (
     ShapedArray,
     canonicalize_axis,
     canonicalize_shape,
+    depends_on_data,
     inserted,
+    is_padded,
     is_static,
     reaches,
     without,
@@ -28,7 +30,9 @@ from mini_jax._core.types import (
 from mini_jax._core.typing import ArrayLike
 from mini_jax._core.zeros import zero_for
 from mini_jax._ops.promotion import as_array, promote_dtypes
+from mini_jax._ops.sizes.rooms import fixed_bound
 from mini_jax._passes.cpu.ynnpack import SMALLEST_LIBRARY_REDUCTION
+from mini_jax._passes.padding import interpreter as padding
 from mini_jax._staged.fused import fused
 from mini_jax.random._continuous import gumbel_mode, unrounded_gumbel
 from mini_jax.random._integers import randint
@@ -39,15 +43,20 @@ __all__ = ["categorical", "choice", "permutation"]
 
 # A float32 uniform has 2**23 values. Among this many items, it would give each a share that is percents off.
 _MANY = 2**19
+# For how many items no sort, one sort, two and so on are enough: the cube of their number is below that of the keys.
+_ENOUGH_FOR = [1, 1625, 2_642_245, 2**32 - 1]
 
 
 @fused("axis")
 def _shuffled(key: Array, x: Array, axis: int) -> Array:
     """Sorts by random words, often enough that ties are unlikely to survive."""
-    size = x.size if is_static(x.size) else 2**32 - 1
-    for _ in range(math.ceil(3 * math.log(max(size, 1)) / math.log(2**32 - 1))):
+    most = fixed_bound(x.size) if is_padded(x.size) or is_static(x.size) else 2**32 - 1
+    for enough in _ENOUGH_FOR:
+        if most in (0, 1) or (enough > 1 and most <= enough):
+            break
         key, for_order = subkeys(key)
-        x = lax.sort_key_val(random_bits(for_order, 32, x.shape), x, axis)[1]
+        shuffled = lax.sort_key_val(random_bits(for_order, 32, x.shape), x, axis)[1]
+        x = ops.select(ops.gt(x.size, enough), shuffled, x) if depends_on_data(x.size) else shuffled
     return x
 
 
@@ -69,6 +78,8 @@ def permutation(key: Any, x: ArrayLike, axis: int = 0, independent: bool = False
 
     With `independent`, each vector along the axis gets an order of its own.
     """
+    if is_padded(x):
+        return _random_order(key, x)  # type: ignore[arg-type]
     items = as_array(x, "permutation")
     axis = canonicalize_axis(axis, items.ndim or 1, "permutation")
     if not items.ndim:
@@ -90,7 +101,7 @@ def _refined_unit(key: Array, shape: Shape, dtype: Any) -> Array:
 
 
 def _needs_refining(count: int, dtype: Any) -> bool:
-    return is_static(count) and count >= _MANY and dtype != dtypes.float64
+    return dtype != dtypes.float64 and (is_static(count) or is_padded(count)) and count >= _MANY
 
 
 def _noise(key: Array, shape: Shape, dtype: Any, mode: str | None, count: int) -> Array:
@@ -132,7 +143,7 @@ def choice(
     count, draws = items.shape[axis] if items.ndim else _count("choice", items), math.prod(shape)
     if draws == 0:
         return ops.zeros(items.aval.update((*items.shape[:axis], *shape, *items.shape[axis + 1 :]), weak_type=False))
-    if count == 0 or (draws > count and not replace):
+    if count == 0 or (not replace and draws > count):
         raise ValueError(f"choice cannot draw {draws} of {count} items{'' if replace else ' with replace=False'}.")
     if p is not None:
         (weights,) = promote_dtypes("choice", real_parameter("choice", "p", p), at_least=dtypes.INEXACT)
@@ -180,6 +191,7 @@ class _Winner(Op):
 
 
 winner_p = _Winner("winner")
+padding.rule(winner_p)(padding.by_legalizing)
 
 
 def _recentred(logits: Array, axis: int) -> Array:
@@ -211,7 +223,7 @@ def categorical(
     size = sample_shape("categorical", shape, batch)
     extra = len(size) - len(batch)
     draws = math.prod(size[:extra])
-    if count == 0 or (draws > count and not replace):
+    if count == 0 or (not replace and draws > count):
         raise ValueError(
             f"categorical cannot draw {draws} of {count} categories{'' if replace else ' with replace=False'}."
         )

@@ -9,8 +9,8 @@ import numpy as np
 
 import mini_jax as jax
 from mini_jax import export
+from mini_jax._ops.sizes.dimensions import evaluate, terms_of
 from mini_jax.export import _container
-from mini_jax.export._dimensions import evaluate, terms_of
 
 PIECES = [*"ab_12 ,,()()[]+-*/%^.#'\"\\\né²٣\0", "...", "0", "64", "1e3", "0x1", "9" * 30, "mod(", "max(", "in", "if"]
 ODD_VALUES = [None, True, -1, 0, 2**70, 1.5, "", "x", "key:x", "leaf", "c + 1", "object", [], [[]], ["b"], {}]

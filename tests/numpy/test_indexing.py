@@ -224,13 +224,9 @@ BAD = {
     "fill": (lambda x: x.at[9].get(mode="fill", fill_value=x), ValueError, "scalar"),
     "apply": (lambda x: x.at[0].apply(jnp.isnan), TypeError, "must keep the type"),
     "iterate": (lambda x: list(x.at), TypeError, "not iterable"),
-    "traced-slice": (lambda x: jax.jit(lambda i: x[i:])(1), IndexError, "jax.ds"),
-    "traced-mask": (jax.jit(lambda x: x[x > 0]), jax.errors.NonConcreteBooleanIndexError, "jnp.where"),
-    "traced-mask-values": (
-        jax.jit(lambda x: x.at[x > 0].set(x[0, 0])),
-        jax.errors.NonConcreteBooleanIndexError,
-        "mask",
-    ),
+    "traced-step": (lambda x: jax.jit(lambda i: x[::i])(1), TypeError, "step of a slice must be known"),
+    "traced-float-bound": (lambda x: jax.jit(lambda i: x[i:])(1.0), TypeError, "integer"),
+    "traced-mask-values": (jax.jit(lambda x: x.at[x > 0].set(x[0, 0])), ValueError, "cannot be broadcast"),
 }
 
 

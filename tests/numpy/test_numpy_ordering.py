@@ -123,7 +123,6 @@ def test_round_edges_are_exact():
         (lambda: jnp.lexsort([A, B]), ValueError, "one shape"),
         (lambda: jnp.searchsorted(X, 1), ValueError, "vmap"),
         (lambda: jnp.searchsorted(B, 1, "middle"), ValueError, "'left' or 'right'"),
-        (lambda: jax.jit(jnp.unique)(A), jax.errors.ConcretizationTypeError, "size="),
         (lambda: jnp.unique(B[:0], size=2), ValueError, "fill_value"),
         (lambda: jax.jit(jnp.bincount)(B), jax.errors.ConcretizationTypeError, "length="),
         (lambda: jnp.bincount(X[0]), TypeError, "integers"),

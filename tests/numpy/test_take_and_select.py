@@ -141,7 +141,6 @@ BAD = {
     "choose": (lambda: jnp.choose(FAR, X), ValueError, "invalid entry"),
     "compress": (lambda: jnp.compress(FAR, X, 0), ValueError, "beyond an axis"),
     "delete": (lambda: jnp.delete(X, 12), IndexError, "out of bounds"),
-    "nonzero-traced": (lambda: jax.jit(jnp.nonzero)(X), jax.errors.ConcretizationTypeError, "size="),
     "nonzero-size": (lambda: jnp.nonzero(X, size=-1), ValueError, "negative"),
     "ravel-narrow": (lambda: jnp.ravel_multi_index((np.int8(1),) * 2, (20, 20)), ValueError, "wider dtype"),
 }

@@ -60,7 +60,7 @@ class _Borrow(Primitive):
         pairs, out_tangents = [], []
         for active, x, tangent in zip(primals[::2], primals[1::2], tangents[1::2]):
             wide = ops.expand_dims(active, range(active.ndim, x.ndim))
-            if active.size > 1:
+            if active.size not in (0, 1):
                 lanes = ops.reshape(ops.stop_gradient(x), (active.size, *x.shape[active.ndim :]))
                 x = ops.select(
                     wide, x, ops.take_row(lanes, ops.argmax(ops.reshape(active, (active.size,)), 0, np.int32))

@@ -126,14 +126,14 @@ def _is_large_numpy(x: Any) -> bool:
     return isinstance(x, np.ndarray) and x.nbytes >= fast_path.LARGE_UPLOAD
 
 
-def _constrained(arrays: Sequence[Any], shardings: Sequence[Any]) -> list[Any]:
-    def constrained(x: Any, sharding: Any) -> Any:
+def constrained(arrays: Sequence[Any], shardings: Sequence[Any]) -> list[Any]:
+    def one(x: Any, sharding: Any) -> Any:
         if isinstance(sharding, NamedSharding):
             return ops.sharding_constraint_p.bind(x, sharding=ops.for_here(sharding, "jit"))
         is_usual = sharding is None or sharding.memory_kind == DEFAULT_MEMORY
         return x if is_usual else ops.to_memory_p.bind(x, kind=sharding.memory_kind)
 
-    return list(map(constrained, arrays, shardings))
+    return list(map(one, arrays, shardings))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -151,9 +151,10 @@ class _Options:
     backend: str | None
     inline: bool | Inline
     compiler_options: dict[str, Any] | None
+    polymorphic_shapes: Any
 
 
-class _Jitted:
+class Jitted:
     """The Python side of a jitted function, which the dispatcher falls back on."""
 
     def __init__(self, fun: Callable, given: _Options) -> None:
@@ -170,6 +171,12 @@ class _Jitted:
             raise ValueError(f"jit({self.name}): in_shardings cannot leave a dimension UNCONSTRAINED.")
         self.keep_unused, self.inline = given.keep_unused, given.inline in (True, Inline.JAX_EARLY)
         self.options = tuple(sorted((given.compiler_options or {}).items()))
+
+    @property
+    def parameters(self) -> dict[str, Any]:
+        """Those of a `jit` equation, apart from its program."""
+        extras = {"placement": self.placement, "options": self.options}
+        return {"name": self.name, **{key: value for key, value in extras.items() if value}}
 
     def donated(self, call: Call) -> tuple[bool, ...]:
         """Returns whether each leaf is donated."""
@@ -226,15 +233,12 @@ class _Jitted:
         program, tracers = lift_tracers(program)
         if state.trace is not state.eager or tracers or has_refs(arrays) or hooks.debugger.is_needed(program):
             ins, outs = self.layouts.of_leaves(call, program)
-            operands = [*tracers, *constrained_to(_constrained(arrays, inputs), ins)]
+            operands = [*tracers, *constrained_to(constrained(arrays, inputs), ins)]
             if self.inline and state.trace.stages:
                 results = program(*operands)
             else:
-                extras = {
-                    key: value for key, value in (("placement", self.placement), ("options", self.options)) if value
-                }
-                results = jit_p.bind(*operands, jaxpr=program, name=self.name, **extras)
-            return call.out_tree.unflatten(constrained_to(_constrained(results, outputs), outs)), None
+                results = jit_p.bind(*operands, jaxpr=program, **self.parameters)
+            return call.out_tree.unflatten(constrained_to(constrained(results, outputs), outs)), None
         donated = self.donated(call) if any(self.donate) else ()
         arrays = list(map(untraced, arrays))
         for x in arrays:
@@ -276,7 +280,7 @@ class _Jitted:
         return call.out_tree.unflatten([x if s is None else x.update(sharding=s) for x, s in zip(structs, targets)])
 
 
-def _with_static_arguments(dispatcher: Callable, jitted: _Jitted, /, *args: Any, **kwargs: Any) -> Any:
+def _with_static_arguments(dispatcher: Callable, jitted: Jitted, /, *args: Any, **kwargs: Any) -> Any:
     """The dispatcher would refuse an unhashable one without naming it."""
     try:
         return dispatcher(*args, **kwargs)
@@ -287,7 +291,7 @@ def _with_static_arguments(dispatcher: Callable, jitted: _Jitted, /, *args: Any,
 
 
 @api_boundary
-def _first_call(owner: weakref.ref, dispatcher: Callable, jitted: _Jitted, /, *args: Any, **kwargs: Any) -> Any:
+def _first_call(owner: weakref.ref, dispatcher: Callable, jitted: Jitted, /, *args: Any, **kwargs: Any) -> Any:
     # A tree that contains itself is caught here. In the dispatcher it would leave the thread no room to recurse.
     Call("jit", jitted.fun, args, kwargs, *jitted.static)
     call = functools.partial(_with_static_arguments, dispatcher, jitted) if any(jitted.static) else dispatcher
@@ -301,7 +305,7 @@ class _PjitFunction(JittedFunction):
 
     __slots__ = ("__call__", "__dict__", "__weakref__", "_dispatcher")
 
-    def __init__(self, dispatcher: Any, jitted: _Jitted) -> None:
+    def __init__(self, dispatcher: Any, jitted: Jitted) -> None:
         self._dispatcher, self._jitted = dispatcher, jitted
         self.__call__ = functools.partial(_first_call, weakref.ref(self), dispatcher, jitted)
 
@@ -333,6 +337,7 @@ def jit(
     backend: str | None = None,
     inline: bool | Inline = False,
     compiler_options: dict[str, Any] | None = None,
+    polymorphic_shapes: Any = None,
 ) -> Any:
     """Returns `fun` compiled by XLA: it is traced once for each combination of shapes, dtypes and static values.
 
@@ -347,23 +352,33 @@ def jit(
         keep_unused: Keeps arguments that the function ignores as parameters of the compiled program.
         inline: Inside another staged function, True or `Inline.JAX_EARLY` leaves no `jit` equation.
         compiler_options: XLA's options, by name.
+        polymorphic_shapes: A spec such as `"b, t, _"` for each argument, or None where its shape is fixed. The named
+            sizes may then change between calls with no new trace, and are padded to a few buckets out of sight.
     """
     given = _Options(
         in_shardings, out_shardings, static_argnums, static_argnames, donate_argnums, donate_argnames,
-        keep_unused, device, backend, inline, compiler_options,
+        keep_unused, device, backend, inline, compiler_options, polymorphic_shapes,
     )  # fmt: skip
     if fun is _NOT_GIVEN:
         return functools.partial(jit, **vars(given))
     check_callable(fun, "jit")
-    jitted = _Jitted(fun, given)
+    jitted = Jitted(fun, given)
     dispatcher = fast_path.dispatcher(jitted.name, jitted.miss, any(jitted.donate), *jitted.static)
     _dispatchers.add(dispatcher)
     wrapper: Any = _PjitFunction(dispatcher, jitted)
-    forget = weakref.ref(dispatcher)
+    caches = [weakref.ref(dispatcher)]
+    if polymorphic_shapes is not None:
+        from mini_jax._staged.jit.polymorphic import Polymorphic  # It builds on `jit`.
+
+        exact = functools.partial(_with_static_arguments, dispatcher, jitted)
+        wrapper.__call__ = polymorphic = Polymorphic(jitted, polymorphic_shapes, exact)
+        _dispatchers.add(polymorphic)
+        caches.append(weakref.ref(polymorphic))
 
     def clear_cache() -> None:
         jitted.programs.clear()
-        forget()._clear_cache()  # type: ignore[union-attr]
+        for cache in caches:
+            cache()._clear_cache()  # type: ignore[union-attr]
 
     functools.update_wrapper(wrapper, fun, updated=())
     inherited = {

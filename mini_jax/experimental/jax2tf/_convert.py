@@ -13,11 +13,11 @@ from mini_jax._base import config
 from mini_jax._base.util import BoundedCache
 from mini_jax._core import dtypes, tree
 from mini_jax._core.types import ShapedArray, is_static
+from mini_jax._ops.sizes import specs as shape_specs
 from mini_jax._staged.jit.dispatch import jit
 from mini_jax._staged.jit.stages import Wrapped
 from mini_jax._xla import artifacts
 from mini_jax.experimental.jax2tf._values import as_tensor, plain, stand_ins, tf_dtype
-from mini_jax.export import _shapes
 from mini_jax.export._exporting import Destination, exporter, module_header
 
 
@@ -52,7 +52,7 @@ def _static_shapes(exported: export.Exported, tensors: Sequence[Any]) -> list[li
     avals = list(exported.out_avals)
     if all(x.shape.is_fully_defined() for x in tensors):
         given = [aval.update(x.shape[: aval.ndim].as_list()) for aval, x in zip(exported.in_avals, tensors)]
-        avals = _shapes.results_for(exported, given)
+        avals = shape_specs.results_for(exported, given)
     return [[size if is_static(size) else None for size in aval.storage.shape] for aval in avals]
 
 

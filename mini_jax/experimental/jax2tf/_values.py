@@ -9,9 +9,9 @@ import tensorflow as tf
 from mini_jax._core import dtypes, tree
 from mini_jax._core.array import ArrayImpl, typeof
 from mini_jax._core.types import ShapedArray, ShapeDtypeStruct
+from mini_jax._ops.sizes import specs as shape_specs
+from mini_jax._ops.sizes.dimensions import SymbolicScope
 from mini_jax._staged.jit.inspection import eval_shape
-from mini_jax.export import _shapes
-from mini_jax.export._dimensions import SymbolicScope
 
 
 class PolyShape(str):
@@ -56,11 +56,11 @@ def stand_ins(args: Any, shapes: Any, scope: SymbolicScope) -> Any:
         if tf.is_tensor(value) and value.shape.rank is None:
             raise ValueError(f"A converted function must know the rank of {value}. Give its TensorSpec a shape.")
         dtype, weak_type = _element_type(value)
-        shape = _shapes.symbolic_shape(spec, scope=scope, like=tuple(getattr(value, "shape", ())))
+        shape = shape_specs.symbolic_shape(spec, scope=scope, like=tuple(getattr(value, "shape", ())))
         return ShapeDtypeStruct(shape, dtype, weak_type=weak_type)
 
     leaves, structure = tree.flatten(args)
-    return structure.unflatten(map(stand_in, leaves, _shapes.specs_for_leaves(shapes, args)))
+    return structure.unflatten(map(stand_in, leaves, shape_specs.specs_for_leaves(shapes, args)))
 
 
 def as_tensor(value: Any) -> Any:

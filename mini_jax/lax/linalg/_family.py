@@ -13,6 +13,7 @@ from mini_jax._core.propagation import Correspondence, Types
 from mini_jax._core.types import ShapedArray
 from mini_jax._core.zeros import zero_for
 from mini_jax._ops.families import Dims, all_to_front
+from mini_jax._passes.padding import interpreter as padding
 from mini_jax._staged.callbacks import pure_callback
 from mini_jax._transforms.jvp import jvp
 from mini_jax.lax.linalg._kernels import Result
@@ -96,6 +97,9 @@ class MatrixOp(Op):
     def batch(self, args: Sequence[Any], dims: Dims, **params: Any) -> tuple[Any, Any]:
         out = self.bind(*all_to_front(args, dims), **params)
         return out, [0] * len(out) if self.multiple_results else 0
+
+
+padding.rule(MatrixOp)(padding.over_batch(lambda eqn: eqn.primitive.ranks))  # type: ignore[attr-defined]
 
 
 class Solver(MatrixOp):

@@ -8,12 +8,14 @@ from typing import Any
 from mini_jax import _ops as ops
 from mini_jax._base.util import cut, pick
 from mini_jax._core.array import Array
+from mini_jax._core.jaxpr import JaxprEqn
 from mini_jax._core.primitive import Op, Target
 from mini_jax._core.propagation import Correspondence, Types, propagated
 from mini_jax._core.types import ShapedArray, broadcast_shapes, is_static
 from mini_jax._core.zeros import is_linear, is_nonzero, zero_for
 from mini_jax._ops.families import Dims, batch_at, batch_size
 from mini_jax._passes.driver import Apply, Node
+from mini_jax._passes.padding import interpreter as padding
 from mini_jax._passes.partitioning import PARTITIONING, on_blocks
 from mini_jax._sharding.partition_spec import PartitionSpec
 from mini_jax._staged.call import or_none
@@ -140,6 +142,13 @@ class _Gradient(_Derivative):
 
 
 attention_p, tangent_p, gradient_p = _Attention("attention"), _Tangent("attention_jvp"), _Gradient("attention_vjp")
+
+
+@padding.rule(attention_p, gradient_p)
+def pad_the_plain_form(padder: padding.Padding, eqn: JaxprEqn, *operands: padding.Padded) -> list[Array]:
+    if eqn.params["form"].cudnn_scale is not None:
+        raise padding.refusal(eqn, " if cuDNN computes it")
+    return padding.by_legalizing(padder, eqn, *operands)
 
 
 def _on_own_heads(*args: Any) -> list[Array]:

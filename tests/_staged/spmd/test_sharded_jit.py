@@ -9,7 +9,7 @@ from support import assert_close, data
 import mini_jax as jax
 import mini_jax.numpy as jnp
 from mini_jax import NamedSharding, P, lax
-from mini_jax._staged.jit.dispatch import _Jitted
+from mini_jax._staged.jit.dispatch import Jitted
 from mini_jax.experimental import io_callback
 from mini_jax.experimental.pjit import pjit
 from mini_jax.sharding import AbstractMesh
@@ -72,7 +72,7 @@ def test_warm_calls_stay_out_of_python_with_arguments_from_the_host(mesh, monkey
     )
     w, key = jax.device_put(X, rows), jax.random.key(0)
     step(w, X, 0.5, key)
-    monkeypatch.setattr(_Jitted, "site", None)
+    monkeypatch.setattr(Jitted, "site", None)
     for rate in (1.0, 2.0):
         key = jax.random.fold_in(key, 1)
         assert_close(step(w, -X, rate, key), X - rate * X + jax.random.uniform(key))

@@ -9,15 +9,27 @@ from typing import Any, NamedTuple
 Polynomial = tuple[tuple[Any, Any], ...]
 Interval = tuple[Any, Any]
 
+FUNCTIONS = ("floordiv", "mod", "max", "min")
 _DEPTH = 4  # How many facts one proof may combine.
 _WIDEST = 200  # A search goes no deeper once it has this many lines to follow, since their number multiplies.
 
 
 class Factor(NamedTuple):
-    """A variable, which is at least 1, or one of floordiv, mod, max and min applied to two polynomials."""
+    """One of the `FUNCTIONS` applied to two polynomials, or a variable.
+
+    A variable without operands is at least 1. One that depends on the data has its least and its greatest value.
+    """
 
     name: str
     operands: tuple[Polynomial, ...] = ()
+
+    @property
+    def is_variable(self) -> bool:
+        return self.name not in FUNCTIONS
+
+    @property
+    def depends_on_data(self) -> bool:
+        return bool(self.operands) and self.is_variable
 
 
 def collect(terms: Iterable[tuple[Any, Any]]) -> Polynomial:
@@ -54,9 +66,19 @@ def cancel(monomial: tuple, divisor: tuple) -> tuple | None:
     return tuple(rest)
 
 
+def unknowns(p: Polynomial) -> Iterator[Factor]:
+    """Yields the variables that a polynomial's value depends on."""
+    for monomial, _ in p:
+        for factor in monomial:
+            if factor.is_variable:
+                yield factor
+            else:
+                for operand in factor.operands:
+                    yield from unknowns(operand)
+
+
 def variables(p: Polynomial) -> set[str]:
-    factors = [factor for monomial, _ in p for factor in monomial]
-    return set().union(*[set().union(*map(variables, f.operands)) if f.operands else {f.name} for f in factors])
+    return {factor.name for factor in unknowns(p)}
 
 
 def _times(x: Interval, y: Interval) -> Interval:
@@ -123,12 +145,17 @@ class Prover:
         if not operands:
             return
         a, b = operands
-        if name in ("max", "min"):
+        if name not in FUNCTIONS:
+            yield from (add(whole, a, -1), add(b, whole, -1))
+        elif name in ("max", "min"):
             yield from (add(whole, x, -1) if name == "max" else add(x, whole, -1) for x in operands)
         elif self.bounds(b)[0] >= 1:
             remainder = whole if name == "mod" else add(a, multiply(whole, b), -1)
             yield remainder
             yield add(add(b, constant(1), -1), remainder, -1)
+            if name == "mod":
+                gap = add(add(a, whole, -1), multiply(product_of(Factor("floordiv", operands)), b), -1)
+                yield from (gap, add((), gap, -1))
             if self.bounds(a)[0] >= 0:
                 yield add(a, whole, -1)
 
@@ -142,6 +169,8 @@ class Prover:
         if not factor.operands:
             return 1, math.inf
         (a_low, a_high), (b_low, b_high) = map(self.bounds, factor.operands)
+        if factor.is_variable:
+            return a_low, b_high
         if factor.name in ("max", "min"):
             pick = max if factor.name == "max" else min
             return pick(a_low, b_low), pick(a_high, b_high)

@@ -12,14 +12,25 @@ import numpy as np
 
 from mini_jax import _ops as ops
 from mini_jax._backend.emitter import Emitter, Value
-from mini_jax._base import errors
+from mini_jax._base import errors, source
 from mini_jax._base.context import state
 from mini_jax._base.errors import InconclusiveDimensionOperation
 from mini_jax._core import dtypes
 from mini_jax._core.primitive import Primitive
 from mini_jax._core.types import ShapedArray, SymbolicDim, max_dim, min_dim
-from mini_jax.export import _bounds
-from mini_jax.export._bounds import Factor, Polynomial, add, cancel, constant, multiply, product_of
+from mini_jax._ops.sizes import polynomials
+from mini_jax._ops.sizes.polynomials import (
+    FUNCTIONS,
+    Factor,
+    Interval,
+    Polynomial,
+    add,
+    cancel,
+    constant,
+    multiply,
+    product_of,
+    unknowns,
+)
 
 ARITHMETIC: Mapping[str, Callable] = {
     **{"add": operator.add, "mul": operator.mul, "floordiv": operator.floordiv, "mod": operator.mod},
@@ -29,7 +40,6 @@ _OPERATORS: dict[type, Callable] = {
     **{ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul},
     **{ast.FloorDiv: operator.floordiv, ast.Mod: operator.mod},
 }
-_FUNCTIONS = ("floordiv", "mod", "max", "min")
 _MOST_REWRITES, _HIGHEST_POWER, _MOST_SYMBOLS = 100, 64, 256
 
 
@@ -39,6 +49,8 @@ class SymbolicScope:
     A constraint uses `>=`, `<=` or `==`. The left side of `==` is one product, and is replaced by the right side.
     """
 
+    _is_padded = False
+
     def __init__(self, constraints_str: Sequence[str] = ()) -> None:
         if isinstance(constraints_str, str):
             raise ValueError(f"The constraints are a sequence of strings, as in [{constraints_str!r}].")
@@ -46,7 +58,7 @@ class SymbolicScope:
         # For each constraint: its text, the difference of its sides, and whether that is zero or just not negative.
         self._conditions: list[tuple[str, Polynomial, bool]] = []
         self._rewrites: list[tuple[tuple, int, Polynomial]] = []
-        self._prover = _bounds.Prover(())
+        self._prover = polynomials.Prover(())
         for text in self.constraints:
             self._assume(text)
 
@@ -69,7 +81,7 @@ class SymbolicScope:
             match left:  # A known remainder also says what the quotient times the divisor is.
                 case (((Factor("mod", (dividend, (((), divisor),))) as factor,), 1),):
                     self._rewrites.append(((factor._replace(name="floordiv"),), divisor, add(dividend, right, -1)))
-        self._prover = _bounds.Prover(facts)
+        self._prover = polynomials.Prover(facts)
 
     def _size(self, p: Polynomial) -> Any:
         """Returns a polynomial as an int or a dimension, in normal form."""
@@ -80,8 +92,21 @@ class SymbolicScope:
                     p = add(add(p, ((monomial, c),), -1), multiply(((rest, c // times),), replacement))
                     break
             else:
-                return Dimension(p, self) if p and p[-1][0] else p[0][1] if p else 0
+                if not (p and p[-1][0]):
+                    return p[0][1] if p else 0
+                return Dimension(p, self if _needs_scope(p) else NO_SCOPE)
         raise ValueError(f"The equalities among the constraints {self.constraints} replace each other for ever.")
+
+    def _bounds(self, p: Polynomial) -> Interval:
+        return self._prover.bounds(p)
+
+    def _assumes(self, gap: Polynomial) -> bool | None:
+        """Returns whether to go on as if `gap >= 0`, which can be neither proved nor refuted; or None to refuse."""
+        return None
+
+    def _coincide(self, gap: Polynomial) -> bool:
+        """Returns whether to go on as if `gap == 0`, which holds only for some sizes."""
+        return False
 
     def _parse(self, text: str) -> Any:
         # A variable may be named like one of Python's keywords, so each name gets a prefix.
@@ -104,7 +129,7 @@ class SymbolicScope:
         match node:
             case ast.Constant(int(value)):
                 return value
-            case ast.Name(name) if name[1].isalpha() and name[1:] not in _FUNCTIONS:
+            case ast.Name(name) if name[1].isalpha() and name[1:] not in FUNCTIONS:
                 return self._size(product_of(Factor(name[1:])))
             case ast.UnaryOp(ast.USub() | ast.UAdd() as sign, operand):
                 return self._read(operand) * (-1 if isinstance(sign, ast.USub) else 1)
@@ -112,12 +137,29 @@ class SymbolicScope:
                 return self._read(base) ** power
             case ast.BinOp(left, op, right) if type(op) in _OPERATORS:
                 return _OPERATORS[type(op)](self._read(left), self._read(right))
-            case ast.Call(ast.Name(name), [left, right], []) if name[1:] in _FUNCTIONS:
+            case ast.Call(ast.Name(name), [left, right], []) if name[1:] in FUNCTIONS:
                 return ARITHMETIC[name[1:]](self._read(left), self._read(right))
         raise SyntaxError
 
     def __repr__(self) -> str:
         return f"SymbolicScope({list(self.constraints)})"
+
+
+class _NoScope(SymbolicScope):
+    """The scope of sizes that depend only on the data, which may be used together with those of any other."""
+
+    _bounds = staticmethod(functools.lru_cache(4096)(lambda p: polynomials.Prover(()).bounds(p)))  # type: ignore[assignment]
+
+
+NO_SCOPE = _NoScope()
+
+
+def _needs_scope(p: Polynomial) -> bool:
+    return any(not factor.operands or any(map(_needs_scope, factor.operands)) for factor in unknowns(p))
+
+
+def depends_on_data(p: Polynomial) -> bool:
+    return any(factor.operands for factor in unknowns(p))
 
 
 def _check_extent(p: Polynomial) -> None:
@@ -133,7 +175,7 @@ def evaluate(p: Polynomial, values: Mapping[str, Any], arithmetic: Mapping[str, 
     """Returns a polynomial's value, given its variables'."""
 
     def of_factor(factor: Factor) -> Any:
-        if not factor.operands:
+        if factor.is_variable:
             return values[factor.name]
         return arithmetic[factor.name](*[evaluate(operand, values, arithmetic) for operand in factor.operands])
 
@@ -143,7 +185,10 @@ def evaluate(p: Polynomial, values: Mapping[str, Any], arithmetic: Mapping[str, 
 
 def _weight(monomial: tuple) -> int:
     """Returns how many variables and functions it takes to write a monomial."""
-    return sum(1 + sum(_weight(inner) for operand in operands for inner, _ in operand) for _, operands in monomial)
+    inner = [
+        part for factor in monomial if not factor.is_variable for operand in factor.operands for part, _ in operand
+    ]
+    return len(monomial) + sum(map(_weight, inner))
 
 
 def spell(p: Polynomial) -> str:
@@ -152,9 +197,8 @@ def spell(p: Polynomial) -> str:
         parts = [str(abs(coefficient))] * (abs(coefficient) != 1 or not monomial)
         for (name, operands), repeats in itertools.groupby(monomial):
             power = len(list(repeats))
-            parts.append(
-                name + (f"({', '.join(map(spell, operands))})" if operands else "") + (f"^{power}" if power > 1 else "")
-            )
+            applied = f"({', '.join(map(spell, operands))})" if name in FUNCTIONS else ""
+            parts.append(name + applied + (f"^{power}" if power > 1 else ""))
         text += (" - " if coefficient < 0 else " + ") + "*".join(parts)
     return text.removeprefix(" + ").strip() or "0"
 
@@ -166,12 +210,18 @@ def _is_size(x: Any) -> bool:
 
 
 def _binary(on_arrays: Callable, rule: Callable | None, reflected: bool = False) -> Any:
-    """Returns an operator that follows `rule` between sizes, and otherwise treats the dimension as an array."""
+    """Returns an operator that follows `rule` between sizes, and otherwise treats the dimension as an array.
+
+    A comparison's rule gives None if it cannot decide. A user then gets a traced answer, if the data decide.
+    """
 
     def method(self: "Dimension", other: Any) -> Any:
         if rule is not None and _is_size(other):
-            p, q = self.terms, self._terms_of(other)
-            return rule(self.scope, q, p) if reflected else rule(self.scope, p, q)
+            scope, p, q = self._scope_with(other), self.terms, terms_of(other)
+            if (result := rule(scope, q, p) if reflected else rule(scope, p, q)) is not None:
+                return result
+            if not (source.is_users_call() and depends_on_data(p + q)):
+                raise _undecided(self, on_arrays, other)
         if isinstance(other, list | tuple | str) or other is None:
             return NotImplemented
         return on_arrays(other, self.__jax_array__()) if reflected else on_arrays(self.__jax_array__(), other)
@@ -195,11 +245,11 @@ def _divide(scope: SymbolicScope, p: Polynomial, q: Polynomial) -> tuple[Any, An
     while rest:
         monomial, c = leading(rest)
         if (shared := cancel(monomial, divisor)) is not None and (c % scale == 0 or not monomial):
-            step = _bounds.collect([(shared, c // scale)])
+            step = polynomials.collect([(shared, c // scale)])
             quotient, rest = add(quotient, step), add(rest, multiply(step, q), -1)
         stuck = tuple([term for term in rest if term[0] == monomial])
         left, rest = add(left, stuck), add(rest, stuck, -1)
-    bounds = scope._prover.bounds
+    bounds = scope._bounds
     if not left or (not divisor and not left[-1][0]) or (bounds(left)[0] >= 0 and bounds(add(q, left, -1))[0] >= 1):
         return scope._size(quotient), scope._size(left)
     if not divisor and scale < 0:
@@ -227,24 +277,44 @@ def _floor_of(scope: SymbolicScope, p: Polynomial, n: int) -> Any:
     return scope._size(product_of(Factor("floordiv", (p, constant(n)))))
 
 
-def _comparison(symbol: str, sign: int, margin: int) -> Callable:
+def _comparison(sign: int, margin: int) -> Callable:
     """Returns the rule that decides `sign * (p - q) >= margin`."""
 
-    def rule(scope: SymbolicScope, p: Polynomial, q: Polynomial) -> bool:
-        low, high = scope._prover.bounds(add((), add(p, q, -1), sign))
-        if low >= margin or high < margin:
-            return low >= margin
-        message = (
-            f"Whether {spell(p)} {symbol} {spell(q)} cannot be decided for symbolic sizes, of which each variable "
-            "is only known to be at least 1. Add a constraint to symbolic_shape, or use core.max_dim or core.min_dim."
-        )
-        raise errors.located(InconclusiveDimensionOperation(message))
+    def rule(scope: SymbolicScope, p: Polynomial, q: Polynomial) -> bool | None:
+        low, high = scope._bounds(gap := add(constant(-margin), add(p, q, -1), sign))
+        return low >= 0 if low >= 0 or high < 0 else scope._assumes(gap)
 
     return rule
 
 
+def _undecided(size: "Dimension", relation: Callable, other: Any) -> Exception:
+    symbol = {"ge": ">=", "gt": ">", "le": "<=", "lt": "<"}[relation.__name__]
+    if depends_on_data(size.terms + terms_of(other)):
+        why = "depends on the data, but this operation must know. Use size= or jnp.where to keep the shape fixed."
+    else:
+        why = (
+            "cannot be decided for symbolic sizes, of which each variable is only known to be at least 1. "
+            "Add a constraint to symbolic_shape, or use core.max_dim or core.min_dim."
+        )
+    return errors.located(InconclusiveDimensionOperation(f"Whether {size} {symbol} {other} {why}"))
+
+
+def are_equal(a: Any, b: Any) -> Any:
+    """`a == b` as a user's code gets it: also true of sizes that merely coincide, and traced if the data decide."""
+    if not isinstance(a, Dimension):
+        return are_equal(b, a) if isinstance(b, Dimension) else a == b
+    scope, gap = a._scope_with(b), add(a.terms, terms_of(b), -1)
+    low, high = scope._bounds(gap)
+    if not gap or low > 0 or high < 0:
+        return not gap
+    return ops.eq(a.__jax_array__(), b) if depends_on_data(gap) else scope._coincide(gap)
+
+
 class Dimension(SymbolicDim):
-    """A polynomial in sizes. `==` is true only if it holds for all sizes; `<` and the like raise unless decided."""
+    """A polynomial in sizes. `<` and the like raise unless its scope decides them.
+
+    Within mini_jax, `==` asks whether two sizes are always equal. For other callers, see `are_equal`.
+    """
 
     __slots__ = ("scope", "terms")
     __array_priority__ = 1000  # NumPy's operators leave the work to ours.
@@ -252,10 +322,12 @@ class Dimension(SymbolicDim):
     def __init__(self, terms: Polynomial, scope: SymbolicScope) -> None:
         self.terms, self.scope = terms, scope
 
-    def _terms_of(self, other: Any) -> Polynomial:
-        if isinstance(other, Dimension) and other.scope is not self.scope:
+    def _scope_with(self, other: Any) -> SymbolicScope:
+        if not isinstance(other, Dimension) or other.scope in (self.scope, NO_SCOPE):
+            return self.scope
+        if self.scope is not NO_SCOPE:
             raise mixed_scopes(self, other)
-        return terms_of(other)
+        return other.scope
 
     __add__, __radd__ = _both_ways(operator.add, lambda scope, p, q: scope._size(add(p, q)))
     __sub__, __rsub__ = _both_ways(operator.sub, lambda scope, p, q: scope._size(add(p, q, -1)))
@@ -265,8 +337,8 @@ class Dimension(SymbolicDim):
     __divmod__, __rdivmod__ = _both_ways(divmod, _divide)
     __truediv__, __rtruediv__ = _both_ways(operator.truediv, None)
     __rpow__ = _binary(operator.pow, None, True)
-    __ge__, __gt__ = _binary(operator.ge, _comparison(">=", 1, 0)), _binary(operator.gt, _comparison(">", 1, 1))
-    __le__, __lt__ = _binary(operator.le, _comparison("<=", -1, 0)), _binary(operator.lt, _comparison("<", -1, 1))
+    __ge__, __gt__ = _binary(operator.ge, _comparison(1, 0)), _binary(operator.gt, _comparison(1, 1))
+    __le__, __lt__ = _binary(operator.le, _comparison(-1, 0)), _binary(operator.lt, _comparison(-1, 1))
 
     def __pow__(self, power: Any) -> Any:
         if isinstance(power, int | np.integer) and power >= 0:
@@ -284,14 +356,30 @@ class Dimension(SymbolicDim):
 
     def __eq__(self, other: Any) -> Any:
         if type(other) is type(self):  # Interned types are compared as Python exits too, when globals are gone.
-            return self.scope is other.scope and self.terms == other.terms
-        return False if _is_size(other) else NotImplemented
+            if self.terms == other.terms:
+                return self.scope is other.scope
+        if not _is_size(other):
+            return NotImplemented
+        return self._is_comparable(other) and source.is_users_call() and are_equal(self, other)
+
+    def __ne__(self, other: Any) -> Any:
+        if not _is_size(other):
+            return NotImplemented
+        equal = are_equal(self, other) if self._is_comparable(other) and source.is_users_call() else self == other
+        return not equal if isinstance(equal, bool) else ops.not_(equal)
+
+    def __bool__(self) -> bool:
+        return not (source.is_users_call() and are_equal(self, 0))
+
+    def _is_comparable(self, other: Any) -> bool:
+        return not isinstance(other, Dimension) or self.scope is NO_SCOPE or other.scope in (self.scope, NO_SCOPE)
 
     def __hash__(self) -> int:
         return hash((self.terms, self.scope))
 
     def __int__(self) -> int:
-        message = f"The size {self} is symbolic, so it has no value as a Python number until the export is called."
+        what = "depends on the data" if self.depends_on_data else "is symbolic"
+        message = f"The size {self} {what}, so it has no value as a Python number while the function is traced."
         raise errors.located(InconclusiveDimensionOperation(message))
 
     __float__ = __int__
@@ -303,16 +391,25 @@ class Dimension(SymbolicDim):
         return self
 
     def extreme(self, other: Any, largest: bool) -> Any:
-        terms = self._terms_of(other)
-        low, high = self.scope._prover.bounds(add(self.terms, terms, -1))
-        if low >= 0 or high <= 0:
-            return self if (low >= 0) == largest else self.scope._size(terms)
+        scope, terms = self._scope_with(other), terms_of(other)
+        low, high = scope._bounds(lead := add((), add(self.terms, terms, -1), 1 if largest else -1))
+        if (wins := low >= 0 if low >= 0 or high <= 0 else scope._assumes(lead)) is not None:
+            return self if wins else scope._size(terms)
+        match self.terms, terms:  # What has been cut twice is as long as if it had been cut once.
+            case (((), cut), ((Factor("max", (inner, ())),), 1)), () if largest and cut < 0:
+                return scope._size(add(inner, constant(cut))).extreme(0, True)
         operands = tuple(sorted([self.terms, terms], key=lambda p: (not (p and p[-1][0]), p)))
-        return self.scope._size(product_of(Factor("max" if largest else "min", operands)))
+        return scope._size(product_of(Factor("max" if largest else "min", operands)))
+
+    @property
+    def depends_on_data(self) -> bool:
+        return depends_on_data(self.terms)
 
     def as_array(self, dtype: Any, weak_type: bool) -> Any:
-        if not state.trace.stages:
-            raise errors.UnexpectedTracerError(f"The symbolic size {self} has a value only in an exported function.")
+        if state.trace is state.eager or not (state.trace.stages or self.depends_on_data):
+            raise errors.UnexpectedTracerError(
+                f"The symbolic size {self} has a value only while its function is traced."
+            )
         return ops.convert(dimension_p.bind(size=self, dtype=dtypes.default("i")), dtype, weak_type)
 
     def __jax_array__(self) -> Any:
@@ -323,7 +420,9 @@ class _DimensionValue(Primitive):
     def infer(self, *, size: Dimension, dtype: Any) -> ShapedArray:
         return ShapedArray((), dtype, True)
 
-    def lower(self, emit: Emitter, out: ShapedArray, *, size: Dimension, dtype: Any) -> Value:
+    def lower(self, emit: Emitter, out: ShapedArray, *, size: Any, dtype: Any) -> Value:
+        if type(size) is int:
+            return emit.constant(size, dtype)
         if not hasattr(emit, "size"):
             raise ValueError(f"The function uses the symbolic size {size}, which no argument's shape determines.")
         return emit.convert(emit.size(size), dtype)
@@ -347,7 +446,7 @@ def is_symbolic_dim(p: Any) -> bool:
 def symbolic_dim_bounds(dimension: Any) -> tuple[float, float]:
     """Returns bounds that a size provably keeps to. They may be infinite, and need not be tight."""
     if isinstance(dimension, Dimension):
-        return dimension.scope._prover.bounds(dimension.terms)
+        return dimension.scope._bounds(dimension.terms)
     if not _is_size(dimension):
         raise TypeError(f"symbolic_dim_bounds takes an integer or a symbolic size, not {dimension!r}.")
     return int(dimension), int(dimension)

@@ -9,8 +9,9 @@ from mini_jax._base.errors import InconclusiveDimensionOperation
 from mini_jax._core import tree
 from mini_jax._core.array import typeof
 from mini_jax._core.types import Shape, ShapedArray, ShapeDtypeStruct
-from mini_jax.export._bounds import Factor, Polynomial, add, product_of, variables
-from mini_jax.export._dimensions import Dimension, SymbolicScope, evaluate, mixed_scopes, terms_of
+from mini_jax._ops.sizes.dimensions import Dimension, SymbolicScope, evaluate, mixed_scopes, terms_of
+from mini_jax._ops.sizes.polynomials import Factor, Polynomial, add, product_of, variables
+from mini_jax._ops.sizes.programs import substituted
 
 
 def split_sizes(text: str) -> list[str]:
@@ -172,7 +173,9 @@ def _holds(gap: Any, is_equality: bool) -> bool:
         return False
 
 
-def _match(expected: Sequence[ShapedArray], given: Sequence[ShapedArray], names: Sequence[str]) -> dict[str, Any]:
+def match(
+    expected: Sequence[ShapedArray], given: Sequence[ShapedArray], names: Sequence[str], least: int = 1
+) -> dict[str, Any]:
     """Returns the variables' values for arguments of the `given` types, or raises ValueError if those do not fit."""
     values: dict[str, Any] = {}
 
@@ -187,27 +190,23 @@ def _match(expected: Sequence[ShapedArray], given: Sequence[ShapedArray], names:
             raise mismatch(i)
     for name, i, axis, rest, scale in solution(expected):
         value, remainder = divmod(given[i].shape[axis] - evaluate(rest, values), scale)
-        if remainder != 0 or not _holds(value - 1, False):
-            raise mismatch(i, f": {name} must be a whole number, and at least 1")
+        if remainder != 0 or not _holds(value - least, False):
+            raise mismatch(i, f": {name} must be a whole number, and at least {least}")
         values[name] = value
     for text, gap, is_equality in conditions(scope_of(expected), values):
         if not _holds(evaluate(gap, values), is_equality):
             raise ValueError(f"the arguments' shapes{found()} do not meet the constraint {text!r}.")
     for i, (want, got) in enumerate(zip(expected, given)):
-        if _substitute(want, values).shape != got.shape:
+        if substituted(want, values).shape != got.shape:
             raise mismatch(i)
     return values
-
-
-def _substitute(aval: ShapedArray, values: dict[str, Any]) -> ShapedArray:
-    return aval.update([evaluate(n.terms, values) if isinstance(n, Dimension) else n for n in aval.shape])
 
 
 def results_for(exported: Any, given: Sequence[ShapedArray]) -> list[ShapedArray]:
     """Returns the types of an export's results, or raises ValueError if it does not take arguments of these types."""
     args, kwargs = exported.in_tree.children()
     try:
-        values = _match(exported.in_avals, given, [*tree.leaf_paths(args, "args"), *tree.leaf_paths(kwargs, "kwargs")])
+        values = match(exported.in_avals, given, [*tree.leaf_paths(args, "args"), *tree.leaf_paths(kwargs, "kwargs")])
     except ValueError as error:
         raise ValueError(f"The export of {exported.fun_name}: {error}") from None
-    return [_substitute(aval, values) for aval in exported.out_avals]
+    return [substituted(aval, values) for aval in exported.out_avals]

@@ -1,0 +1,1 @@
+"""Sizes that are not known while tracing: those of polymorphic arguments, and those that depend on the data."""

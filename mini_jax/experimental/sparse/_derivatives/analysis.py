@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,8 +12,10 @@ from mini_jax._base import errors
 from mini_jax._base.util import cut, either, merge, pick
 from mini_jax._core.jaxpr import ClosedJaxpr, JaxprEqn, Literal, cached_on_program
 from mini_jax._core.primitive import Target
+from mini_jax._core.refs import REF_EFFECT
 from mini_jax._core.staging import trace_rule
 from mini_jax._core.types import ShapedArray
+from mini_jax._staged.bodies import without_effects
 from mini_jax._staged.call import CallPrimitive, Staged
 from mini_jax._staged.control_flow.cond import cond_p
 from mini_jax._staged.control_flow.scan import scan_p
@@ -57,7 +59,9 @@ def _matrix(values: Sequence[Value], avals: Sequence[ShapedArray], width: int) -
 def _row_of(x: Value, step: int, aval: ShapedArray) -> Value:
     if isinstance(x, Pattern):
         return x.at(x.rows[step])
-    return Facts.constant(Deferred(lambda xs: ops.index_axis(xs, step), x.value), aval) if x.value else Facts()
+    if x.value is None:
+        return x._replace(support=None)
+    return Facts.constant(Deferred(lambda xs: ops.index_axis(xs, step), x.value), aval, x.is_rounded)
 
 
 @cached_on_program
@@ -98,11 +102,19 @@ class _Analysis(Reasoner):
         if is_identity(primitive):
             return operands
         patterns.check_entries(max([var.aval.size for var in eqn.outvars], default=0))
-        if follow := {cond_p: self._cond, scan_p: self._scan, while_p: self._while}.get(primitive):
-            found = follow(eqn, operands, **eqn.params)
-            return [x if isinstance(x, Pattern) else known for x, known in zip(found, self.results(eqn, facts))]
         if rule := rule_for(primitive):
             return rule(eqn, operands)
+        self.depth += 1
+        try:
+            found = self._descend(eqn, operands)
+        finally:
+            self.depth -= 1
+        return [x if isinstance(x, Pattern) else known for x, known in zip(found, self.results(eqn, facts))]
+
+    def _descend(self, eqn: JaxprEqn, operands: Sequence[Value]) -> Sequence[Value]:
+        follow: dict[Any, Callable] = {cond_p: self._cond, scan_p: self._scan, while_p: self._while}
+        if eqn.primitive in follow:
+            return follow[eqn.primitive](eqn, operands, **eqn.params)
         if program := self._expansion(eqn):
             return self.run(program, operands[len(operands) - len(program.in_avals) :])
         return dense(eqn, operands)
@@ -207,7 +219,11 @@ class _Analysis(Reasoner):
         changing = self.known_part(eqn, _is_known(operands))[1][:num_carry] + _is_known(xs)
         is_short = length * len(body.eqns) <= _MOST_EQUATIONS
         inputs = [
-            x if isinstance(x, Pattern) else Facts.constant(Deferred(ask), aval) if flag and is_short else Facts()
+            x
+            if isinstance(x, Pattern)
+            else Facts.constant(Deferred(ask), aval, x.is_rounded)
+            if flag and is_short
+            else Facts()
             for x, flag, aval in zip(carry + xs, changing, body.in_avals[num_consts:])
         ]
         try:
@@ -248,7 +264,7 @@ class _Analysis(Reasoner):
                 break
             if not going.value.numpy():
                 return self._counted(eqn, operands, body_jaxpr, (num_consts, len(carry), count))
-            state = [Facts(x.value) for x in self.run(body_jaxpr, [*fixed, *state]) if isinstance(x, Facts)]
+            state = [x._replace(support=None) for x in self.run(body_jaxpr, [*fixed, *state]) if isinstance(x, Facts)]
         inputs = [x if isinstance(x, Pattern) else Facts() for x in carry]
         step, flags, out_flags = self._one_step(body_jaxpr, consts + inputs, num_consts, len(carry))
         return self._through(eqn, operands, step.any_number(), flags, out_flags, (num_consts, len(carry), None))
@@ -268,6 +284,8 @@ def too_large(title: str, error: TooManyEntries, where: str = "") -> ValueError:
 
 def find_pattern(derivative: ClosedJaxpr, num_tangents: int, title: str) -> Matrix:
     """Returns which elements of a program's last inputs each element of its results may depend on."""
+    if all(effect.repeatable and effect is not REF_EFFECT for effect in derivative.effects):
+        derivative = without_effects(derivative)  # A loop that prints can then be counted out.
     others, tangents = cut(derivative.in_avals, len(derivative.in_avals) - num_tangents)
     try:
         inputs = [*[Facts()] * len(others), *patterns.identities([aval.shape for aval in tangents])]

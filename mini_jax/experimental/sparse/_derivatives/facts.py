@@ -30,7 +30,7 @@ CONTRACTIONS = (ops.dot_general_p, ops.conv_general_dilated_p)
 _ANNOTATIONS = (ops.pvary_p, ops.reshard_p, ops.sharding_constraint_p)
 _KEEP_ZEROS = (ops.neg, ops.abs, ops.square, ops.real, ops.imag, ops.conj, ops.convert_element_type_p, ops.div)
 _SUMS = (ops.add, ops.sub, ops.complex)
-_ADD_UP = (ops.scatter_add, ops.scatter_sub, ops.reduce_sum, ops.cumsum, ops.reduce_window_sum)
+_ADD_UP = (ops.scatter, ops.scatter_add, ops.scatter_sub, ops.reduce_sum, ops.cumsum, ops.reduce_window_sum)
 
 
 class Deferred:
@@ -63,11 +63,14 @@ class Deferred:
 class Facts(NamedTuple):
     value: Deferred | None = None
     support: Deferred | None = None  # Booleans of its shape, which are false where it is surely zero.
+    is_rounded: bool = False  # Whether a compiled program might get the value's last bits otherwise.
 
     @staticmethod
-    def constant(value: Deferred, aval: ShapedArray) -> "Facts":
+    def constant(value: Deferred, aval: ShapedArray, is_rounded: bool = False) -> "Facts":
         is_number = aval.kind in dtypes.NUMBER
-        return Facts(value, Deferred(lambda x: ops.ne(x, 0), value) if is_number else None)
+        return Facts(
+            value, Deferred(lambda x: ops.ne(x, 0), value) if is_number else None, is_rounded and is_inexact(aval)
+        )
 
     @staticmethod
     def of(x: Any) -> "Facts":
@@ -77,6 +80,10 @@ class Facts(NamedTuple):
     def zeros(self) -> np.ndarray | None:
         """Returns the support, or None if no element is surely zero."""
         return None if self.support is None or self.support.numpy().all() else self.support.numpy()
+
+
+def is_inexact(aval: Any) -> bool:
+    return type(aval) is ShapedArray and aval.kind in dtypes.INEXACT
 
 
 def is_identity(primitive: Primitive) -> bool:
@@ -102,7 +109,7 @@ def counted(primitive: Primitive, operands: Sequence[Array], params: dict[str, A
     """Returns where a sum or a contraction of booleans has a true term."""
     numbers = [ops.convert(x, dtypes.float32) if x.aval.kind == "b" else x for x in operands]
     plain = params | {name: None for name in ("precision", "preferred_element_type") if name in params}
-    return ops.gt((ops.scatter_add if primitive is ops.scatter_sub else primitive).bind(*numbers, **plain), 0.5)
+    return ops.gt((ops.scatter_add if isinstance(primitive, ops.Scatter) else primitive).bind(*numbers, **plain), 0.5)
 
 
 def support_rule(eqn: JaxprEqn, has_support: Sequence[bool], is_known: Sequence[bool]) -> tuple[Callable, list] | None:
@@ -128,7 +135,8 @@ def support_rule(eqn: JaxprEqn, has_support: Sequence[bool], is_known: Sequence[
         return elementwise(ops.or_, data) if all(pick(data, has_support)) else None
     if is_identity(primitive):
         return ((lambda *masks: masks), ["support"] * count) if all(has_support) else None
-    is_moved = isinstance(primitive, Movement)
+    # Of several writes to one element any may remain.
+    is_moved = isinstance(primitive, Movement) and (primitive is not ops.scatter or params["unique_indices"])
     is_enough = (any if is_moved or primitive in _ADD_UP else all)(pick(data, has_support))
     if not (is_moved or primitive in _ADD_UP + CONTRACTIONS) or not is_enough:
         return None
@@ -160,9 +168,14 @@ def _items(whole: Deferred, count: int) -> list[Deferred]:
 
 
 class Reasoner:
-    """Derives the facts of results from those of operands."""
+    """Derives the facts of results from those of operands.
+
+    A mask or an index that is computed from rounded constants is known only outside loops and branches, where the
+    products are given that very value.
+    """
 
     def __init__(self) -> None:
+        self.depth = 0
         self.known_parts: dict[tuple, tuple[ClosedJaxpr | None, list[bool]]] = {}
 
     def known_part(self, eqn: JaxprEqn, known: Sequence[bool]) -> tuple[ClosedJaxpr | None, list[bool]]:
@@ -188,16 +201,19 @@ class Reasoner:
         values, known = [x.value for x in operands if x.value], [x.value is not None for x in operands]
         if is_identity(primitive) and primitive is not ops.reduce_precision_p:
             return list(operands)
-        if any(aval.size > most_entries() for aval in outs):
+        has_rounded = any(x.is_rounded for x in operands)
+        is_doubtful = self.depth and has_rounded and not all(map(is_inexact, outs))
+        if is_doubtful or any(aval.size > most_entries() for aval in outs):
             return [Facts()] * len(outs)
         if isinstance(primitive, Staged):
             part, follows = self.known_part(eqn, known)
             whole = Deferred(lambda *xs: part and fused_call(part, xs, primitive.name), *values)
-            constants = map(Facts.constant, _items(whole, sum(follows)), pick(follows, outs))
-            return merge(follows, [Facts()] * len(outs), constants)
+            pairs = zip(_items(whole, sum(follows)), pick(follows, outs))
+            return merge(follows, [Facts()] * len(outs), [Facts.constant(x, aval, True) for x, aval in pairs])
         if all(known) and not _is_uncertain(eqn):
             whole = Deferred(lambda *xs: _listed(primitive, primitive.bind(*xs, **eqn.params)), *values)
-            return list(map(Facts.constant, _items(whole, len(outs)), outs))
+            rounds = has_rounded or not (isinstance(primitive, Movement) or primitive is ops.convert_element_type_p)
+            return [Facts.constant(x, aval, rounds) for x, aval in zip(_items(whole, len(outs)), outs)]
         if (rule := support_rule(eqn, [x.support is not None for x in operands], known)) is None:
             return [Facts()] * len(outs)
         whole = Deferred(rule[0], *[getattr(x, what) for x, what in zip(operands, rule[1]) if what])

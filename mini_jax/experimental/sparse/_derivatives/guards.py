@@ -11,7 +11,6 @@ from mini_jax import _ops as ops
 from mini_jax import lax
 from mini_jax import numpy as jnp
 from mini_jax._base import context
-from mini_jax._core import dtypes
 from mini_jax._core.array import Array
 from mini_jax._core.jaxpr import ClosedJaxpr, JaxprEqn, Literal
 from mini_jax._staged.call import CallPrimitive, Staged
@@ -22,6 +21,7 @@ from mini_jax.experimental.sparse._derivatives.facts import (
     Reasoner,
     counted,
     is_identity,
+    is_inexact,
     support_rule,
 )
 
@@ -88,20 +88,17 @@ class Guard(Reasoner):
         if is_identity(primitive) and primitive is not ops.reduce_precision_p:
             return [x._replace(array=array) for x, array in zip(operands, arrays)]
         facts = [x.facts or Facts() for x in operands]
-        if all(x.facts is not None for x in operands):
+        is_primal = [x.facts is not None for x in operands]
+        if all(is_primal) or isinstance(primitive, Staged):
             found = self.results(eqn, facts)
-            if any(x.array.aval.kind in dtypes.INEXACT for x in operands):
-                # Compiled, a comparison of constants might round the other way than it did for the pattern.
+            if isinstance(primitive, Staged) or any(x.is_rounded for x in facts):
+                # Compiled, a comparison of constants might come out otherwise than it did for the pattern.
                 arrays = [
-                    known.value.get() if known.value and x.aval.kind in dtypes.BITS else x
+                    known.value.get() if known.value and not is_inexact(x.aval) else x
                     for x, known in zip(arrays, found)
                 ]
-            return list(map(Value, arrays, found))
-        if isinstance(primitive, Staged):
-            is_primal = self.known_part(eqn, [x.facts is not None for x in operands])[1]
-            return [
-                Value(x, known if flag else None) for x, known, flag in zip(arrays, self.results(eqn, facts), is_primal)
-            ]
+            stays_primal = [True] * len(found) if all(is_primal) else self.known_part(eqn, is_primal)[1]
+            return [Value(x, known if flag else None) for x, known, flag in zip(arrays, found, stays_primal)]
         has_support = [x.mask is not None or known.support is not None for x, known in zip(operands, facts)]
         masks = [None] * len(arrays)
         if rule := support_rule(eqn, has_support, [True] * len(operands)):

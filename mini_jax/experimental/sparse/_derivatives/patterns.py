@@ -12,7 +12,7 @@ from mini_jax._core.types import Shape, without
 
 Matrix = Any  # A `scipy.sparse.csr_array` of booleans, whose sum is `or`. SciPy loads that package on first use.
 
-_SAMPLES = 64
+_SAMPLES, _FEW = 64, 8
 _BLAS_SPEEDUP = 64  # A term of a dense product takes this much less time than one of a sparse product.
 
 
@@ -98,6 +98,11 @@ class Pattern(NamedTuple):
     def collected(self, targets: np.ndarray, rows: np.ndarray, shape: Shape) -> "Pattern":
         """Returns the pattern in which the element at each flat target has that row's inputs among its own."""
         targets, rows = np.broadcast_arrays(targets, rows)
+        if math.prod(shape) == 1 and rows.size <= _FEW:  # A loop over elements would spend its time in SciPy's checks.
+            indices, starts = self.sets.indices, self.sets.indptr
+            found = np.unique(np.concatenate([indices[:0], *[indices[starts[i] : starts[i + 1]] for i in rows.flat]]))
+            parts = np.ones(len(found), bool), found, np.array([0, 0, len(found)], indices.dtype)
+            return Pattern(np.ones(shape, np.int32), scipy.sparse.csr_array(parts, (2, self.sets.shape[1])))
         matters = rows != 0
         choices = incidence(targets[matters], rows[matters], (math.prod(shape), self.sets.shape[0]))
         return Pattern.of(product(choices, self.sets), shape)

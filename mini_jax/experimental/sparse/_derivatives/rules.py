@@ -126,11 +126,14 @@ def _scatter(eqn: JaxprEqn, operands: Operands) -> list[Pattern]:
     sizes = windows.window_sizes(shape, updates.rows.shape, numbers)
     targets, inside = windows.locator(shape, indices.shape[:-1], numbers, sizes)(indices)
     lands = np.broadcast_to(True if inside is None or eqn.params["mode"] is ops.Mode.CLIP else inside, targets.shape)
-    written = updates.collected(targets[lands], updates.rows[lands], shape).smeared(free)
-    if eqn.primitive is ops.scatter and not free:
-        x = x.at(x.rows.copy())
-        x.rows.flat[targets[lands]] = 0
-    return [union([x, written], shape)]
+    touched, slots = np.unique(targets[lands], return_inverse=True)
+    rows = updates.rows[lands]
+    if eqn.primitive is not ops.scatter and not free:
+        slots, rows = np.append(slots, np.arange(len(touched))), np.append(rows, x.rows.flat[touched])
+    x, new = with_common_sets([x, updates.collected(slots, rows, touched.shape)])
+    written = x.at(np.zeros(shape, np.int32) if free else x.rows.copy())
+    written.rows.flat[touched] = new.rows
+    return [union([x, written.smeared(free)], shape) if free else written]
 
 
 def _reduce(eqn: JaxprEqn, operands: Operands) -> list[Pattern]:

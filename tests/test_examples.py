@@ -28,6 +28,13 @@ def test_the_custom_primitive_and_its_interpreter():
     assert "running_sum: [3. 2. 1.]" in done.stdout and "recovers the input: True" in done.stdout, done.stderr
 
 
+def test_newtons_method_converges_on_the_sparse_jacobian(tmp_path):
+    done = run_python(ROOT / "examples/minimal_surface.py", "--side", 12, "--plot", tmp_path / "film.svg")
+    residuals = list(map(float, re.findall(r"residual (\S+)", done.stdout)))
+    assert len(residuals) < 12 and residuals[-1] < 1e-10 and (tmp_path / "film.svg").stat().st_size, done.stderr
+    assert float(re.search(r"Scherk's surface: (\S+)", done.stdout)[1]) < 0.01
+
+
 def test_the_sharded_transformer_learns_alike_on_one_device_and_in_two_processes():
     losses = []
     for layout in (["--data", 1, "--model", 1], ["--processes", 2]):

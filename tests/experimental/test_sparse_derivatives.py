@@ -151,7 +151,11 @@ COVERED = {
     "pooling": (lambda x: lax.reduce_window(x, -np.inf, lax.max, (2,), (1,), "SAME"), 2 * N - 1),
     "repeated writes": (lambda x: jnp.zeros(N).at[np.array([1, 1])].set(x[:2]), 2),
     "a while": (lambda x: lax.while_loop(lambda y: y[0] < 5, lambda y: y + jnp.roll(y, 6) ** 2, x), 2 * N),
-    "no rule": (lambda x: jax.scipy.sparse.linalg.cg(lambda y: 2 * y, x)[0], N * N),
+    "a rounded mask in a loop": (
+        lambda x: lax.fori_loop(0, 2, lambda i, y: jnp.where(jnp.linspace(0, 1, N) < 0.5, y**2, 0), x),
+        N,
+    ),
+    "no rule": (lambda x: lax.custom_linear_solve(lambda y: 2 * y, x, lambda _, b: b / 2, symmetric=True), N * N),
 }
 STEPS = {**EXACT, **{name: fun for name, (fun, _) in COVERED.items()}}
 
@@ -292,6 +296,7 @@ def test_constants_of_an_enclosing_program_are_seen():
         lambda y: MASK * y + y[PICKS],
         lambda y: y.at[0].set(y.sum()),
         EXACT["convolve2d"],
+        lambda y: sparse.BCOO((MATRIX.ravel(), np.argwhere(MATRIX < 9)), shape=(N, N)) @ y,
     ],
 )
 def test_what_is_not_finite_stays_in_its_column(linear, bad):

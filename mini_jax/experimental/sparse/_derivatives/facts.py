@@ -24,13 +24,22 @@ from mini_jax._ops.families import Movement
 from mini_jax._staged.call import Staged, fused_call
 from mini_jax._transforms.partial_eval import partial_eval_jaxpr
 from mini_jax.experimental.sparse._derivatives.patterns import most_entries
+from mini_jax.experimental.sparse._segments import sparse_product_p
 
 PRODUCTS = (ops.mul, ops.steep_mul)
 CONTRACTIONS = (ops.dot_general_p, ops.conv_general_dilated_p)
 _ANNOTATIONS = (ops.pvary_p, ops.reshard_p, ops.sharding_constraint_p)
 _KEEP_ZEROS = (ops.neg, ops.abs, ops.square, ops.real, ops.imag, ops.conj, ops.convert_element_type_p, ops.div)
 _SUMS = (ops.add, ops.sub, ops.complex)
-_ADD_UP = (ops.scatter, ops.scatter_add, ops.scatter_sub, ops.reduce_sum, ops.cumsum, ops.reduce_window_sum)
+_ADD_UP = (
+    ops.scatter,
+    ops.scatter_add,
+    ops.scatter_sub,
+    ops.reduce_sum,
+    ops.cumsum,
+    ops.reduce_window_sum,
+    sparse_product_p,
+)
 
 
 class Deferred:
@@ -97,6 +106,8 @@ def data_flags(primitive: Primitive, count: int) -> list[bool]:
         return [i > 0 for i in range(count)]
     if isinstance(primitive, ops.Scatter):
         return [True, False, True]
+    if primitive is sparse_product_p:
+        return [True, False, False, True]
     leading = {ops.gather_p: 1, ops.dynamic_slice_p: 1, ops.dynamic_update_slice_p: 2}.get(primitive, count)
     return [i < leading for i in range(count)]
 

@@ -4,8 +4,11 @@ A product adds up many columns, each times zero outside its own entries, and `0 
 its support, and a multiplication gives zero outside that of either factor. Loops and branches run as they are.
 """
 
+import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from mini_jax import _ops as ops
 from mini_jax import lax
@@ -13,6 +16,7 @@ from mini_jax import numpy as jnp
 from mini_jax._base import context
 from mini_jax._core.array import Array
 from mini_jax._core.jaxpr import ClosedJaxpr, JaxprEqn, Literal
+from mini_jax._core.staging import trace_rule
 from mini_jax._staged.call import CallPrimitive, Staged
 from mini_jax.experimental.sparse._derivatives.facts import (
     CONTRACTIONS,
@@ -24,6 +28,7 @@ from mini_jax.experimental.sparse._derivatives.facts import (
     is_inexact,
     support_rule,
 )
+from mini_jax.experimental.sparse._segments import sparse_product_p
 
 
 class Value(NamedTuple):
@@ -58,8 +63,9 @@ def _guarded(eqn: JaxprEqn, operands: Sequence[Value], out: Array) -> Array:
     if eqn.primitive in CONTRACTIONS and not all(is_tangent) and operands[is_tangent.index(False)].zeros() is not None:
         return _contained(eqn, out, operands, is_tangent.index(False))
     if eqn.primitive in PRODUCTS or eqn.primitive is ops.div:
-        if all(x.facts is None or (x.facts.value and not x.array.ndim) for x in operands):
-            return out  # A constant scalar is finite in any program that is of use.
+        scalars = [x.facts.value for x in operands if x.facts and x.facts.value and not x.array.ndim]
+        if scalars and 0 < abs(scalars[0].numpy()) < np.inf:
+            return out
         for x in operands[: 1 if eqn.primitive is ops.div else 2]:
             if (support := x.zeros()) is not None:
                 out = ops.select(support, out, 0)
@@ -83,6 +89,9 @@ class Guard(Reasoner):
         primitive = eqn.primitive
         if isinstance(primitive, CallPrimitive):
             return self.run(eqn.params["jaxpr"], operands)
+        if primitive is sparse_product_p and operands[3].facts is None and operands[0].zeros() is not None:
+            terms = trace_rule(functools.partial(primitive.expand, **eqn.params), [x.aval for x in eqn.invars])
+            return self.run(terms, operands)  # A zero that is stored is not in the pattern either.
         out = primitive.bind(*[x.array for x in operands], **eqn.params)
         arrays = out if primitive.multiple_results else [out]
         if is_identity(primitive) and primitive is not ops.reduce_precision_p:

@@ -141,6 +141,13 @@ class Call:
         try:
             return [x if isinstance(x, Array) else to_array(x) for x in self.leaves]
         except (TypeError, ValueError, OverflowError):
+            if self.kind == "jit" and state.trace.stages and ShapeDtypeStruct in map(type, self.leaves):
+                what = f"{self.title}: an argument whose value is used"  # One that is not is dropped as dead code.
+                self.leaves = [
+                    _described_p.bind(aval=typeof(x), what=what) if type(x) is ShapeDtypeStruct else x
+                    for x in self.leaves
+                ]
+                return self.arrays()
             for name, x in zip(self.leaf_names(), self.leaves):
                 try:
                     to_array(x, f"{self.title}: the argument {name}")
@@ -226,7 +233,7 @@ class Call:
 
 
 class _Described(Primitive):
-    """A result that is only a `ShapeDtypeStruct`. That suffices for `eval_shape`, but cannot be run."""
+    """A value that is only a `ShapeDtypeStruct`. That suffices for `eval_shape`, but cannot be run."""
 
     propagates = False
 

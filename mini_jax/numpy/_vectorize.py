@@ -6,7 +6,7 @@ from typing import Any
 
 from mini_jax import _ops as ops
 from mini_jax._base.util import like
-from mini_jax._core.array import Array, to_array
+from mini_jax._core.array import Array, is_array_like, to_array
 from mini_jax._core.types import ShapeDtypeStruct, broadcast_shapes, canonicalize_axis, without
 from mini_jax._core.typing import ArrayLike
 from mini_jax._ops.promotion import as_array, check_ranks
@@ -30,19 +30,22 @@ def _parse(signature: str) -> list[CoreDims]:
 
 
 def _record_sizes(sizes: dict[str, Any], names: tuple[str, ...], x: Array) -> None:
-    for name, size in zip(names, x.shape[x.ndim - len(names) :]):
+    for name, size in zip(names, x.shape[len(x.shape) - len(names) :]):
         if sizes.setdefault(name, size) != size:
-            raise ValueError(f"vectorize: the dimension {name!r} has size {sizes[name]}, but {size} in {x.aval}.")
+            raise ValueError(f"vectorize: the dimension {name!r} has size {sizes[name]}, but {size} in {x.shape}.")
 
 
 def _checked(result: Any, outputs: CoreDims, sizes: dict[str, Any]) -> Any:
-    """Returns a function's result as arrays, if it has the core dimensions that the signature gives."""
-    arrays = [to_array(y, "vectorize: each result") for y in (result if isinstance(result, tuple) else [result])]
+    """Returns a function's result as arrays, or pytrees with a `shape`, if it has the signature's core dimensions."""
+    arrays: list[Any] = [
+        to_array(y, "vectorize: each result") if is_array_like(y) or not hasattr(y, "shape") else y
+        for y in (result if isinstance(result, tuple) else [result])
+    ]
     if len(outputs) != len(arrays):
         raise TypeError(f"vectorize: the signature has {len(outputs)} results, but the function gave {len(arrays)}.")
     for names, y in zip(outputs, arrays):
-        if y.ndim != len(names):
-            raise ValueError(f"vectorize: a result should have the axes ({','.join(names)}), but is {y.aval}.")
+        if len(y.shape) != len(names):
+            raise ValueError(f"vectorize: a result should have the axes ({','.join(names)}), but has {y.shape}.")
         _record_sizes(sizes, names, y)
     return tuple(arrays) if isinstance(result, tuple) else arrays[0]
 

@@ -46,6 +46,8 @@ def uniform(
     out_sharding: Any = None,
 ) -> Array:
     """Returns floats spread evenly over `[minval, maxval)`."""
+    if shape == () and {*np.shape(minval), *np.shape(maxval)} == {1}:
+        shape = max(np.shape(minval), np.shape(maxval))  # As in JAX, bounds of one element shape a single sample.
     size, dtype, low, high = prepare("uniform", shape, dtype, minval=minval, maxval=maxval)
     u, low, high = coarse_unit(key, size, dtype), ops.convert(low, dtype), ops.convert(high, dtype)
     if type(minval) is type(maxval) is float and (minval, maxval) == (0, 1):

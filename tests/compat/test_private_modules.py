@@ -1,9 +1,10 @@
+import collections
 import importlib
 import pkgutil
 
 import numpy as np
 import pytest
-from mini_jax._src import util
+from mini_jax._src import tree_util, util
 from mini_jax._src.numpy import util as numpy_util
 
 import mini_jax as jax
@@ -73,3 +74,10 @@ def test_ready_made_kernels_can_be_imported_but_not_used():
 
     with pytest.raises(NotImplementedError, match="does not support pallas.ops.tpu.splash_attention"):
         splash_attention_mask.CausalMask((8, 8))
+
+
+@pytest.mark.parametrize("node", [(1, 2), [1], {"b": 1, "a": [2]}, None, collections.OrderedDict(b=1, a=2)])
+def test_the_registry_takes_a_node_apart_and_puts_it_together(node):
+    entry = tree_util._registry[type(node)]
+    children, data = entry.to_iter(node)
+    assert entry.from_iter(data, children) == node and len({data}) == 1 and tree_util._registry.get(int) is None

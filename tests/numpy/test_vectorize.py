@@ -1,3 +1,4 @@
+import dataclasses
 import random
 
 import numpy as np
@@ -123,3 +124,14 @@ def test_a_huge_or_untyped_signature_is_refused_briefly(signature):
     with pytest.raises(ValueError, match="not a signature") as caught:
         jnp.vectorize(abs, signature=signature)
     assert len(str(caught.value)) < 300
+
+
+def test_a_result_may_be_a_pytree_with_a_shape():
+    @jax.tree_util.register_dataclass
+    @dataclasses.dataclass
+    class Column:
+        data: object
+        shape = property(lambda self: self.data.shape)
+
+    out = jnp.vectorize(lambda x: Column(x * jnp.arange(2)), signature="()->(n)")(jnp.arange(3))
+    assert out.data.tolist() == [[0, 0], [0, 1], [0, 2]]

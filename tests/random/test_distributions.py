@@ -251,3 +251,8 @@ def test_many_categories_take_the_largest_noisy_logit(axis):
     logits[3, 5:], logits[7], logits[20, 40] = -np.inf, -np.inf, np.inf
     want = np.argmax(np.asarray(random.gumbel(KEY, logits.shape)) + logits, axis)
     np.testing.assert_array_equal(jax.jit(lambda x: random.categorical(KEY, x, axis))(logits), want)
+
+
+def test_bounds_of_one_element_shape_a_single_uniform_sample():
+    key = random.key(0)
+    assert random.uniform(key, (), minval=np.zeros((1, 1)), maxval=np.ones(1)).tolist() == [[random.uniform(key)]]

@@ -252,3 +252,10 @@ def test_only_eval_shape_can_return_a_description():
     assert jax.eval_shape(fun) == fun()
     with pytest.raises(TypeError, match="has no values"):
         jax.jit(fun)()
+
+
+def test_an_inner_jit_takes_a_description_whose_value_it_does_not_use():
+    described = jax.ShapeDtypeStruct((3,), "float32")
+    assert jax.jit(jax.grad(lambda x: jax.jit(lambda x, s: x * s.size)(x, described)))(1.0) == 3
+    with pytest.raises(TypeError, match="an argument whose value is used .* has no values"):
+        jax.jit(lambda x: jax.jit(lambda x, s: x * s)(x, described))(1.0)

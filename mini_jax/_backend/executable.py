@@ -34,7 +34,7 @@ from mini_jax._sharding.devices import Placement, are_equivalent, placement_for
 from mini_jax._sharding.layouts import Layout, reported
 from mini_jax._sharding.mesh import AbstractMesh
 from mini_jax._sharding.shardings import keeping_type
-from mini_jax._xla import buffers, compiler, described, forks
+from mini_jax._xla import buffers, compiler, described, forks, pacing
 
 _TOKEN_STORAGE = ShapedArray((0,), bool)
 
@@ -232,6 +232,7 @@ class Executable:
     ) -> None:
         """Notes where the machine code takes its constants and its `kept` inputs, and where it leaves its outputs."""
         self.placement, self.inputs, self.kept = home, inputs, kept
+        self.is_paced = home.platform == "cpu" and len(home.local) > 1
         self.donated = [i for i, flags in enumerate(zip(donated, kept)) if all(flags)]
         self.keepers = [x for x, _ in constants]  # While they live, the buffers of `constants` cannot be donated.
         self.constant_places = [place for _, place in constants]
@@ -265,6 +266,8 @@ class Executable:
             _pending.unfinished[self.placement.devices] = execution
         else:
             results = compiler.execute(self.xla, operands, handlers)
+        if self.is_paced:
+            pacing.keep_pace(results)
         if workspace:
             workspace.give_back(results[len(self._results) :])
         outputs = [from_buffer(aval, result, place) for (aval, place), result in zip(self._results, results)]

@@ -141,7 +141,7 @@ class ArrayImpl(Array):
         """The device buffer, uploaded on first need."""
         buffer = self._buf
         if buffer is None:
-            buffer = self._buf = _put(self.aval, self._host, self._placement)
+            buffer = self._buf = _put(self.aval, self._host, self._placement, is_fixed=True)
         elif buffer.is_deleted():
             raise self._deleted_error()
         return buffer
@@ -310,14 +310,15 @@ class ArrayImpl(Array):
 _new = object.__new__
 
 
-def _put(aval: ShapedArray, value: Any, placement: Placement) -> Any:
+def _put(aval: ShapedArray, value: Any, placement: Placement, is_fixed: bool = False) -> Any:
+    """Returns a buffer with a value. If that `is_fixed`, as nobody can write to it, it need not be copied."""
     if aval.kind == "f" and dtypes.bits(aval.dtype) == 6:
         raise TypeError(f"XLA cannot hold arrays of dtype {aval.dtype}; convert to a wider float.")
     if placement.is_described:
         raise described.refusal(placement.device)
     if placement.mesh is not None:
-        blocks = [value[(*index, ...)] for index in _indices(aval, placement)]
-        return from_blocks(aval, as_terms(blocks, placement), placement)._buf
+        blocks = as_terms([value[(*index, ...)] for index in _indices(aval, placement)], placement)
+        return (_adopted if is_fixed else from_blocks)(aval, blocks, placement)._buf
     return buffers.put(aval.storage, value, placement.xla_sharding, placement.device, placement.committed)
 
 
@@ -415,6 +416,14 @@ def from_blocks(aval: ShapedArray, blocks: list[Any], placement: Placement, copy
     return from_buffer(typed_at(aval, placement), buffer, placement)
 
 
+def _adopted(aval: ShapedArray, blocks: list[np.ndarray], placement: Placement) -> ArrayImpl:
+    """`from_blocks` for NumPy arrays that nobody will write to, which a CPU then need not copy."""
+    if placement.platform != "cpu" or placement.memory is not MemorySpace.Device or len(placement.local) < 2:
+        return from_blocks(aval, blocks, placement)
+    buffer = buffers.adopt(aval.storage, _block_layout(aval, placement)[2], blocks, placement.local)
+    return from_buffer(aval, buffer, placement)
+
+
 def from_host(aval: ShapedArray, value: np.ndarray, placement: Placement) -> ArrayImpl:
     """Wraps a C-contiguous NumPy array of the storage type that nobody else can write to."""
     value.setflags(False)  # type: ignore[call-arg]  # By keyword it takes three times as long.
@@ -506,11 +515,7 @@ def moved(x: ArrayImpl, placement: Placement) -> ArrayImpl:
             return from_blocks(aval, buffers.parts(x._buffer), placement)
         if placement.mesh is not None and not source.sharding.is_fully_replicated:
             blocks = as_terms([_region(x, index) for index in _indices(aval, placement)], placement)
-            if placement.platform != "cpu" or placement.memory is not MemorySpace.Device or not blocks:
-                return from_blocks(aval, blocks, placement)
-            return from_buffer(
-                aval, buffers.adopt(aval.storage, placement.xla_for(aval), blocks, placement.local), placement
-            )
+            return _adopted(aval, blocks, placement)
     through_host = (
         source.on_host or source.mesh or placement.mesh or source.device.client is not placement.device.client
     )

@@ -51,7 +51,7 @@ def aligned_empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
 
 
 def adopt(aval: Any, sharding: Any, blocks: list[np.ndarray], devices: list[Any]) -> Any:
-    """Returns a CPU array that takes over these NumPy arrays, one for each local device. Nobody else may have them."""
+    """Returns a CPU array that may view these NumPy arrays, one for each local device. Nobody may write to them."""
     forks.require_own(devices[0])
     return _jax.batched_device_put(aval, sharding, blocks, devices, True, False, enable_x64=True)
 

@@ -11,7 +11,7 @@ from mini_jax import numpy as jnp
 from mini_jax._base.hooks import hooks
 from mini_jax._core import dtypes
 from mini_jax._core.array import Array, ArrayImpl, from_numpy, is_array_like
-from mini_jax._core.shards import Shard, shards_of
+from mini_jax._core.shards import Shard, make_array_from_single_device_arrays, shards_of
 from mini_jax._core.sharing import distinct
 from mini_jax._core.tracing import untraced
 from mini_jax._core.typing import ArrayLike, DTypeLike
@@ -203,6 +203,14 @@ class _ConcreteMethods:
 
     __dlpack__, __dlpack_device__ = _dlpack.export_array, _dlpack.dlpack_device
     __cuda_array_interface__ = property(_dlpack.cuda_array_interface)
+
+    def __init__(self: Any, aval: Any, sharding: Any, arrays: Any, committed: bool = True) -> None:
+        """`make_array_from_single_device_arrays`, as libraries spell it with the class of an array."""
+        if not committed and sharding.num_devices > 1:
+            raise NotImplementedError("An array that is made of several devices' blocks is always committed to them.")
+        whole: Any = make_array_from_single_device_arrays(aval.shape, sharding, arrays, dtype=aval.dtype)
+        self.aval, self._buf, self._host, self._keeper = whole.aval, whole._buf, None, None
+        self._placement = whole._placement
 
     def __buffer__(self: Any, flags: int) -> memoryview:
         """The buffer protocol, which Python uses from version 3.12."""

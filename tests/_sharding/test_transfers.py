@@ -78,6 +78,10 @@ def test_unplaced_arrays_on_a_mesh_take_the_fast_path(mesh, monkeypatch):
         add(X, ones), add(X, ones)
         monkeypatch.setattr(fast_path, "run", None)
         assert np.array_equal(add(X, ones), X + 1)
+        monkeypatch.undo()
+        bump = jax.jit(lambda x: x + 1, donate_argnums=0)
+        for _ in range(12):  # The devices may share one copy, depending on its alignment.
+            assert all((shard.data == 1).all() for shard in bump(np.zeros(1024)).addressable_shards)
 
 
 def test_types_name_the_memory(mesh):

@@ -14,7 +14,7 @@ from mini_jax._core.array import Array, ArrayImpl, from_numpy, to_array
 from mini_jax._core.functions import Call
 from mini_jax._core.types import ShapedArray
 from mini_jax._sharding.devices import Placement, placement_on
-from mini_jax._xla import buffers, dispatch, trees
+from mini_jax._xla import buffers, dispatch, pacing, trees
 
 LARGE_UPLOAD = 2**24  # bytes. A call with such a NumPy argument comes to Python, which knows where it is to lie.
 _new = object.__new__
@@ -30,6 +30,10 @@ class _Several:
 
 class _Single:
     """The same for a result that is one array, which is quicker. Its data is that array's type and placement."""
+
+
+class _Paced:
+    """The same as `_Several`, for a program on several CPU devices."""
 
 
 def _wrap_single(type_and_placement: tuple, buffers: Sequence[Any]) -> ArrayImpl:
@@ -51,8 +55,16 @@ def _wrap_several(tree_and_outputs: tuple, buffers: Sequence[Any]) -> Any:
     return tree.unflatten(arrays)
 
 
-def _result_tree(tree: Any, outputs: Sequence[tuple], keepers: Sequence[Array]) -> Any:
-    root = (_Single, (*outputs[0], keepers)) if tree.node_data() is None else (_Several, (tree, outputs, keepers))
+def _wrap_paced(tree_and_outputs: tuple, buffers: Sequence[Any]) -> Any:
+    pacing.keep_pace(buffers)
+    return _wrap_several(tree_and_outputs, buffers)
+
+
+def _result_tree(tree: Any, executable: Executable) -> Any:
+    outputs, keepers = executable.outputs, executable.keepers
+    root: tuple = (_Paced if executable.is_paced else _Several, (tree, outputs, keepers))
+    if tree.node_data() is None and not executable.is_paced:
+        root = _Single, (*outputs[0], keepers)
     return trees.make_node(root, [trees.make_node(None, [], trees.DISPATCH)] * len(outputs), trees.DISPATCH)
 
 
@@ -79,6 +91,7 @@ for _kind in (np.ndarray, np.int64, np.uint64):  # The dispatcher would narrow t
         _registry.register_node(_kind, _upload, lambda aval, buffers: buffers[0])
 trees.DISPATCH.register_node(_Single, lambda root: ((), None), _wrap_single)
 trees.DISPATCH.register_node(_Several, lambda root: ((), None), _wrap_several)
+trees.DISPATCH.register_node(_Paced, lambda root: ((), None), _wrap_paced)
 
 
 def _laid_out(value: Any, sharding: Any, layout: None) -> Any:
@@ -133,7 +146,7 @@ def offer(executable: Executable, call: Call, arrays: Sequence[Array]) -> dispat
     _targets.update(zip(map(id, inputs), places))
     return dispatch.FastPath(
         xla_executable=executable.xla,
-        out_pytree_def=_result_tree(call.out_tree, outputs, executable.keepers),
+        out_pytree_def=_result_tree(call.out_tree, executable),
         in_shardings=inputs,
         out_shardings=[place.xla_for(aval) for aval, place in outputs],
         out_avals=[aval.storage for aval, _ in outputs],

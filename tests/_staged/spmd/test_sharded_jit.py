@@ -184,3 +184,12 @@ def test_the_sharding_of_a_type_leaves_automatic_axes_free(mesh):
         assert not collectives(
             jax.jit(lambda x: x.reshape(8, 4, out_sharding=jax.typeof(x).sharding)).lower(x).compile()
         )
+
+
+def test_python_does_not_overfill_the_queue_of_a_cpu_mesh(mesh):
+    step, x = jax.jit(lambda x: x / x.sum()), jax.device_put(np.ones((256, 256)), NamedSharding(mesh, P("x", "y")))
+    results = [step(x)]
+    for _ in range(100):
+        results.append(step(results[-1]))
+        assert len(results) < 32 or results[-32].is_ready()
+    assert_close(results[-1].sum(), np.float32(1), 1e-3)

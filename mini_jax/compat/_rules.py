@@ -19,9 +19,9 @@ def _each(primitive: Primitive, results: Any, rule: str) -> Any:
 
 
 class RuleTable(MutableMapping):
-    """Reads and writes one rule of any primitive, built in or not."""
+    """Reads and writes one rule of any primitive. A built-in one is read as its `method`, if that has JAX's form."""
 
-    def __init__(self, method: str, adapt: Callable[[Primitive, Callable], dict[str, Callable]]) -> None:
+    def __init__(self, method: str | None, adapt: Callable[[Primitive, Callable], dict[str, Callable]]) -> None:
         self._method, self._adapt = method, adapt
         self._given: dict[Primitive, tuple[Callable, list[str]]] = {}
 
@@ -35,14 +35,15 @@ class RuleTable(MutableMapping):
             delattr(primitive, name)
 
     def __contains__(self, primitive: Primitive) -> bool:
-        return primitive in self._given or getattr(type(primitive), self._method) is not getattr(
-            Primitive, self._method
+        name = self._method
+        return primitive in self._given or (
+            name is not None and getattr(type(primitive), name, None) not in (None, getattr(Primitive, name))
         )
 
     def __getitem__(self, primitive: Primitive) -> Callable:
         if primitive not in self:
             raise KeyError(primitive)
-        return self._given[primitive][0] if primitive in self._given else getattr(primitive, self._method)
+        return self._given[primitive][0] if primitive in self._given else getattr(primitive, str(self._method))
 
     def __iter__(self) -> Iterator[Primitive]:
         """Yields the primitives that were given a rule, and the first-order built-in ones that have one."""

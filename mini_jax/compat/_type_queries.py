@@ -35,6 +35,10 @@ def physical_aval(aval: ShapedArray) -> ShapedArray:
     return aval.storage if aval.kind == "x" else aval
 
 
+def primal_dtype_to_tangent_dtype(primal_dtype: Any) -> Any:
+    return dtypes.tangent_dtype(dtypes.as_dtype(primal_dtype))
+
+
 def is_weakly_typed(x: Any) -> bool:
     return (isinstance(x, Array) or type(x) in dtypes.PYTHON_KINDS) and typeof(x).weak_type
 

@@ -12,7 +12,9 @@ from mini_jax._core import zeros as _zeros
 from mini_jax._core.primitive import Primitive as _Primitive
 from mini_jax._core.zeros import UndefinedPrimal, Zero
 from mini_jax._transforms.jvp import JVPTrace, JVPTracer
+from mini_jax.compat._program_transforms import backward_pass, jvp, jvp_jaxpr, linearize
 from mini_jax.compat._rules import primitive_jvps, primitive_transposes
+from mini_jax.extend.core.primitives import add_jaxvals_p
 
 add_tangents, instantiate_zeros, zeros_like_aval = _ops.add_tangents, _ops.instantiate, _ops.zeros
 add_jaxvals, is_undefined_primal = add_tangents, _zeros.is_linear
@@ -35,7 +37,7 @@ def defjvp2(primitive: _Primitive, *jvprules: _Callable | None) -> None:
 
 
 def _define_by_operand(primitive: _Primitive, jvprules: _Any, with_result: bool) -> None:
-    def jvp(primals: _Any, tangents: _Any, **params: _Any) -> tuple[_Any, _Any]:
+    def rule_for_all(primals: _Any, tangents: _Any, **params: _Any) -> tuple[_Any, _Any]:
         out = primitive.bind(*primals, **params)
         total = _zeros.zero_for(out)
         for rule, tangent in zip(jvprules, tangents):
@@ -43,7 +45,7 @@ def _define_by_operand(primitive: _Primitive, jvprules: _Any, with_result: bool)
                 total = add_tangents(total, rule(tangent, *[out] * with_result, *primals, **params))
         return out, total
 
-    primitive_jvps[primitive] = jvp
+    primitive_jvps[primitive] = rule_for_all
 
 
 def deflinear2(primitive: _Primitive, transpose_rule: _Callable) -> None:

@@ -11,8 +11,10 @@ from mini_jax._core.array import to_array as _to_array
 from mini_jax._core.primitive import Primitive as _Primitive
 from mini_jax._ops.families import all_to_front as _all_to_front
 from mini_jax._ops.families import batch_at as _batch_at
+from mini_jax._transforms.batching import Axis as AxisData
 from mini_jax._transforms.batching import BatchTrace, BatchTracer
 from mini_jax._transforms.vmappable import register_vmappable, unregister_vmappable
+from mini_jax.compat._program_transforms import batch_jaxpr, batch_jaxpr_axes, batch_subtrace, zero_if_mapped
 from mini_jax.compat._rules import axis_primitive_batchers, fancy_primitive_batchers, primitive_batchers
 from mini_jax.compat._tracing import unmapped_aval as _unmapped_aval
 

@@ -18,7 +18,7 @@ def _compiled(prim: _Primitive, types: tuple, /, **params: _Any) -> _Any:
     return _jit(lambda *args: prim.bind(*args, **params))
 
 
-def apply_primitive(prim: _Primitive, /, *args: _Any, **params: _Any) -> _Any:
+def apply_primitive(prim: _Primitive, *args: _Any, **params: _Any) -> _Any:
     """Compiles and runs one primitive, as in `p.def_impl(functools.partial(apply_primitive, p))`."""
     with _disable_jit(False):
         return _compiled(prim, tuple(map(type, params.values())), **params)(*args)

@@ -1,7 +1,6 @@
 """Primitives and programs."""
 
 from mini_jax._base.errors import InconclusiveDimensionOperation, JaxprTypeError
-from mini_jax._core.dtypes import tangent_dtype as primal_dtype_to_tangent_dtype
 from mini_jax._core.jaxpr import ClosedJaxpr, Jaxpr, Literal, Var, check_jaxpr
 from mini_jax._core.primitive import NO_EFFECTS as no_effects
 from mini_jax._core.primitive import Effect, Primitive
@@ -23,7 +22,7 @@ from mini_jax.compat._tracing import (
     unmapped_aval,
     valid_jaxtype,
 )
-from mini_jax.compat._type_queries import array_types
+from mini_jax.compat._type_queries import array_types, primal_dtype_to_tangent_dtype
 from mini_jax.compat._type_queries import nonempty_axis_env as nonempty_axis_env_DO_NOT_USE
 from mini_jax.compat._type_queries import unsafe_am_i_under_a_jit as unsafe_am_i_under_a_jit_DO_NOT_USE
 from mini_jax.compat._type_queries import unsafe_am_i_under_a_vmap as unsafe_am_i_under_a_vmap_DO_NOT_USE

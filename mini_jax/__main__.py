@@ -34,7 +34,9 @@ def _run_file(path: str, namespace: dict[str, Any]) -> None:
 
 def _run(args: list[str]) -> None:
     main = sys.modules["__main__"] = types.ModuleType("__main__")  # The program gets a namespace of its own.
-    vars(main).update(__builtins__=builtins, __annotations__={}, __loader__=BuiltinImporter)
+    vars(main).update(__builtins__=builtins, __loader__=BuiltinImporter)
+    if sys.version_info < (3, 14):
+        main.__annotations__ = {}
     target, path = args[0], os.path.join(os.getcwd(), args[0])
     sys.argv = [target, *args[2:]] if target in ("-m", "-c") else args
     if target == "-m":

@@ -56,6 +56,7 @@ def test_small_parameters():
     assert jax.avals.f32[4, 6] == jax.typeof(X) and jax.pallas.tpu.VMEM is jax.experimental.pallas.tpu.VMEM
     for inline, name in [(jax.Inline.JAX_EARLY, "sin"), (jax.Inline.AUTO, "jit")]:
         assert jax.make_jaxpr(jax.jit(jnp.sin, inline=inline))(X).eqns[0].primitive.name == name
+    assert jax.jit(jnp.negative, compiler_options={"optimization_level": jax.CompilerEffortLevel.O1})(1) == -1
     assert jax.grad(lambda x: x * jax.new_ref(x, grad=False)[...])(3.0) == 3
 
 
@@ -87,11 +88,12 @@ def test_inputs_that_are_held_constant():
 
 
 @pytest.mark.parametrize(("name", "order"), [("jn", -3), ("kn", 2), ("yn", 0), ("yn", -7), ("yn", 200)])
-def test_bessel_functions_of_a_whole_order(name, order, x64):
-    x, function = np.array([0, 1e-3, 0.7, 12, 90, 4000]), getattr(special, name)
+def test_bessel_functions_of_a_whole_order(name, order, x64, scale):
+    x, function = np.array([0, 1e-30, 1e-3, 0.7, 12, 90, 4000]), getattr(special, name)
     with np.errstate(all="ignore"):
         assert_allclose(function(order, x), getattr(scipy.special, name)(order, x), rtol=1e-10)
-    if order == -7:
+    if scale(False, order == -7):  # Only compiled programs use our own kernel.
+        assert_allclose(jax.jit(function, static_argnums=0)(order, x), function(order, x), rtol=1e-10)
         assert_allclose(jax.grad(lambda x: function(order, x))(12.0), scipy.special.yvp(order, 12.0), rtol=1e-10)
 
 

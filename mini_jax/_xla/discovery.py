@@ -17,7 +17,7 @@ _NVIDIA_DEVICES = ("/dev/nvidiactl", "/dev/nvidia0")
 # In dependency order: each library needs only those before it.
 _CUDA_LIBRARIES = "cudart nvJitLink nvrtc cublasLt cublas nccl cupti cusparse cusolver cufft nvshmem_host cudnn".split()
 # The release 0.0.N of libtpu that each jaxlib was built with. The extra `tpu` in pyproject.toml pins such a pair.
-_LIBTPU_FOR_JAXLIB = {(0, 10, 2): 42, (0, 11, 2): 48, (0, 12, 1): 53}
+_LIBTPU_FOR_JAXLIB = {(0, 10, 2): 42, (0, 11, 2): 48, (0, 12, 1): 53, (0, 12, 2): 55}
 
 
 def _libtpu_conflict(library: Path) -> str | None:

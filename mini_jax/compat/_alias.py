@@ -10,6 +10,7 @@ from typing import Any
 from mini_jax._base import config
 from mini_jax._base.hooks import hooks
 from mini_jax._xla import trees
+from mini_jax.compat._startup import _mini_jax_hook as hook
 from mini_jax.compat._views import View, is_viewed, rename_classes
 
 # What JAX's own `import jax` puts in `sys.modules`, where libraries look.
@@ -51,7 +52,7 @@ class _Alias:
             sys.modules.setdefault(view.__name__, view)
 
     def find_distributions(self, context: Any) -> list[Any]:
-        return importlib.import_module("mini_jax.compat._startup._mini_jax_hook").jax_distributions(context)
+        return hook.jax_distributions(context)
 
 
 def _spec_of(name: str) -> ModuleSpec | None:
@@ -73,6 +74,5 @@ def install() -> None:
     sys.modules.setdefault("jaxlib.xla_extension.pytree", trees.MODULE)  # Its name in pickles before JAX 0.6.
     hooks.array_namespace = "jax.numpy"
     rename_classes()
-    switch = sys.modules.get("_mini_jax_switch")
-    if switch is None or switch.is_turned_off():  # Otherwise the switch serves the children.
+    if hook.SWITCH not in sys.modules or hook.is_turned_off():  # Otherwise the switch serves the children.
         importlib.import_module("mini_jax.compat._children").pass_on(install)

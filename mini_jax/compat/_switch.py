@@ -1,6 +1,7 @@
 """The switch: two files in an environment's site-packages that give the alias to every Python there."""
 
 import os
+import py_compile
 import subprocess
 import sys
 import sysconfig
@@ -8,7 +9,7 @@ from pathlib import Path
 
 from mini_jax.compat._startup import _mini_jax_hook
 
-MODULE = "_mini_jax_switch"  # The name of the environment's copy of the hook.
+MODULE = _mini_jax_hook.SWITCH
 
 
 def _files() -> tuple[Path, Path]:
@@ -35,6 +36,7 @@ def enable() -> None:
     hook, trigger = _files()
     hook.parent.mkdir(parents=True, exist_ok=True)
     _write(hook, Path(_mini_jax_hook.__file__).read_bytes())
+    py_compile.compile(str(hook))  # For Pythons that may not write their own bytecode.
     _write(trigger, f"import {MODULE}; {MODULE}.wait_for_jax()\n".encode())
 
 

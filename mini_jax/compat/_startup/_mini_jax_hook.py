@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from types import ModuleType
     from typing import Any
 
+SWITCH = "_mini_jax_switch"  # The name of the environment's copy of this module.
+
 
 def jax_distributions(context: Any) -> list[Distribution]:
     """Returns a distribution "jax" of jaxlib's version, if it is asked for by name and the real one is absent.

@@ -181,7 +181,9 @@ def _yn(order: Array, x: Array) -> Array:
         overflows = above == -math.inf
         return (k >= n) | overflows, above, where(overflows, above, above * (2 * k / x) - here)
 
-    value = iterate(raise_order, [_second_kind(0, x), _second_kind(1, x)], (n > 0) & (x >= 0))[0]
+    inside = (x > 0) & (x < math.inf)
+    start = [ops.imag(_hankel_function(ops.full_like(x, k), x, inside)) for k in (0, 1)]
+    value = where(inside, iterate(raise_order, start, inside & (n > 0))[0], where(x == 0, -math.inf, 0 * n))
     return where(order < 0, alternating(n) * value, value)
 
 
@@ -229,7 +231,11 @@ _jv_p: Special = Special(
     scipy=_host_jv,
 )
 _yn_p: Special = Special(
-    "bessel_yn", _yn, slopes={0: None, 1: lambda n, x: _neighbours(_yn_p, n, x, -1)}, domain=lambda n, x: x >= 0
+    "bessel_yn",
+    _yn,
+    slopes={0: None, 1: lambda n, x: _neighbours(_yn_p, n, x, -1)},
+    domain=lambda n, x: x >= 0,
+    scipy=lambda scipy, n, x: np.where(x == np.inf, 0, scipy.yn(n.astype(int), x)),
 )
 _iv_p: Special = Special(
     "bessel_iv",

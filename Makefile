@@ -1,7 +1,9 @@
 PYTHON ?= python3
+PYTHON312 ?= python3.12
+PYTHON314 ?= python3.14
 BIN := .venv/bin
 
-.PHONY: demo test test-xla test-ecosystem test-tensorflow test-scale test-differential test-cuda test-gpu lint docs bench scaling accuracy help clean
+.PHONY: demo test test-xla test-ecosystem test-newest test-python314 test-tensorflow test-scale test-differential test-cuda test-gpu lint docs bench scaling accuracy help clean
 
 demo: .venv/has-examples  ## Trains a digit classifier.
 	$(BIN)/python examples/digits.py
@@ -15,6 +17,13 @@ test-xla: .venv/has-test  ## Runs them with every eager operation compiled, whic
 
 test-ecosystem: .venv-ecosystem/ready  ## Runs optax, flax, equinox and others through the alias.
 	.venv-ecosystem/bin/python -m mini_jax -m pytest -q tests/ecosystem
+
+test-newest: .venv-newest/ready  ## Runs flax and optax through the alias on JAX 0.12.2's jaxlib. It needs Python 3.12.
+	.venv-newest/bin/python -m mini_jax -m pytest -q tests/ecosystem/test_training_libraries.py -k "nnx or optax or is_mini_jax"
+
+test-python314: .venv-python314/ready  ## Runs a quick part of the tests on Python 3.14.
+	.venv-python314/bin/python -m pytest -q -n 2 tests/_base tests/stored tests/compat/test_alias.py tests/compat/test_processes.py \
+		tests/_staged/jit/test_jit.py tests/test_newer_api.py
 
 test-tensorflow: .venv-tensorflow/ready  ## Runs jax2tf against the real TensorFlow.
 	.venv-tensorflow/bin/python -m pytest -q tests/experimental/test_jax2tf.py "tests/test_docs.py::test_the_samples_run[docs/export.md]"
@@ -61,7 +70,7 @@ help:  ## Lists the targets.
 	@sed -n 's/^\([a-z-]*\):.*## /\1: /p' Makefile
 
 clean:  ## Removes the environments and what was built.
-	rm -rf .venv .venv-cuda .venv-differential .venv-ecosystem .venv-tensorflow build dist *.egg-info
+	rm -rf .venv .venv-conda .venv-cuda .venv-differential .venv-ecosystem .venv-newest .venv-python314 .venv-tensorflow build dist *.egg-info
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("mini_jax needs Python 3.11 or later: try make PYTHON=python3.12")'
@@ -77,6 +86,16 @@ $(BIN)/python:
 .venv-ecosystem/ready: pyproject.toml tests/ecosystem/requirements.txt
 	$(PYTHON) -m venv .venv-ecosystem
 	@.venv-ecosystem/bin/python -m pip install --quiet --disable-pip-version-check --no-compile --editable . -r tests/ecosystem/requirements.txt
+	@touch $@
+
+.venv-newest/ready: pyproject.toml tests/ecosystem/requirements-newest.txt
+	$(PYTHON312) -m venv .venv-newest
+	@.venv-newest/bin/python -m pip install --quiet --disable-pip-version-check --no-compile --editable . -r tests/ecosystem/requirements-newest.txt
+	@touch $@
+
+.venv-python314/ready: pyproject.toml
+	$(PYTHON314) -m venv .venv-python314
+	@.venv-python314/bin/python -m pip install --quiet --disable-pip-version-check --no-compile --editable . pytest pytest-xdist absl-py ipython
 	@touch $@
 
 .venv-cuda/ready: pyproject.toml tests/cuda/requirements.txt

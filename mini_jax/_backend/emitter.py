@@ -242,7 +242,13 @@ class Emitter:
             return self.op(name, operands, out, attributes)
         layouts_out = syntax.ints(self.module.meshes.pinned(not self.mesh.empty, x, position) for x in out or [TOKEN])
         attributes = {**attributes, "sdy.sharding": f"#sdy.sharding_per_value<{layouts_out}>"}
-        return self.on_each_device(lambda emit, *xs: emit.op(name, xs, out, attributes), operands, out)
+        results = self.on_each_device(lambda emit, *xs: emit.op(name, xs, out, attributes), operands, out)
+        return [x if x.aval is TOKEN or not self.mesh.empty else self._on_all_devices(x) for x in results]
+
+    def _on_all_devices(self, value: Value) -> Value:
+        """Sends what one device made to the others, to which jaxlib 0.12.2 gives zeros if the program returns it."""
+        layout = self.module.meshes.pinned(True, value.aval)
+        return self.op("sdy.sharding_constraint", [value], value.aval, {"sharding": f"#sdy.sharding{layout}"})
 
     def constrain(self, value: Value, sharding: NamedSharding, is_open: bool = False) -> Value:
         """Fixes how a value is laid out. If `is_open`, the compiler may split it further."""

@@ -157,3 +157,9 @@ def test_a_sharding_names_the_device_that_calls(mesh):
         double(device, np.arange(4.0))
     with pytest.raises(NotImplementedError, match="the one device"):
         jax.pure_callback(abs, x, x, sharding=x.sharding)
+
+
+def test_every_device_gets_the_result(mesh):
+    x = jax.device_put(np.arange(4.0), jax.NamedSharding(mesh, jax.P("x")))
+    result = jax.jit(lambda x: jax.pure_callback(np.sum, jax.ShapeDtypeStruct((), x.dtype), x))(x)
+    assert [shard.data.item() for shard in result.addressable_shards] == [6] * 4

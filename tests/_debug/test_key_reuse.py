@@ -66,6 +66,7 @@ REUSES = {
     "overlapping slices": with_keys(lambda ks: jax.vmap(normal)(ks[:2]) + jax.vmap(normal)(ks[1:])),
     "unpacked": with_keys(lambda ks: normal([*ks][2]) + normal(ks[2])),
     "gathered": with_keys(lambda ks: jax.vmap(normal)(ks[np.array([2, 0])]) + normal(ks[0])),
+    "rolled": with_keys(lambda ks: normal(jnp.roll(ks, 1)[0]) + normal(ks[2])),
     "reshaped": lambda k: normal(k.reshape(1)[0]) + normal(k.reshape(())),
     "moved": lambda k: normal(jax.device_put(k, jax.devices()[0])) + normal(k.copy()),
     "stacked twice": lambda k: jax.vmap(normal)(jnp.stack([k, k])),

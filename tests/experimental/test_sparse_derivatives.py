@@ -10,7 +10,7 @@ import mini_jax.numpy as jnp
 import mini_jax.scipy.signal
 from mini_jax import lax
 from mini_jax.experimental import sparse
-from mini_jax.experimental.sparse._derivatives import colouring, patterns
+from mini_jax.experimental.sparse._derivatives import colouring, patterns, products
 
 pytestmark = pytest.mark.usefixtures("x64")
 
@@ -315,6 +315,17 @@ def test_a_derivative_without_a_reverse_mode():
     np.testing.assert_array_equal(to_numpy(sparse.sparse_jacobian(lambda x: doubled(x).sum())(X)), np.full(N, 2))
 
 
+def test_a_derivative_without_a_forward_mode():
+    clipped = jax.custom_vjp(lambda x: x)
+    clipped.defvjp(lambda x: (x, None), lambda _, cotangent: (jnp.clip(cotangent, -2, 2),))
+
+    def fun(x):
+        return (x**3).at[:2].multiply(clipped(x[2:4]) ** 2)
+
+    assert_same(found := sparse.sparse_jacobian(fun)(X), jax.jacrev(fun)(X))
+    assert found.nse == N + 4
+
+
 def band(size, width):
     return sum(np.eye(size, k=k) for k in range(-width, width + 1))
 
@@ -342,7 +353,7 @@ GRID = np.kron(band(20, 1), np.eye(20)) + np.kron(np.eye(20), band(20, 1))
 )
 def test_few_products(matrix, counts, symmetric):
     pattern = scipy.sparse.csr_array(matrix != 0)
-    assert sum(colouring.colour(pattern, True).counts) <= sum(counts)
+    assert sum(colouring.colour(pattern).counts) <= sum(counts)
     assert symmetric is None or colouring.colour_symmetric(pattern).counts <= (symmetric, 0)
 
 
@@ -354,7 +365,7 @@ def test_every_entry_can_be_read_from_its_product():
         )
         values = values + values.T if seed % 2 else values
         pattern = scipy.sparse.csr_array(values != 0)
-        found = colouring.colour_symmetric(pattern) if seed % 2 else colouring.colour(pattern, True)
+        found = colouring.colour_symmetric(pattern) if seed % 2 else colouring.colour(pattern)
         forward, reverse = (
             values @ (found.columns[:, None] == found.columns),
             (found.rows[:, None] == found.rows) @ values,
@@ -368,6 +379,14 @@ def test_a_dense_product_of_patterns_equals_the_sparse_one(monkeypatch):
     a = scipy.sparse.csr_array(RNG.random((30, 30)) < 0.3)
     monkeypatch.setattr(patterns, "most_entries", lambda: 900)
     assert (patterns.product(a, a) != a @ a).nnz == 0
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+@pytest.mark.parametrize("largest_stored", [0, 2**22])
+def test_seeds_that_are_stored_and_made(monkeypatch, largest_stored, dtype):
+    monkeypatch.setattr(products, "_LARGEST_STORED", largest_stored)
+    x = np.arange(N, dtype=dtype)
+    assert_same(sparse.sparse_jacobian(EXACT["an arrow"])(x), jax.jacfwd(EXACT["an arrow"])(x))
 
 
 def test_long_loops_are_not_unrolled():

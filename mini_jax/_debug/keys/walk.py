@@ -74,7 +74,8 @@ def is_marked(program: ClosedJaxpr) -> bool:
 @cached_on_program
 def _about_keys(program: ClosedJaxpr) -> list[JaxprEqn]:
     """Returns the equations that move or use keys, and the integer arithmetic behind their indices."""
-    needed, kept = set(), []
+    needed: set[Any] = set()
+    kept = []
     for eqn in reversed(program.eqns):
         is_arithmetic = isinstance(eqn.primitive, Op) and all(_may_be_index(x.aval) for x in eqn.invars)
         is_needed = is_arithmetic and not needed.isdisjoint(eqn.outvars)

@@ -20,6 +20,7 @@ from mini_jax._staged.call import CallPrimitive, Staged
 from mini_jax._staged.control_flow.cond import cond_p
 from mini_jax._staged.control_flow.scan import scan_p
 from mini_jax._staged.control_flow.while_loop import while_p
+from mini_jax._staged.custom.custom_vjp import NonlinearBackwardRule
 from mini_jax._staged.custom.solves import linear_solve_p
 from mini_jax._transforms.batching import Axis, batch_jaxpr
 from mini_jax.experimental.sparse._derivatives import patterns
@@ -73,7 +74,7 @@ def _all_steps_at_once(body: ClosedJaxpr, length: int, num_consts: int) -> Close
 class _Analysis(Reasoner):
     def __init__(self, title: str) -> None:
         super().__init__()
-        self.title = title
+        self.title, self.has_forward_mode = title, True
         self.expansions: dict[JaxprEqn, ClosedJaxpr | None] = {}
 
     def run(self, program: ClosedJaxpr, args: Sequence[Value]) -> list[Value]:
@@ -126,7 +127,10 @@ class _Analysis(Reasoner):
             if isinstance(primitive, Staged):
                 found = None if primitive is linear_solve_p else primitive.inlined(Target("cpu"), **eqn.params)
             else:
-                found = primitive.expand and trace_rule(functools.partial(primitive.expand, **eqn.params), avals)
+                try:
+                    found = primitive.expand and trace_rule(functools.partial(primitive.expand, **eqn.params), avals)
+                except NonlinearBackwardRule:
+                    found, self.has_forward_mode = None, False
             self.expansions[eqn] = found
         return self.expansions[eqn]
 
@@ -282,16 +286,19 @@ def too_large(title: str, error: TooManyEntries, where: str = "") -> ValueError:
     )
 
 
-def find_pattern(derivative: ClosedJaxpr, num_tangents: int, title: str) -> Matrix:
-    """Returns which elements of a program's last inputs each element of its results may depend on."""
+def find_pattern(derivative: ClosedJaxpr, num_tangents: int, title: str) -> tuple[Matrix, bool]:
+    """Returns which elements of a program's last inputs each element of its results may depend on.
+
+    With that comes whether the program can run, as it cannot if a `custom_vjp` in it only goes backwards.
+    """
     if all(effect.repeatable and effect is not REF_EFFECT for effect in derivative.effects):
         derivative = without_effects(derivative)  # A loop that prints can then be counted out.
     others, tangents = cut(derivative.in_avals, len(derivative.in_avals) - num_tangents)
     try:
-        inputs = [*[Facts()] * len(others), *patterns.identities([aval.shape for aval in tangents])]
-        outputs = _Analysis(title).run(derivative, inputs)
+        inputs: list[Value] = [*[Facts()] * len(others), *patterns.identities([aval.shape for aval in tangents])]
+        outputs = (analysis := _Analysis(title)).run(derivative, inputs)
         pattern = _matrix(outputs, derivative.out_avals, sum(aval.size for aval in tangents))
     except TooManyEntries as error:
         raise too_large(title, error) from None
     pattern.sort_indices()
-    return pattern
+    return pattern, analysis.has_forward_mode

@@ -93,13 +93,23 @@ def _splits(pattern: Matrix) -> Iterator[tuple[int, int, np.ndarray]]:
         yield int(np.bincount(pattern[heavy].indices).max(initial=0)), limit, heavy
 
 
-def colour(pattern: Matrix, may_reverse: bool) -> Colouring:
+def colour_columns(pattern: Matrix) -> Colouring:
+    columns = _greedy(_disjoint, pattern.T.tocsr(), int(lengths(pattern).max(initial=0)))
+    return Colouring(columns, np.full(pattern.shape[0], -1), np.zeros(pattern.nnz, bool))
+
+
+def colour_rows(pattern: Matrix) -> Colouring:
+    rows, columns, by_column, _ = colour_columns(pattern.T.tocsr())
+    return Colouring(columns, rows, ~by_column)
+
+
+def colour(pattern: Matrix) -> Colouring:
     """Returns the fewest products that it finds: of columns, of rows, or of either with the longest others apart."""
     sides = [pattern, pattern.T.tocsr()]
     choices = [(side, *split) for side in range(2) for split in _splits(sides[side])]
     best, fewest = None, np.inf
     # Using both modes costs a pass more, and a reverse product is no cheaper than a forward one.
-    for side, apart, together, heavy in sorted(choices if may_reverse else choices[:1], key=lambda x: x[1] + x[2]):
+    for side, apart, together, heavy in sorted(choices, key=lambda x: x[1] + x[2]):
         extra = (apart > 0) + side / 2
         if apart + together + extra >= fewest:
             continue
@@ -114,6 +124,6 @@ def colour(pattern: Matrix, may_reverse: bool) -> Colouring:
 
 def colour_symmetric(pattern: Matrix) -> Colouring:
     """Reads each entry, or its mirror image, from the product of the lower of its row's and its column's colours."""
-    used = np.count_nonzero(lengths(pattern))
+    used = int(np.count_nonzero(lengths(pattern)))
     colours = _greedy(_star, pattern, used if pattern.nnz == used**2 else 1)
     return Colouring(colours, colours, np.repeat(colours, lengths(pattern)) < colours[pattern.indices], True)

@@ -108,8 +108,8 @@ def data_flags(primitive: Primitive, count: int) -> list[bool]:
         return [True, False, True]
     if primitive is sparse_product_p:
         return [True, False, False, True]
-    leading = {ops.gather_p: 1, ops.dynamic_slice_p: 1, ops.dynamic_update_slice_p: 2}.get(primitive, count)
-    return [i < leading for i in range(count)]
+    leading: dict[Primitive, int] = {ops.gather_p: 1, ops.dynamic_slice_p: 1, ops.dynamic_update_slice_p: 2}
+    return [i < leading.get(primitive, count) for i in range(count)]
 
 
 def _listed(primitive: Primitive, out: Any) -> list[Any]:

@@ -25,7 +25,7 @@ from mini_jax._transforms.jacobians import jacrev
 from mini_jax._transforms.own_mesh import own_mesh
 from mini_jax.experimental.sparse._bcoo import BCOO
 from mini_jax.experimental.sparse._derivatives.analysis import find_pattern
-from mini_jax.experimental.sparse._derivatives.colouring import colour, colour_symmetric
+from mini_jax.experimental.sparse._derivatives.colouring import colour, colour_columns, colour_rows, colour_symmetric
 from mini_jax.experimental.sparse._derivatives.products import Function, entries_program
 
 _PLANS_KEPT = 4
@@ -44,7 +44,8 @@ def _constant_part(x: Any) -> ClosedJaxpr | None:
     needed, eqns = {x._var}, []
     for eqn in reversed(x._trace.eqns):
         if not needed.isdisjoint(eqn.outvars):
-            needed = needed.difference(eqn.outvars).union([atom for atom in eqn.invars if type(atom) is Var])
+            needed.difference_update(eqn.outvars)
+            needed.update([atom for atom in eqn.invars if type(atom) is Var])
             eqns.append(eqn)
     consts = {var: x._trace.consts.get(var) for var in needed}
     if any(eqn.effects or not eqn.primitive.is_deterministic for eqn in eqns):
@@ -60,7 +61,8 @@ def _traced(call: Differentiated, inputs: Sequence[Array], has_aux: bool) -> tup
     """
     (leaves, structure), keys = tree.flatten(list(call.static.values())), list(call.static)
     flags, order = list(map(_is_data, leaves)), tree.leaves(call.arrange(list(range(len(inputs)))))
-    data, found = [to_array(x, f"{call.title}: each argument") for x in pick(flags, leaves)], []
+    data = [to_array(x, f"{call.title}: each argument") for x in pick(flags, leaves)]
+    found: list[Any] = []  # The leaves and the structure of the auxiliary result.
 
     def flat(*args: Array) -> list[Array]:
         others, given = cut(args, len(data))
@@ -120,14 +122,17 @@ class _Plan(NamedTuple):
 
 
 def _planned(function: Function, derivative: ClosedJaxpr, is_symmetric: bool, title: str) -> tuple[ClosedJaxpr, list]:
-    pattern = find_pattern(derivative, function.num_inputs, title)
+    pattern, has_forward_mode = find_pattern(derivative, function.num_inputs, title)
+    is_one_kind = len({aval.kind for aval in function.inputs + function.outputs}) == 1  # Else a row takes two products.
+    if is_one_kind and not has_forward_mode:
+        return entries_program(function, pattern, colour_rows(pattern))
     if is_symmetric and (pattern != pattern.T).nnz == 0:
         return entries_program(function, pattern, colour_symmetric(pattern))
-    colouring = colour(pattern, len({aval.kind for aval in function.inputs + function.outputs}) == 1)
+    colouring = colour(pattern) if is_one_kind else colour_columns(pattern)
     if colouring.counts[1]:
         with contextlib.suppress(NotImplementedError, TypeError, ValueError):  # It may have no reverse mode.
             return entries_program(function, pattern, colouring)
-        colouring = colour(pattern, False)
+        colouring = colour_columns(pattern)
     return entries_program(function, pattern, colouring)
 
 
@@ -144,7 +149,7 @@ def _plan_for(function: Function, is_symmetric: bool, title: str, plans: Bounded
     derivative = function.derivative()
     programs, consts = zip(*[lift_constants(x, _is_concrete) for x in (function.program, derivative)])
     key = *[program_key(x, True) for x in programs], function[1:], is_symmetric, context.cache_key()
-    plan, values = plans.get(key), sum(consts, [])
+    plan, values = plans.get(key), [*consts[0], *consts[1]]
     if plan is None or not all(map(_same_bits, plan.made_for[1:], values)):
         plan = plans.store(key, _Plan(*_planned(function, derivative, is_symmetric, title), (programs, *values)))
     return plan

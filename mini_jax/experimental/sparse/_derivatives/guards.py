@@ -36,7 +36,7 @@ class Value(NamedTuple):
     facts: Facts | None  # None for a tangent.
     mask: Array | None = None  # A tangent's support, if it is known.
 
-    def support(self) -> Array | None:
+    def support(self) -> Any:
         return self.mask if self.facts is None else self.facts.support and self.facts.support.get()
 
     def zeros(self) -> Array | None:
@@ -72,7 +72,13 @@ def _guarded(eqn: JaxprEqn, operands: Sequence[Value], out: Array) -> Array:
     return out
 
 
+def _innermost(line: Any, outer: Any) -> Any:
+    return line or outer
+
+
 class Guard(Reasoner):
+    """Replays a program of products under the current trace, with the guards."""
+
     def run(self, program: ClosedJaxpr, args: Sequence[Value]) -> list[Value]:
         consts = [Value(x, Facts.of(x)) for x in program.consts]
         env = dict(zip([*program.jaxpr.constvars, *program.jaxpr.invars], [*consts, *args]))
@@ -81,7 +87,7 @@ class Guard(Reasoner):
             return Value(x := atom.array(), Facts.of(x)) if type(atom) is Literal else env[atom]
 
         for eqn in program.eqns:
-            with context.changing("source", lambda outer, line=eqn.source_info: line or outer):
+            with context.changing("source", functools.partial(_innermost, eqn.source_info)):
                 env.update(zip(eqn.outvars, self.apply(eqn, list(map(read, eqn.invars)))))
         return list(map(read, program.jaxpr.outvars))
 

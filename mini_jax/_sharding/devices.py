@@ -1,5 +1,6 @@
 """Devices, and the placement that says where an array lives."""
 
+import copyreg
 import functools
 from typing import Any
 
@@ -176,6 +177,23 @@ def default_backend() -> str:
 def devices(backend: Any = None) -> list[Any]:
     """Returns all the devices of a platform, by default the default one."""
     return _client(backend).devices()
+
+
+def device_with_id(platform: str, number: int) -> Any:
+    """Rebuilds a pickled device. Pickles call it by this name."""
+    for device in devices(platform):
+        if device.id == number:
+            return device
+    raise ValueError(f"A pickle holds the {platform} device {number}, but there are only {devices(platform)}.")
+
+
+def _reduce_device(device: Any) -> Any:
+    if not clients.is_ours(device.client):  # It is the real JAX's, or only described.
+        return device.__reduce_ex__(2)
+    return device_with_id, (device.platform, device.id)
+
+
+copyreg.pickle(Device, _reduce_device)
 
 
 def local_devices(process_index: int | None = None, backend: Any = None, host_id: int | None = None) -> list[Any]:

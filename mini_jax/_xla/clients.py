@@ -27,6 +27,10 @@ def any_started() -> bool:
     return bool(_clients)
 
 
+def is_ours(client: Any) -> bool:
+    return client in _clients.values()
+
+
 def platform_of(device: Any) -> str:
     """Returns the name under which programs are lowered for a device: cpu, cuda, rocm, tpu or another plugin's."""
     if device.platform == "gpu":

@@ -84,6 +84,11 @@ class marking(contextlib.ContextDecorator):
     def _recreate_cm(self) -> "marking":
         return marking(self.marks)
 
+    def __call__(self, fun: Any) -> Any:
+        marked, decorate = super().__call__(fun), super().__call__
+        vars(marked).update({name: decorate(getattr(fun, name)) for name in ("trace", "lower") if hasattr(fun, name)})
+        return marked
+
     def __enter__(self) -> None:
         merged = tuple(dict(config.ambient_marks.value + self.marks).items())
         self._inner = _Marking(self.marks) if state.trace.stages else config.overriding({config.ambient_marks: merged})

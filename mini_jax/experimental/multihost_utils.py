@@ -83,7 +83,8 @@ def host_local_array_to_global_array_impl(arr: Any, *, global_mesh: Mesh, pspec:
 
 def global_array_to_host_local_array_impl(arr: Any, *, global_mesh: Mesh, pspec: PartitionSpec) -> Any:
     """`global_array_to_host_local_array` for one array."""
-    return shards.process_local(ops.device_put(arr, NamedSharding(global_mesh, pspec)))
+    whole = ops.device_put(arr, NamedSharding(global_mesh, pspec))
+    return whole if whole.is_fully_addressable else shards.process_local(whole)
 
 
 def _convert(one: Any, inputs: Any, mesh: Mesh, pspecs: Any) -> Any:

@@ -72,7 +72,8 @@ def filled(shape: tuple, value: Array, device: Any, caller: str) -> Array:
     if own and (len(own) > len(shape) or any(n not in (1, m) for n, m in zip(own[::-1], shape[::-1]))):
         raise ValueError(f"{caller}: {value.aval} cannot be broadcast to the shape {shape}.")
     if unless_meshless(device) is not None and isinstance(sharding := as_sharding(device, caller), NamedSharding):
-        return _filled_in_blocks(value, shape, sharding, caller)
+        result = _filled_in_blocks(value, shape, sharding, caller)
+        return ops.place(result, sharding, caller) if type(result) is ArrayImpl else result  # XLA drops axes of size 1.
     return ops.broadcast_to(ops.place(value, device, caller), shape)
 
 

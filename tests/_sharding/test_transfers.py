@@ -1,6 +1,7 @@
 """What `device_put` does with the memory that it is given."""
 
 import itertools
+import pickle
 
 import numpy as np
 import pytest
@@ -44,6 +45,12 @@ def test_donation_spares_a_functions_constant():
     (constant := jax.jit(lambda: x * 1))()
     jax.jit(lambda y: y + 1, donate_argnums=0)(jax.device_put(x, donate=True))
     assert np.array_equal(constant(), X)
+
+
+def test_devices_and_shardings_survive_pickling(places):
+    stand_in = jax.ShapeDtypeStruct(X.shape, X.dtype, sharding=jax.device_put(X, places[2]).format)
+    given = [*places, places[2].with_memory_kind("pinned_host"), stand_in]
+    assert set(pickle.loads(pickle.dumps(given))) == set(given)
 
 
 def test_mistakes(places):

@@ -44,6 +44,7 @@ def test_a_block_around_a_jitted_function_compiles_it_anew():
     with set_xla_metadata(step=1):
         assert marks(jitted, X) == {"sine": 'step = "1"'}
         jitted(X)
+    assert 'step = "2"' in set_xla_metadata(step=2)(jitted).trace(X).lower().as_text()
     assert jitted._cache_size() == 2 and marks(jitted, X) == {}
 
 

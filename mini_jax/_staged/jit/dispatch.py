@@ -268,7 +268,7 @@ class Jitted:
             site = staying(self.site(call, refs.pure, leaves, inputs, outputs), refs.written)
         else:
             site = self.layouts.at(self.site(call, program, call.leaves, inputs, outputs), call, program, call.leaves)
-        settings = self.donated(call), site, self.keep_unused, dict(self.options), refs
+        settings = self.donated(call), site, self.keep_unused, dict(self.options), refs, config.ambient_marks.value
         return Traced(Specialization(self.name, program, call.in_tree, call.out_tree, *settings))
 
     @api_boundary

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Protocol, runtime_checkable
 from mini_jax._backend.executable import Executable, resharded
 from mini_jax._backend.lowering import Lowering
 from mini_jax._backend.sites import Site, common_placement, with_devices
-from mini_jax._base import errors
+from mini_jax._base import config, errors
 from mini_jax._base.context import state
 from mini_jax._base.hooks import hooks
 from mini_jax._base.tracebacks import api_boundary
@@ -58,6 +58,7 @@ class Specialization(NamedTuple):
     keep_unused: bool
     options: Mapping[str, Any]
     refs: InPlace | None = None
+    marks: tuple = ()  # The frontend attributes that were in force when it was traced.
 
     @property
     def placement(self) -> Placement:
@@ -70,7 +71,10 @@ class Specialization(NamedTuple):
 
     def lowering(self, platform: str, with_lines: bool = False) -> Lowering:
         program, keep_unused = (self.refs.pure, True) if self.refs else (self.program, self.keep_unused)
-        return Lowering(program, f"jit_{self.name}", platform, self.consumed, keep_unused, with_lines, site=self.site)
+        with config.overriding({config.ambient_marks: self.marks}):
+            return Lowering(
+                program, f"jit_{self.name}", platform, self.consumed, keep_unused, with_lines, site=self.site
+            )
 
 
 def describe_outputs(program: ClosedJaxpr, out_tree: Any) -> Any:

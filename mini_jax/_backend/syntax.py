@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from mini_jax._base import errors
 from mini_jax._core import dtypes
-from mini_jax._core.types import ShapedArray
+from mini_jax._core.types import ShapedArray, is_padded
 
 # An operation's attributes by name, with values as `attribute` takes them.
 Attributes = Mapping[str, Any]
@@ -37,6 +38,9 @@ def tensor_type(aval: Any) -> str:
     stored = aval.storage
     if math.prod([dim for dim in stored.shape if type(dim) is int and dim]) * stored.dtype.itemsize >= _MOST_BYTES:
         raise ValueError(f"An array of type {aval} is too large: the limit is 2**56 bytes.")
+    if type(stored.size) is not int and is_padded(stored.size):
+        message = f"The size of {aval} has a value only inside the jitted function that it comes from."
+        raise errors.UnexpectedTracerError(f"{message} Return it from there, instead of keeping it.")
     dims = "".join([f"{dim}x" if type(dim) is int else "?x" for dim in stored.shape])
     return f"tensor<{dims}{element_type(stored.dtype)}>"
 

@@ -103,6 +103,22 @@ def test_printing_shows_no_padding(capsys):
     assert capsys.readouterr().out == "[2 3]\n"
 
 
+def test_bounds_are_checked_against_the_true_size():
+    f = jax.jit(lambda x, i: x[x > 0][i])
+    with jax.check_bounds():
+        assert f(np.arange(5), np.array([3, -4])).tolist() == [4, 1]
+        with pytest.raises(IndexError, match="index 4 is out of bounds for axis 0 with size 4"):
+            f(np.arange(5), np.array([0, 4]))
+        assert jax.jit(lambda x: x[x[x > 9]].size)(np.arange(5)) == 0
+
+
+def test_a_size_that_is_kept_is_refused():
+    kept = []
+    jax.jit(lambda x: kept.append(x[x > 0].size))(X)
+    with pytest.raises(jax.errors.UnexpectedTracerError, match="only inside the jitted function"):
+        jnp.ones(kept[0])
+
+
 def test_sharded(mesh):
     x = jax.device_put(X, jax.NamedSharding(mesh, jax.P("x")))
     assert_close(jax.jit(lambda x: x[x > 0])(x), X[X > 0])

@@ -9,7 +9,7 @@ import numpy as np
 from mini_jax import _ops as ops
 from mini_jax._core.array import Array
 from mini_jax._core.primitive import Primitive
-from mini_jax._core.types import Shape, broadcast_shapes, is_static
+from mini_jax._core.types import Shape, broadcast_shapes, is_padded, is_static
 from mini_jax._debug.checks import failures
 from mini_jax._debug.checks.failures import Category, Error, failure
 from mini_jax._ops import windows
@@ -33,13 +33,14 @@ class BadIndex(NamedTuple):
     """The message for an index that is out of bounds."""
 
     axis: int
-    shape: Shape
+    shape: Shape  # Empty if it is symbolic. Its sizes then come with the index.
     width: Any = 1
 
-    def __call__(self, index: Any) -> str:
+    def __call__(self, index: Any, *sizes: Any) -> str:
+        shape = self.shape or tuple(map(int, sizes))
         what = f"index {index} is" if self.width == 1 else f"a window of {self.width} from index {index} is"
-        where = f"axis {self.axis} with size {self.shape[self.axis]}"
-        return f"out-of-bounds indexing: {what} out of bounds for {where}, in an array of shape {self.shape}."
+        where = f"axis {self.axis} with size {shape[self.axis]}"
+        return f"out-of-bounds indexing: {what} out of bounds for {where}, in an array of shape {shape}."
 
 
 class Access(NamedTuple):
@@ -54,8 +55,9 @@ class Access(NamedTuple):
 def bad_index(category: Category, shape: Shape, used: Sequence[Access]) -> Error:
     """Returns the check that windows, whose starts broadcast together, lie inside an array."""
     common = broadcast_shapes([window.starts.shape for window in used], "The index arrays") if used else (0,)
-    if 0 in common or not is_static(*shape):
+    if 0 in common or not all(is_static(size) or is_padded(size) for size in shape):
         return failures.NO_ERROR
+    sizes = [] if is_static(*shape) else [ops.scalar(size, ops.index_dtype(size)) for size in shape]
 
     def outside(starts: Array, window: Access) -> Array:
         positions = ops.as_positions(starts, shape[window.axis], None, window.wraps)
@@ -65,7 +67,9 @@ def bad_index(category: Category, shape: Shape, used: Sequence[Access]) -> Error
     errors = []
     for window in used:
         start = element(window.starts, common, first)
-        errors.append(failure(outside(start, window), category, BadIndex(window.axis, shape, window.width), [start]))
+        width = window.width if is_static(window.width) else str(window.width)
+        fails = outside(start, window) if is_static(*common) else anywhere(outside(window.starts, window))
+        errors.append(failure(fails, category, BadIndex(window.axis, () if sizes else shape, width), [start, *sizes]))
     return functools.reduce(failures.earliest, errors)
 
 

@@ -127,13 +127,13 @@ def count_of(mask: Array) -> Any:
 
 def first_true(mask: Array, size: Any) -> Array:
     """Returns the first `size` flat positions where a mask is true, and then the mask's own size."""
-    flat, dtype = ops.reshape(mask, [mask.size]), ops.index_dtype(mask.size, size)
-    result = ops.full([size], flat.size, dtype)
-    if 0 in (size, flat.size):
-        return result
-    slots = ops.select(flat, ops.sub(ops.cumsum(ops.convert(flat, dtype), 0), 1), -1)
-    numbers = ops.ScatterDimensionNumbers((), (0,), (0,))
-    return ops.scatter(result, ops.expand_dims(slots, [1]), ops.iota(dtype, flat.shape), numbers)
+    flat, dtype = ops.reshape(mask, [mask.size]), ops.index_dtype(mask.size, size + 1)
+    result = ops.full([size + 1], flat.size, dtype)  # The last takes all that is not wanted.
+    if flat.size != 0:
+        slots = ops.min(ops.select(flat, ops.sub(ops.cumsum(ops.convert(flat, dtype), 0), 1), size), size)
+        numbers = ops.ScatterDimensionNumbers((), (0,), (0,))
+        result = ops.scatter(result, ops.expand_dims(slots, [1]), ops.iota(dtype, flat.shape), numbers)
+    return ops.slice_axis(result, 0, size)
 
 
 def true_positions(mask: Array) -> list[Array]:

@@ -26,7 +26,7 @@ _DIFFERENTIATE = {"grad", "value_and_grad", "jacfwd", "jacrev", "hessian"}
 # A function may read values that are rebound between calls, so its traces are reused only where JAX reuses them:
 # by the transformation that made them, except that these share those of `jit`, and the next always run it again.
 _LIKE_JIT = {"eval_shape", "make_jaxpr"}
-_RUN_AGAIN = {"shard_map", "platform_dependent", "composite"}
+_RUN_AGAIN = {"shard_map", "pmap", "platform_dependent", "composite"}
 
 
 def check_callable(fun: Any, caller: str) -> None:

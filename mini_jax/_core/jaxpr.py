@@ -132,7 +132,7 @@ class Jaxpr:
             last = {atom: eqn for eqn in self.eqns for atom in (*eqn.invars, *eqn.outvars)}
             outputs, found = set(self.outvars), collections.defaultdict(list)
             for atom, eqn in last.items():
-                if type(atom) is Var and atom not in outputs:
+                if type(atom) is not Literal and atom not in outputs:
                     found[eqn].append(atom)
             self._last_uses = dict(found)
         return self._last_uses

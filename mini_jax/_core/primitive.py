@@ -129,6 +129,8 @@ class Primitive:
 
     def abstract_eval(self, /, *avals: ShapedArray, **params: Any) -> tuple[Any, frozenset[Effect]]:
         """Returns the result's type and the operation's effects."""
+        if self.is_jax_spelling is not None and self.is_jax_spelling(params):
+            return hooks.jax_forms().abstract_eval(self, avals, params)
         return self.infer(*avals, **params), self.effects(params)
 
     def effects_on(self, avals: Sequence[ShapedArray], params: dict[str, Any]) -> frozenset[Effect]:

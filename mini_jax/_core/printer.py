@@ -31,7 +31,10 @@ class Printer:
         return repr(atom) if hasattr(atom, "val") else self.names[atom]
 
     def binders(self, variables: list[Any]) -> str:
-        return " ".join(self.names[var] + (f":{var.aval.str_short(True)}" if self.shapes else "") for var in variables)
+        names = [getattr(var, "name", None) or self.names[var] for var in variables]  # One that is never read is `_`.
+        return " ".join(
+            name + (f":{v.aval.str_short(True)}" if self.shapes else "") for name, v in zip(names, variables)
+        )
 
     def parameter(self, value: Any, indent: str) -> str:
         if (program := program_in(value)) is not None:

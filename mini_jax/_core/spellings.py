@@ -22,6 +22,7 @@ _ONLY_IN_JAX = {
     "const_lengths": "custom_linear_solve",
     "consts": "reduce_window",
     "donated_invars": "jit",
+    "ft_in": "scan",
     "input_dtype": "conj",
     "is_max_k": "approx_top_k",
     "is_stable": "top_k",

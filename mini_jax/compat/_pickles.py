@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from mini_jax._core import dtypes
-from mini_jax._core.array import ArrayImpl, narrowed, restore
+from mini_jax._core.array import ArrayImpl, narrowed, restore, to_array
 from mini_jax._sharding.partition_spec import UNCONSTRAINED, PartitionSpec
 from mini_jax._sharding.shardings import NamedSharding
 from mini_jax.numpy import _sets
@@ -23,7 +23,13 @@ def _array(make: Callable, args: tuple, contents: tuple, details: dict[str, Any]
 
 
 class _BuiltIn(str):
-    """Stands for one function of a generator that comes with JAX."""
+    """Stands for one function of a generator that comes with JAX, such as `threefry_split`, and can be called."""
+
+    def __call__(self, *args: Any) -> Any:
+        (field,) = [field for field in ("seed", "split", "random_bits", "fold_in") if self.endswith(field)]
+        name = self.removesuffix(field).strip("_")
+        generator = GENERATORS["threefry2x32" if name == "threefry" else name]
+        return getattr(generator, field)(to_array(args[0]), *args[1:])
 
 
 class _Generator:

@@ -53,6 +53,7 @@ environment_info                        < .:print_environment_info
 errors                                  < errors
 extend.random                           < extend.random
 ffi                                     < ffi
+flattree                                < compat._flat_trees
 flatten_util                            < flatten_util
 hijax                                   < experimental.hijax
 image.scale                             < image
@@ -76,9 +77,11 @@ mesh_utils                              < experimental.mesh_utils
 monitoring                              < monitoring
 nn nn.functions ops.special             < nn
 nn.initializers                         < nn.initializers
-numpy numpy.array_constructors numpy.array_creation numpy.einsum numpy.index_tricks numpy.indexing numpy.lax_numpy
+numpy numpy.array_constructors numpy.array_creation numpy.index_tricks numpy.indexing numpy.lax_numpy
     numpy.polynomial numpy.reductions numpy.scalar_types numpy.setops numpy.sorting numpy.tensor_contractions
     numpy.ufunc_api numpy.ufuncs numpy.vectorize numpy.window_functions < numpy pickles
+numpy.einsum                            < numpy _einsum=compat._einsum:contract
+                                          _default_poly_einsum_handler=compat._einsum:plan_contractions
 numpy.fft                               < numpy.fft
 numpy.linalg                            < numpy.linalg pickles
 numpy.util                              < compat._promotion numpy

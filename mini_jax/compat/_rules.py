@@ -6,6 +6,7 @@ from typing import Any
 from mini_jax._core.array import to_array
 from mini_jax._core.primitive import REGISTRY, Primitive
 from mini_jax._core.zeros import UndefinedPrimal, Zero
+from mini_jax.compat._jaxprs.first_order import without_added
 
 
 def _checked(value: Any, what: str) -> Any:
@@ -43,7 +44,12 @@ class RuleTable(MutableMapping):
     def __getitem__(self, primitive: Primitive) -> Callable:
         if primitive not in self:
             raise KeyError(primitive)
-        return self._given[primitive][0] if primitive in self._given else getattr(primitive, str(self._method))
+        if primitive in self._given:
+            return self._given[primitive][0]
+        rule = getattr(primitive, str(self._method))
+        if primitive.is_jax_spelling is None:
+            return rule
+        return lambda *args, **params: rule(*args, **without_added(primitive, params))
 
     def __iter__(self) -> Iterator[Primitive]:
         """Yields the primitives that were given a rule, and the first-order built-in ones that have one."""

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import itertools
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -103,6 +104,7 @@ class SourceInfo:
     name_stack: NameStack
 
     @classmethod
+    @functools.lru_cache(1024)
     def of(cls, line: source.Source | None, scope: str) -> "SourceInfo":
         """Returns that for one of our equations. Those of a backward pass are known by their line."""
         if type(line) is source.Backward and "transpose()" not in scope:

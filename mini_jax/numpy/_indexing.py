@@ -13,6 +13,7 @@ from mini_jax._base.context import state
 from mini_jax._core import dtypes
 from mini_jax._core.array import Array, ArrayImpl, from_host
 from mini_jax._core.sharing import distinct
+from mini_jax._core.tracing import is_users
 from mini_jax._core.types import Shape, ShapedArray
 from mini_jax._core.typing import ArrayLike
 from mini_jax._debug.checks.bounds import check_index
@@ -71,7 +72,7 @@ def _is_whole(index: Index) -> bool:
 
 def _get(x: Array, index: Index, options: tuple = (Mode.PROMISE_IN_BOUNDS, False, False), fill: Any = None) -> Array:
     layout, starts = index[:2]
-    if layout.known and (state.trace.stages or _is_whole(index)):
+    if layout.known and (state.trace.stages or _is_whole(index) or is_users(state.trace)):
         return ops.read_index(x, layout, starts)
     return _read(x, layout, options, fill, *starts)
 

@@ -6,9 +6,9 @@
 from mini_jax.compat._jaxprs import callbacks, collectives, compound, first_order, keys, linalg, refs, staged
 from mini_jax.compat._jaxprs.custom import with_subfuns
 from mini_jax.compat._jaxprs.programs import evaluate, own, shown, shown_for
-from mini_jax.compat._jaxprs.traces import bind, hand_over
+from mini_jax.compat._jaxprs.traces import abstract_eval, bind, hand_over
 
 __all__ = [
-    "bind", "callbacks", "collectives", "compound", "evaluate", "first_order", "hand_over", "keys", "linalg", "own",
-    "refs", "shown", "shown_for", "staged", "with_subfuns",
+    "abstract_eval", "bind", "callbacks", "collectives", "compound", "evaluate", "first_order", "hand_over", "keys",
+    "linalg", "own", "refs", "shown", "shown_for", "staged", "with_subfuns",
 ]  # fmt: skip

@@ -28,6 +28,7 @@ psum_p, psum_invariant_p = _all_reduce("psum", lax.psum), _all_reduce("psum_inva
 pmax_p, pmin_p = _all_reduce("pmax", lax.pmax), _all_reduce("pmin", lax.pmin)
 all_gather_p = JaxOnly("all_gather", _gathering("varying"))
 all_gather_invariant_p = JaxOnly("all_gather_invariant", _gathering("invarying"))
+all_gather_reduced_p = JaxOnly("all_gather_reduced", _gathering("reduced"))
 reduce_scatter_p = JaxOnly("reduce_scatter", lambda x, *, axis_size, **params: lax.psum_scatter(x, **params))
 all_to_all_p, ppermute_p = JaxOnly("all_to_all", lax.all_to_all), JaxOnly("ppermute", lax.ppermute)
 ragged_all_to_all_p = JaxOnly("ragged_all_to_all", lax.ragged_all_to_all)
@@ -60,9 +61,11 @@ def _gather_batch(_: Any, x: Any, *, axis_name: Any, size: Any) -> Spelled:
 
 
 @SPELLINGS(on_mesh.all_gather_p)
-def _gather_mesh(_: Any, x: Any, *, peers: on_mesh.Peers, axis: int, invariant: bool) -> Spelled:
+def _gather_mesh(_: Any, x: Any, *, peers: on_mesh.Peers, axis: int, invariant: bool, reduced: bool = False) -> Spelled:
     params = _among(peers) | {"all_gather_dimension": axis, "axis_size": peers.size}
-    return Spelled(all_gather_invariant_p if invariant else all_gather_p, [x], params)
+    return Spelled(
+        all_gather_reduced_p if reduced else all_gather_invariant_p if invariant else all_gather_p, [x], params
+    )
 
 
 @SPELLINGS(on_mesh.reduce_scatter_p)

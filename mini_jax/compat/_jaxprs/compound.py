@@ -15,24 +15,26 @@ from mini_jax._core import dtypes
 from mini_jax._core.array import Array
 from mini_jax._core.jaxpr import JaxprEqn, contains
 from mini_jax._core.primitive import Op, Primitive, Target
-from mini_jax._core.types import ShapedArray
+from mini_jax._core.types import ShapedArray, broadcast_shapes
 from mini_jax._ops import barriers, searching, sorting
 from mini_jax._staged.control_flow import lanes
 from mini_jax._staged.control_flow.while_loop import while_flat
-from mini_jax.compat._jaxprs.custom import custom_jvp_of
+from mini_jax._staged.custom.custom_call import custom_jvp_call_p
+from mini_jax.compat._jaxprs.custom import custom_jvp_of, name_as_jit
 from mini_jax.compat._jaxprs.programs import stands_for, translated
 from mini_jax.compat._jaxprs.staged import jit_of
-from mini_jax.compat._jaxprs.table import BINDINGS, REWRITES, SPELLINGS, program_of, verbatim
+from mini_jax.compat._jaxprs.table import BINDINGS, IS_RECENT, REWRITES, SPELLINGS, program_of, verbatim
 from mini_jax.lax import linalg
 from mini_jax.lax._special_primitive import Special
 
 _ANYWHERE = Target("any platform", has_solvers=False)
 
 # Those that JAX has under the same name. One that has a rule in the tables is JAX's too.
-_SHARED = {
-    *(getattr(module, name) for module in (lax, linalg) for name in vars(module) if name.endswith("_p")),
-    ops.threefry2x32_p,
-}
+_SHARED = {value for module in (lax, linalg) for name, value in vars(module).items() if name.endswith("_p")}
+_SHARED.add(ops.threefry2x32_p)
+if not IS_RECENT:
+    _LATER = "acospi asinpi atan2pi atanpi cospi exp2m1 fma log2 log2p1 one_minus_square sinpi tanpi".split()
+    _SHARED = {primitive for primitive in _SHARED if primitive.name not in _LATER}
 
 
 def call_of(name: str, exact: Callable, plain: Callable, wrapper: Callable = jit_of) -> Callable:
@@ -95,8 +97,11 @@ _FORMULAS: dict[str, tuple[str, Callable | None]] = {
     "attention": ("dot_product_attention", None),
     "attention_jvp": ("dot_product_attention_jvp", None),
     "attention_vjp": ("dot_product_attention_vjp", None),
+    "bessel_i0": ("i0", lambda x: ops.mul(ops.exp(ops.abs(x)), lax.bessel_i0e(x))),
+    "bessel_i1": ("i1", lambda x: ops.mul(ops.exp(ops.abs(x)), lax.bessel_i1e(x))),
     "determinant": ("det", None),
     "divide_nonzero": ("divide_nonzero", ops.div),
+    "erfinv": ("erfinv", ops.erf_inv),
     "euclidean_length": ("norm", _length_of),
     "gcd": ("gcd", _gcd),
     "hypot": ("hypot", None),
@@ -104,8 +109,10 @@ _FORMULAS: dict[str, tuple[str, Callable | None]] = {
     "log10": ("log10", lambda x: ops.div(ops.log(x), math.log(10))),
     "log2": ("log2", lambda x: ops.div(ops.log(x), math.log(2))),
     "logaddexp": ("logaddexp", _with_rule("logaddexp", ops.logaddexp, ops.logaddexp.expand)),
+    "ndtr": ("ndtr", lambda x: ops.mul(0.5, ops.erfc(ops.mul(x, -math.sqrt(0.5))))),
     "searchsorted": ("searchsorted", _searchsorted),
     "weighted_sums": ("weighted_sums", _weighted_sums),
+    "with_sign_of": ("with_sign_of", lambda x, y: ops.broadcast_to(x, broadcast_shapes([x.shape, y.shape]))),
 }
 
 
@@ -134,7 +141,7 @@ def _in_jaxs_operations(primitive: Op, *avals: ShapedArray, **params: Any) -> Ca
     exact = functools.partial(primitive.bind, **params)
     if primitive.name in _SYNONYMS:
         return functools.partial(_SYNONYMS[primitive.name], **params)
-    name, formula = _FORMULAS.get(primitive.name, (None, None))
+    name, formula = (None, None) if is_derivative else _FORMULAS.get(primitive.name, (None, None))
     if (plain := functools.partial(formula, **params) if formula else _own_formula(primitive, avals, params)) is None:
         return None
     if name is not None:
@@ -149,6 +156,13 @@ def _known_derivative(primitive: Primitive, *avals: ShapedArray, wrt: tuple = ()
     if primitive is lax.igamma_p:
         return lax.igamma_grad_a_p if wrt == (0,) else None
     return (lambda x: lax.polygamma_p(ops.full_like(x, len(wrt), ()), x)) if wrt else None
+
+
+@REWRITES(custom_jvp_call_p)
+def _library_function(primitive: Primitive, *avals: ShapedArray, **params: Any) -> Callable | None:
+    if (name := name_as_jit(**params)) is None:
+        return None
+    return call_of(name, functools.partial(primitive.bind, **params), params["call_jaxpr"])
 
 
 @REWRITES(sorting.take_sorted_p)

@@ -18,7 +18,7 @@ from mini_jax._core.staging import trace_to_jaxpr
 from mini_jax._core.tracing import is_users
 from mini_jax._core.types import ShapedArray
 from mini_jax._core.zeros import Zero, is_nonzero, zero_for
-from mini_jax._staged.custom.custom_call import CustomCall, Rule, custom_jvp_call_p, tells_zeros_apart
+from mini_jax._staged.custom.custom_call import CustomCall, Rule, custom_jvp_call_p, rule_key, tells_zeros_apart
 from mini_jax._staged.custom.custom_jvp import SymbolicZero
 from mini_jax._staged.custom.custom_jvp import shown as for_rule
 from mini_jax._staged.custom.custom_vjp import custom_lin_p
@@ -118,6 +118,23 @@ def _sides_of(*functions: WrappedFun) -> _Sides | None:
     """Returns what made these functions, if none has been transformed since."""
     owners = {None if fun.transforms else getattr(fun.f, "__self__", None) for fun in functions}
     return owner if len(owners) == 1 and isinstance(owner := owners.pop(), _Sides) else None
+
+
+# Library functions that have a custom derivative here, but are a `jit` in JAX. Their own derivatives are right too.
+_PLAIN_IN_JAX = {"_softmax": "softmax", "_log_softmax": "log_softmax", "_log_sum": "logsumexp"}
+_PLAIN_IN_JAX |= {name: name for name in ("gelu", "hard_silu", "mish", "silu", "soft_sign", "softplus")}
+
+
+def name_as_jit(*, rule: Rule, name: str, **params: Any) -> str | None:
+    """Returns the name of the `jit` that a custom call is shown as, if it is shown as one."""
+    function = rule_key(rule)
+    while isinstance(function, tuple):
+        function = function[0]
+    if not getattr(function, "_self_contained", False):
+        return None
+    if name == "_sign_and_log" and getattr(rule, "identity", None):  # Under `vmap` its matrices may lie elsewhere.
+        return "slogdet"
+    return _PLAIN_IN_JAX.get(name)
 
 
 def _equation(primitive: Primitive, sides: _Sides, args: Sequence[Any]) -> Spelled:

@@ -43,6 +43,12 @@ def _with_added(primitive: Primitive, *args: Any, **params: Any) -> Spelled:
     return Spelled(primitive, args, _ADDED.get(primitive, {}) | params)
 
 
+def without_added(primitive: Primitive, params: dict[str, Any]) -> dict[str, Any]:
+    """Returns the parameters less those that only JAX writes, where they ask for nothing."""
+    added = _ADDED.get(primitive, {})
+    return {name: value for name, value in params.items() if name not in added or value is not added[name]}
+
+
 # Shapes.
 
 

@@ -7,14 +7,12 @@ from mini_jax import _ops as ops
 from mini_jax._core.array import Array
 from mini_jax._core.primitive import Primitive
 from mini_jax._core.types import ShapedArray
-from mini_jax._staged.custom.custom_call import custom_jvp_call_p
 from mini_jax._staged.custom.solves import custom_linear_solve
 from mini_jax.compat._jaxprs.compound import call_of
 from mini_jax.compat._jaxprs.table import BINDINGS, REWRITES, SPELLINGS, JaxOnly, Spelled
 from mini_jax.lax import linalg
 from mini_jax.lax.linalg import _eigh, _lu, _qr
 from mini_jax.lax.linalg._matrices import product, transposed
-from mini_jax.numpy.linalg import _systems
 
 
 @SPELLINGS(linalg.eig_p)
@@ -87,16 +85,3 @@ def _solve(_: Any, *avals: ShapedArray, transpose: bool) -> Callable:
     """JAX's `solve` factorises for itself."""
     solve = call_of("solve", _lu.solve, _by_equation)
     return lambda a, packed, order, b: solve(transposed(a) if transpose else a, b)
-
-
-@REWRITES(custom_jvp_call_p)
-def _slogdet(primitive: Primitive, *avals: ShapedArray, **params: Any) -> Callable | None:
-    """Readers know it by the name of the `jit` around it."""
-    function, *_ = getattr(params["rule"], "identity", None) or (None,)
-    if function is not _systems._slogdet or params["name"] == "slogdet":
-        return None
-
-    def named(a: Array) -> list[Array]:
-        return primitive.bind(a, **params | {"name": "slogdet"})
-
-    return call_of("slogdet", lambda a: primitive.bind(a, **params), named)

@@ -155,8 +155,7 @@ def evaluate(jaxpr: Any, values: Sequence[Any], with_lines: bool = True) -> list
     try:
         for eqn in jaxpr.eqns:
             state.source, state.scope = (with_lines and eqn.line) or line, join_scopes(scope, eqn.scope)
-            results = zip(eqn.outvars, eqn.bound_to(*map(read, eqn.invars)), strict=True)
-            env.update([(var, x) for var, x in results if type(var) is not DropVar])
+            env.update(zip(eqn.outvars, eqn.bound_to(*map(read, eqn.invars)), strict=True))
             for var in last_uses.get(eqn, ()):
                 del env[var]
     finally:

@@ -21,8 +21,18 @@ from mini_jax._staged.checkpoint import checkpoint_p
 from mini_jax._staged.custom.solves import linear_call_p, linear_solve_p
 from mini_jax._staged.jit.dispatch import jit_p
 from mini_jax._staged.spmd.manual import ManualRegion, shard_map_p
+from mini_jax.compat._flat_trees import nones, pack
 from mini_jax.compat._jaxprs.programs import own, shown, shown_open
-from mini_jax.compat._jaxprs.table import BINDINGS, REWRITES, SPELLINGS, JaxOnly, Spelled, program_of, verbatim
+from mini_jax.compat._jaxprs.table import (
+    BINDINGS,
+    IS_RECENT,
+    REWRITES,
+    SPELLINGS,
+    JaxOnly,
+    Spelled,
+    program_of,
+    verbatim,
+)
 from mini_jax.lax._compiler import _composite_p
 
 # Unless it has a rule below, only the programs differ.
@@ -163,6 +173,25 @@ def _bind_while(
 ) -> list[Array]:
     cond, body = _together([cond_jaxpr, body_jaxpr], [cond_nconsts, body_nconsts], args)
     return primitive.bind(*args, cond_jaxpr=cond, body_jaxpr=body, num_consts=cond_nconsts + body_nconsts)
+
+
+@SPELLINGS(lax.scan_p)
+def _scan(primitive: Primitive, *args: Any, jaxpr: ClosedJaxpr, num_consts: int, num_carry: int, **how: Any) -> Spelled:
+    groups: dict[str, Any] = {"num_consts": num_consts, "num_carry": num_carry}
+    if IS_RECENT:
+        ins, outs = cut(args, num_consts, num_carry), cut(jaxpr.outvars, num_carry)
+        groups = {
+            name: pack([nones(len(part)) for part in parts]) for name, parts in (("ft_in", ins), ("ft_out", outs))
+        }
+    return Spelled(primitive, args, {"jaxpr": shown(jaxpr), **groups, **how})
+
+
+@BINDINGS(lax.scan_p)
+def _bind_scan(primitive: Primitive, *args: Array, jaxpr: ClosedJaxpr, **params: Any) -> list[Array]:
+    if "ft_in" in params:
+        (consts, carry, _), _ = params.pop("ft_in").unpack(), params.pop("ft_out")
+        params |= {"num_consts": len(consts), "num_carry": len(carry)}
+    return primitive.bind(*args, jaxpr=own(jaxpr), **params)
 
 
 class LinearSolveParts(NamedTuple):

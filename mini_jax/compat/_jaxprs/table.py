@@ -5,12 +5,12 @@ from typing import Any, NamedTuple, TypeVar
 
 from mini_jax._base import context
 from mini_jax._base.context import state
-from mini_jax._base.hooks import hooks
 from mini_jax._base.util import BoundedCache, cache_clearers
 from mini_jax._core.dce import without_dead_code
 from mini_jax._core.jaxpr import ClosedJaxpr
-from mini_jax._core.primitive import Op, Primitive
+from mini_jax._core.primitive import Primitive
 from mini_jax._core.staging import trace_rule
+from mini_jax._core.structure import params_key
 from mini_jax._core.types import ShapedArray
 from mini_jax._xla import JAXLIB_RELEASE
 
@@ -54,15 +54,8 @@ class JaxOnly(Primitive):
 
     def __init__(self, name: str, fun: Callable, multiple_results: bool = False) -> None:
         super().__init__(name)
-        self.multiple_results, self.impl = multiple_results, fun
+        self.multiple_results, self.impl, self.is_jax_spelling = multiple_results, fun, lambda params: True
         BINDINGS[self] = lambda _, /, *args, **params: fun(*args, **params)
-
-    def bind(self, /, *args: Any, **params: Any) -> Any:
-        return hooks.jax_forms().bind(self, args, params)
-
-    def infer(self, *avals: ShapedArray, **params: Any) -> Any:
-        out = trace_rule(lambda *args: self.impl(*args, **params), avals).out_avals
-        return out if self.multiple_results else out[0]
 
 
 class _Verbatim(Primitive):
@@ -88,7 +81,7 @@ def program_of(fun: Callable, avals: Sequence[ShapedArray]) -> ClosedJaxpr:
     return without_dead_code(trace_rule(fun, avals))[0]
 
 
-_rewritten = BoundedCache(2048)
+_rewritten = BoundedCache(1024)  # Readers key their own caches by the identity of the programs in these.
 cache_clearers.append(_rewritten.clear)
 
 
@@ -96,9 +89,7 @@ def rewritten(primitive: Primitive, avals: Sequence[ShapedArray], params: dict[s
     """Returns the program that is shown in place of one of our operations, or None if it is only spelled."""
     for rule in REWRITES.rules_for(primitive):
         if (fun := rule(primitive, *avals, **params)) is not None:
-            if not isinstance(primitive, Op):
-                return program_of(fun, avals)
-            key = primitive, *avals, *params.items(), context.cache_key()
+            key = primitive, *avals, params_key(params, only_run=False), context.cache_key()
             return _rewritten.get(key) or _rewritten.store(key, program_of(fun, avals))
     return None
 

@@ -4,15 +4,17 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from mini_jax._base.context import state, tracing_with
+from mini_jax._core import tree
 from mini_jax._core.array import to_array
 from mini_jax._core.jaxpr import ClosedJaxpr, Jaxpr
 from mini_jax._core.primitive import Primitive
 from mini_jax._core.refs import is_ref
 from mini_jax._core.staging import lift_tracers, trace_to_jaxpr
 from mini_jax._core.tracing import Trace, is_users, untraced
+from mini_jax._core.types import ShapedArray
 from mini_jax._staged import call
 from mini_jax._staged.custom.custom_call import CustomCall
-from mini_jax.compat._jaxprs.custom import subfuns_for, with_subfuns
+from mini_jax.compat._jaxprs.custom import name_as_jit, subfuns_for, with_subfuns
 from mini_jax.compat._jaxprs.programs import own, shown, shown_open
 from mini_jax.compat._jaxprs.table import BINDINGS, SPELLINGS, Spelled, rewritten, spelled
 from mini_jax.compat._wrapped import WrappedFun, wrap_init
@@ -95,7 +97,7 @@ def _deliver(trace: Trace, primitive: Primitive, args: Sequence[Any], params: di
 
 def hand_over(trace: Trace, primitive: Primitive, args: Sequence[Any], params: dict[str, Any]) -> Any:
     """Applies one of our operations under a user's trace."""
-    if isinstance(primitive, CustomCall) and _method_for(trace, primitive):
+    if isinstance(primitive, CustomCall) and _method_for(trace, primitive) and not name_as_jit(**params):
         return _deliver(trace, primitive, args, subfuns_for(primitive, **params))
     with tracing_with(trace):
         if primitive.close is not None:
@@ -105,6 +107,14 @@ def hand_over(trace: Trace, primitive: Primitive, args: Sequence[Any], params: d
         else:
             results = _deliver(trace, *spelled(primitive, args, params)[:3])
     return results if primitive.multiple_results else results[0]
+
+
+def abstract_eval(primitive: Primitive, avals: Sequence[ShapedArray], params: dict[str, Any]) -> tuple[Any, frozenset]:
+    """Returns the result's type and the effects of a primitive that has been given JAX's parameters."""
+    if not BINDINGS.rules_for(primitive):
+        return primitive.infer(*avals, **params), primitive.effects(params)
+    program = trace_to_jaxpr(lambda *args: tree.leaves(bind(primitive, args, params)), avals, primitive.name)
+    return program.out_avals if primitive.multiple_results else program.out_avals[0], program.effects
 
 
 def bind(primitive: Primitive, args: Sequence[Any], params: dict[str, Any]) -> Any:

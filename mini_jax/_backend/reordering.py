@@ -49,7 +49,9 @@ def can_reorder(source: Placement, target: Placement) -> bool:
 def reordered(x: ArrayImpl, devices: tuple) -> ArrayImpl:
     """Returns `x`, split as it is, on a mesh like its own that has its devices in this order."""
     source, blocks = x._placement, buffers.parts(x._buffer)
-    target = placement_for(source.sharding.update(mesh=source.mesh.abstract_mesh._on(Mesh(list(devices), "all"))))
+    target = placement_for(
+        source.sharding.update(mesh=source.sharding.mesh.abstract_mesh._on(Mesh(list(devices), "all")))
+    )
     if source.sharding.is_fully_addressable:
         return from_blocks(x.aval, blocks, target)
     block = ShapedArray(source.sharding.shard_shape(x.shape), x.dtype).storage

@@ -385,7 +385,7 @@ def _region(x: ArrayImpl, index: Index) -> np.ndarray:
     )
     for position, term, here, there in _overlaps(x.aval, x._placement, wanted):
         target, part = part_of(result, here), part_of(buffers.read(parts[position], stored.dtype), there)
-        target[...] = QUIET.copy().run(np.add, target, part) if term else part
+        target[...] = QUIET.copy().run(operator.add, target, part) if term else part
     result.setflags(write=False)
     return result
 

@@ -20,7 +20,8 @@ from mini_jax._staged.control_flow.while_loop import while_p
 from mini_jax._staged.spmd.manual import shard_map_p
 
 _CARRIERS = ops.optimization_barrier_p, ops.copy_p, ops.stop_gradient_p, ops.pvary_p, name_p
-_PLACERS = {ops.to_memory_p, ops.device_put_p, ops.reshard_p, ops.sharding_constraint_p}
+_ON_HOST = "_xla_compute_type", "host"  # The mark of `compute_on("device_host")`.
+PLACERS = {ops.to_memory_p, ops.device_put_p, ops.reshard_p, ops.sharding_constraint_p}
 
 
 class _Place(NamedTuple):
@@ -40,7 +41,7 @@ def _splits(atom: Atom, spec: PartitionSpec) -> tuple:
 
 
 def _destination(eqn: JaxprEqn) -> str:
-    """Returns the memory that one of `_PLACERS` asks for."""
+    """Returns the memory that one of `PLACERS` asks for."""
     params = eqn.params
     if eqn.primitive is ops.to_memory_p:
         return params["kind"]
@@ -51,7 +52,7 @@ def _destination(eqn: JaxprEqn) -> str:
 def _names_a_memory(program: ClosedJaxpr) -> bool:
     """Every program is asked this, and `contains` would look through the parameters of all its equations."""
     for eqn in program.eqns:
-        if eqn.primitive in _PLACERS:
+        if eqn.primitive in PLACERS:
             if eqn.primitive is ops.to_memory_p or _destination(eqn) != DEFAULT_MEMORY:
                 return True
         elif eqn.primitive.map_programs is not None and any(map(_names_a_memory, subprograms(eqn.params))):
@@ -126,7 +127,7 @@ class _Follower:
     def walk(self) -> "_Follower":
         for eqn in self.program.eqns:
             primitive, places = eqn.primitive, list(map(self.place_of, eqn.invars))
-            if primitive in _PLACERS:
+            if primitive in PLACERS:
                 self.visit_placer(eqn)
             elif primitive in _CARRIERS or (_only_changes_unit_axes(eqn) and places[0].splits is None):
                 self.add(eqn, places)
@@ -142,6 +143,8 @@ class _Follower:
             elif primitive is shard_map_p:
                 operands = list(map(self.ready_for, eqn.invars, eqn.params["in_specs"]))
                 self.visit_call(eqn, operands, [self.place_of(x)._replace(splits=None) for x in operands])
+            elif _ON_HOST in eqn.params.get("marks", ()):  # XLA brings such a call its operands, and takes its results.
+                self.add(eqn)
             elif isinstance(primitive, CallPrimitive):
                 self.visit_call(eqn, eqn.invars, places)
             else:

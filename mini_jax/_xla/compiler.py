@@ -160,7 +160,7 @@ def fingerprint(devices: tuple) -> int | None:
 
 
 def serialize(executable: Any, device: Any) -> bytes:
-    return device.client.serialize_executable(executable)
+    return executable.serialize() if described.is_described(device) else device.client.serialize_executable(executable)
 
 
 def deserialize(data: bytes, devices: tuple, overrides: Mapping[str, Any], callbacks: Sequence, arguments: int) -> Any:

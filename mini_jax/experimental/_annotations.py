@@ -19,6 +19,7 @@ from mini_jax._core.tracing import Trace
 from mini_jax._core.types import ShapedArray
 from mini_jax._passes.driver import Apply, Node
 from mini_jax._passes.expansion import EXPANSION
+from mini_jax._passes.memories import PLACERS
 from mini_jax._staged.call import CallPrimitive
 
 Marks = tuple[tuple[str, str], ...]
@@ -69,7 +70,7 @@ class _Marking(Trace):
 
     def process(self, primitive: Primitive, args: Sequence[Array], params: dict[str, Any]) -> Any:
         with using(self.parent):
-            if has_refs(args) and primitive.map_programs is None:
+            if primitive in PLACERS or (has_refs(args) and primitive.map_programs is None):
                 return self.parent.process(primitive, args, params)
             results = _marked_operation(primitive, args, params, self.marks)
         return results if primitive.multiple_results else results[0]
@@ -141,7 +142,7 @@ mark_value_p = _MarkValue("mark_value")
 def mark_the_producer(node: Node) -> Any:
     if (made := node.producer(0)) is None or made.eqn.effects:  # An effect cannot be repeated with the marks.
         return node.operands
-    position = made.eqn.outvars.index(node.operands[0])
+    position = made.eqn.outvars.index(node.eqn.invars[0])
     return Apply(
         lambda *xs: _marked_operation(made.primitive, xs, made.params, node.params["marks"])[position], made.operands
     )

@@ -20,7 +20,7 @@ from mini_jax._sharding.layouts import Layout
 from mini_jax._sharding.mesh import Mesh
 from mini_jax._sharding.shardings import SingleDeviceSharding
 from mini_jax._staged.jit.stages import Compiled, Specialization
-from mini_jax._xla import JAXLIB_VERSION, JaxRuntimeError, compiler, kernels
+from mini_jax._xla import JAXLIB_VERSION, JaxRuntimeError, clients, compiler, kernels
 from mini_jax.export import _container, _types
 from mini_jax.version import __version__
 
@@ -44,7 +44,7 @@ def _made_for(device: Any) -> dict[str, str]:
     found = {
         "mini_jax": __version__,
         "jaxlib": JAXLIB_VERSION,
-        "platform": device.platform,
+        "platform": clients.platform_of(device),
         "device": device.device_kind,
     }
     return found | ({"processor": disk_cache.processor()} if device.platform == "cpu" else {})

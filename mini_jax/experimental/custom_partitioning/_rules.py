@@ -154,7 +154,7 @@ def rule_text(rule: SdyShardingRule, arrays: Sequence[dict[str, ShapedArray]], t
                     f"{title}: {name} has a dimension of {size}, which {factors} with {known} do not make."
                 )
     # Shardy refuses a factor of size 1 in a compound one.
-    mappings = [[[f for f in fs if sizes[f] != 1] or fs[:1] for fs in own] for _, own, _ in dims]
-    used = {factor: sizes[factor] for mapping in mappings for factor in itertools.chain(*mapping)}
+    kept = [[[f for f in fs if sizes[f] != 1] or fs[:1] for fs in own] for _, own, _ in dims]
+    used = {factor: sizes[factor] for array in kept for factor in itertools.chain(*array)}
     special = {kind: getattr(rule, f"{kind}_factors") for kind in _KINDS}
-    return shardy.sharding_rule(mappings[: len(arrays[0])], mappings[len(arrays[0]) :], used, special)
+    return shardy.sharding_rule(kept[: len(arrays[0])], kept[len(arrays[0]) :], used, special)

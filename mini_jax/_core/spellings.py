@@ -12,7 +12,7 @@ def _has(name: str) -> Test:
 
 # By a parameter that JAX always passes, and mini_jax never does.
 _ONLY_IN_JAX = {
-    "accuracy": "cbrt cos erfc exp exp2 expm1 log log1p logistic rsqrt sin sqrt tan tanh",
+    "accuracy": "cbrt cos erfc exp exp2 expm1 log log1p log2 logistic rsqrt sin sqrt tan tanh",
     "body_nconsts": "while",
     "branches_platforms": "cond",
     "callee": "linear_call",

@@ -150,6 +150,14 @@ def test_binding_a_call_again_keeps_our_accuracy_and_derivatives():
     assert_close(jax.grad(lambda x: norm(x)[0])(np.zeros(2, np.float32)), np.zeros(2, np.float32))
 
 
+def test_an_unchanged_program_compiles_as_its_function_does():
+    def fun(x):
+        return [jnp.where(x[0] > 0.5, jnp.median(x), x[1])]
+
+    texts = [jax.jit(lambda x: f(x)).lower(X).as_text() for f in (fun, jax.make_jaxpr(fun)(X))]  # noqa: B023
+    assert texts[0] == texts[1]
+
+
 def test_a_program_that_is_changed_in_place_runs_as_changed():
     program = jax.make_jaxpr(lambda x: jax.jit(lambda y: jnp.sin(y))(x))(X)
     assert_close(program(X), [np.sin(X)])

@@ -11,7 +11,7 @@ from mini_jax._ops import collectives as in_batch
 from mini_jax._ops import mesh_collectives as on_mesh
 from mini_jax._sharding.mesh import NO_MESH
 from mini_jax._sharding.shardings import MemorySpace
-from mini_jax.compat._jaxprs.table import SPELLINGS, JaxOnly, Spelled
+from mini_jax.compat._jaxprs.table import IS_RECENT, SPELLINGS, JaxOnly, Spelled
 
 
 def _all_reduce(name: str, fun: Callable) -> JaxOnly:
@@ -109,8 +109,8 @@ device_put_p = JaxOnly("device_put", _put, multiple_results=True)
 @SPELLINGS(ops.sharding_constraint_p)
 def _sharding_constraint(_: Any, x: Any, *, sharding: Any) -> Spelled:
     open_dims = frozenset([i for i, entry in enumerate(sharding.spec) if entry is type(sharding.spec).UNCONSTRAINED])
-    params = {"sharding": sharding, "layout": None, "context_mesh": NO_MESH, "unconstrained_dims": open_dims}
-    return Spelled(sharding_constraint_p, [x], params)
+    params = {"sharding": sharding, "layout": None, "context_mesh": NO_MESH}
+    return Spelled(sharding_constraint_p, [x], params if IS_RECENT else params | {"unconstrained_dims": open_dims})
 
 
 def _put_on(x: Any, device: Any) -> Spelled:

@@ -23,7 +23,7 @@ from mini_jax._staged.custom.custom_call import custom_jvp_call_p
 from mini_jax.compat._jaxprs.custom import custom_jvp_of, name_as_jit
 from mini_jax.compat._jaxprs.programs import stands_for, translated
 from mini_jax.compat._jaxprs.staged import jit_of
-from mini_jax.compat._jaxprs.table import BINDINGS, IS_RECENT, REWRITES, SPELLINGS, program_of, verbatim
+from mini_jax.compat._jaxprs.table import IS_RECENT, REWRITES, SPELLINGS, program_of, verbatim
 from mini_jax.lax import linalg
 from mini_jax.lax._special_primitive import Special
 
@@ -136,7 +136,7 @@ def _own_formula(primitive: Primitive, avals: tuple[ShapedArray, ...], params: d
 @REWRITES(Op)
 def _in_jaxs_operations(primitive: Op, *avals: ShapedArray, **params: Any) -> Callable | None:
     is_derivative = isinstance(primitive, Special) and bool(params)
-    if (primitive in _SHARED or primitive in SPELLINGS or primitive in BINDINGS) and not is_derivative:
+    if (primitive in _SHARED or primitive in SPELLINGS) and not is_derivative:
         return None
     exact = functools.partial(primitive.bind, **params)
     if primitive.name in _SYNONYMS:

@@ -35,7 +35,7 @@ _ADDED: dict[Primitive, dict[str, Any]] = {
 }
 if IS_RECENT:
     _ADDED |= dict.fromkeys([ops.gather_p, ops.reduce_max, ops.reduce_min, *_SCATTERS], _PLACED)
-    _ADDED |= {ops.erfc: {"accuracy": None}, ops.top_k_p: {"is_stable": True}}
+    _ADDED |= {ops.erfc: {"accuracy": None}, ops.log2: {"accuracy": None}, ops.top_k_p: {"is_stable": True}}
 
 
 @SPELLINGS(*_ADDED)
@@ -116,7 +116,7 @@ def _bind_slice(_: Any, x: Array, *, start_indices: tuple, limit_indices: tuple,
 # Elements.
 
 
-@BINDINGS(*_TAKE_ACCURACY, ops.erfc)
+@BINDINGS(*_TAKE_ACCURACY, ops.erfc, ops.log2)
 def _bind_with_accuracy(primitive: Elementwise, x: Array, *, accuracy: Any) -> Array:
     return primitive(x) if accuracy is None else getattr(lax, primitive.name)(x, accuracy=accuracy)
 

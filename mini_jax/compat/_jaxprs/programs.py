@@ -3,7 +3,7 @@
 import operator
 import weakref
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from mini_jax._base.context import state
 from mini_jax._core import dtypes, tree
 from mini_jax._core.array import Array, from_numpy, to_array
 from mini_jax._core.functions import Call
-from mini_jax._core.jaxpr import ClosedJaxpr, Jaxpr, Literal, Var, cached_on_program, join_scopes
+from mini_jax._core.jaxpr import ClosedJaxpr, Jaxpr, Literal, Var, cached_on_program, eval_jaxpr, join_scopes
 from mini_jax._core.refs import is_ref
 from mini_jax._core.staging import trace_to_jaxpr
 from mini_jax.compat._arguments import fun_sourceinfo
@@ -21,10 +21,17 @@ from mini_jax.compat._jaxprs.table import rewritten, spelled
 from mini_jax.compat._source_info import SourceInfo
 from mini_jax.compat._wrapped import DebugInfo
 
-Program = ClosedJaxpr | Jaxpr
 
-# For a program in JAX's form: all that it held when it was last seen, and ours that computes the same.
-_known: weakref.WeakKeyDictionary[Program, tuple[list[Any], ClosedJaxpr]] = weakref.WeakKeyDictionary()
+class _Counterpart(NamedTuple):
+    """Our program that computes the same as one in JAX's form."""
+
+    ours: ClosedJaxpr
+    is_source: bool  # Whether the other is its translation, rather than a formula for it or a user's work.
+    consts: list[Any]
+    contents: list[Any]  # Of the other, when they were found to agree.
+
+
+_counterparts: weakref.WeakKeyDictionary[Jaxpr, _Counterpart] = weakref.WeakKeyDictionary()
 
 
 def _contents(value: Any) -> Iterator[Any]:
@@ -34,7 +41,7 @@ def _contents(value: Any) -> Iterator[Any]:
     elif isinstance(value, Jaxpr):
         yield from (*value.constvars, None, *value.invars, None, *value.outvars)
         for eqn in value.eqns:
-            yield from (eqn.primitive, *eqn.invars, None, *eqn.outvars)
+            yield from (eqn.primitive, eqn.source_info, *eqn.invars, None, *eqn.outvars)
             yield from (atom.val for atom in eqn.invars if type(atom) is Literal)
             for item in eqn.params.values():
                 yield from _contents(item)
@@ -45,23 +52,31 @@ def _contents(value: Any) -> Iterator[Any]:
         yield value
 
 
-def stands_for(program: Any, ours: ClosedJaxpr) -> Any:
+def _are_same(xs: Sequence[Any], ys: Sequence[Any]) -> bool:
+    return len(xs) == len(ys) and all(map(operator.is_, xs, ys))
+
+
+def _counterpart_of(jaxpr: Jaxpr) -> _Counterpart | None:
+    found = _counterparts.get(jaxpr)
+    return found if found and _are_same(found.contents, list(_contents(jaxpr))) else None
+
+
+def stands_for(program: ClosedJaxpr, ours: ClosedJaxpr, is_source: bool = False) -> ClosedJaxpr:
     """Returns a program in JAX's form, for which `ours` runs when it is bound as a parameter, unless it is changed."""
-    _known[program] = list(_contents(program)), ours.with_parts()  # A copy, since its memo may hold `program`.
+    copy = ours.with_parts()  # The memo of the original may hold `program`, which would then never die.
+    _counterparts[program.jaxpr] = _Counterpart(copy, is_source, [*program.consts], list(_contents(program.jaxpr)))
     return program
 
 
-def own(program: Program) -> ClosedJaxpr:
+def own(program: ClosedJaxpr | Jaxpr) -> ClosedJaxpr:
     """Returns a program in our own form, given one in either. An open one must have no constants."""
-    if (known := _known.get(program)) is not None:
-        now = list(_contents(program))
-        if len(now) == len(known[0]) and all(map(operator.is_, now, known[0])):
-            return known[1]
     closed = program if isinstance(program, ClosedJaxpr) else ClosedJaxpr(program, ())
+    if (found := _counterpart_of(closed.jaxpr)) and _are_same(found.consts, closed.consts):
+        return found.ours
     if closed.eqns and not closed.jaxpr.is_in_jax_form():
         return closed
-    stands_for(program, trace_to_jaxpr(lambda *args: evaluate(closed.jaxpr, [*closed.consts, *args]), closed.in_avals))
-    return _known[program][1]
+    stands_for(closed, trace_to_jaxpr(lambda *args: evaluate(closed.jaxpr, [*closed.consts, *args]), closed.in_avals))
+    return _counterparts[closed.jaxpr].ours
 
 
 def _shown_literal(literal: Literal) -> Literal:
@@ -118,7 +133,7 @@ def translated(program: ClosedJaxpr, name: str = "<unknown>") -> ClosedJaxpr:
 @cached_on_program
 def shown(program: ClosedJaxpr, name: str = "<unknown>") -> ClosedJaxpr:
     """Returns one of our programs in JAX's form, as that of the function `name`."""
-    return program if program.jaxpr.is_in_jax_form() else stands_for(translated(program, name), program)
+    return program if program.jaxpr.is_in_jax_form() else stands_for(translated(program, name), program, True)
 
 
 def shown_for(program: ClosedJaxpr, call: Call) -> ClosedJaxpr:
@@ -135,7 +150,8 @@ def shown_open(program: ClosedJaxpr) -> tuple[Jaxpr, list[Any]]:
     closed, jaxpr = translated(program), program.jaxpr
     unread = [Var(var.aval) for var in closed.constvars[len(program.consts) :]]
     ours = ClosedJaxpr(jaxpr.replace(constvars=[], invars=[*jaxpr.constvars, *unread, *jaxpr.invars]), ())
-    return stands_for(closed.jaxpr.replace(constvars=[], invars=closed.constvars + closed.invars), ours), closed.consts
+    opened = ClosedJaxpr(closed.jaxpr.replace(constvars=[], invars=closed.constvars + closed.invars), ())
+    return stands_for(opened, ours, True).jaxpr, closed.consts
 
 
 def _value(literal: Literal) -> Array:
@@ -144,7 +160,13 @@ def _value(literal: Literal) -> Array:
 
 
 def evaluate(jaxpr: Any, values: Sequence[Any], with_lines: bool = True) -> list[Any]:
-    """Binds the equations of a program in JAX's form, given its constants and then its arguments."""
+    """Binds the equations of a program in JAX's form, given its constants and then its arguments.
+
+    An unchanged translation runs as the program that it was made from, which no reader can tell apart.
+    """
+    if with_lines and (found := _counterpart_of(jaxpr)) and found.is_source:
+        source = found.ours.jaxpr
+        return eval_jaxpr(source, values[: len(source.constvars)], *values[len(jaxpr.constvars) :])
     env = dict(zip([*jaxpr.constvars, *jaxpr.invars], [x if is_ref(x) else to_array(x) for x in values]))
     last_uses = {} if state.trace.stages else jaxpr.replace().last_uses()  # Anew, as it may have been changed.
     line, scope = state.source, state.scope

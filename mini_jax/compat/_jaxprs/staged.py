@@ -117,17 +117,24 @@ def _bind_shard_map(primitive: Primitive, *args: Array, jaxpr: Jaxpr, newly_manu
     return primitive.bind(*args, jaxpr=program, **params)
 
 
+_DECOMPOSITION = "call_jaxpr" if IS_RECENT else "jaxpr"
+
+
 @SPELLINGS(_composite_p)
 def _composite(primitive: Primitive, *args: Any, jaxpr: ClosedJaxpr, name: str, attributes: tuple) -> Spelled:
     """The attributes stay StableHLO text, among which is the version."""
     version = int(dict(attributes)["version"].split()[0])
-    return Spelled(primitive, args, {"jaxpr": shown(jaxpr), "name": name, "attributes": attributes, "version": version})
+    return Spelled(
+        primitive, args, {_DECOMPOSITION: shown(jaxpr), "name": name, "attributes": attributes, "version": version}
+    )
 
 
 @BINDINGS(_composite_p)
-def _bind_composite(primitive: Primitive, *args: Array, jaxpr: Any, attributes: tuple, version: int, name: str) -> Any:
+def _bind_composite(
+    primitive: Primitive, *args: Array, attributes: tuple, version: int, name: str, **params: Any
+) -> Any:
     attributes = tuple((dict(attributes) | {"version": f"{version} : i32"}).items())
-    return primitive.bind(*args, jaxpr=own(jaxpr), name=name, attributes=attributes)
+    return primitive.bind(*args, jaxpr=own(params[_DECOMPOSITION]), name=name, attributes=attributes)
 
 
 # Several programs in one equation. Ours share their constants, and each of JAX's has its own.

@@ -214,7 +214,7 @@ def _vjp_rule(
     forwarded = out_trees()[2]  # For each residual, the argument that it is, or None.
     saved, outputs = cut(results, forwarded.count(None))
     residuals = merge([i is not None for i in forwarded], saved, [primals[i] for i in forwarded if i is not None])
-    params = {"num_res": len(residuals), "bwd": bwd, "out_avals": [zero_for(x).aval for x in outputs]}
+    params: dict[str, Any] = {"num_res": len(residuals), "bwd": bwd, "out_avals": [zero_for(x).aval for x in outputs]}
     params |= {"in_zeros": [not flag for flag in perturbed], "symbolic_zeros": symbolic_zeros}
     return outputs, _bind_custom_lin(custom_lin_p, *residuals, *pick(perturbed, tangents), **params)
 
@@ -227,12 +227,10 @@ def _bind_custom_call(primitive: CustomCall, *args: Array, **params: Any) -> lis
     if (sides := _sides_of(*rules)) is not None:
         rule = sides.rule
     else:
-        is_jvp = primitive is custom_jvp_call_p
-        rule = (
-            functools.partial(_jvp_rule, *rules, symbolic_zeros)
-            if is_jvp
-            else functools.partial(_vjp_rule, *rules, params["out_trees"], symbolic_zeros)
-        )
+        if primitive is custom_jvp_call_p:
+            rule = functools.partial(_jvp_rule, rules[0], symbolic_zeros)
+        else:
+            rule = functools.partial(_vjp_rule, rules[0], rules[1], params["out_trees"], symbolic_zeros)
         vars(rule)["symbolic_zeros"] = symbolic_zeros
     name = fun.debug_info.func_name
     # A user's trace is given the program that it was shown, since ours could lead it back to this very call.

@@ -202,8 +202,8 @@ def _bind_approx_top_k(_: Any, x: Array, *, is_max_k: bool, **params: Any) -> li
 
 
 @BINDINGS(ops.gather_p)
-def _bind_gather(primitive: Primitive, *args: Array, out_sharding: Any = None, **params: Any) -> Array:
-    return ops.place(lax.gather(*args, **params), out_sharding, primitive.name)
+def _bind_gather(primitive: Primitive, x: Array, indices: Array, *, out_sharding: Any = None, **params: Any) -> Array:
+    return ops.place(lax.gather(x, indices, **params), out_sharding, primitive.name)
 
 
 @functools.cache

@@ -76,8 +76,11 @@ def _packed_qr(primitive: Primitive, a: Any, **params: Any) -> Spelled:
 
 def _by_equation(a: Array, b: Array) -> Array:
     packed, _, order = linalg.lu(ops.stop_gradient(a))
-    solvers = [lambda _, b, flag=flag: _lu.lu_solve(packed, order, b, flag) for flag in (False, True)]
-    return custom_linear_solve(lambda x: product(a, x), b, *solvers)
+
+    def solver(transpose: bool) -> Callable:
+        return lambda _, b: _lu.lu_solve(packed, order, b, transpose)
+
+    return custom_linear_solve(lambda x: product(a, x), b, solver(False), solver(True))
 
 
 @REWRITES(_lu._solve_p)

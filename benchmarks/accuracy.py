@@ -11,11 +11,11 @@ import zlib
 
 import mpmath as mp
 import numpy as np
-from accuracy_references import FUNCTIONS
+from accuracy_references import FUNCTIONS, SIGNAL
 
 import mini_jax as jax
 import mini_jax.numpy as jnp
-from mini_jax.scipy import special, stats
+from mini_jax.scipy import linalg, ndimage, special, stats
 
 mp.mp.dps = 80
 STEP = mp.mpf(10) ** -25  # The relative step of the reference's difference quotient.
@@ -24,6 +24,9 @@ LARGE = 2**14  # From this many elements, every function has the form that it ha
 
 # The functions that take vectors or static arguments, as functions of scalars.
 ADAPTED = {
+    "linalg.logm": lambda a, b, c, d: linalg.logm(jnp.array([[a, b], [-c, d]]))[0, 1].real,
+    "ndimage.gaussian_filter": lambda sigma, height: ndimage.gaussian_filter(height * SIGNAL, sigma, radius=20)[2],
+    "ndimage.map_coordinates": lambda x, height: ndimage.map_coordinates(height * SIGNAL, [x], 3, "mirror"),
     "multigammaln": lambda a: special.multigammaln(a, 3),
     "dirichlet.logpdf": lambda x, y, *alpha: stats.dirichlet.logpdf(jnp.stack([x, y]), jnp.stack(alpha)),
     "multinomial.logpmf": lambda i, j, p: stats.multinomial.logpmf(jnp.stack([i, j]), i + j, jnp.stack([p, 1 - p])),

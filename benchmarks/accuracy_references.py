@@ -172,6 +172,36 @@ def poisson_entropy(mu):
     return total
 
 
+def spherical(bessel):
+    return lambda n, z: mp.sqrt(mp.pi / 2) / mp.sqrt(z) * bessel(n + mp.mpf(0.5), z)
+
+
+def corner_of_logm(a, b, c, d):
+    """The top right element of the logarithm of [[a, b], [-c, d]]: b times a divided difference."""
+    mean, half_gap = (a + d) / 2, mp.sqrt((a - d) ** 2 / 4 - b * c)
+    return mp.re(b * (mp.log(mean + half_gap) - mp.log(mean - half_gap)) / (2 * half_gap))
+
+
+SIGNAL = np.array([1, 3, 4, 9, 11, 12, 17, 23], np.float32)
+
+
+def blurred(sigma, height):
+    """Element 2 of the reflected signal under a Gaussian of radius 20."""
+    weights, wide = [mp.npdf(k, 0, sigma) for k in range(-20, 21)], np.pad(SIGNAL, 20, "symmetric").tolist()
+    return height * mp.fdot(weights, wide[2:43]) / mp.fsum(weights)
+
+
+def cubic_spline(x, height):
+    """The mirrored signal, through the cardinal spline: B-splines with the weights √3 (√3 - 2)^|k|."""
+    wide, pole = np.pad(SIGNAL, 200, "reflect").tolist(), mp.sqrt(3) - 2
+    total = 0
+    for knot in range(int(mp.floor(x)) - 1, int(mp.floor(x)) + 3):
+        gap = abs(x - knot)
+        weight = mp.sqrt(3) * mp.fsum(pole ** abs(k) * wide[200 + knot + k] for k in range(-60, 61))
+        total += weight * ((2 - gap) ** 3 - 4 * max(1 - gap, 0) ** 3) / 6
+    return height * total
+
+
 FUNCTIONS = {}  # For each row of the table, `{name: (reference, ranges)}`.
 
 
@@ -242,10 +272,15 @@ special("j1", mp.j1, signed(1e-30, 1e8))
 special("y0", lambda x: mp.bessely(0, x), positive(1e-30, 1e8))
 special("y1", lambda x: mp.bessely(1, x), positive(1e-30, 1e8))
 special("jv", mp.besselj, ORDER, ARGUMENT)
+special("yv", mp.bessely, ORDER, ARGUMENT)
 special("iv", mp.besseli, ORDER, ARGUMENT)
 special("ive", lambda v, x: mp.besseli(v, x) * mp.exp(-x), ORDER, ARGUMENT)
 special("kv", mp.besselk, ORDER, ARGUMENT)
 special("kve", lambda v, x: mp.besselk(v, x) * mp.exp(x), ORDER, ARGUMENT)
+special("spherical_jn", spherical(mp.besselj), whole(0, 1000), positive(1e-30, 1e4))
+special("spherical_jn (complex)", spherical(mp.besselj), whole(0, 1000), plane(1e-8, 600))
+special("spherical_yn", spherical(mp.bessely), whole(0, 1000), positive(1e-30, 1e4))
+special("spherical_yn (complex)", spherical(mp.bessely), whole(0, 1000), plane(1e-8, 600))
 special("hyp1f1", mp.hyp1f1, signed(1e-3, 50), signed(1e-3, 50), signed(1e-8, 1e4))
 special("hyp2f1", mp.hyp2f1, signed(1e-3, 20), signed(1e-3, 20), signed(1e-3, 20),
         derived("-1e6 to 1 - 1e-6", lambda rng, a, b, c: 1 - 10 ** (6 * rng.uniform(-1, 1, a.shape) ** 3)))
@@ -315,4 +350,7 @@ member("multinomial.logpmf", lambda i, j, p: mp.log(mp.binomial(i + j, i) * p**i
 member("multivariate_normal.logpdf",
        lambda x, y, r: -(x * x - 2 * r * x * y + y * y) / (2 - 2 * r * r) - mp.log(2 * mp.pi * mp.sqrt(1 - r * r)),
        signed(1e-8, 1e8), signed(1e-8, 1e8), between(-0.95, 0.95))
+special("linalg.logm", corner_of_logm, *[positive(0.1, 50)] * 4)
+special("ndimage.gaussian_filter", blurred, positive(0.3, 5), ANY)
+special("ndimage.map_coordinates", cubic_spline, between(-20, 30), ANY)
 # fmt: on

@@ -192,9 +192,9 @@ def _host_log1p(x: np.ndarray) -> np.ndarray:
 def _host_expm1(x: np.ndarray) -> np.ndarray:
     if x.dtype.kind != "c":
         return np.expm1(x)
-    # NumPy's has NaN for a part that overflows or is infinite. Nothing cancels there.
+    # NumPy's has NaN for a part that overflows or is infinite. Nothing cancels there, and -0 gives +0.
     result = np.expm1(x)
-    return np.where(np.isfinite(result), result, np.exp(x) - 1)
+    return np.where(np.isfinite(result) & (x != 0), result, np.exp(x) - 1)
 
 
 def _host_tanh(x: np.ndarray) -> np.ndarray:

@@ -11,6 +11,7 @@ import mini_jax as jax
 from mini_jax._base import config
 from mini_jax._core.array import to_array
 from mini_jax._core.jaxpr import JaxprEqn
+from mini_jax.experimental.jet import jet
 
 CASES = primitive_cases.all_cases()
 SMOOTH = {
@@ -110,6 +111,13 @@ def test_jvp_matches_finite_differences(case):
     ahead, behind = (fun(*[x + step * v for x, v in zip(point, direction)]) for step in (1e-6, -1e-6))
     slopes = [(np.asarray(a) - np.asarray(b)) / 2e-6 for a, b in zip(ahead, behind)]
     assert_close(jax.jvp(fun, point, direction)[1], slopes, 1e-6)
+
+
+def test_jet_matches_two_jvps(scale):
+    for case in list(SMOOTH.values())[:: scale(40, 1)]:
+        fun, point, direction = smooth_part(case)
+        slopes = jax.jvp(lambda *xs: jax.jvp(fun, xs, direction)[1], point, direction)  # noqa: B023
+        assert_close(jet(fun, point, [[v, 0.0] for v in direction])[1], list(zip(*slopes)), 1e-8)
 
 
 @each(SMOOTH)

@@ -41,6 +41,8 @@ WITH_LOOPS = {
     "expn": [[0, 1, 2, 19, 20], [0, *POSITIVE]],
     "sici": [[0, INF, *LINE]],
     "jv": [ORDERS, LINE],
+    "yv": [[-7.5, *ORDERS], LINE],
+    **dict.fromkeys("spherical_jn spherical_yn".split(), [[-1, 0, 1, 2, 9, 40, 300], [0, -INF, INF, *LINE]]),
     "ive": [ORDERS, LINE],
     "kv": [ORDERS, [0, *LINE]],
     "hyp1f1": [[-20.5, -3, 0.5, 12], [0.7, 9], [-400, -30, -1, 0, 2, 40, 300]],
@@ -129,6 +131,32 @@ def test_hyp1f1_with_a_negative_denominator(x64):
     assert_allclose(got[:3], want[:3], rtol=1e-10)
     assert np.isnan(got[3]) or math.isclose(got[3], want[3], rel_tol=1e-5)  # Out of reach, but never wrong.
     assert np.isnan(got[4])
+
+
+def test_spherical_bessel_in_the_plane(scale, x64):
+    n, x, y = grid([[0, 1, 7, 50, 1000], [-50.5, 0.3, 7, 999], [-30, 0, 1e-9, 2.1, 600]])
+    n, z = n.astype(int), x + 1j * y
+    for name in "spherical_jn", "spherical_yn":
+        for derivative in scale([False], [False, True]):
+            got, want = (np.asarray(getattr(module, name)(n, z, derivative)) for module in (special, scipy.special))
+            assert_allclose(got[np.isfinite(want)], want[np.isfinite(want)], rtol=1e-10, atol=1e-290)
+
+
+def test_spherical_bessel_about_zero():
+    def slopes(x):
+        return jax.jacfwd(jax.grad(special.spherical_jn, 1), 1)(np.int32(0), x), special.spherical_jn(1, x, True)
+
+    assert_allclose(jax.jit(slopes)(0.0), [-1 / 3, 1 / 3], rtol=1e-6)
+
+
+def test_associated_legendre_functions(x64):
+    z = np.array([-1, -0.7, 0, 0.3, 1])
+    want = scipy.special.assoc_legendre_p_all(6, 4, z, diff_n=1)[:, :, :5].swapaxes(1, 2)
+    assert_allclose(special.lpmn(4, 6, z), want, rtol=1e-12, atol=1e-12)
+    want = scipy.special.sph_legendre_p_all(200, 200, np.arccos(z))[0, :, :201].swapaxes(0, 1)
+    assert_allclose(special.lpmn_values(200, 200, z, True), want, atol=1e-11)
+    with pytest.raises(ValueError, match="vector of points"):
+        special.lpmn(1, 1, 0.5)
 
 
 def test_lambertw_branches(x64):

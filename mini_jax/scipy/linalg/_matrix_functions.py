@@ -1,8 +1,11 @@
 """Functions of matrices and Sylvester's equation, solved a column at a time in a Schur basis. They need the CPU."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
+
+import numpy as np
 
 from mini_jax import _ops as ops
 from mini_jax import lax
@@ -13,13 +16,16 @@ from mini_jax._ops.promotion import as_array
 from mini_jax._staged.custom.custom_jvp import custom_jvp, self_contained
 from mini_jax._staged.fused import fused
 from mini_jax.lax._length import length, yardstick
-from mini_jax.lax.linalg import _lu
+from mini_jax.lax.linalg import _lu, triangular_solve
 from mini_jax.lax.linalg._matrices import (
     adjoint,
+    all_finite,
     cast,
     check_matrix,
     diagonal,
     epsilon,
+    from_diagonal,
+    identity,
     inexact_matrices,
     nan_unless,
     on_diagonal,
@@ -29,10 +35,11 @@ from mini_jax.lax.linalg._matrices import (
     triu,
 )
 from mini_jax.lax.linalg._schur import by_columns, complex_schur, solve_shifted, times_column
-from mini_jax.numpy import frexp, ldexp
+from mini_jax.numpy import asarray, frexp, ldexp
 from mini_jax.numpy.linalg import eig, matrix_norm
+from mini_jax.scipy.linalg._exponential import expm
 
-__all__ = ["funm", "solve_sylvester", "sqrtm"]
+__all__ = ["funm", "logm", "solve_sylvester", "sqrtm"]
 
 
 def _positions(t: Array) -> Array:
@@ -92,13 +99,17 @@ def solve_sylvester(A: ArrayLike, B: ArrayLike, C: ArrayLike, *, method: str = "
     return over_batch("solve_sylvester", one, [a, b, c], (2, 2, 2))
 
 
+def _above_the_cut(values: Array) -> Array:
+    """Gives a negative number the angle π, whatever the sign of its zero."""
+    return ops.select(ops.imag(values) == 0, cast(ops.real(values), values), values)
+
+
 def _triangular_root(t: Array, noise: Array) -> Array:
     values, positions = diagonal(t), _positions(t)
     # Rounding errors among vanishing eigenvalues would look like a nilpotent block, which has no root.
     faint = ops.abs(values) <= diagonal(noise)
     t = ops.select(faint[:, None] & faint[None] & (ops.abs(t) <= noise), 0, t)
-    # The root of a negative number lies on the positive imaginary axis, whatever the sign of its zero.
-    roots = ops.sqrt(ops.select(ops.imag(values) == 0, cast(ops.real(values), t), values))
+    roots = ops.sqrt(_above_the_cut(values))
 
     def column(j: Array, u: Array) -> Array:
         sums = roots + roots[j]
@@ -131,6 +142,60 @@ def sqrtm(A: ArrayLike, blocksize: int = 1) -> Array:
         return _as_root(a, product(z, u, adjoint(z)), u, z)
 
     return over_batch("sqrtm", one, inexact_matrices("sqrtm", A, square=True), [2])
+
+
+def _log_near_identity(x: Array) -> Array:
+    """Returns log(I + x) for a triangle of norm up to 1/4, by Gauss's rule on ∫ (I + s x)⁻¹ x ds, which is Padé's."""
+    nodes, weights = np.polynomial.legendre.leggauss(8 if x.dtype == dtypes.complex128 else 4)
+
+    def add_node(total: Array, row: tuple[Array, Array]) -> tuple[Array, None]:
+        system = identity(x) + row[0] * x
+        solve = functools.partial(triangular_solve, ops.stop_gradient(system), left_side=True)
+        term = lax.custom_linear_solve(
+            functools.partial(product, system), x, lambda _, b: solve(b), lambda _, b: solve(b, transpose_a=True)
+        )
+        return total + row[1] * term, None
+
+    return lax.scan(add_node, ops.full_like(x, 0), (asarray((nodes + 1) / 2, x.dtype), asarray(weights / 2, x.dtype)))[
+        0
+    ]
+
+
+def _logarithm(a: Array) -> Array:
+    """Takes square roots until the matrix is near the identity. Nothing divides by a gap between eigenvalues."""
+    t, z = complex_schur(ops.stop_gradient(a))
+    values, one = diagonal(t), identity(t)
+    exists = all_finite(t) & ops.reduce_and(values != 0, [0])
+
+    def is_far(state: tuple) -> Array:
+        distance = matrix_norm(ops.stop_gradient(state[0]) - one, ord=1)
+        return (distance > 0.25) & ops.is_finite(distance) & exists
+
+    def take_root(state: tuple) -> tuple:
+        x, scale = state
+        root = _triangular_root(ops.stop_gradient(x), ops.full(x.shape, 0, dtypes.to_real(x.dtype)))
+        return _as_root(x, root, root, one), 2 * scale
+
+    # The basis is held still, so the tangents are full matrices where the values are triangles.
+    start = t + product(adjoint(z), cast(a - ops.stop_gradient(a), z), z)
+    root, scale = lax.while_loop(is_far, take_root, (start, ops.scalar(1, t.dtype)))
+    log = scale * _log_near_identity(root - one)
+    # Subtracting 1 has cost the diagonal its digits.
+    log = log - ops.stop_gradient(ops.select(on_diagonal(t), log, 0)) + from_diagonal(ops.log(_above_the_cut(values)))
+    return product(z, log, adjoint(z)) * nan_unless(exists, ops.full((), 1, t.dtype))
+
+
+@fused("disp")
+def logm(A: ArrayLike, disp: bool = True) -> Any:
+    """Returns the principal logarithm of a matrix, always complex, or NaN if the matrix is singular.
+
+    It is differentiable also at repeated eigenvalues and Jordan blocks. Unless `disp`, the relative error of its
+    `expm` follows, in the 1-norm.
+    """
+    (a,) = inexact_matrices("logm", A, square=True)
+    a = ops.convert(a, ops.accumulator(a.dtype))
+    log = over_batch("logm", _logarithm, [a], [2]) if a.size else ops.convert(a, dtypes.to_complex(a.dtype))
+    return log if disp else (log, matrix_norm(expm(log) - cast(a, log), ord=1) / matrix_norm(a, ord=1))
 
 
 @fused()

@@ -10,3 +10,4 @@ from mini_jax.scipy.special._hypergeometric import *
 from mini_jax.scipy.special._incomplete import *
 from mini_jax.scipy.special._integrals import *
 from mini_jax.scipy.special._lambert import *
+from mini_jax.scipy.special._spherical_bessel import *

@@ -32,6 +32,7 @@ from mini_jax.scipy.special._arguments import real
 
 __all__ = [
     "bessel_jn", "i0", "i0e", "i1", "i1e", "iv", "ive", "j0", "j1", "jn", "jv", "kn", "kv", "kve", "y0", "y1", "yn",
+    "yv",
 ]  # fmt: skip
 
 # Orders 0 and 1, without loops.
@@ -173,18 +174,37 @@ def _jv(order: Array, signed_x: Array) -> Array:
     return _with_signs(order, signed_x, where(x == math.inf, 0, value))
 
 
+def _raised_y(v: Array, x: Array) -> Array:
+    """Yᵥ for v ≥ 0, by the forward recurrence, which is stable for it."""
+    steps, inside = ops.round_even(v), (x > 0) & (x < math.inf)
+    base = v - steps
+
+    def raise_order(n: Array, here: Array, above: Array) -> tuple:
+        return (n >= steps) | ~ops.is_finite(above), above, above * (2 * (base + n) / x) - here
+
+    start = [ops.imag(_hankel_function(base + k, x, inside)) for k in (0, 1)]
+    y, _ = iterate(raise_order, start, inside & (steps > 0))
+    y = where((x == 0) | (~ops.is_finite(y) & (steps <= 100_000)), -math.inf, y)
+    return where(x == math.inf, 0, y)
+
+
 def _yn(order: Array, x: Array) -> Array:
-    """By the forward recurrence, which is stable for Y."""
-    n = _magnitude(order)
+    return where(order < 0, alternating(order), 1) * _raised_y(abs(order), x)
 
-    def raise_order(k: Array, here: Array, above: Array) -> tuple:
-        overflows = above == -math.inf
-        return (k >= n) | overflows, above, where(overflows, above, above * (2 * k / x) - here)
 
-    inside = (x > 0) & (x < math.inf)
-    start = [ops.imag(_hankel_function(ops.full_like(x, k), x, inside)) for k in (0, 1)]
-    value = where(inside, iterate(raise_order, start, inside & (n > 0))[0], where(x == 0, -math.inf, 0 * n))
-    return where(order < 0, alternating(n) * value, value)
+def _yv(order: Array, x: Array) -> Array:
+    y = _raised_y(v := _magnitude(order), x)
+
+    def negative_order() -> Array:
+        return sin_pi(v) * _jv_p(v, x) + cos_pi(v) * where(is_whole(v + 0.5) & (y == -math.inf), 0, y)
+
+    return if_any(order < 0, negative_order, y)
+
+
+def _yv_slope(v: Array, x: Array) -> Array:
+    below, above = _yv_p(v - 1, x), _yv_p(v + 1, x)
+    # At the pole the neighbour of the larger order wins.
+    return where((below == above) & ~ops.is_finite(above), where(v < 0, below, -above), (below - above) / 2)
 
 
 # SciPy has NaN at infinity, so these take the limit's sign and domain from a large argument.
@@ -237,6 +257,8 @@ _yn_p: Special = Special(
     domain=lambda n, x: x >= 0,
     scipy=lambda scipy, n, x: np.where(x == np.inf, 0, scipy.yn(n.astype(int), x)),
 )
+# It has no form for the host, as SciPy's loses every digit at large orders and arguments.
+_yv_p: Special = Special("bessel_yv", _yv, slopes={1: _yv_slope}, domain=_k_domain, is_delicate=True)
 _iv_p: Special = Special(
     "bessel_iv",
     functools.partial(_iv, False),
@@ -306,6 +328,11 @@ def jv(v: ArrayLike, z: ArrayLike) -> Array:
     A negative `z` needs a whole order.
     """
     return _jv_p(*real("jv", v, z))
+
+
+def yv(v: ArrayLike, z: ArrayLike) -> Array:
+    """Returns the Bessel function of the second kind, for `z` ≥ 0 and a real order `v` of size up to 100,000."""
+    return _yv_p(*real("yv", v, z))
 
 
 def iv(v: ArrayLike, z: ArrayLike) -> Array:

@@ -31,7 +31,7 @@ from mini_jax._core.jaxpr import ClosedJaxpr, Jaxpr, JaxprEqn, Var, contains
 from mini_jax._core.sharing import for_donation
 from mini_jax._core.types import ShapedArray, reaches
 from mini_jax._sharding.devices import Placement, are_equivalent, placement_for
-from mini_jax._sharding.layouts import Layout, reported
+from mini_jax._sharding.layouts import AUTO, Layout, reported
 from mini_jax._sharding.mesh import AbstractMesh
 from mini_jax._sharding.shardings import keeping_type
 from mini_jax._xla import buffers, compiler, described, forks, pacing
@@ -91,8 +91,8 @@ def resharded(x: Any, placement: Placement) -> ArrayImpl:
         if source.sharding is not placement.sharding:
             x = resharded(_with_layout(x, None), placement.with_layout(None))
         return _with_layout(x, placement.layout)
-    if x._buf is not None and can_reorder(source, placement):
-        return resharded(reordered(x, placement.devices), placement)
+    if can_reorder(source, placement):
+        return moved(x, placement) if x._buf is None else resharded(reordered(x, placement.devices), placement)
     # A scalar that is still on the host was made for the operation that now takes it, and has not been anywhere yet.
     if source.devices != placement.devices and (x.ndim or x._buf is not None):
         transfers.check("device_to_device", x.aval)
@@ -125,9 +125,18 @@ def _to_donate(x: ArrayImpl) -> ArrayImpl:
     return copy
 
 
-def _as_compiled(places: Sequence[Placement], avals: Sequence[ShapedArray], layouts: Sequence[Any]) -> list[Placement]:
-    """Returns placements with the layouts that an executable reports."""
-    return [place.laid_out(aval, reported(layout, aval)) for place, aval, layout in zip(places, avals, layouts)]
+def _layouts(executable: Any, lowering: Lowering) -> tuple[list[Any], list[Any]]:
+    """Returns the layout of each input that is kept, and of each result."""
+    site, kept = lowering.site, lowering.kept
+    if lowering.ordered:  # XLA reports none for a program with a token, so it has been left no choice.
+        stated = pick(kept, site.layouts), site.result_layouts
+        ins, outs = ([None if layout is AUTO else layout for layout in side] for side in stated)
+        return ins, outs
+    parameters = executable.get_parameter_layouts()[len(lowering.constants) :]
+    return (
+        list(map(reported, parameters, pick(kept, lowering.in_avals))),
+        list(map(reported, executable.get_output_layouts(), lowering.out_avals)),
+    )
 
 
 def _result_shardings(executable: Any, lowering: Lowering) -> tuple[list[Any], bool]:
@@ -198,18 +207,17 @@ class Executable:
         inputs, kept = list(map(placement_for, site.inputs)) or [home] * len(lowering.kept), lowering.kept
         if site.memories:
             inputs = list(map(Placement.in_memory, inputs, site.memories))
+        in_layouts, out_layouts = _layouts(self.xla, lowering) if site.layouts or site.result_layouts else ((), ())
         if site.layouts:
-            layouts = self.xla.get_parameter_layouts()[len(lowering.constants) :]
-            inputs = merge(
-                kept, omit(kept, inputs), _as_compiled(pick(kept, inputs), pick(kept, lowering.in_avals), layouts)
-            )
+            taken = map(Placement.laid_out, pick(kept, inputs), pick(kept, lowering.in_avals), in_layouts)
+            inputs = merge(kept, omit(kept, inputs), list(taken))
         constants = [
             (x, placement_for(argument_sharding(committed_sharding(x), site.mesh)) if site.mesh else home)
             for x in lowering.constants
         ]
         places = [home if s is home.sharding else placement_for(s) for s in shardings]
         if site.result_layouts:
-            places = _as_compiled(places, lowering.out_avals, self.xla.get_output_layouts())
+            places = list(map(Placement.laid_out, places, lowering.out_avals, out_layouts))
         self._connect(home, constants, inputs, kept, donated, list(zip(lowering.out_avals, places)))
 
     @classmethod

@@ -115,7 +115,8 @@ class Lowering:
                     *zip(results, takes.result_layouts, program.out_avals),
                 )
                 for attributes, layout, aval in stated:
-                    attributes += [f'mhlo.layout_mode = "{layout_mode(layout, aval)}"'] if layout else []
+                    if layout and not (layout is AUTO and is_ordered(program)):
+                        attributes.append(f'mhlo.layout_mode = "{layout_mode(layout, aval)}"')
             for attributes, kind in zip(own + results, [*ins, *outs]):
                 if kind != DEFAULT_MEMORY:
                     attributes.append(f"mhlo.memory_kind = {syntax.string(kind)}")

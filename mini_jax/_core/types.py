@@ -296,6 +296,10 @@ class ShapeDtypeStruct:
         )
         self._sharding = target if can_wait else as_sharding(target, "ShapeDtypeStruct")
         check_fits(self._sharding, self.shape, "A ShapeDtypeStruct", evenly=False)
+        if type(target) is PartitionSpec and len(target) > len(self.shape):
+            raise ValueError(
+                f"A ShapeDtypeStruct of shape {self.shape} has fewer dimensions than {target} has entries."
+            )
         check_layout(self._layout, self.shape, "A ShapeDtypeStruct")
 
     @property

@@ -158,7 +158,7 @@ def device_put(x: Any, device: Any = None, *, src: Any = None, donate: Any = Fal
                 spent.append(leaf)
                 array = successor(leaf) if array is leaf else array
             elif alias is False and array._placement.devices == leaf._placement.devices:
-                array = moved(array, array._placement)
+                array = resharded(moved(array, array._placement), array._placement)
         results.append(array)
     for leaf in spent:
         leaf.delete()

@@ -12,7 +12,7 @@ from mini_jax._base.util import like
 from mini_jax._core.array import Array
 from mini_jax._core.functions import Call, check_callable
 from mini_jax._core.jaxpr import ClosedJaxpr
-from mini_jax._core.primitive import Primitive, Target
+from mini_jax._core.primitive import Primitive, Target, linear_in_first
 from mini_jax._core.refs import has_refs
 from mini_jax._core.staging import lift_tracers, trace_to_jaxpr
 from mini_jax._core.tracing import Trace
@@ -117,7 +117,7 @@ def marked_function(fun: Callable, marks: Marks, caller: str) -> Callable:
 class _MarkValue(Primitive):
     """Returns its operand. Once calls are inlined, the marks go to the operation that made that."""
 
-    mask_role = "carries"
+    mask_role, linear_in = "carries", linear_in_first
 
     def impl(self, x: Array, *, marks: Marks) -> Array:
         return x

@@ -10,6 +10,7 @@ from support import assert_close, data, run_python
 import mini_jax as jax
 import mini_jax.numpy as jnp
 from mini_jax import NamedSharding, P, export, lax
+from mini_jax.experimental import io_callback
 from mini_jax.experimental.layout import Format, Layout, with_layout_constraint
 
 COLUMNS, ROWS, AUTO = Layout((1, 0)), Layout((0, 1)), Layout.AUTO
@@ -45,6 +46,7 @@ USES = {
     "grad": jax.grad(lambda x: (x * x).sum() / 2),
     "scan": lambda x: lax.scan(lambda c, row: (c, row), 0, x)[1],
     "callback": jax.jit(lambda x: jax.pure_callback(np.asarray, x, x)),
+    "ordered": jax.jit(lambda x: io_callback(np.asarray, x, x, ordered=True), out_shardings=Format(AUTO)),
     "copy": copy.copy,
     "pickle": lambda x: pickle.loads(pickle.dumps(x)),
     "other device": lambda x: jax.device_put(x, on(2)) * 1,
@@ -126,6 +128,7 @@ def test_constraints(sharding):
     for y in (square(x), jax.jit(square)(x), by_format(x)):
         assert order(y) == (1, 0)
         assert_close(y, X * X)
+    assert order(jax.device_put(y, y.sharding, may_alias=False)) == (1, 0)
     assert_close(jax.jit(jax.grad(lambda x: square(x).sum()))(x), 2 * X)
     assert order(jax.jit(jax.vmap(square, 1, 1))(np.stack([X, X], 1))) == (1, 2, 0)
 

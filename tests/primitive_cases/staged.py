@@ -8,6 +8,8 @@ from mini_jax import lax
 from mini_jax import numpy as jnp
 from mini_jax.custom_derivatives import linear_call
 from mini_jax.experimental import io_callback
+from mini_jax.experimental.custom_partitioning import custom_partitioning
+from mini_jax.experimental.xla_metadata import set_xla_metadata
 from primitive_cases import case
 
 X, Y, SQUARE = data(4, dtype="float64"), data(4, dtype="float64", seed=1), data(4, 4, dtype="float64") + 4 * np.eye(4)
@@ -51,7 +53,13 @@ def with_effect(x):
     return x * 2
 
 
+divided = custom_partitioning(pair)
+divided.def_partition(lambda mesh, arguments, result: None, sharding_rule="i, i -> i, i")
+
 CASES = [
+    case("marked block", set_xla_metadata(part="pair")(pair), X, Y),
+    case("marked value", lambda x: set_xla_metadata(jnp.sin(x), part="sine"), X),
+    case("custom partitioning", divided, X, Y),
     case("jit", jax.jit(pair), X, Y),
     case("checkpoint", jax.checkpoint(pair), X, Y),
     case("composite", lax.composite(lambda x, y: pair(x, y), "test.pair"), X.astype("f4"), Y.astype("f4")),

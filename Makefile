@@ -30,7 +30,8 @@ test-tensorflow: .venv-tensorflow/ready  ## Runs jax2tf against the real TensorF
 
 test-scale: .venv/has-test  ## Runs the tests of memory, size, interrupts and parsers at their full size.
 	$(BIN)/python -m pytest -q --full-size tests/robustness/test_scale.py tests/robustness/test_threads.py \
-		tests/numpy/test_vectorize.py tests/export/test_fuzzing.py tests/experimental/test_source_mapper.py
+		tests/numpy/test_vectorize.py tests/export/test_fuzzing.py tests/experimental/test_source_mapper.py \
+		tests/experimental/sparse
 
 test-differential: .venv-differential/ready  ## Compares many random programs with NumPy, across tiers and passes, and with JAX.
 	.venv-differential/bin/python -m pytest -q -n auto --maxprocesses 8 --full-size tests/differential/*.py tests/_passes

@@ -1,7 +1,7 @@
 """Times the workloads on mini_jax and on JAX, and prints each ratio. Run it on an idle machine.
 
-The workloads are those of every `*workloads.py` here. NumPy runs its own versions of some, and so does PyTorch if it is
-installed. Unless they run together, each is a fresh process with an empty disk cache, on the default backend. The
+The workloads are those of every `*workloads.py` here. NumPy and SciPy run their own versions of some, as does PyTorch
+if installed. Unless they run together, each is a fresh process with an empty disk cache, on the default backend. The
 sides take turns, the best round counts, and their results must agree. A NAME selects the workloads that start with it.
 """
 
@@ -77,6 +77,7 @@ def main() -> None:
     parser.add_argument("--chart", type=Path, help="an SVG file to draw the ratios in")
     args = parser.parse_args()
     ours, peers = [sys.executable, "-m", "mini_jax"], {"NumPy": [sys.executable, str(HERE / "numpy_versions.py")]}
+    peers["SciPy"] = [sys.executable, str(HERE / "scipy_versions.py")]
     has_torch = "import importlib.util, sys; sys.exit(not importlib.util.find_spec('torch'))"
     if not subprocess.run([args.torch_python, "-c", has_torch]).returncode:
         peers["PyTorch"] = [args.torch_python, str(HERE / "torch_versions.py")]

@@ -14,8 +14,8 @@ _UNROLL = 4  # Saves a third of the time.
 _ELEMENTS = ops.ScatterDimensionNumbers((), (0,), (0,))
 
 
-def _moved_to_bins(bins: Array, count: int, arrays: Sequence[Array]) -> list[Array]:
-    """Reorders vectors by the bins of their elements, keeping the order within each of the `count` bins."""
+def moved_to_bins(bins: Array, count: int, arrays: Sequence[Array]) -> tuple[Array, list[Array]]:
+    """Returns where each of `count` bins starts, and vectors reordered stably by the bins of their elements."""
     sizes = ops.scatter_add(
         ops.full([count], 0, bins.dtype),
         ops.expand_dims(bins, [1]),
@@ -34,8 +34,9 @@ def _moved_to_bins(bins: Array, count: int, arrays: Sequence[Array]) -> list[Arr
             i = ops.add(i, 1)
         return [i, cursors, *results]
 
-    state = [ops.scalar(0, bins.dtype), ops.sub(ops.cumsum(sizes, 0), sizes), *[ops.zeros(x.aval) for x in arrays]]
-    return while_flat(lambda i, *_: ops.lt(i, bins.size), steps, state)[2:]
+    starts = ops.sub(ops.cumsum(sizes, 0), sizes)
+    state = [ops.scalar(0, bins.dtype), starts, *[ops.zeros(x.aval) for x in arrays]]
+    return starts, while_flat(lambda i, *_: ops.lt(i, bins.size), steps, state)[2:]
 
 
 def sort_rows(arrays: Sequence[Array], key: Callable[[Sequence[Array]], Array]) -> list[Array]:
@@ -50,7 +51,7 @@ def sort_rows(arrays: Sequence[Array], key: Callable[[Sequence[Array]], Array]) 
         digits = ops.and_(ops.shift_right_logical(ops.convert(key(state), dtype), shift), (1 << digit) - 1)
         bins = ops.add(ops.convert(digits, dtypes.int32), ops.shift_left(ops.iota(dtypes.int32, shape, 0), digit))
         flat, *vectors = (ops.reshape(x, [x.size]) for x in (bins, *state))
-        moved = _moved_to_bins(flat, shape[0] << digit, vectors)
+        _, moved = moved_to_bins(flat, shape[0] << digit, vectors)
         return [ops.add(shift, digit), *[ops.reshape(x, shape) for x in moved]]
 
     def is_unfinished(shift: Array, *_: Array) -> Array:

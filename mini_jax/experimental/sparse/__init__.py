@@ -1,6 +1,6 @@
 """Sparse arrays, whose time and memory follow their entries."""
 
-from mini_jax.experimental.sparse import linalg
+from mini_jax.experimental.sparse import _cpu_products, linalg
 from mini_jax.experimental.sparse._base import JAXSparse
 from mini_jax.experimental.sparse._derivatives.functions import sparse_hessian, sparse_jacobian
 from mini_jax.experimental.sparse.ad import *

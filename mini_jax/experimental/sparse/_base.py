@@ -77,6 +77,7 @@ class JAXSparse:
     """The base of the sparse arrays. An operator or a method does what `sparsify` makes of the ordinary one."""
 
     __array_ufunc__ = None  # Makes NumPy's operators defer to ours.
+    __hash__ = None  # type: ignore[assignment]
     data: Array
     shape: Any
 

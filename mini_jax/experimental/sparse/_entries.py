@@ -86,7 +86,9 @@ def split_shape(mat: Any) -> tuple[Shape, Shape, Shape]:
     return shape[:first], shape[first:last], shape[last:]
 
 
-def inside(columns: Sequence[Array], sizes: Sequence[int], stored: Array) -> Array:
+def inside(columns: Sequence[Array], sizes: Sequence[int], stored: Array | None = None) -> Array:
+    """Marks the entries, among those that are `stored`, whose positions lie in axes of these sizes."""
+    stored = ops.scalar(True, dtypes.bool_) if stored is None else stored
     for column, size in zip(columns, sizes):
         stored = ops.and_(stored, ops.and_(ops.ge(column, 0), ops.lt(column, size)))
     return stored

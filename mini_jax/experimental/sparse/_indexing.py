@@ -143,7 +143,7 @@ def gather(mat: BCOO, table: Array, numbers: Any, sizes: Shape, clips: bool, is_
     mat, picked = sparser(mat), [axis for axis, size in enumerate(sizes) if size == 1]
     _, columns, stored = entries_of(mat)
     sides = [Side([each[axis] for axis in picked], flags) for each, flags in ((corners, is_read), (columns, stored))]
-    matches = match(*sides, [mat.shape[axis] for axis in picked])
+    matches = match(sides[0], sides[1], [mat.shape[axis] for axis in picked])
     each = math.prod(sizes) if is_unique(mat) else mat.nse
     is_exact = all(size in (1, dim) for size, dim in zip(sizes, mat.shape))  # Whether every match lies in its window.
     bound = is_read.size * (min(each, mat.nse) if is_exact else mat.nse)

@@ -115,6 +115,8 @@ def room_for(matches: Matches, bound: int, caller: str, advice: str, given: int 
 @rearranges
 def sparse_at_entries(source: BCOO, mat: BCOO) -> Array:
     """Returns what a sparse array has at each entry of another of the same shape and layout."""
-    wanted, (data, *own) = entries_of(mat), entries_of(without_duplicates(source))
-    order, first, counts = match(Side(*wanted[1:]), Side(*own), split_shape(mat)[1])
-    return take(data, masked(take(order, first), ops.gt(counts, 0), -1))
+    wanted, own = entries_of(mat), entries_of(without_duplicates(source))
+    order, first, counts = match(
+        Side(wanted.columns, wanted.stored), Side(own.columns, own.stored), split_shape(mat)[1]
+    )
+    return take(own.data, masked(take(order, first), ops.gt(counts, 0), -1))

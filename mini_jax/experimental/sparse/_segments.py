@@ -22,7 +22,7 @@ from mini_jax.experimental.sparse._entries import add_up, inside, masked, multip
 def _positions(rows: Array, columns: Array, width: int, height: int, compressed: bool) -> tuple[Array, Array]:
     """Returns the row and the column of each entry. For padding both are -1."""
     rows = owners(rows, len(columns)) if compressed else rows
-    stored = inside([rows, columns], (height, width), ops.scalar(True, dtypes.bool_))
+    stored = inside([rows, columns], (height, width))
     return masked(rows, stored, -1), masked(columns, stored, -1)
 
 

@@ -173,7 +173,7 @@ def bcoo_reduce_sum(mat: BCOO, *, axes: Sequence[int]) -> BCOO:
 
     def pooled(x: Array) -> Array:
         """The lists that are summed become one."""
-        x = ops.broadcast_to(x, [batch[axis] if axis in summed else size for axis, size in enumerate(x.shape)])
+        x = ops.broadcast_to(x, tuple([batch[axis] if axis in summed else size for axis, size in enumerate(x.shape)]))
         x = ops.transpose(x, (*without(range(first), summed), *summed, *range(first, x.ndim)))
         return ops.reshape(x, (*x.shape[: first - len(summed)], count, *x.shape[first + 1 :]))
 

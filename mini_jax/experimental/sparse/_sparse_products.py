@@ -79,12 +79,12 @@ def _part_by_part(lhs: BCOO, rhs: BCOO, matches: Matches, *, dtype: Any, kept: t
 def _matched(lhs: BCOO, rhs: BCOO, left: tuple, right: tuple) -> Matches:
     """Matches entries along these sparse axes, counted among the sparse ones."""
     sides = [Side([x.columns[i] for i in own], x.stored) for x, own in zip(map(entries_of, (lhs, rhs)), (left, right))]
-    return match(*sides, [split_shape(lhs)[1][i] for i in left])
+    return match(sides[0], sides[1], [split_shape(lhs)[1][i] for i in left])
 
 
-def _compacted(mat: BCOO, dtype: Any) -> BCOO:
-    """Adds up a result's terms. Padding is left out where it can be counted."""
-    is_known = concrete_value(mat.indices) is not None and mat.nse > FEW_PAIRS
+def _compacted(mat: BCOO, dtype: Any, bound: int) -> BCOO:
+    """Adds up a result's terms, of which there could have been `bound`. Padding is left out if those were counted."""
+    is_known = concrete_value(mat.indices) is not None and bound > FEW_PAIRS
     mat = bcoo_sum_duplicates(mat) if is_known else merged(mat, most_entries(mat))
     return mat._with_data(ops.convert(mat.data, dtype))
 
@@ -127,10 +127,10 @@ def sparse_dot_general(lhs: BCOO, rhs: BCOO, numbers: Any, dtype: Any, nse: int 
     options = {"dtype": summing_dtype(lhs, rhs, dtype), "kept": kept, "sizes": sizes}
     most = bound if (total := known_total(matches)) is None else total
     if nse is None and most > matches.allowance >= math.prod(sizes):
-        return _compacted(_part_by_part(lhs, rhs, matches, **options), dtype)
+        return _compacted(_part_by_part(lhs, rhs, matches, **options), dtype, bound)
     bound = every_pair if every_pair <= FEW_PAIRS else bound  # Then the result has JAX's nse.
     matches, count = room_for(matches, bound, "A product of sparse arrays", _ADVICE, nse)
-    return _compacted(_all_at_once(lhs, rhs, matches, count=count, **options), dtype)
+    return _compacted(_all_at_once(lhs, rhs, matches, count=count, **options), dtype, bound)
 
 
 def _in_group(column: Array, size: int, groups: int) -> tuple[Array, Array]:
@@ -164,4 +164,4 @@ def convolve(lhs: BCOO, rhs: BCOO, out: ShapedArray, **params: Any) -> BCOO:
         placed.append(ops.div(start, stride))
     columns = [placed[out_spec.index(axis)] for axis in range(out.ndim)]
     terms = assemble(Entries(data, columns, inside(columns, out.shape, stored)), out.shape, lhs.indices.dtype)
-    return _compacted(terms, out.dtype)
+    return _compacted(terms, out.dtype, lhs.nse * each)

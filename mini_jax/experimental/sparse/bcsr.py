@@ -7,7 +7,6 @@ import numpy as np
 
 from mini_jax import _ops as ops
 from mini_jax import numpy as jnp
-from mini_jax._core import dtypes
 from mini_jax._core.array import Array
 from mini_jax._core.tracing import concrete_value
 from mini_jax.experimental.sparse._base import (
@@ -130,7 +129,7 @@ class BCSR(Batched):
 def _expanded(mat: BCSR) -> BCOO:
     (starts, columns), sizes = mat._compressed_rows(), split_shape(mat)[1]
     positions = [owners(starts, mat.nse), columns]
-    entries = Entries(mat.data, positions, inside(positions, sizes, ops.scalar(True, dtypes.bool_)))
+    entries = Entries(mat.data, positions, inside(positions, sizes))
     return assemble(entries, sizes, mat.indices.dtype, mat.indices_sorted, mat.unique_indices)
 
 

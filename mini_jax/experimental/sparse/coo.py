@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from mini_jax import _ops as ops
-from mini_jax._core import dtypes
 from mini_jax._core.array import Array
 from mini_jax._core.tree_nodes import register_pytree_node_class
 from mini_jax.experimental.sparse._bcoo import BCOO
@@ -53,7 +52,7 @@ def _from_bcoo(mat: BCOO) -> COO:
 @rearranges
 def _to_bcoo(mat: COO) -> BCOO:
     columns = list(map(ops.as_positions, (mat.row, mat.col), mat.shape))
-    entries = Entries(mat.data, columns, inside(columns, mat.shape, ops.scalar(True, dtypes.bool_)))
+    entries = Entries(mat.data, columns, inside(columns, mat.shape))
     return assemble(entries, mat.shape, mat.row.dtype)
 
 

@@ -40,12 +40,13 @@ def _positions(key: Array, sizes: Shape, nse: int, is_unique: bool) -> Array:
 
     def redraw(state: tuple) -> tuple:
         """Draws again for each entry whose position an earlier one has."""
-        attempt, indices, is_kept = state
+        _, attempt, indices, is_kept = state
         indices = jnp.where(is_kept[:, None], indices, draw(attempt))
-        return attempt + 1, indices, first_at_position(BCOO((is_kept, indices), shape=sizes))
+        is_kept = first_at_position(BCOO((is_kept, indices), shape=sizes))
+        return ~is_kept.all(), attempt + 1, indices, is_kept
 
-    start = 0, draw(0), jnp.zeros(nse, bool)
-    return lax.while_loop(lambda state: ~state[2].all(), redraw, start)[1] if is_unique else start[1]
+    start = True, 0, draw(0), jnp.zeros(nse, bool)
+    return lax.while_loop(lambda state: state[0], redraw, start)[2] if is_unique else start[2]
 
 
 def random_bcoo(
@@ -75,10 +76,9 @@ def random_bcoo(
     if count >= 2**31 or (count > math.prod(sizes) and (unique_indices or 0 in sizes)):
         raise ValueError(f"random_bcoo: {count} entries are too many for sparse axes of sizes {sizes}. Lower nse.")
     index_dtype = checked_index_dtype(indices_dtype or dtypes.default("i"), sizes, "random_bcoo")
-    data_key, index_key = random.split(key)
-    keys = random.split(index_key, math.prod(batch))
-    indices = vmap(lambda key: _positions(key, sizes, count, bool(unique_indices)))(keys)
-    data = generator(data_key, shape=(*batch, count, *dense), dtype=dtype, **kwds)
+    keys = random.split(key, 1 + math.prod(batch))
+    indices = vmap(lambda key: _positions(key, sizes, count, bool(unique_indices)))(keys[1:])
+    data = generator(keys[0], shape=(*batch, count, *dense), dtype=dtype, **kwds)
     buffers = data, indices.reshape(*batch, count, len(sizes)).astype(index_dtype)
     mat = BCOO(buffers, shape=shape, unique_indices=bool(unique_indices))
     return mat.sort_indices() if sorted_indices else mat

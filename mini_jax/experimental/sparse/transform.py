@@ -200,7 +200,8 @@ def _followed(fun: Callable, args: Any) -> Any:
 def _staged(fun: Callable, args: Any) -> Any:
     """Returns `fun(*args)`, by tracing the function and then evaluating what its results need."""
     leaves, structure = tree.flatten(args, is_sparse)
-    flags, returned = [is_sparse(x) or isinstance(x, SparseTracer) for x in leaves], []
+    flags = [is_sparse(x) or isinstance(x, SparseTracer) for x in leaves]
+    returned: list[Any] = []  # The result's leaves and structure.
 
     def flat(*tracers: Array) -> list[Array]:
         returned.extend(tree.flatten(fun(*structure.unflatten(merge(flags, omit(flags, leaves), tracers)))))

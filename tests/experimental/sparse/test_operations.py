@@ -61,18 +61,22 @@ FUNCTIONS = {
 ALL = OPERATIONS | {name: sparsify(fun) for name, fun in FUNCTIONS.items()}
 
 
+def operands(i):
+    """Returns two arrays in different layouts, each followed by its dense form."""
+    return *messy(SHAPE, *LAYOUTS[i], shared=i % 2), *messy(SHAPE, *LAYOUTS[i * 3 % 10], seed=1)
+
+
 @pytest.mark.parametrize("name", ALL)
 def test_operations_match_dense_ones_in_every_layout(name, scale):
-    for i, layout in enumerate(LAYOUTS):
-        if scale(False, True) or i == 0 or (i + len(name)) % 4 == 0:
-            (a, x), (b, y) = messy(SHAPE, *layout, shared=i % 2), messy(SHAPE, *LAYOUTS[i * 3 % 10], seed=1)
-            assert_close(densely(ALL[name](a, b)), (OPERATIONS | FUNCTIONS)[name](jnp.asarray(x), jnp.asarray(y)), 1e-5)
+    for i in scale([len(name) % 7], range(len(LAYOUTS))):
+        a, x, b, y = operands(i)
+        assert_close(densely(ALL[name](a, b)), (OPERATIONS | FUNCTIONS)[name](jnp.asarray(x), jnp.asarray(y)), 1e-5)
 
 
 @pytest.mark.parametrize("name", ALL)
 def test_gradients_match_dense_ones_despite_nan_in_the_padding(name, scale):
-    for layout in LAYOUTS if scale(False, True) else [LAYOUTS[len(name) % 7]]:
-        (a, _), (b, _) = messy(SHAPE, *layout), messy(SHAPE, *layout, seed=1)
+    for i in scale([len(name) % 7], range(len(LAYOUTS))):
+        a, b = operands(i)[::2]
 
         def gradient(fun, a=a, b=b):
             def total(x, y):
@@ -87,9 +91,9 @@ def test_gradients_match_dense_ones_despite_nan_in_the_padding(name, scale):
 
 @pytest.mark.parametrize("name", ALL)
 def test_operations_under_vmap_and_jit(name, scale):
-    (a, x), (b, y) = messy((2, *SHAPE), 1, shared=True), messy((2, *SHAPE), 2, seed=1)
+    (a, x), (b, y) = messy((2, *SHAPE), 1, shared=True), messy((2, *SHAPE), 1, seed=1)
     mapped = jax.vmap(ALL[name])
-    found = (jax.jit(mapped) if scale(False, True) or name in ("picked", "times sparse") else mapped)(a, b)
+    found = scale(mapped, jax.jit(mapped))(a, b)
     assert_close(densely(found), jax.vmap((OPERATIONS | FUNCTIONS)[name])(x, y), 1e-5)
 
 

@@ -28,6 +28,7 @@ from mini_jax._base.config import (
     no_tracing,
     numpy_dtype_promotion,
     numpy_rank_promotion,
+    remove_size_one_mesh_axis_from_type,
     threefry_partitionable,
     transfer_guard,
     transfer_guard_device_to_device,

@@ -94,10 +94,14 @@ def site_for(
     home: Placement,
     inputs: tuple[Sharding | None, ...],
     outputs: tuple[Sharding | None, ...] = (),
+    meshes: tuple[AnyMesh, ...] = (),
 ) -> Site:
-    """Returns a program's site, given its arguments' `common_placement` and the shardings that are settled."""
+    """Returns a program's site, given its arguments' `common_placement`, the settled shardings and any other meshes."""
     typed = [aval.explicit for aval in program.in_avals + program.out_avals]
-    named = [s.mesh for s in (*inputs, *outputs, *typed) if isinstance(s, NamedSharding)] + list(meshes_in(program))
+    named = [s.mesh for s in (*inputs, *outputs, *typed) if isinstance(s, NamedSharding)] + [
+        *meshes_in(program),
+        *meshes,
+    ]
     chosen = home if home.committed else None
     for mesh in named:
         if isinstance(mesh, Mesh):

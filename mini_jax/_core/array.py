@@ -16,7 +16,7 @@ from mini_jax._core.types import AbstractValue, AnyRef, ShapedArray, ShapeDtypeS
 from mini_jax._sharding.devices import Placement, are_equivalent, default_placement
 from mini_jax._sharding.layouts import Format
 from mini_jax._sharding.mesh_types import MeshType
-from mini_jax._sharding.shardings import Index, MemorySpace
+from mini_jax._sharding.shardings import Index, MemorySpace, in_full
 from mini_jax._xla import buffers, described, forks
 
 
@@ -209,7 +209,10 @@ class ArrayImpl(Array):
     @property
     def sharding(self) -> Any:
         """How the array is laid out over devices."""
-        return self._placement.sharding
+        placement = self._placement
+        return (
+            in_full(placement.sharding, self.ndim) if placement.mesh and not placement.committed else placement.sharding
+        )
 
     @property
     def format(self) -> Format:

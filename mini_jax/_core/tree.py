@@ -187,6 +187,13 @@ def _child_keys(treedef: Any) -> list[str]:
         return [f"[<child {i}>]" for i in range(count)]
 
 
+def at_leaf(error: ValueError, treedef: Any, index: int) -> ValueError:
+    """Returns an error about one leaf with its path added, unless that is the whole tree."""
+    if treedef.node_data() is not None:
+        error.args = (f"{error}\n  That is the leaf {leaf_paths(treedef, 'tree')[index]}.",)
+    return error
+
+
 def leaf_paths(treedef: Any, root: str = "") -> list[str]:
     """Returns the path to each leaf as text, for messages."""
     if treedef.node_data() is None:

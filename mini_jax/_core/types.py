@@ -15,7 +15,14 @@ from mini_jax._sharding.layouts import AUTO, Format, check_layout, parted
 from mini_jax._sharding.mesh import current_mesh, get_abstract_mesh
 from mini_jax._sharding.mesh_types import WHOLE, Axes, ManualAxisType, MeshType
 from mini_jax._sharding.partition_spec import NO_AXES, PartitionSpec
-from mini_jax._sharding.shardings import MemorySpace, NamedSharding, as_sharding, check_fits, unless_meshless
+from mini_jax._sharding.shardings import (
+    MemorySpace,
+    NamedSharding,
+    as_sharding,
+    check_divides,
+    check_fits,
+    unless_meshless,
+)
 from mini_jax._xla import forks
 
 Shape = tuple[Any, ...]  # Each dimension is an int, or a symbolic expression that supports arithmetic.
@@ -130,6 +137,7 @@ class ShapedArray(AbstractValue):
     ) -> "ShapedArray":
         shape = tuple(shape)
         if sharding is not None or vma or manual_axis_type is not None:
+            check_divides(sharding, shape, "A type")
             manual = manual_axis_type or ManualAxisType(vma)
             mesh_type = mesh_type.replace(len(shape), sharding=sharding, manual_axis_type=manual)
         if memory_space is not None:

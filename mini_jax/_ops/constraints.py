@@ -80,6 +80,12 @@ class _Reshard(_Annotation):
     ) -> Value:
         return emit.constrain(x, sharding, is_open)
 
+    def transpose(self, cotangent: Any, x: Any, *, sharding: NamedSharding) -> list[Any]:  # type: ignore[override]
+        # What was gathered has its cotangent made whole first. Asked for blocks at once, XLA may take a detour.
+        if self is sharding_constraint_p or x.aval.mesh_type.splitting.difference(axes_named(sharding.spec)):
+            return [self.bind(cotangent, sharding=sharding.update(spec=for_cotangent(sharding.spec)))]
+        return [cotangent]
+
     def batch_over(self, axis: Any, args: Sequence[Any], dims: Any, /, *, sharding: NamedSharding) -> tuple[Any, Any]:
         (x,), (dim,) = args, dims
         names = as_names(axis.spmd_name)
@@ -92,13 +98,8 @@ class _Reshard(_Annotation):
         return self.bind(x, sharding=sharding.update(spec=with_entry(sharding.spec, dim, entry))), dim
 
 
-class _Constraint(_Reshard):
-    def transpose(self, cotangent: Any, x: Any, *, sharding: NamedSharding) -> list[Any]:  # type: ignore[override]
-        return [self.bind(cotangent, sharding=sharding.update(spec=for_cotangent(sharding.spec)))]
-
-
 pvary_p, pcast_p = _Vary("pvary"), _Cast("pcast")
-reshard_p, sharding_constraint_p = _Reshard("reshard"), _Constraint("sharding_constraint")
+reshard_p, sharding_constraint_p = _Reshard("reshard"), _Reshard("sharding_constraint")
 
 
 def for_here(sharding: NamedSharding, caller: str) -> NamedSharding:

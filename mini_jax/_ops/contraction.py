@@ -201,7 +201,8 @@ class _DotGeneral(Bilinear):
         numbers = (tuple(range(start, start + len(other_free))), other_free), (tuple(range(len(batch))), other_batch)
         summed = tuple(axis for _, axis in sorted(zip(other_summed, summed)))
         wide = cotangent.dtype if preferred_element_type is not None else None
-        if side:  # With the operands this way round, `x @ w` needs no transposition for either gradient.
+        # The operands go the way round in which neither `x @ w` nor `x @ w.T` needs a transposition for a gradient.
+        if side and (not summed or batch + free + summed != tuple(range(target.aval.ndim))):
             swapped: Any = tuple(pair[::-1] for pair in numbers)
             ct, axes = dot_general(other, cotangent, swapped, precision, wide), batch + summed + free
         else:

@@ -16,6 +16,7 @@ from mini_jax._core.propagation import joined
 from mini_jax._core.types import ShapedArray, replaced
 from mini_jax._ops.families import past
 from mini_jax._sharding.mesh import AbstractMesh, get_abstract_mesh
+from mini_jax._sharding.mesh_types import typed_axes
 
 __all__ = ["as_cotangent_of"]
 
@@ -79,7 +80,7 @@ class _MeshCollective(Primitive):
             )
         varies = peers.checked and not (agreed and peers.groups is None)
         out = joined(ShapedArray(x.shape if shape is None else shape, x.dtype, x.weak_type), x)
-        vma = x.vma.union(peers.axes) if varies else x.vma.difference(peers.axes)
+        vma = x.vma | typed_axes(get_abstract_mesh(), peers.axes) if varies else x.vma.difference(peers.axes)
         return out.update(mesh_type=out.mesh_type.without_sums(frozenset(peers.axes)), vma=vma)
 
     def write(

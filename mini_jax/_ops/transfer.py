@@ -87,6 +87,8 @@ def place(x: Array, device: Any, caller: str) -> Array:
         return x
     if not isinstance(sharding := as_sharding(device, caller), NamedSharding):
         return device_put_p.bind(x, placement=placement_for(sharding))
+    if caller != "device_put" and not any(sharding.spec[x.ndim :]):  # Another array's, as from `typeof`, may be longer.
+        sharding = sharding.update(spec=sharding.spec.update(partitions=sharding.spec[: x.ndim]))
     check_fits(sharding, x.shape, f"{caller}: the array")
     if caller != "device_put":
         if isinstance(sharding.mesh, AbstractMesh) and not sharding.mesh.explicit_axes and not any(sharding.spec):
@@ -152,7 +154,10 @@ def device_put(x: Any, device: Any = None, *, src: Any = None, donate: Any = Fal
             raise ValueError("device_put: donate=True and may_alias=True contradict each other.")
         if source is not None:
             _check_source(leaf, source)
-        array = _put(leaf, target)
+        try:
+            array = _put(leaf, target)
+        except ValueError as error:
+            raise tree.at_leaf(error, treedef, len(results)) from None
         if type(leaf) is ArrayImpl and type(array) is ArrayImpl:
             if donated and not state.trace.stages:
                 spent.append(leaf)

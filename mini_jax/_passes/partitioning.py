@@ -9,13 +9,16 @@ from typing import Any
 import numpy as np
 
 from mini_jax import _ops as ops
+from mini_jax._core import dtypes
 from mini_jax._core.array import Array
 from mini_jax._core.jaxpr import ClosedJaxpr, JaxprEqn, Var
 from mini_jax._core.types import ShapedArray, is_static
 from mini_jax._ops.pooling import select_and_scatter_p
 from mini_jax._ops.sliding import Window
 from mini_jax._passes.driver import Apply, Node, Rules
-from mini_jax._sharding.partition_spec import PartitionSpec
+from mini_jax._passes.simplification import reuse_result
+from mini_jax._sharding.partition_spec import PartitionSpec, axes_in
+from mini_jax._sharding.shardings import NamedSharding
 from mini_jax._staged.spmd.manual import ManualRegion
 
 PARTITIONING = Rules("partitioning")
@@ -35,6 +38,24 @@ def _about_to_move(program: ClosedJaxpr) -> set[Var]:
     return found
 
 
+def _only_retypes(eqn: JaxprEqn) -> bool:
+    """Whether a reshard speaks of explicit axes alone, and so leaves the automatic ones to the compiler."""
+    sharding, before = eqn.params["sharding"], eqn.invars[0].aval.mesh_type.splitting
+    auto = set(sharding.mesh.auto_axes)
+    return bool(auto and (before or sharding.mesh.explicit_axes)) and (auto - before).isdisjoint(axes_in(sharding.spec))
+
+
+def _stated(eqn: JaxprEqn, var: Var) -> NamedSharding | None:
+    """Returns the sharding of a result's type, if it or an operand is split. Otherwise there is nothing to say."""
+    if eqn.primitive is ops.reshard_p or var.aval.mesh_type.unreduced or type(var.aval) is not ShapedArray:
+        return None
+    if var.aval.explicit is not None:
+        return var.aval.explicit
+    split = next(filter(None, [atom.aval.explicit for atom in eqn.invars]), None)
+    is_known = split is not None and eqn.primitive.propagates and not split.mesh.auto_axes
+    return NamedSharding(split.mesh, PartitionSpec()) if split and is_known else None
+
+
 def with_constraints(program: ClosedJaxpr, done: dict[ClosedJaxpr, ClosedJaxpr] | None = None) -> ClosedJaxpr:
     """Returns the program with a constraint after each value whose type has an explicit sharding."""
     if program in (done := {} if done is None else done):
@@ -45,10 +66,13 @@ def with_constraints(program: ClosedJaxpr, done: dict[ClosedJaxpr, ClosedJaxpr] 
             eqn = eqn.replace(
                 params=eqn.primitive.map_programs(lambda inner: with_constraints(inner, done), eqn.params)
             )
-        free = {var: Var(var.aval) for var in eqn.outvars if var.aval.mesh_type.splitting and var not in exempt}
+        if eqn.primitive is ops.reshard_p and _only_retypes(eqn):
+            eqn = eqn.replace(params=eqn.params | {"is_open": True})
+        stated = {var: s for var in eqn.outvars if var not in exempt and (s := _stated(eqn, var))}
+        free = {var: Var(var.aval) for var in stated}
         eqns.append(eqn.replace(outvars=[free.get(var, var) for var in eqn.outvars]) if free else eqn)
         for var, raw in free.items():
-            params = {"sharding": var.aval.explicit, "is_open": bool(var.aval.explicit.mesh.auto_axes)}
+            params = {"sharding": stated[var], "is_open": bool(stated[var].mesh.auto_axes)}
             eqns.append(JaxprEqn(ops.reshard_p, [raw], [var], params, source_info=eqn.source_info, scope=eqn.scope))
     return done.setdefault(program, program.with_parts(eqns=eqns))
 
@@ -85,6 +109,25 @@ def per_device(node: Node, independent: Sequence[int]) -> Apply | None:
 
     specs = tuple(map(spec, node.avals)), tuple(map(spec, outs))
     return Apply(on_blocks, node.operands, (node.primitive, tuple(node.params.items()), mesh.abstract_mesh, *specs))
+
+
+@PARTITIONING.rule(ops.reshape_p, ops.transpose_p)
+def rearrange_once(node: Node) -> Any:
+    """Other rules rearrange an operand for each product that takes it, and each copy would be gathered by itself."""
+    earlier = reuse_result(node) if node.scope.is_partitioned else None
+    return earlier if earlier and earlier[0] in node.rewriter.producers else None  # Unless another rule replaced it.
+
+
+def _any_by_counting(x: Array, axes: tuple) -> Array:
+    return ops.ne(ops.reduce_sum(ops.convert(x, dtypes.float32), axes), 0)
+
+
+@PARTITIONING.rule(ops.reduce_or)
+def join_the_sums(node: Node) -> Any:
+    """Only sums of one dtype share an all-reduce. A gradient's mask would otherwise take one of its own."""
+    axes = node.params["axes"]
+    is_across = node.out.kind == "b" and any([node.split(0)[axis] for axis in axes])
+    return Apply(_any_by_counting, node.operands, (axes,)) if is_across else None
 
 
 @PARTITIONING.rule(ops.fft_p)

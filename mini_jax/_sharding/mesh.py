@@ -280,7 +280,13 @@ def use_abstract_mesh(mesh: AbstractMesh) -> contextlib.AbstractContextManager:
     """A context manager that makes an abstract mesh current, also inside a jitted function."""
     if not isinstance(mesh, AbstractMesh):
         raise ValueError(f"use_abstract_mesh takes an AbstractMesh, such as mesh.abstract_mesh, not {mesh!r}.")
-    return ambient_with(abstract=mesh)
+    concrete, current, *_ = ambient()
+    if mesh.size and current.size and mesh.size != current.size:
+        raise ValueError(
+            f"use_abstract_mesh can only rearrange the {current.size} devices of {current}, not give {mesh}."
+        )
+    is_moved = concrete is not None and concrete.size == mesh.size and not mesh.manual_axes
+    return ambient_with(abstract=mesh, concrete=mesh._on(concrete) if concrete and is_moved else concrete)
 
 
 def get_abstract_mesh() -> AbstractMesh:

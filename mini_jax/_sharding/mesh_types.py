@@ -6,8 +6,18 @@ import weakref
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
 
-from mini_jax._sharding.partition_spec import NO_AXES, PartitionSpec, axes_by_dim, axes_in, for_cotangent, with_entry
-from mini_jax._sharding.shardings import MemorySpace, NamedSharding, explicit_part, space_of
+from mini_jax._base.config import remove_size_one_mesh_axis_from_type
+from mini_jax._sharding.partition_spec import (
+    NO_AXES,
+    PartitionSpec,
+    axes_by_dim,
+    axes_in,
+    for_cotangent,
+    padded,
+    restricted,
+    with_entry,
+)
+from mini_jax._sharding.shardings import MemorySpace, NamedSharding, check_divides, explicit_part, space_of
 from mini_jax._xla import forks
 
 Axes = frozenset[Hashable]
@@ -16,6 +26,13 @@ Splits = list[tuple[Any, ...]]  # For each dimension, the mesh axes that split i
 _interned: weakref.WeakValueDictionary[tuple, "MeshType"] = weakref.WeakValueDictionary()
 _lock = threading.RLock()
 forks.hold(_lock)
+
+
+def typed_axes(mesh: Any, names: Iterable[Hashable]) -> Axes:
+    """Returns those of a mesh's axes that types record: all, unless an option leaves out the ones of size 1."""
+    if remove_size_one_mesh_axis_from_type.value:
+        return frozenset([name for name in names if mesh.shape.get(name) != 1])
+    return frozenset(names)
 
 
 class _ManualAxes(NamedTuple):
@@ -88,6 +105,7 @@ class MeshType:
     def of(stand_in: Any) -> "MeshType":
         """Returns what an object with a `shape`, such as a `ShapeDtypeStruct`, says about meshes."""
         sharding, manual = getattr(stand_in, "sharding", None), getattr(stand_in, "manual_axis_type", None)
+        check_divides(sharding, stand_in.shape, "A ShapeDtypeStruct")
         return WHOLE.replace(
             len(stand_in.shape), sharding=sharding, manual_axis_type=manual, memory_space=space_of(sharding)
         )
@@ -97,16 +115,19 @@ class MeshType:
         manual = parts.get("manual_axis_type", self.manual) or _INVARIANT
         if parts.get("vma", manual.varying) != manual.varying:
             manual = _manual(frozenset(parts["vma"]), manual.unreduced, manual.reduced)
-        return MeshType(
-            explicit_part(parts.get("sharding", self.explicit), ndim), manual, parts.get("memory_space", self.memory)
-        )
+        explicit = explicit_part(parts.get("sharding", self.explicit), ndim)
+        if explicit is not None and "sharding" in parts and remove_size_one_mesh_axis_from_type.value:
+            kept = restricted(explicit.spec, typed_axes(explicit.mesh, explicit.mesh.axis_names), ndim)
+            explicit = explicit_part(explicit.update(spec=kept), ndim)
+        return MeshType(explicit, manual, parts.get("memory_space", self.memory))
 
     def varying_also(self, axes: Iterable[Hashable]) -> "MeshType":
         return MeshType(self.explicit, _manual(self.varying.union(axes), *self.manual[1:]), self.memory)
 
     def cast(self, unreduced: Axes, reduced: Axes) -> "MeshType":
         """Returns this with the blocks along more manual axes read as terms, and with other manual axes reduced."""
-        return MeshType(self.explicit, _manual(self.varying - unreduced, self.manual.unreduced | unreduced, reduced))
+        manual = _manual(self.varying - unreduced, self.manual.unreduced | unreduced, reduced)
+        return MeshType(self.explicit, manual, self.memory)
 
     def without_sums(self, axes: Axes | None = None) -> "MeshType":
         """Returns this with some axes, by default all, neither unreduced nor reduced."""
@@ -115,10 +136,10 @@ class MeshType:
         axes = self.unreduced | self.reduced if axes is None else axes
         manual = ManualAxisType(self.varying, self.manual.unreduced - axes, self.manual.reduced - axes)
         if self.explicit is None:
-            return MeshType(None, manual)
+            return MeshType(None, manual, self.memory)
         spec = self.explicit.spec
         spec = spec.update(unreduced=spec.unreduced - axes, reduced=spec.reduced - axes)
-        return MeshType(explicit_part(self.explicit.update(spec=spec), len(spec)), manual)
+        return MeshType(explicit_part(self.explicit.update(spec=spec), len(spec)), manual, self.memory)
 
     @property
     def splitting(self) -> Axes:
@@ -128,16 +149,15 @@ class MeshType:
     def _splits(self, ndim: int) -> Splits:
         return list(axes_by_dim(self.explicit.spec, ndim))
 
-    def _split_as(self, splits: Splits) -> "MeshType":
-        return self.replace(
-            len(splits), sharding=self.explicit.update(spec=self.explicit.spec.update(partitions=splits))
-        )
+    def _split_as(self, splits: Sequence[Any]) -> "MeshType":
+        sharding = self.explicit.update(spec=self.explicit.spec.update(partitions=splits))
+        return MeshType(explicit_part(sharding, len(splits)), self.manual, self.memory)
 
     def with_dim(self, dim: int, ndim: int) -> "MeshType":
         """Returns this for an array of rank `ndim` whose dimension `dim` is new, and is not split."""
         if self.explicit is None:
             return self
-        return self.replace(ndim, sharding=self.explicit.update(spec=with_entry(self.explicit.spec, dim, None)))
+        return self._split_as(padded(with_entry(self.explicit.spec, dim, None), ndim))
 
     def moved(self, targets: Sequence[int | None], shape: Sequence[Any]) -> "MeshType":
         """Returns this for an array of `shape` in which each dimension has become the one at `targets`.
@@ -197,7 +217,7 @@ class MeshType:
         if not (self.unreduced or self.reduced):
             return self
         explicit = self.explicit and self.explicit.update(spec=for_cotangent(self.explicit.spec))
-        return MeshType(explicit, ManualAxisType(self.varying, self.manual.reduced, self.manual.unreduced))
+        return MeshType(explicit, ManualAxisType(self.varying, self.manual.reduced, self.manual.unreduced), self.memory)
 
     def beyond(self, other: "MeshType") -> Axes:
         """Returns the axes over which this varies and `other` does not. A cotangent is summed over them."""

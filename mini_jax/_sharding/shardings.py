@@ -251,6 +251,12 @@ def check_fits(sharding: Sharding | None, shape: Sequence[Any], what: str, evenl
             raise errors.located(ValueError(f"{what} has the shape {shape}, but {problem}. Pad it, or split another."))
 
 
+def check_divides(sharding: Any, shape: Sequence[Any], what: str) -> None:
+    """Raises unless a sharding's explicit axes divide the sizes that are known, as those of any type must."""
+    if (explicit := explicit_part(sharding, len(shape))) is not None:
+        check_fits(explicit, [size if type(size) is int else 0 for size in shape], what)
+
+
 def unless_meshless(target: Any) -> Any:
     """Returns a user's sharding, or None for the one that `typeof` gives an array that is on no mesh."""
     return None if isinstance(target, NamedSharding) and target.mesh.empty else target
@@ -271,7 +277,10 @@ def as_sharding(target: Any, caller: str) -> Sharding:
         raise ValueError(f"{caller}: {target!r} is neither a device from devices() nor a sharding.")
     if (mesh := current_mesh()).empty:
         raise ValueError(f"{caller}: {target} needs a mesh. Call set_mesh(mesh), or pass NamedSharding(mesh, spec).")
-    return NamedSharding(mesh, target)
+    try:
+        return NamedSharding(mesh, target)
+    except ValueError as error:
+        raise ValueError(f"{caller}: {error}") from None
 
 
 def keeping_type(sharding: NamedSharding, aval: Any) -> NamedSharding:

@@ -17,6 +17,8 @@ from mini_jax._core.refs import check_distinct, has_refs
 from mini_jax._core.sharing import apart
 from mini_jax._core.types import canonicalize_dim, replaced
 from mini_jax._ops.families import batch_at
+from mini_jax._sharding.mesh import as_names
+from mini_jax._sharding.mesh_types import typed_axes
 from mini_jax._sharding.partition_spec import axes_in
 from mini_jax._transforms.batching import Axis, batch
 from mini_jax._transforms.discharge import batch_with_refs, values_of
@@ -92,6 +94,12 @@ def _mapped_sharding(args: Sequence[Any], dims: Sequence[Any]) -> Any:
         if dim is not None and (sharding := x.aval.explicit) is not None and sharding.spec[dim] is not None:
             return sharding.update(spec=[sharding.spec[dim]])
     return None
+
+
+def _contradicts(spmd_axis_name: Any, split: Any) -> bool:
+    """Whether `spmd_axis_name` names explicit axes, and other ones than the types do."""
+    asked = typed_axes(split.mesh, as_names(spmd_axis_name)).intersection(split.mesh.explicit_axes)
+    return bool(asked) and asked != set(axes_in(split.spec))
 
 
 def _split_along(x: Array, dim: int, split: Any) -> Array:
@@ -171,6 +179,11 @@ def vmap(
             return outputs
 
         split = _mapped_sharding(call.leaves, dims)
+        if split and spmd_axis_name and _contradicts(spmd_axis_name, split):
+            raise ValueError(
+                f"{call.title}: spmd_axis_name is {spmd_axis_name!r}, but the arguments' types split the mapped axis "
+                f"over {split.spec[0]!r}. Leave it out, or reshard them."
+            )
         axis = Axis(axis_name, size, spmd_axis_name or (split and split.spec[0]))
         outputs, out_dims = run(flat, axis, call.leaves, dims, call.title)
         with own_mesh(call.leaves if split else ()):

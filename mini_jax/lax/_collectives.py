@@ -20,6 +20,7 @@ from mini_jax._core.types import canonicalize_axis
 from mini_jax._ops import mesh_collectives as between
 from mini_jax._ops.mesh_collectives import Peers
 from mini_jax._sharding.mesh import ambient
+from mini_jax._sharding.mesh_types import typed_axes
 from mini_jax._staged.spmd.axis_types import with_sharding_constraint
 
 __all__ = [
@@ -318,9 +319,12 @@ def pcast(x: Any, axis_name: Any, *, to: str) -> Any:
         raise ValueError(f"pcast: to must be 'varying', 'unreduced' or 'reduced', not {to!r}.")
     if isinstance(axis_name, set | frozenset):
         raise TypeError(f"pcast takes an axis name or a tuple of them, not the set {axis_name}.")
-    if not state.axes and _names(axis_name):
+    names = _names(axis_name)
+    if to == "varying":
+        names = tuple(typed_axes(ambient().abstract, names))
+    if not state.axes and names:
         raise ValueError(f"pcast over {axis_name!r} has a meaning only inside shard_map.")
-    axes = frozenset(filter(context.is_mesh_axis, _names(axis_name)))
+    axes = frozenset(filter(context.is_mesh_axis, names))
     return _each(lambda leaf: _cast(leaf, axes, to), x, "pcast") if axes and ambient().checked else x
 
 

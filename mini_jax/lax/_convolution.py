@@ -1,5 +1,6 @@
 """Convolutions, as neural networks define them: the kernel is not reversed."""
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -13,6 +14,7 @@ from mini_jax._ops.convolution import ConvDimensionNumbers, Convolution, conv_ge
 from mini_jax._ops.precision import canonical_precision
 from mini_jax._ops.promotion import as_array, as_arrays
 from mini_jax._ops.sliding import Window, dilated, shortfall
+from mini_jax._staged.spmd.axis_types import summed_at
 from mini_jax.lax._products import PrecisionLike, result_dtype
 from mini_jax.lax._windows import Padding, explicit_padding, integers, window_over
 
@@ -108,7 +110,7 @@ def conv_general_dilated(
         canonical_precision(precision),
         result_dtype(preferred_element_type, "conv_general_dilated"),
     )
-    return ops.place(convolve(x, kernel), out_sharding, "conv_general_dilated")
+    return summed_at(functools.partial(convolve, x, kernel), out_sharding, "conv_general_dilated")
 
 
 def conv(

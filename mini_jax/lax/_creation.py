@@ -49,12 +49,12 @@ def type_like(x: Any, caller: str) -> ShapedArray:
 
 def filled_like(x: Any, value: Any, dtype: Any, shape: Any, device: Any, caller: str) -> Array:
     """Broadcasts `value` to the type and device of `x`, but for those that are given."""
-    aval = type_like(x, caller)
+    aval, is_reshaped = type_like(x, caller), shape is not None
     shape = aval.shape if shape is None else canonicalize_shape(shape, caller)
     dtype, weak_type = (aval.dtype, aval.weak_type) if dtype is None else (dtypes.requested(dtype, caller), False)
     if device is None and type(x) is ArrayImpl and x.committed:
         device = x.sharding if shape == aval.shape else x._placement.whole.sharding
-    elif device is None and shape == aval.shape:
+    elif device is None and shape == aval.shape and not (is_reshaped and isinstance(x, Array)):
         stated = x.sharding if isinstance(x, ShapeDtypeStruct) and state.trace is state.eager else None
         device = aval.explicit if isinstance(getattr(stated, "mesh", None), AbstractMesh) else stated or aval.explicit
     return ops.pvary(filled(shape, fill_array(value, dtype, weak_type, caller), device, caller), aval.vma)

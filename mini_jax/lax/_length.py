@@ -139,6 +139,8 @@ def over_true_elements(padder: padding.Padding, eqn: JaxprEqn, x: padding.Padded
 @cpu.FASTER_FORMS.rule(length_p)
 def skip_the_scale(node: Node) -> Any:
     (aval,), dtype, axes = node.avals, node.out.dtype, node.params["axes"]
+    if any([node.split(0)[axis] for axis in axes]):  # A wider sum, or a second try, would take another all-reduce.
+        return None
     earlier = node.producer(0)
     terms = earlier.operands if earlier and earlier.primitive is ops.sub else node.operands
     if dtype == dtypes.float64:

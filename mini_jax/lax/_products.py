@@ -1,5 +1,6 @@
 """Tensor products with explicit dimension numbers."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,6 +12,7 @@ from mini_jax._core.typing import ArrayLike, DTypeLike
 from mini_jax._ops.contraction import DimensionNumbers, dot_general_p
 from mini_jax._ops.precision import DotAlgorithm, DotAlgorithmPreset, Precision, canonical_precision
 from mini_jax._ops.promotion import as_arrays, require_free_order
+from mini_jax._staged.spmd.axis_types import summed_at
 
 __all__ = [
     "DotAlgorithm", "DotAlgorithmPreset", "DotDimensionNumbers", "Precision", "PrecisionLike", "batch_matmul", "dot",
@@ -63,7 +65,8 @@ def dot_general(
     x, y = as_arrays("dot_general", lhs, rhs)
     numbers = canonical_numbers(dimension_numbers, "dot_general")
     dtype = result_dtype(preferred_element_type, "dot_general")
-    return ops.place(ops.dot_general(x, y, numbers, canonical_precision(precision), dtype), out_sharding, "dot_general")
+    product = functools.partial(ops.dot_general, x, y, numbers, canonical_precision(precision), dtype)
+    return summed_at(product, out_sharding, "dot_general")
 
 
 def dot(

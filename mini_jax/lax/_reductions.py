@@ -1,5 +1,6 @@
 """Reductions with a fixed operation, and their running forms."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,6 +10,7 @@ from mini_jax._core.array import Array
 from mini_jax._core.types import canonicalize_axes, canonicalize_axis, canonicalize_dim
 from mini_jax._core.typing import ArrayLike, DTypeLike
 from mini_jax._ops.promotion import as_array, require_free_order
+from mini_jax._staged.spmd.axis_types import summed_at
 
 __all__ = [
     "argmax", "argmax_p", "argmin", "argmin_p", "cumlogsumexp", "cumlogsumexp_p", "cummax", "cummax_p", "cummin",
@@ -39,7 +41,7 @@ def reduce_sum(
 ) -> Array:
     """Returns the sum over `axes`, in the operand's own dtype."""
     require_free_order("reduce_sum", reduction_order)
-    return ops.place(_over_axes(ops.reduce_sum, operand, axes), out_sharding, "reduce_sum")
+    return summed_at(functools.partial(_over_axes, ops.reduce_sum, operand, axes), out_sharding, "reduce_sum")
 
 
 def reduce_prod(operand: ArrayLike, axes: Sequence[int]) -> Array:

@@ -84,8 +84,8 @@ def diagonal(a: ArrayLike, offset: int = 0, axis1: int = 0, axis2: int = 1) -> A
 @fused("k")
 def _diagonal_matrix(v: Array, k: int) -> Array:
     size = v.size + abs(k)
-    row = ops.pad(v, ops.zeros(v.aval.update(shape=())), [(max(k, 0), max(-k, 0), 0)])
-    return _masked(ops.broadcast_to(row, (size, size)), ops.eq, k, "diag")
+    column = ops.pad(v, ops.zeros(v.aval.update(shape=())), [(max(-k, 0), max(k, 0), 0)])
+    return _masked(ops.broadcast_in_dim(column, (size, size), [0]), ops.eq, k, "diag")
 
 
 def diag(v: ArrayLike, k: int = 0) -> Array:

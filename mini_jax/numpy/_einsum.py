@@ -1,6 +1,7 @@
 """Einstein summation."""
 
 import collections
+import functools
 import importlib
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -13,6 +14,7 @@ from mini_jax._core.types import Shape, canonicalize_dim, is_static, without
 from mini_jax._core.typing import DTypeLike
 from mini_jax._ops.promotion import as_arrays, refuse_out, require_free_order
 from mini_jax._staged.fused import fused
+from mini_jax._staged.spmd.axis_types import summed_at
 from mini_jax.lax._products import PrecisionLike, dot_general
 from mini_jax.numpy._products import product_type
 
@@ -190,8 +192,10 @@ def einsum(
     refuse_out("einsum", out)
     subscripts, operands = _as_text(subscripts, operands)
     evaluate = _evaluate_fused if _dot_general is dot_general else _evaluate  # Another may close over arrays.
-    result = evaluate(subscripts, optimize, precision, preferred_element_type, _dot_general, *operands)
-    return ops.place(result, out_sharding, "einsum")
+    total = functools.partial(
+        evaluate, subscripts, optimize, precision, preferred_element_type, _dot_general, *operands
+    )
+    return summed_at(total, out_sharding, "einsum")
 
 
 def einsum_path(subscripts: Any, /, *operands: Any, optimize: Optimize = "auto") -> tuple[list[tuple[int, ...]], Any]:

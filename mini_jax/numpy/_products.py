@@ -16,6 +16,7 @@ from mini_jax._ops.contraction import DimensionNumbers
 from mini_jax._ops.precision import canonical_precision
 from mini_jax._ops.promotion import as_arrays, in_32_bits, promote_dtypes, refuse_out, require_free_order
 from mini_jax._staged.fused import fused
+from mini_jax._staged.spmd.axis_types import summed_at
 from mini_jax.lax._products import PrecisionLike
 
 __all__ = ["cross", "dot", "inner", "kron", "matmul", "matvec", "outer", "tensordot", "vdot", "vecdot", "vecmat"]
@@ -108,13 +109,16 @@ def matmul(
     """
     if reduction_order is not None:
         require_free_order("matmul", reduction_order)
+    if out_sharding is not None:
+        product = functools.partial(matmul, a, b, precision=precision, preferred_element_type=preferred_element_type)
+        return summed_at(product, out_sharding, "matmul")
     x, y = (a, b) if isinstance(a, Array) and isinstance(b, Array) else as_arrays("matmul", a, b)
     first, second = x.aval, y.aval
     if first.ndim and 0 < second.ndim < 3 and first.shape[-1] == second.shape[0]:  # The common case, quickly.
         out = _product("matmul", x, y, (((first.ndim - 1,), (0,)), _NO_AXES), precision, preferred_element_type)
     else:
         out = _stacked("matmul", x, y, 1 + (first.ndim > 1), 1 + (second.ndim > 1), precision, preferred_element_type)
-    return out if out_sharding is None else ops.place(out, out_sharding, "matmul")
+    return out
 
 
 def matvec(x1: ArrayLike, x2: ArrayLike, /) -> Array:
@@ -155,11 +159,14 @@ def dot(
     """Sums over the last axis of `a` and the second last (or only) axis of `b`. A scalar simply multiplies."""
     if reduction_order is not None:
         require_free_order("dot", reduction_order)
+    if out_sharding is not None:
+        product = functools.partial(dot, a, b, precision=precision, preferred_element_type=preferred_element_type)
+        return summed_at(product, out_sharding, "dot")
     x, y = (a, b) if isinstance(a, Array) and isinstance(b, Array) else as_arrays("dot", a, b)
     x_rank, y_rank = x.aval.ndim, y.aval.ndim
     summed = ((x_rank - 1,), (max(y_rank - 2, 0),)) if x_rank and y_rank else _NO_AXES
     out = _product("dot", x, y, (summed, _NO_AXES), precision, preferred_element_type)
-    return out if out_sharding is None else ops.place(out, out_sharding, "dot")
+    return out
 
 
 def vdot(

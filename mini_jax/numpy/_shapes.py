@@ -10,6 +10,7 @@ from mini_jax import _ops as ops
 from mini_jax._base import errors
 from mini_jax._core import types
 from mini_jax._core.array import Array, is_array_like
+from mini_jax._core.propagation import joined
 from mini_jax._core.sharing import distinct, new_result
 from mini_jax._core.types import canonicalize_axes, canonicalize_axis, canonicalize_shape, without
 from mini_jax._core.typing import ArrayLike
@@ -186,7 +187,11 @@ def broadcast_arrays(*args: ArrayLike) -> list[Array]:
     """Returns the arrays broadcast to one shape. Each keeps its dtype."""
     arrays = as_arrays("broadcast_arrays", *args)
     common = types.broadcast_shapes([x.aval.shape for x in arrays], "broadcast_arrays")
-    return [ops.broadcast_to(x, common) for x in arrays]
+    results = [ops.broadcast_to(x, common) for x in arrays]
+    if not any([x.aval.mesh_type.splitting for x in results]):
+        return results
+    split = joined(*[x.aval.update(mesh_type=x.aval.mesh_type.without_sums()) for x in results]).explicit
+    return [x if x.aval.mesh_type.unreduced else ops.typed_like(x, x.aval.update(sharding=split)) for x in results]
 
 
 def _each_reshaped(arrays: Sequence[ArrayLike], widen: Callable[[tuple], tuple], caller: str) -> Any:

@@ -29,7 +29,7 @@ from mini_jax._core.types import ShapedArray, ShapeDtypeStruct
 from mini_jax._sharding import devices
 from mini_jax._sharding.devices import Placement
 from mini_jax._sharding.layouts import Format, Layout
-from mini_jax._sharding.mesh import Mesh
+from mini_jax._sharding.mesh import Mesh, ambient
 from mini_jax._sharding.partition_spec import PartitionSpec
 from mini_jax._sharding.shardings import (
     DEFAULT_MEMORY,
@@ -113,8 +113,11 @@ def _stated(given: Any, treedef: Any, avals: Sequence[ShapedArray], what: str, c
     targets = tree.broadcast_prefix(
         given, treedef, lambda node: node is None, (f"{what}_shardings", f"that of {call.title}")
     )
-    shardings = [None if unless_meshless(target) is None else as_sharding(target, call.title) for target in targets]
     names = call.leaf_names() if what == "in" else tree.leaf_paths(treedef, "result")
+    shardings = [
+        None if unless_meshless(target) is None else as_sharding(target, f"{call.title}: {what}_shardings for {name}")
+        for target, name in zip(targets, names)
+    ]
     for sharding, aval, name in zip(shardings, avals, names):
         check_fits(sharding, aval.shape, f"{call.title}: {name}")
         if what == "in" and sharding is not None and not is_settled(sharding):
@@ -211,7 +214,9 @@ class Jitted:
             if found[-1] is not None and isinstance(getattr(found[-1], "mesh", None), Mesh | None):
                 chosen = together(chosen, devices.placement_for(found[-1]), "a stand-in")
         home = common_placement([x for x in leaves if type(x) is ArrayImpl], chosen)
-        return site_for(program, home, tuple(found), outputs)
+        concrete, abstract, *_ = ambient()
+        is_described = not any([type(x) is ArrayImpl for x in leaves]) and concrete is None and not abstract.empty
+        return site_for(program, home, tuple(found), outputs, (abstract,) if is_described else ())
 
     def upload(self, call: Call) -> None:
         """Sends large NumPy arguments straight to their `in_shardings`, as they may not fit on one device."""

@@ -5,16 +5,28 @@ from collections.abc import Callable
 from typing import Any
 
 from mini_jax import _ops as ops
+from mini_jax._base.context import state
 from mini_jax._base.tracebacks import api_boundary
 from mini_jax._base.util import like
 from mini_jax._core import tree
 from mini_jax._core.array import Array, to_array
+from mini_jax._core.equivalence import reused
 from mini_jax._core.sharing import new_result
+from mini_jax._core.staging import lift_constants, trace_to_jaxpr
 from mini_jax._ops.promotion import require_free_order
 from mini_jax._sharding.layouts import Format
 from mini_jax._sharding.mesh import AxisType, Mesh, ambient, ambient_with, as_names, current_mesh
 from mini_jax._sharding.partition_spec import PartitionSpec
-from mini_jax._sharding.shardings import NamedSharding, as_sharding, check_fits, explicit_part, in_full, keeping_type
+from mini_jax._sharding.shardings import (
+    NamedSharding,
+    as_sharding,
+    check_divides,
+    check_fits,
+    explicit_part,
+    in_full,
+    keeping_type,
+)
+from mini_jax._staged.call import fused_call
 
 
 def _laid_out(primitive: Any, xs: Any, shardings: Any, caller: str) -> Any:
@@ -28,6 +40,7 @@ def _laid_out(primitive: Any, xs: Any, shardings: Any, caller: str) -> Any:
         if not isinstance(sharding, NamedSharding) or sharding.mesh.empty:
             return ops.place(x, sharding, caller)
         check_fits(sharding, x.shape, f"{caller}: the array", evenly=primitive is ops.reshard_p)
+        check_divides(sharding, x.shape, f"{caller}: the array")
         sharding = in_full(ops.for_here(sharding, caller), x.ndim)
         if primitive is ops.sharding_constraint_p and sharding.mesh.auto_axes and not explicit_part(sharding, x.ndim):
             sharding = keeping_type(sharding, x.aval)
@@ -36,7 +49,12 @@ def _laid_out(primitive: Any, xs: Any, shardings: Any, caller: str) -> Any:
     targets = tree.broadcast_prefix(
         shardings, treedef, lambda node: node is None, ("the shardings", f"the tree given to {caller}")
     )
-    return treedef.unflatten(map(lay_out, leaves, targets))
+    results: list[Array] = []
+    try:
+        results += map(lay_out, leaves, targets)
+    except ValueError as error:
+        raise tree.at_leaf(error, treedef, len(results)) from None
+    return treedef.unflatten(results)
 
 
 @api_boundary
@@ -51,6 +69,20 @@ def reshard(xs: Any, out_shardings: Any, *, reduction_order: str | None = None) 
     """Returns a pytree of arrays with other shardings, which on explicit axes become part of their types."""
     require_free_order("reshard", reduction_order)
     return _laid_out(ops.reshard_p, xs, out_shardings, "reshard")
+
+
+def summed_at(compute: Callable[[], Array], out_sharding: Any, caller: str) -> Array:
+    """Returns the result of a sum at a user's `out_sharding`.
+
+    If that is unreduced, the two are one program even outside `jit`, as otherwise the sum would be finished first.
+    """
+    if out_sharding is None:
+        return compute()
+    if state.trace is not state.eager or not getattr(getattr(out_sharding, "spec", out_sharding), "unreduced", None):
+        return ops.place(compute(), out_sharding, caller)
+    traced = trace_to_jaxpr(lambda: [ops.place(compute(), out_sharding, caller)], [], caller)
+    program, arrays = lift_constants(traced, lambda _: True)
+    return fused_call(reused(summed_at, program, arrays, caller), arrays, caller)[0]
 
 
 def _retyped(axes: Any, axis_type: AxisType, caller: str) -> Any:
@@ -90,6 +122,8 @@ def _on_current_mesh(x: Any) -> Any:
 def _required(given: Any, name: str, caller: str) -> Any:
     if given is None:
         raise TypeError(f"{caller} needs {name}=, either where it wraps the function or where that is called.")
+    if wrong := [s for s in tree.leaves(given) if not isinstance(s, PartitionSpec | NamedSharding)]:
+        raise TypeError(f"{caller}: {name} holds PartitionSpecs or NamedShardings, not {wrong[0]!r}.")
     return tree.map(lambda s: s if isinstance(s, PartitionSpec) else s.spec, given)
 
 

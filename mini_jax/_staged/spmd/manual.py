@@ -20,7 +20,7 @@ from mini_jax._core.types import ShapedArray
 from mini_jax._core.zeros import is_linear, is_nonzero
 from mini_jax._ops.mesh_collectives import Peers, psum_p
 from mini_jax._sharding.mesh import AbstractMesh, AxisType, ambient_with, as_names
-from mini_jax._sharding.mesh_types import ManualAxisType
+from mini_jax._sharding.mesh_types import ManualAxisType, typed_axes
 from mini_jax._sharding.partition_spec import (
     PartitionSpec,
     axes_by_dim,
@@ -65,7 +65,7 @@ class ManualRegion(NamedTuple):
         """Returns the type of a block, with what its `spec` says about the manual axes."""
         if not self.checked:
             return aval
-        lies = aval.mesh_type.varying_also(axes_in(spec))
+        lies = aval.mesh_type.varying_also(typed_axes(self.outer, axes_in(spec)))
         return aval.update(mesh_type=lies.cast(spec.unreduced, lies.manual.reduced | spec.reduced))
 
     def block(self, aval: ShapedArray, spec: PartitionSpec) -> ShapedArray:

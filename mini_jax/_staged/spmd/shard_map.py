@@ -68,7 +68,10 @@ def _check_specs(specs: Any, name: str, region: ManualRegion) -> None:
             raise TypeError(f"shard_map: {name} must be a PartitionSpec or a pytree of them, but holds {spec!r}.")
         if UNCONSTRAINED in spec or not set(axes_named(spec)) <= set(region.axes):
             raise ValueError(f"shard_map: {name} has {spec}, but may name only the axes it maps over, {region.axes}.")
-        NamedSharding(region.outer, spec)
+        try:
+            NamedSharding(region.outer, spec)
+        except ValueError as error:
+            raise ValueError(f"shard_map: in {name}, {error}") from None
 
 
 def _inferred(x: Array, region: ManualRegion) -> PartitionSpec:
@@ -122,13 +125,18 @@ def _must_be_passed(x: Any) -> bool:
     return type(x) is not ArrayImpl or x.aval.explicit is not None
 
 
+def _closed_over(x: Any, region: ManualRegion) -> PartitionSpec:
+    """Returns the spec of a value from outside, which each device has whole."""
+    return PartitionSpec(reduced=x.aval.mesh_type.reduced.intersection(region.axes))
+
+
 def _run(
     call: Call, mesh: AnyMesh, region: ManualRegion, program: ClosedJaxpr, arrays: Any, in_specs: Any, out_specs: Any
 ) -> list[Array]:
     """Applies a traced body, and writes back the refs that it has changed."""
     with region.entered():
         program, tracers = lift_constants(program, _must_be_passed if state.trace.stages else _can_be_passed)
-        operands, in_specs = [*tracers, *arrays], [*[PartitionSpec()] * len(tracers), *in_specs]
+        operands, in_specs = [*tracers, *arrays], [*[_closed_over(x, region) for x in tracers], *in_specs]
         if any([x.aval.explicit for x in tracers]):  # They were traced with their types on the mesh outside.
             program = retyping.taking(program, tuple([region.block(x.aval, s) for x, s in zip(operands, in_specs)]))
         program, written = discharge(program) if has_refs(operands) else (program, ())

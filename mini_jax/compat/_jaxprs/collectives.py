@@ -29,7 +29,11 @@ pmax_p, pmin_p = _all_reduce("pmax", lax.pmax), _all_reduce("pmin", lax.pmin)
 all_gather_p = JaxOnly("all_gather", _gathering("varying"))
 all_gather_invariant_p = JaxOnly("all_gather_invariant", _gathering("invarying"))
 all_gather_reduced_p = JaxOnly("all_gather_reduced", _gathering("reduced"))
-reduce_scatter_p = JaxOnly("reduce_scatter", lambda x, *, axis_size, **params: lax.psum_scatter(x, **params))
+unreduced_psum_p = _all_reduce("unreduced_psum", lax.psum)
+reduce_scatter_p, unreduced_reduce_scatter_p = (
+    JaxOnly(name, lambda x, *, axis_size, **params: lax.psum_scatter(x, **params))
+    for name in ("reduce_scatter", "unreduced_reduce_scatter")
+)
 all_to_all_p, ppermute_p = JaxOnly("all_to_all", lax.all_to_all), JaxOnly("ppermute", lax.ppermute)
 ragged_all_to_all_p = JaxOnly("ragged_all_to_all", lax.ragged_all_to_all)
 axis_index_p = JaxOnly("axis_index", lax.axis_index)
@@ -43,10 +47,14 @@ def _over_batch(primitive: Primitive, x: Any, *, axis_name: Any) -> Spelled:
     return Spelled(_BY_NAME[primitive.name], [x], {"axes": (axis_name,), "axis_index_groups": None})
 
 
+def _adds_terms(x: Any, peers: on_mesh.Peers) -> bool:
+    return x.aval.mat.unreduced.issuperset(peers.axes)
+
+
 @SPELLINGS(on_mesh.psum_p, on_mesh.pmax_p, on_mesh.pmin_p)
 def _over_mesh(primitive: Primitive, x: Any, *, peers: on_mesh.Peers) -> Spelled:
     if primitive is on_mesh.psum_p and peers.checked and peers.groups is None:
-        return Spelled(psum_invariant_p, [x], {"axes": peers.axes})
+        return Spelled(unreduced_psum_p if _adds_terms(x, peers) else psum_invariant_p, [x], {"axes": peers.axes})
     return Spelled(_BY_NAME[primitive.name], [x], {"axes": peers.axes, "axis_index_groups": peers.groups})
 
 
@@ -63,14 +71,14 @@ def _gather_batch(_: Any, x: Any, *, axis_name: Any, size: Any) -> Spelled:
 @SPELLINGS(on_mesh.all_gather_p)
 def _gather_mesh(_: Any, x: Any, *, peers: on_mesh.Peers, axis: int, invariant: bool, reduced: bool = False) -> Spelled:
     params = _among(peers) | {"all_gather_dimension": axis, "axis_size": peers.size}
-    return Spelled(
-        all_gather_reduced_p if reduced else all_gather_invariant_p if invariant else all_gather_p, [x], params
-    )
+    primitive = all_gather_reduced_p if reduced else all_gather_invariant_p if invariant else all_gather_p
+    return Spelled(primitive, [x], params)
 
 
 @SPELLINGS(on_mesh.reduce_scatter_p)
 def _reduce_scatter(_: Any, x: Any, *, peers: on_mesh.Peers, axis: int) -> Spelled:
-    return Spelled(reduce_scatter_p, [x], _among(peers) | {"scatter_dimension": axis, "axis_size": peers.size})
+    primitive = unreduced_reduce_scatter_p if _adds_terms(x, peers) else reduce_scatter_p
+    return Spelled(primitive, [x], _among(peers) | {"scatter_dimension": axis, "axis_size": peers.size})
 
 
 SPELLINGS[on_mesh.all_to_all_p] = lambda _, x, *, peers, **axes: Spelled(all_to_all_p, [x], _among(peers) | axes)

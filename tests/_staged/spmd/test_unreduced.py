@@ -163,6 +163,12 @@ def test_sums_are_left_unfinished(fun, x, want):
         assert_close(run(x), want)
 
 
+def test_an_eager_product_is_left_unfinished():
+    x = jax.device_put(X, P("x"))
+    terms = [shard.data for shard in jnp.matmul(x.T, x, out_sharding=UX).addressable_shards[::2]]
+    assert_close(terms, [X[:4].T @ X[:4], X[4:].T @ X[4:]])
+
+
 def loss(weights, batch):
     table, kernel, layers, bias = weights
     tokens, images = batch

@@ -131,9 +131,10 @@ def test_complex_tanh_at_infinity_keeps_the_side():
         assert np.signbit(got.imag).tolist() == [False, True]
 
 
-def test_sign_of_complex_zero_is_positive_zero():
-    z = np.complex64([complex(-0.0, -0.0)])
-    for got in jnp.sign(z), jax.jit(jnp.sign)(z):
+@pytest.mark.parametrize(("fun", "imag"), [(jnp.sign, -0.0), (jnp.expm1, 0.0)])
+def test_complex_negative_zero_gives_positive_zero(fun, imag):
+    z = np.complex64([complex(-0.0, imag)])
+    for got in fun(z), jax.jit(fun)(z):
         assert not np.signbit([got.real, got.imag]).any()
 
 

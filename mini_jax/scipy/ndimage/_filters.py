@@ -78,7 +78,7 @@ def _gaussian_filter(x: Array, cval: Array, plan: tuple, dtype: Any, *sigmas: Ar
 
 
 def _for_each_axis(value: Any, count: int, what: str) -> list[Any]:
-    if not (isinstance(value, list | tuple | range) or getattr(value, "ndim", 0)):
+    if not isinstance(value, list | tuple | range) and getattr(value, "shape", ()) == ():
         return [value] * count
     if len(value) != count:
         raise ValueError(f"{what} must be one value, or one for each of the {count} filtered axes, not {len(value)}.")

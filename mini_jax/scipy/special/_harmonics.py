@@ -76,10 +76,10 @@ def _legendre_table(m: int, n: int, z: Array, is_normalized: bool) -> Array:
     # The diagonal is a power of `size * (1 - z²)`, whose factors alone might overflow.
     size = np.exp(np.cumsum(np.log(np.where(order > 0, ratios, 1)), 0) / np.maximum(order, 1))
     sign = (-1) ** order / math.sqrt(4 * math.pi if is_normalized else 1)
-    a, b, size, sign, power = (asarray(x, z.dtype) for x in (a, b, size, sign, order / 2))
-    squares, is_first = size * ((1 - z) * (1 + z))[None], power == 0.5
+    up, down, scale, phase, power = (asarray(x, z.dtype) for x in (a, b, size, sign, order / 2))
+    squares, is_first = scale * ((1 - z) * (1 + z))[None], power == 0.5
     # Order 1 takes its root last, as the infinite slope at ±1 would turn into NaN in the recurrence.
-    diagonal = sign * ops.pow(where(is_first, 1, squares), power)
+    diagonal = phase * ops.pow(where(is_first, 1, squares), power)
 
     def step(rows: tuple, factors: tuple) -> tuple:
         (here, below), (half_degree, a, b) = rows, factors
@@ -87,7 +87,7 @@ def _legendre_table(m: int, n: int, z: Array, is_normalized: bool) -> Array:
         return (new, here), new
 
     zeros, halves = ops.full_like(diagonal, 0), ops.iota(z.dtype, (n + 1,)) / 2
-    table = ops.moveaxis(lax.scan(step, (zeros, zeros), (halves, a, b))[1], 0, 1)
+    table = ops.moveaxis(lax.scan(step, (zeros, zeros), (halves, up, down))[1], 0, 1)
     return table.at[1:2, 1:].set(table[1:2, 1:] * ops.sqrt(squares[1:2, None]))
 
 

@@ -359,7 +359,7 @@ def _overlaps(aval: ShapedArray, placement: Placement, wanted: tuple[range, ...]
     blocks: dict[tuple[int, tuple[range, ...]], int] = {}
     for position, (own, term) in enumerate(zip(_indices(aval, placement), _local_terms(placement))):
         blocks.setdefault((term, tuple([range(size)[part] for size, part in zip(aval.shape, own)])), position)
-    found, missing = [], math.prod(map(len, wanted)) * placement.mesh._count(aval.mesh_type.unreduced)
+    found, missing = [], math.prod(map(len, wanted)) * placement.sharding.mesh._count(aval.mesh_type.unreduced)
     for (term, held), position in sorted(blocks.items(), key=lambda item: item[0][0]):
         common = [range(max(a.start, b.start), min(a.stop, b.stop)) for a, b in zip(wanted, held)]
         if all(common):

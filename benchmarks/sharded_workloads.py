@@ -61,6 +61,33 @@ def step(loss: Callable, specs: tuple, axis_type: AxisType, width: int = WIDTH, 
     return timing.warm(lambda: jitted(*args), finish) | {"collectives": count}
 
 
+def accumulation() -> dict:
+    jax.set_mesh(jax.make_mesh((4,), ("data",)))
+    shapes = [(WIDTH, 4 * WIDTH), (4 * WIDTH, WIDTH)]
+    layers = [tuple(timing.normal(*shape, scale=0.5 * shape[0] ** -0.5) for shape in shapes) for _ in range(LAYERS)]
+    args = jax.device_put(layers, P()), jax.device_put(timing.normal(4, ROWS // 4, WIDTH), P(None, "data"))
+
+    @jax.jit
+    def accumulate(weights: list, batches: jax.Array) -> list:
+        marked = jax.reshard(weights, P(reduced={"data"}))
+
+        def add(total: list, x: jax.Array) -> tuple:
+            return jax.tree.map(jnp.add, total, jax.grad(plain_loss)(marked, x)), None
+
+        zeros = jax.reshard(jax.tree.map(jnp.zeros_like, weights), P(unreduced={"data"}))
+        return jax.reshard(lax.scan(add, zeros, batches)[0], P())
+
+    count = len(COLLECTIVE.findall(accumulate.lower(*args).compile().as_text()))
+    return timing.warm(lambda: accumulate(*args), finish) | {"collectives": count}
+
+
+def eager_shard_map() -> dict:
+    jax.set_mesh(jax.make_mesh((2, 2), AXES))
+    x = jax.device_put(timing.normal(64, 64), ROWS_SPEC)
+    centre = jax.shard_map(lambda x: jnp.tanh(x - lax.pmean(x.mean(0), "data")), out_specs=ROWS_SPEC)
+    return timing.warm(lambda: centre(x), finish)
+
+
 def resharding() -> dict:
     mesh = jax.make_mesh((2, 2), AXES, (AxisType.Auto,) * 2)
     x = jax.device_put(timing.normal(1024, 1024), NamedSharding(mesh, P("data", "model")))
@@ -86,6 +113,8 @@ WORKLOADS = {
     "sharded: explicit": partial(step, explicit_loss, FULLY_SHARDED, AxisType.Explicit),
     "sharded: shard_map": partial(step, manual_loss, FULLY_SHARDED, AxisType.Auto),
     "sharded: small step, batch from NumPy": partial(step, plain_loss, TENSOR_PARALLEL, AxisType.Auto, 8, True),
+    "sharded: microbatches, unreduced": accumulation,
+    "sharded: eager shard_map": eager_shard_map,
     "sharded: resharding": resharding,
     "sharded: lowering for 8 devices": partial(lowering, (4, 2)),
     "sharded: lowering for 4096 devices": partial(lowering, (64, 64)),

@@ -11,7 +11,7 @@ from mini_jax._sharding.mesh import (
     use_abstract_mesh,
 )
 from mini_jax._sharding.mesh_types import ManualAxisType
-from mini_jax._sharding.partition_spec import PartitionSpec
+from mini_jax._sharding.partition_spec import PartitionSpec, UnreducedKind
 from mini_jax._sharding.shardings import NamedSharding, Sharding, SingleDeviceSharding, make_single_device_sharding
 from mini_jax._staged.spmd.axis_types import auto_axes, explicit_axes, reshard
 

@@ -76,8 +76,7 @@ class Meshes:
             items = [axis(name) for name in names if name not in manual] + ["?"] * (is_open or entry is UNCONSTRAINED)
             dims.append(f"{{{', '.join(items)}}}")
         dims += ["{}"] * (aval.storage.ndim - aval.ndim)
-        terms = ", ".join(map(axis, sharding.mesh._in_order(sharding.spec.unreduced)))
-        return f"<{self.symbol(sharding.mesh)}, {syntax.ints(dims)}{terms and f', unreduced={{{terms}}}'}>"
+        return f"<{self.symbol(sharding.mesh)}, {syntax.ints(dims)}>"
 
     def declarations(self) -> list[str]:
         return [f"  sdy.mesh {symbol} = <{layout}>" for layout, symbol in self._symbols.items()]

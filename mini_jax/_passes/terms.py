@@ -56,11 +56,20 @@ class Terms(NamedTuple):
 
     @classmethod
     def of(cls, x: Array, sharding: NamedSharding) -> "Terms":
-        """Takes an unreduced array as programs pass it to each other. No data moves."""
+        """Takes an unreduced array as programs pass it to each other, with no data moving.
+
+        Its sharding tells XLA that the terms are copies, since jaxlib 0.12 aborts on an unreduced argument.
+        """
         mesh, spec = sharding.mesh.abstract_mesh, sharding.spec.update(reduced=None)
         axes = mesh._in_order(spec.unreduced)
-        new = range(x.ndim, x.ndim + len(axes))
-        return cls(_on_blocks(lambda y: ops.expand_dims(y, new), x, mesh, spec, stacked_spec(spec, x.ndim, axes)), axes)
+        peers = Peers(axes, mesh._count(axes), None, False)
+
+        def stack(term: Array) -> Array:
+            # The test always holds. It hides that claim from XLA, which would turn a sum of copies into a product.
+            term = ops.select(ops.ne(peers.index(), peers.size), term, 0)
+            return ops.expand_dims(term, range(x.ndim, x.ndim + len(axes)))
+
+        return cls(_on_blocks(stack, x, mesh, spec, stacked_spec(spec, x.ndim, axes)), axes)
 
     def unreduced(self, sharding: NamedSharding) -> Array:
         """Undoes `of`."""

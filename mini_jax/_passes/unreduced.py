@@ -99,7 +99,7 @@ class _Rewriter:
 
     def __init__(self, program: ClosedJaxpr, args: Sequence[Terms]) -> None:
         jaxpr = self.jaxpr = program.jaxpr
-        self.producers = {var: eqn for eqn in jaxpr.eqns for var in eqn.outvars}
+        self.producers: dict[Atom, JaxprEqn] = {var: eqn for eqn in jaxpr.eqns for var in eqn.outvars}
         self.uses = collections.Counter(itertools.chain(jaxpr.outvars, *[eqn.invars for eqn in jaxpr.eqns]))
         self.values: dict[Atom, Terms] = dict(zip(jaxpr.invars, args))
         self.sums: dict[Atom, tuple[frozenset, int]] = {}  # See `_note_sums`.
@@ -180,7 +180,7 @@ class _Rewriter:
             holds = [name in atom.aval.mesh_type.unreduced for atom in atoms]
             if not any(holds) and name in axes and (found := _split_sum(eqn, name)):
                 cuts[name] = found
-                group = [i for i in groups[0] if i not in found[0]]  # What the sum is added to.
+                group: Sequence[int] = [i for i in groups[0] if i not in found[0]]  # What the sum is added to.
             else:
                 holds = holds if any(holds) else [self._comes_from_sum(atom, name) for atom in atoms]
                 group = next((group for group in groups if any([holds[i] for i in group])), groups[0])
@@ -262,8 +262,8 @@ class _Rewriter:
         ]
 
         def run(*blocks: Array) -> list[Array]:
-            blocks = [ops.squeeze(x, dims) for x, (_, dims, _) in zip(blocks, ins)]
-            return [ops.expand_dims(x, dims) for x, (_, dims, _) in zip(_results(body, *blocks), outs)]
+            taken = [ops.squeeze(x, dims) for x, (_, dims, _) in zip(blocks, ins)]
+            return [ops.expand_dims(x, dims) for x, (_, dims, _) in zip(_results(body, *taken), outs)]
 
         in_specs, out_specs = (tuple([spec for _, _, spec in side]) for side in (ins, outs))
         results = region.apply(run, args, in_specs, out_specs)

@@ -14,6 +14,7 @@ from mini_jax._sharding.partition_spec import (
     axes_in,
     for_cotangent,
     padded,
+    require_sum,
     restricted,
     with_entry,
 )
@@ -46,13 +47,18 @@ class ManualAxisType(_ManualAxes):
 
     __slots__ = ()
 
-    def __new__(cls, varying: Any = NO_AXES, unreduced: Any = NO_AXES, reduced: Any = NO_AXES) -> Any:
+    def __new__(
+        cls, varying: Any = NO_AXES, unreduced: Any = NO_AXES, reduced: Any = NO_AXES, unreduced_kind: Any = None
+    ) -> Any:
+        require_sum(unreduced_kind)
         sets = frozenset(varying), frozenset(unreduced), frozenset(reduced)
         if len(NO_AXES.union(*sets)) < sum(map(len, sets)):
             raise ValueError(
                 f"An axis is varying, unreduced or reduced, but only one of those: {list(map(set, sets))}."
             )
         return super().__new__(cls, *sets)
+
+    unreduced_kind = PartitionSpec.unreduced_kind
 
     def update(self, **changes: Any) -> "ManualAxisType":
         return ManualAxisType(**self._asdict() | changes)

@@ -1,5 +1,6 @@
 """`PartitionSpec`."""
 
+import enum
 import functools
 from collections.abc import Collection, Iterable, Iterator
 from typing import Any
@@ -24,6 +25,19 @@ def _entry(given: Any) -> Any:
     if len(names) > 1 and any(name is None or name is UNCONSTRAINED or as_names(name) != (name,) for name in names):
         raise ValueError(f"A PartitionSpec's entry is None, an axis name or a flat tuple of names, not {given!r}.")
     return names if len(names) > 1 else names[0] if names else None
+
+
+class UnreducedKind(enum.Enum):
+    """How the blocks along an unreduced axis combine. Only `sum` is supported."""
+
+    sum = 1
+    max = 2
+    min = 3
+
+
+def require_sum(kind: UnreducedKind | None) -> None:
+    if kind not in (None, UnreducedKind.sum):
+        raise NotImplementedError(f"unreduced_kind={kind} is not supported: only a sum can be left unfinished.")
 
 
 def _axis_set(given: Any, name: str) -> frozenset[Any]:
@@ -51,7 +65,11 @@ class PartitionSpec:
     _entries: tuple[Any, ...]
 
     # Not `__init__`, which JAX's pickles do not call.
-    def __new__(cls, *partitions: Any, unreduced: Any = NO_AXES, reduced: Any = NO_AXES) -> "PartitionSpec":
+    def __new__(
+        cls, *partitions: Any, unreduced: Any = NO_AXES, reduced: Any = NO_AXES, unreduced_kind: Any = None
+    ) -> "PartitionSpec":
+        if unreduced_kind is not None:
+            require_sum(unreduced_kind)
         spec = super().__new__(cls)
         spec._entries, spec.unreduced, spec.reduced = tuple(map(_entry, partitions)), NO_AXES, NO_AXES
         if unreduced or reduced:
@@ -65,6 +83,10 @@ class PartitionSpec:
         """Returns this spec with other `partitions`, `unreduced` or `reduced` axes."""
         partitions = changes.pop("partitions", self._entries)
         return PartitionSpec(*partitions, **{"unreduced": self.unreduced, "reduced": self.reduced} | changes)
+
+    @property
+    def unreduced_kind(self) -> UnreducedKind | None:
+        return UnreducedKind.sum if self.unreduced else None
 
     @property
     def partitions(self) -> tuple[Any, ...]:

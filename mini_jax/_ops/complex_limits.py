@@ -50,15 +50,16 @@ def complex_cos(a: Array, b: Array) -> Array:
     return complex_cosh(ops.neg(b), a)
 
 
-def exp_limits(a: Array, b: Array, x: Array, y: Array, floor: float = 0.0) -> Parts:
+def exp_limits(a: Array, b: Array, x: Array, y: Array) -> Parts:
     lost = ops.not_(ops.is_finite(b))
     vanishes, grows = ops.and_(lost, ops.eq(a, -math.inf)), ops.and_(lost, ops.eq(a, math.inf))
     y = ops.select(ops.or_(vanishes, ops.eq(b, 0)), _signed(0, b), y)
-    return ops.select(vanishes, floor, ops.select(grows, a, x)), y
+    return ops.select(vanishes, 0, ops.select(grows, a, x)), y
 
 
 def expm1_limits(a: Array, b: Array, x: Array, y: Array) -> Parts:
-    return exp_limits(a, b, x, y, -1.0)
+    x, y = exp_limits(a, b, x, y)
+    return ops.select(ops.eq(a, -math.inf), -1, x), y
 
 
 def log_limits(a: Array, b: Array, x: Array, y: Array) -> Parts:

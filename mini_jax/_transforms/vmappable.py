@@ -121,7 +121,7 @@ def map_with_handlers(
         args, kwargs = given.put_back((args, kwargs), elements)
         out = _SetAside(fun(*args, **kwargs), out_axes, ("out_axes", "the result of vmap"))
         with context.using(trace.parent):
-            returned.extend([out, [_batch(trace, trace.axis.size, x, spec) for x, spec in zip(out.values, out.specs)]])
+            returned[:] = out, [_batch(trace, trace.axis.size, x, spec) for x, spec in zip(out.values, out.specs)]
         return out.rest
 
     rest = map_arrays(on_element, *given.rest, size)

@@ -1,11 +1,12 @@
 """The helpers for sequences and functions that libraries take from `jax._src.util`."""
 
 import functools
+import weakref
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
 from mini_jax._base import context
-from mini_jax._base.util import cache_clearers, cut, merge, omit, pick
+from mini_jax._base.util import BoundedCache, cache_clearers, cut, like, merge, omit, pick
 
 
 def safe_zip(*sequences: Iterable[Any]) -> list[tuple]:
@@ -69,6 +70,33 @@ def cache(max_size: int | None = 4096, trace_context_in_key: bool = True) -> Cal
 
 
 memoize = cache(None)
+
+
+def weakref_lru_cache(call: Callable, maxsize: int = 2048, trace_context_in_key: bool = True) -> Callable:
+    """Like `cache`, for a function whose results are dropped when its first argument is."""
+    by_first: weakref.WeakKeyDictionary[Any, BoundedCache] = weakref.WeakKeyDictionary()
+
+    @functools.wraps(call)
+    def cached(first: Any, /, *args: Any, **kwargs: Any) -> Any:
+        entries = by_first.setdefault(first, BoundedCache(maxsize))
+        key = (trace_context_in_key and context.cache_key(), args, *kwargs.items())
+        return entries[key] if key in entries else entries.store(key, call(first, *args, **kwargs))
+
+    vars(cached).update(cache_clear=by_first.clear)
+    cache_clearers.append(by_first.clear)
+    return cached
+
+
+def wraps(wrapped: Callable, namestr: str = "{fun}", docstr: str = "{doc}", **kwargs: Any) -> Callable:
+    """`functools.wraps` for any callable, with templates for the wrapper's name and docstring."""
+
+    def decorate(wrapper: Any) -> Any:
+        name = like(wrapped)(wrapper).__name__
+        wrapper.__name__ = namestr.format(fun=name)
+        wrapper.__doc__ = docstr.format(fun=name, doc=wrapper.__doc__ or "", **kwargs)
+        return wrapper
+
+    return decorate
 
 
 class HashablePartial:

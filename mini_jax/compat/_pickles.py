@@ -9,10 +9,11 @@ from mini_jax._core import dtypes
 from mini_jax._core.array import ArrayImpl, narrowed, restore, to_array
 from mini_jax._sharding.partition_spec import UNCONSTRAINED, PartitionSpec
 from mini_jax._sharding.shardings import NamedSharding
+from mini_jax.compat._recognising import Recognising
 from mini_jax.numpy import _sets
 from mini_jax.numpy.linalg import _factorizations, _systems
 from mini_jax.random._generators import GENERATORS, Generator
-from mini_jax.random._keys import KeyType, key_dtype
+from mini_jax.random._keys import KeyType, is_typed, key_dtype
 
 
 def _array(make: Callable, args: tuple, contents: tuple, details: dict[str, Any]) -> ArrayImpl:
@@ -32,7 +33,9 @@ class _BuiltIn(str):
         return getattr(generator, field)(to_array(args[0]), *args[1:])
 
 
-class _Generator:
+class _Generator(metaclass=Recognising):
+    _recognises = staticmethod(lambda x: isinstance(x, Generator))
+
     def __new__(cls, *fields: Any) -> Any:
         generator = Generator(*fields)
         if not isinstance(generator.seed, _BuiltIn):
@@ -41,8 +44,10 @@ class _Generator:
         return ours
 
 
-class _KeyType(KeyType):
+class _KeyType(KeyType, metaclass=Recognising):
     """Pickle makes the object before it says which dtype that is, so it can only equal the one instance."""
+
+    _recognises = staticmethod(lambda x: isinstance(x, KeyType))
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(vars(key_dtype(state["_impl"])))
@@ -54,10 +59,11 @@ class _KeyType(KeyType):
         return hash(key_dtype(self._impl))
 
 
-class _Keys(ArrayImpl):
+class _Keys(ArrayImpl, metaclass=Recognising):
     """Pickle makes the object before it has the data, and then it becomes an ordinary array."""
 
     __slots__ = ()
+    _recognises = staticmethod(is_typed)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         dtype, words = key_dtype(state.get("_impl") or state["impl"]), np.asarray(state["_base_array"])

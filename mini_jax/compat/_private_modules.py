@@ -18,6 +18,7 @@ _TABLE = """
 abstract_arrays                         < extend.core:array_types
 ad_checkpoint                           < ad_checkpoint checkpoint_policies .:checkpoint .:remat
                                           extend.core.primitives:remat_p extend.core.primitives:name_p
+                                          _staged.checkpoint:saved_residuals
 ad_util                                 < interpreters.ad custom_derivatives extend.core.primitives
                                           add_any_p=extend.core.primitives:add_jaxvals_p
 api array device_array basearray        < . extend.backend:clear_backends _core.array:ArrayImpl typing pickles
@@ -32,7 +33,7 @@ config                                  < _base.config .
 core                                    < extend.core core . sharding api_util:shaped_abstractify
                                           extend.core.primitives compat._tracing compat._equations experimental.hijax
                                           _sharding.mesh_types:ManualAxisType compat._type_queries compat._containers
-                                          _core.types:canonicalize_shape get_aval=.:typeof
+                                          _core.types:canonicalize_shape get_aval=.:typeof _sds_aval_mapping=.:typeof
 custom_batching                         < custom_batching
 custom_derivatives                      < custom_derivatives extend.core.primitives
 custom_partitioning custom_partitioning_sharding_rule < experimental.custom_partitioning
@@ -73,13 +74,15 @@ layout                                  < experimental.layout
 linear_util                             < extend.linear_util compat._wrapped
 mesh named_sharding partition_spec sharding sharding_impls < sharding . interpreters.pxla pickles
                                           compat._jaxprs.staged:UNSPECIFIED compat._jaxprs.staged:UnspecifiedValue
+                                          get_concrete_mesh=sharding:get_mesh
 mesh_utils                              < experimental.mesh_utils
 monitoring                              < monitoring
 nn nn.functions ops.special             < nn
-nn.initializers                         < nn.initializers
+nn.initializers                         < nn.initializers _compute_fans=nn.initializers:_fans
 numpy numpy.array_constructors numpy.array_creation numpy.index_tricks numpy.indexing numpy.lax_numpy
     numpy.polynomial numpy.reductions numpy.scalar_types numpy.setops numpy.sorting numpy.tensor_contractions
     numpy.ufunc_api numpy.ufuncs numpy.vectorize numpy.window_functions < numpy pickles
+                                          _ScalarMeta=numpy._scalar_types:_ScalarType
 numpy.einsum                            < numpy _einsum=compat._einsum:contract
                                           _default_poly_einsum_handler=compat._einsum:plan_contractions
 numpy.fft                               < numpy.fft
@@ -111,7 +114,7 @@ third_party.scipy.interpolate           < scipy.interpolate
 third_party.scipy.linalg                < scipy.linalg
 tree                                    < tree
 tree_util                               < tree_util
-typing                                  < typing .:Array compat._type_queries
+typing                                  < typing .:Array compat._type_queries DType=numpy:dtype
 util                                    < compat._containers _core.types:canonicalize_axis
 xla_bridge                              < extend.backend . _backends=_xla.clients:_clients
 xla_metadata                            < experimental.xla_metadata

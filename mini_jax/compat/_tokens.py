@@ -1,20 +1,13 @@
 """JAX's classes of tokens. Here a token is an empty array, which they make and recognise."""
 
-from collections.abc import Callable
 from typing import Any
 
 from mini_jax._core.array import Array, to_array
+from mini_jax.compat._recognising import Recognising
 from mini_jax.lax._compiler import TOKEN_TYPE as abstract_token
 
 
-class _Recognising(type):
-    _recognises: Callable[[Any], bool]
-
-    def __instancecheck__(cls, instance: Any) -> bool:
-        return cls._recognises(instance)
-
-
-class AbstractToken(metaclass=_Recognising):
+class AbstractToken(metaclass=Recognising):
     """The type of what `lax.create_token` returns."""
 
     _recognises = staticmethod(lambda aval: aval is abstract_token)
@@ -23,7 +16,7 @@ class AbstractToken(metaclass=_Recognising):
         return abstract_token
 
 
-class Token(metaclass=_Recognising):
+class Token(metaclass=Recognising):
     """What `lax.create_token` returns. `Token(buf)` is the empty boolean array `buf` itself."""
 
     _recognises = staticmethod(lambda x: isinstance(x, Array) and x.aval is abstract_token)

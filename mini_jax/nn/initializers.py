@@ -133,7 +133,7 @@ _FANS: dict[str, Callable[[float, float], float]] = {
 }
 
 
-def _fans(shape: Shape, in_axis: Axis, out_axis: Axis, batch_axis: Axis) -> tuple[float, float]:
+def _fans(shape: Shape, in_axis: Axis = -2, out_axis: Axis = -1, batch_axis: Axis = ()) -> tuple[float, float]:
     """Returns how many inputs feed each output, and how many outputs each input feeds."""
     if len(shape) < 2 and in_axis == -2:
         raise ValueError(

@@ -77,12 +77,12 @@ def _wrapped(caller: str, raw: Any, dtype: KeyType) -> Array:
     if not is_array_like(raw):
         raise TypeError(f"{caller} needs a key from random.key(seed), not {raw!r:.60}.")
     aval = (raw := to_array(raw, f"{caller}: the key")).aval
-    if aval.dtype == dtypes.uint32 and aval.shape[-1:] == dtype.storage_shape:
+    if aval.dtype == dtypes.uint32 and aval.shape[aval.ndim - len(dtype.storage_shape) :] == dtype.storage_shape:
         return ops.from_storage(raw, dtype)
     if not aval.ndim and aval.kind in dtypes.INTEGER:
         raise TypeError(f"{caller} needs a key, not an integer. Make a key from a seed with random.key(seed).")
     raise TypeError(
-        f"{caller} needs a key from random.key(seed), or the uint32[{dtype.storage_shape[0]}] data of a "
+        f"{caller} needs a key from random.key(seed), or the uint32{list(dtype.storage_shape)} data of a "
         f"{dtype._impl.name} key, but got {aval}."
     )
 

@@ -173,6 +173,23 @@ def test_a_generator_of_ones_own():
     assert random.key_data(extend_random.random_seed(seeds, counting))[..., 0].tolist() == seeds.tolist()
 
 
+def test_a_key_may_have_several_axes_of_words():
+    fry = extend_random.threefry_prng_impl
+    columns = extend_random.define_prng_impl(
+        key_shape=(2, 1),
+        seed=lambda seed: fry.seed(seed)[:, None],
+        split=lambda key, shape: fry.split(key[:, 0], shape)[..., None],
+        random_bits=lambda key, width, shape: fry.random_bits(key[:, 0], width, shape),
+        fold_in=lambda key, data: fry.fold_in(key[:, 0], data)[:, None],
+    )
+
+    def draw(impl):
+        keys = random.wrap_key_data(random.key_data(random.split(random.key(1, impl=impl), 3)), impl=impl)
+        return jax.vmap(random.normal)(keys[::-1])
+
+    assert_close(jax.jit(draw, static_argnums=0)(columns), draw(fry))
+
+
 def test_threefry_gives_its_published_answer():
     """From the known-answer tests of Random123, by D. E. Shaw Research."""
     key, block = np.uint32([0x13198A2E, 0x03707344]), np.uint32([0x243F6A88, 0x85A308D3])
@@ -189,7 +206,15 @@ def test_a_registered_cache_is_cleared_with_the_others():
     assert run(lu.wrap_init(test_a_generator_of_ones_own)) is not first and x.sum() == 2
 
 
-def test_the_entered_mesh_and_named_axes_can_be_asked_for():
+def test_the_running_transformations_can_be_asked_for():
+    def ask(_=None):
+        return core.unsafe_get_axis_names_DO_NOT_USE() == ["i"], core.unsafe_am_i_under_a_jit_DO_NOT_USE()
+
+    assert np.array([ask(), jax.jit(ask)()]).tolist() == [[False, False], [False, True]]
+    assert np.ravel(jax.vmap(ask, axis_name="i")(jnp.ones(1))).tolist() == [True, False]
+
+
+def test_the_entered_mesh_can_be_asked_for():
     assert pxla.thread_resources.env.physical_mesh.empty
     with jax.sharding.Mesh(jax.devices()[:1], ("i",)) as mesh:
         assert pxla.thread_resources.env.physical_mesh is mesh

@@ -1,10 +1,11 @@
 import collections
 import importlib
 import pkgutil
+import weakref
 
 import numpy as np
 import pytest
-from mini_jax._src import tree_util, util
+from mini_jax._src import core, prng, tree_util, util
 from mini_jax._src.numpy import util as numpy_util
 
 import mini_jax as jax
@@ -43,7 +44,7 @@ def test_what_jax_lacks_is_absent(name):
 def test_each_name_that_the_table_spells_out_exists():
     for module, sources in SOURCES.items():
         for source in sources:
-            if ":" in source and "primitives" not in source:
+            if ":" in source:
                 name = source.partition("=")[0] if "=" in source else source.partition(":")[2]
                 assert hasattr(importlib.import_module(f"mini_jax._src.{module}"), name), source
 
@@ -62,6 +63,22 @@ def test_a_cache_tells_options_apart():
     with jax.enable_x64():
         assert zero() == np.float64
     assert zero() == np.float32
+
+
+def test_a_weak_cache_lets_go_of_its_first_argument():
+    calls, first = [], lambda: None
+    cached = util.weakref_lru_cache(util.wraps(len, "counted_{fun}")(lambda f, x: calls.append(x) or len(calls)))
+    assert [cached(first, x) for x in "aab"] == [1, 1, 2] and cached.__name__ == "counted_len"
+    alive = weakref.ref(first)
+    del first
+    assert alive() is None
+
+
+def test_the_classes_of_keys_and_tokens_recognise_ours():
+    key, token = jax.random.key(0), jax.lax.create_token()
+    assert isinstance(key, prng.PRNGKeyArray) and isinstance(key.dtype, prng.KeyTy)
+    assert isinstance(token, core.Token) and isinstance(jax.typeof(token), core.AbstractToken)
+    assert not isinstance(token, prng.PRNGKeyArray) and not isinstance(key, core.Token)
 
 
 def test_promotion():

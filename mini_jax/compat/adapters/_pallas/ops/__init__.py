@@ -9,6 +9,7 @@ from mini_jax.compat._unsupported import unsupported as _unsupported
 
 _MODULES = """gpu gpu.attention gpu.decode_attention gpu.paged_attention gpu.layer_norm gpu.rms_norm gpu.softmax
     tpu tpu.flash_attention tpu.megablox tpu.megablox.gmm tpu.paged_attention tpu.paged_attention.paged_attention_kernel
+    tpu.megablox.common tpu.megablox.ops tpu.paged_attention.quantization_utils tpu.ragged_paged_attention.kernel
     tpu.ragged_paged_attention tpu.splash_attention tpu.splash_attention.splash_attention_kernel
     tpu.splash_attention.splash_attention_mask tpu.splash_attention.splash_attention_mask_info""".split()
 

@@ -59,7 +59,8 @@ def _with_alias(start: Callable[..., None]) -> Callable[..., None]:
         words = list(map(os.fsdecode, command)) if isinstance(command, list | tuple) else []
         is_python = bool(words) and os.path.basename(words[0]).startswith("python")
         if (is_python or _PREFIX in env) and not is_turned_off(env):
-            call.arguments["env"] = {**env, **_variables(env)}
+            if not (variables := _variables(env)).items() <= env.items():
+                call.arguments["env"] = {**env, **variables}
             if is_python:
                 call.arguments["args"] = _through_launcher(words) or command
         start(*call.args, **call.kwargs)

@@ -59,7 +59,7 @@ class View(types.ModuleType):
             value = importlib.import_module(value.__name__.removeprefix("mini_"))
         if isinstance(value, View):
             value._load()
-        if not name.startswith("__"):
+        if isinstance(value, View) or (name in vars(module) and not name.startswith("_")):
             setattr(self, name, value)
         return value
 

@@ -14,7 +14,7 @@ from mini_jax._core import dtypes, tree
 from mini_jax._core.array import Array, to_array, typeof
 from mini_jax._core.functions import Call, as_argnames, as_argnums, flatten_result, positional_names, signature_of
 from mini_jax._core.refs import check_distinct, has_refs, is_ref
-from mini_jax._core.tracing import Tracer
+from mini_jax._core.tracing import Tracer, untraced
 from mini_jax._core.types import ShapedArray
 from mini_jax._core.zeros import Zero, zero_for
 from mini_jax._staged.custom.closures import is_searching, must_search_first, tracers_read_by
@@ -186,12 +186,16 @@ class CustomDerivative(Customizable):
             return result
         call = CustomDerivativeCall(type(self).__name__, self.fun, args, None, self.nondiff_argnums)
         for key, value in call.static.items():
-            if any(isinstance(x, Tracer) for x in tree.leaves(value)):
-                call.static[key] = tree.map(lambda x: ops.stop_gradient(x) if isinstance(x, Tracer) else x, value)
+            if any(isinstance(untraced(x), Tracer) for x in tree.leaves(value)):
+                call.static[key] = tree.map(
+                    lambda x: ops.stop_gradient(x) if isinstance(untraced(x), Tracer) else x, value
+                )
         arrays, call.leaves = call.arrays(), []  # A program keeps the rule, which must not keep these alive.
         rule, name = self._flat_rule(call), function_name(self.fun)
         vars(rule)["origin"] = self, call
-        held = call.held_by_backward = [x for x in tree.leaves(list(call.static.values())) if isinstance(x, Tracer)]
+        held = call.held_by_backward = [
+            x for x in tree.leaves(list(call.static.values())) if isinstance(untraced(x), Tracer)
+        ]
         if self._self_contained and all(map(_is_plain, tree.leaves(list(call.static.values())))):
             vars(rule)["identity"] = self, call.in_tree, repr(call.static)
         if self._self_contained or not must_search_first():

@@ -32,7 +32,7 @@ def jax_distributions(context: Any) -> list[Distribution]:
 
     if any(metadata.MetadataPathFinder().find_distributions(context)):
         return []
-    jaxlib = next(iter(metadata.distributions(name="jaxlib")), None)
+    jaxlib: Any = next(iter(metadata.distributions(name="jaxlib")), None)
     if jaxlib is None:
         return []
     text = f"Metadata-Version: 2.1\nName: jax\nVersion: {jaxlib.version}\nSummary: mini_jax, under the name jax\n"

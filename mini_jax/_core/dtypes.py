@@ -57,7 +57,7 @@ class ExtendedDType:
 
     name: str
     storage_dtype: np.dtype
-    storage_shape: tuple[int, ...] = ()  # At most one axis, which trails the array's own.
+    storage_shape: tuple[int, ...] = ()  # Its axes trail the array's own.
     tangent_dtype: Any = float0
     convertible = False  # Whether `astype` passes between it and a storage dtype of one element.
     type: Any = extended

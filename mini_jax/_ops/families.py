@@ -1,5 +1,6 @@
 """What families of primitives have in common, so that the usual primitive is one line of a table."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -217,11 +218,16 @@ class Movement(Linear):
     def _on_storage(self, *args: Any, **params: Any) -> Any:
         dtype = next(x.dtype for x in args if x.aval.kind == "x")
         stored = [ops.to_storage(x) if x.aval.kind == "x" else x for x in args]
-        if dtype.storage_shape:
+        if words := dtype.storage_shape:
+            if len(words) > 1:  # The batching rule maps over one axis.
+                flat = (math.prod(words),)
+                stored = [ops.reshape(y, x.shape + flat) if x.aval.kind == "x" else x for x, y in zip(args, stored)]
             out, dim = self.batch(stored, [x.ndim if x.aval.kind == "x" else None for x in args], **params)
             outs = (
                 map(ops.moveaxis, out, dim, [-1] * len(out)) if self.multiple_results else [ops.moveaxis(out, dim, -1)]
             )
+            if len(words) > 1:
+                outs = [ops.reshape(x, x.shape[:-1] + words) for x in outs]
         else:
             out = self.bind(*stored, **params)
             outs = out if self.multiple_results else [out]

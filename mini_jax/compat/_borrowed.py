@@ -9,7 +9,7 @@ from mini_jax.compat._made_up import Names
 
 def from_jaxlib(path: str, name: str) -> Any:
     """Returns a name or a submodule of the module at `path` under jaxlib."""
-    owner: Any = bindings.module(path) if path else None
+    owner = bindings.module(path) if path else None
     if name == "__all__":
         return [name for name in dir(owner) if not name.startswith("_")]
     if not name.startswith("__"):

@@ -55,7 +55,7 @@ class TokenSet:
 
 
 def _create(name: str, out: Sequence[Any], operands: Sequence[Any], **attributes: Any) -> Any:
-    ir: Any = bindings.module("mlir.ir")
+    ir = bindings.module("mlir.ir")
     return ir.Operation.create(name, list(map(values.aval_to_ir_type, out)), list(operands), attributes).operation
 
 
@@ -72,7 +72,7 @@ class ModuleContext:
     """The module that a rule builds in. It may add functions of its own to `module`."""
 
     def __init__(self, platform: str) -> None:
-        self._ir: Any = bindings.module("mlir.ir")
+        self._ir = bindings.module("mlir.ir")
         self.platforms, self.context, self.module = (platform,), self._ir.Context.current, self._ir.Module.create()
         self.symbol_table, self.ip = (
             self._ir.SymbolTable(self.module.operation),
@@ -88,7 +88,7 @@ class ModuleContext:
         self.keepalives.append(keepalive)
 
     def declare(self, name: str, ins: Sequence[Any], outs: Sequence[Any]) -> Any:
-        func: Any = bindings.module("mlir.dialects.func")
+        func = bindings.module("mlir.dialects.func")
         signature = tuple(list(map(values.aval_to_ir_type, avals)) for avals in (ins, outs))
         return func.FuncOp(name, signature, visibility="private", ip=self.ip)
 
@@ -200,7 +200,7 @@ def _replay(module: ModuleContext, inputs: Sequence[Any], results: Sequence[Any]
 
 def run_rule(rule: Callable, node: Node, keepalives: list[Any]) -> ClosedJaxpr:
     """Returns the program that takes an equation's place. If the rule built no MLIR itself, it holds none."""
-    ir: Any = bindings.module("mlir.ir")
+    ir = bindings.module("mlir.ir")
     avals, out, effects = node.avals, [var.aval for var in node.eqn.outvars], node.eqn.effects
     ordered = [effect for effect in effects if effect.ordered]
     token = [syntax.TOKEN] * bool(ordered)

@@ -53,7 +53,7 @@ class RuleTable(MutableMapping):
 
     def __iter__(self) -> Iterator[Primitive]:
         """Yields the primitives that were given a rule, and the first-order built-in ones that have one."""
-        return iter({**self._given, **{op: None for op in REGISTRY.values() if op in self}})
+        return filter(self.__contains__, dict.fromkeys([*self._given, *REGISTRY.values()]))
 
     def __len__(self) -> int:
         return sum(1 for _ in self)

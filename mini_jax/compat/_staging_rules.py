@@ -149,14 +149,14 @@ def _by_equations(rule: Callable, primitive: Primitive, trace: PartialTrace, arg
     invars, outvars = [Var(x.aval) for x in args], list(map(Var, out if primitive.multiple_results else [out]))
     eqn = JaxprEqn(invars, outvars, primitive, params, primitive.effects_on([x.aval for x in args], params))
     first, second, unknown, is_staged, _ = rule(trace.policy, list(trace.unknowns(args)), [True] * len(args), eqn)
-    known = dict(zip(invars, map(trace.known, args)))
+    known: dict[Any, Any] = dict(zip(invars, map(trace.known, args)))
 
     def read(env: dict[Any, Any], atoms: Sequence[Any]) -> list[Any]:
         return [env[atom] if isinstance(atom, Var) else atom.val for atom in atoms]
 
     if first is not None:
         known.update(zip(first.outvars, first.bound_to(*read(known, first.invars))))
-    staged = known | dict(zip(invars, args))
+    staged: dict[Any, Any] = known | dict(zip(invars, args))
     if second is not None:
         staged.update(zip(second.outvars, _staged(trace, second.primitive, read(staged, second.invars), second.params)))
     return [

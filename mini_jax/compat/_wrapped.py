@@ -96,7 +96,7 @@ class WrappedFun:
                 mine.store(theirs.val)
 
     def replace_debug_info(self, dbg: DebugInfo) -> "WrappedFun":
-        return WrappedFun(**vars(self) | {"debug_info": dbg})
+        return WrappedFun(self.f, self.f_transformed, self.transforms, self.stores, self.params, self.in_type, dbg)
 
     def with_unknown_names(self) -> "WrappedFun":
         return self.replace_debug_info(self.debug_info.with_unknown_names())

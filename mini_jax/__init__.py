@@ -11,6 +11,7 @@ from mini_jax import _debug, _moved, _passes, dtypes, errors, lax, numpy, tree, 
 from mini_jax._backend.eager import ensure_compile_time_eval
 from mini_jax._backend.executable import effects_barrier
 from mini_jax._base.config import (
+    auto_pcast,
     check_bounds,
     check_tracer_leaks,
     config,

@@ -179,8 +179,7 @@ class Executable:
     ) -> None:
         site, home = lowering.site, lowering.site.home
         if isinstance(site.mesh, AbstractMesh):
-            remedy = "Shard an argument, call set_mesh, or give compile a device_assignment."
-            raise RuntimeError(f"A program on {site.mesh} has no devices to run on. {remedy}")
+            raise RuntimeError(f"A program on {site.mesh} has no devices to run on. Give compile a device_assignment.")
         start = time.perf_counter()
         may_keep = keeps_memory and home.platform == "cpu" and site.size == 1 and config.optional_passes.value
         slots = slots_for(lowering.printable) if may_keep else []
@@ -322,6 +321,8 @@ def executable_for(
     """Returns the program compiled for a site. It is kept for as long as the program is."""
     key = (Executable, site, donated, keep_unused, options, config.optional_passes.value, config.ambient_marks.value)
     if (found := program.memo.get(key)) is None:
+        if isinstance(site.mesh, AbstractMesh):
+            raise ValueError(f"A program on {site.mesh} has no devices to run on. Shard an argument, or call set_mesh.")
         if config.explain_cache_misses.value:
             _explain(program, name, key)
         lowering = Lowering(program, name, site.home.platform, donated, keep_unused, site=site)

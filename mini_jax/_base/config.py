@@ -179,6 +179,8 @@ default_prng_impl = Option(
     "The generator behind keys that do not name one.", True)
 random_normal_mode = Option(
     "jax_random_normal_mode", "low", one_of("low", "high", "highest"), "The default mode of `random.normal`.", True)
+auto_pcast = Option(
+    "jax_auto_pcast", True, boolean, "Lets a value in shard_map come to vary without pcast.", True)
 remove_size_one_mesh_axis_from_type = Option(
     "jax_remove_size_one_mesh_axis_from_type", False, boolean, "Leaves mesh axes of size 1 out of types.", True)
 threefry_partitionable = Option(

@@ -55,6 +55,10 @@ class StagingTrace(Trace):
         self.consts: dict[Var, Array] = {}
         self.outside: dict[int, Var] = {}  # The variable for each value from outside, by its id.
 
+    def records_refs(self) -> bool:
+        """Whether uses of outer refs become its equations. Not so for subclasses that are transformations."""
+        return type(self) is StagingTrace
+
     def tracer(self, var: Var) -> StagedTracer:
         tracer = _new(StagedTracer)
         tracer.aval, tracer._trace, tracer._var = var.aval, self, var

@@ -18,7 +18,7 @@ from mini_jax._ops.families import past
 from mini_jax._sharding.mesh import AbstractMesh, get_abstract_mesh
 from mini_jax._sharding.mesh_types import typed_axes
 
-__all__ = ["as_cotangent_of"]
+__all__ = ["added_up", "as_cotangent_of"]
 
 _CHANNEL = {"channel_handle": "#stablehlo.channel_handle<handle = 1, type = 1>"}
 _GLOBAL_IDS = {"use_global_device_ids": "unit"}
@@ -251,3 +251,9 @@ def as_cotangent_of(cotangent: Array, aval: ShapedArray) -> Array:
     if extra := mesh._in_order((given.beyond(wanted) | given.manual.unreduced) - wanted.unreduced):
         cotangent = psum_p.bind(cotangent, peers=Peers(extra, mesh._count(extra)))
     return ops.typed_like(cotangent, aval.update(dtype=cotangent.dtype, mesh_type=wanted))
+
+
+def added_up(x: Array) -> Array:
+    """Returns the value of `x`, neither unreduced nor reduced."""
+    lies = x.aval.mesh_type
+    return as_cotangent_of(x, x.aval.update(mesh_type=lies.without_sums())) if lies.unreduced or lies.reduced else x

@@ -36,7 +36,7 @@ def route(ref: Ref) -> tuple[StagingTrace | None, list[Any]]:
     for trace in _outwards(state.trace):
         if trace in around:
             break
-        if type(trace) is StagingTrace:
+        if isinstance(trace, StagingTrace) and trace.records_refs():
             return trace, inside
         inside.append(trace)
     return (None if ref._var is None else owner), inside

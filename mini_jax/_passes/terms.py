@@ -161,9 +161,8 @@ def on_each_term(
     return [batch_at(x, dim, size, x.ndim - (dim is not None)) for x, dim in zip(results, out_dims)]
 
 
-def on_each_device(fun: Callable, operands: Sequence[Terms], axes: tuple[Any, ...], mesh: Any) -> list:
-    """`on_each_term` by `shard_map`, for a function whose one result has the first operand's rank."""
-    ndim = operands[0].ndim
+def on_each_device(fun: Callable, operands: Sequence[Terms], axes: tuple[Any, ...], mesh: Any, ndim: int) -> list:
+    """`on_each_term` by `shard_map`, for a function that has one result, of this rank."""
 
     def one(*blocks: Array) -> list[Array]:
         (result,) = fun(*[ops.squeeze(block, range(x.ndim, block.ndim)) for block, x in zip(blocks, operands)])

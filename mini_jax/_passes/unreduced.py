@@ -52,6 +52,11 @@ def _has_marks(eqn: JaxprEqn) -> bool:
     return any(map(_is_marked, [*[atom.aval.mesh_type for atom in (*eqn.invars, *eqn.outvars)], *specs]))
 
 
+def _holds_marks(program: ClosedJaxpr) -> bool:
+    ends = program.in_avals + program.out_avals
+    return any([_is_marked(aval.mesh_type) for aval in ends]) or contains(program, _has_marks)
+
+
 def _unreduced(sharding: Any) -> frozenset:
     return sharding.spec.unreduced if isinstance(sharding, NamedSharding) else frozenset()
 
@@ -60,8 +65,7 @@ def has_unreduced(program: ClosedJaxpr, site: Site | None) -> bool:
     """Whether anything is unreduced, or reduced: a later pass could make terms of that, by differentiating."""
     if site is None or site.mesh is None:
         return False
-    ends = [_is_marked(aval.mesh_type) for aval in program.in_avals + program.out_avals]
-    return any([*ends, *map(_unreduced, site.inputs + site.outputs)]) or contains(program, _has_marks)
+    return any(map(_unreduced, site.inputs + site.outputs)) or _holds_marks(program)
 
 
 def _groups(eqn: JaxprEqn) -> Sequence[Sequence[int]]:
@@ -84,14 +88,15 @@ def _summed_dims(eqn: JaxprEqn) -> list[dict[int, int]]:
     return []
 
 
-def _split_sum(eqn: JaxprEqn, name: Any) -> tuple[dict[int, int], int] | None:
-    """Finds a summed dimension that a mesh axis splits, and the position of an operand in which it does."""
+def _split_sums(eqn: JaxprEqn) -> dict[Any, tuple[dict[int, int], tuple]]:
+    """Returns, for each mesh axis that splits a summed dimension, that dimension and the axes that split it first."""
+    found = {}
     for dims in _summed_dims(eqn):
-        for position, dim in dims.items():
-            aval = eqn.invars[position].aval
-            if aval.explicit is not None and name in axes_by_dim(aval.explicit.spec, aval.ndim)[dim]:
-                return dims, position
-    return None
+        avals = [(eqn.invars[i].aval, dim) for i, dim in dims.items()]
+        splits = [axes_by_dim(aval.explicit.spec, aval.ndim)[dim] for aval, dim in avals if aval.explicit]
+        names = next(filter(None, splits), ())
+        found |= {name: (dims, names[:i]) for i, name in enumerate(names)}
+    return found
 
 
 class _Rewriter:
@@ -133,9 +138,10 @@ class _Rewriter:
         """
         if len(eqn.outvars) != 1 or self.uses[var := eqn.outvars[0]] > 1 or isinstance(eqn.primitive, Staged):
             return
+        if var.aval.mat.unreduced or var.aval.mat.reduced:
+            return
         earlier = [self.sums.get(eqn.invars[i], _NO_SUMS) for group in _groups(eqn) for i in group]
-        own = [name for atom in eqn.invars for name in atom.aval.mesh_type.splitting if _split_sum(eqn, name)]
-        axes = frozenset(own).union(*[names for names, _ in earlier]) - var.aval.mesh_type.splitting
+        axes = frozenset(_split_sums(eqn)).union(*[names for names, _ in earlier]) - var.aval.mesh_type.splitting
         if axes and (depth := 1 + max([steps for _, steps in earlier])) <= _FARTHEST:
             self.sums[var] = axes, depth
 
@@ -175,12 +181,12 @@ class _Rewriter:
         """Applies a linear operation to each term along `axes`, and along the manual axes of its result."""
         atoms, groups, manual = eqn.invars, _groups(eqn), eqn.outvars[0].aval.mat.unreduced
         wanted: list[set] = [set() for _ in atoms]
-        cuts = {}
+        sums, cuts = _split_sums(eqn), []
         for name in (*axes, *manual):
             holds = [name in atom.aval.mesh_type.unreduced for atom in atoms]
-            if not any(holds) and name in axes and (found := _split_sum(eqn, name)):
-                cuts[name] = found
-                group: Sequence[int] = [i for i in groups[0] if i not in found[0]]  # What the sum is added to.
+            if not any(holds) and name in axes and name in sums:
+                cuts.append(name)
+                group: Sequence[int] = [i for i in groups[0] if i not in sums[name][0]]  # What the sum is added to.
             else:
                 holds = holds if any(holds) else [self._comes_from_sum(atom, name) for atom in atoms]
                 group = next((group for group in groups if any([holds[i] for i in group])), groups[0])
@@ -191,23 +197,25 @@ class _Rewriter:
             # One zero can serve as every term.
             x = self.read(atom, own & axes.intersection(term_axes(atom.aval) if self._is_zero(atom) else own), mesh)
             operands.append(Terms(self._own_term(atom, x.array, manual & own), x.axes))
-        for name in mesh._in_order(cuts) if cuts else ():
-            dims, position = cuts[name]
-            names = operands[position].splits[dims[position]]
+        for name in filter(cuts.__contains__, sums):  # From major to minor.
+            dims, before = sums[name]
             for i, dim in dims.items():
-                operands[i] = operands[i].cut(dim, name, mesh._count(names[: names.index(name)]), mesh)
+                operands[i] = operands[i].cut(dim, name, mesh._count(set(before).difference(cuts)), mesh)
         order = mesh._in_order(axes) if axes else ()
         fun = (lambda x: [x]) if eqn.primitive in _ANNOTATIONS else functools.partial(_bind, eqn)
-        # A batch of convolutions is a grouped one, for which the partitioner gathers the operands, or aborts.
-        apply = on_each_device if axes and eqn.primitive is ops.conv_general_dilated_p else on_each_term
-        results = apply(fun, operands, order, mesh)
+        # The CPU's rules must see each device's own product. And a batch of convolutions is a grouped one, for which
+        # the partitioner gathers the operands, or aborts.
+        if axes and eqn.primitive in (ops.dot_general_p, ops.conv_general_dilated_p):
+            results = on_each_device(fun, operands, order, mesh, eqn.outvars[0].aval.ndim)
+        else:
+            results = on_each_term(fun, operands, order, mesh)
         if not axes:
             return list(map(Terms, results))
         return [Terms(x, order).split_as(var.aval.sharding.spec, mesh) for x, var in zip(results, eqn.outvars)]
 
     def _evaluate(self, eqn: JaxprEqn) -> list[Terms]:
         primitive, atoms, outs = eqn.primitive, eqn.invars, [var.aval for var in eqn.outvars]
-        if not (_has_marks(eqn) or any([contains(inner, _has_marks) for inner in subprograms(eqn.params)])):
+        if not (_has_marks(eqn) or any(map(_holds_marks, subprograms(eqn.params)))):
             return list(map(Terms, _bind(eqn, *[self.read(atom, (), None).array for atom in atoms])))
         if primitive is shard_map_p:
             return self._mapped(eqn)
@@ -236,7 +244,7 @@ class _Rewriter:
         programs = list(subprograms(eqn.params))
         if not programs:
             expected = outs
-        else:
+        elif any(map(_holds_marks, programs)):
             if not eqn.primitive.propagates:
                 expected[len(expected) - len(programs[0].in_avals) :] = programs[0].in_avals
             eqn = eqn.replace(params=eqn.primitive.map_programs(_rewritten, eqn.params))

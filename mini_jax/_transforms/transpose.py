@@ -55,9 +55,7 @@ def _whole_for(eqn: JaxprEqn, cotangents: list[Any], args: list[Any]) -> tuple[l
         return aval.update(mesh_type=aval.mesh_type.without_sums())
 
     if eqn.primitive.linear_in([atom.aval for atom in eqn.invars], **eqn.params) == ():
-        cotangents = [
-            Zero(plain(x.aval)) if type(x) is Zero else ops.as_cotangent_of(x, plain(x.aval)) for x in cotangents
-        ]
+        cotangents = [Zero(plain(x.aval)) if type(x) is Zero else ops.added_up(x) for x in cotangents]
     if eqn.primitive.propagates:
         args = [UndefinedPrimal(plain(x.aval)) if is_linear(x) else x for x in args]
     return cotangents, args

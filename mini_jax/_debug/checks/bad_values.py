@@ -55,7 +55,7 @@ def can_make_values(primitive: Primitive) -> bool:
 
 
 def bad_elements(category: Category, x: Array) -> Array:
-    return BAD_VALUES[category].test(ops.stop_gradient(x))
+    return BAD_VALUES[category].test(ops.added_up(ops.stop_gradient(x)))
 
 
 def _reach(eqn: JaxprEqn, position: int, reached: Sequence[Array], env: dict[Var, Array]) -> Array:

@@ -128,13 +128,13 @@ def identity(x: Any) -> Hashable:
     x, dims = _beneath_batches(x)
     if type(x) is ArrayImpl:
         return x.aval.shape, x.dtype, x._stored().tobytes(), dims
-    return (_looked_up(x)[1] if type(x) is StagedTracer else object()), dims
+    return (_looked_up(x)[1] if isinstance(x, StagedTracer) else object()), dims
 
 
 def value_range(x: Any) -> Interval:
     """Returns two Python integers between which every element lies."""
     x, dims = _beneath_batches(x)
-    if type(x) is StagedTracer:
+    if isinstance(x, StagedTracer):
         return _Analysis.range(*_looked_up(x))
     return (int(x),) * 2 if type(x) is ArrayImpl and not dims else _whole_range(x.aval)
 
@@ -142,7 +142,7 @@ def value_range(x: Any) -> Interval:
 def distance(start: Any, stop: Any) -> int | None:
     """Returns `stop - start`, if that is known to be a constant."""
     (start, dims), (stop, other_dims) = _beneath_batches(start), _beneath_batches(stop)
-    if not (type(start) is type(stop) is StagedTracer and dims == other_dims):
+    if not (isinstance(start, StagedTracer) and isinstance(stop, StagedTracer) and dims == other_dims):
         return None
     (base, low), (other, high) = [own.offsets.get(var, (var, 0)) for own, var in map(_looked_up, (start, stop))]
     return high - low if base is other else None

@@ -85,6 +85,9 @@ class EagerBlocks(StagingTrace):
         self.computed: dict[Var, Array] = {}  # Their results that are still held, laid out as `spec_for` says.
         self.held: weakref.WeakValueDictionary[Var, BlockTracer] = weakref.WeakValueDictionary()
 
+    def records_refs(self) -> bool:
+        return True
+
     def tracer(self, var: Var) -> BlockTracer:
         tracer = self.held[var] = object.__new__(BlockTracer)
         tracer.aval, tracer._trace, tracer._var = var.aval, self, var

@@ -5,15 +5,15 @@ from collections.abc import Callable, Collection, Hashable, Sequence
 from typing import Any
 
 from mini_jax._backend.executable import resharded
-from mini_jax._base import errors
+from mini_jax._base import config, errors, source
 from mini_jax._base.context import state
 from mini_jax._base.tracebacks import api_boundary
 from mini_jax._base.util import like, pick
-from mini_jax._core import tree
+from mini_jax._core import dtypes, tree
 from mini_jax._core.array import Array, ArrayImpl
 from mini_jax._core.equivalence import reused
 from mini_jax._core.functions import Call, check_callable
-from mini_jax._core.jaxpr import ClosedJaxpr
+from mini_jax._core.jaxpr import ClosedJaxpr, subprograms
 from mini_jax._core.refs import has_refs
 from mini_jax._core.staging import StagingTrace, lift_constants
 from mini_jax._sharding.devices import placement_for
@@ -116,6 +116,25 @@ def _check_writes(
             raise errors.located(ValueError(message))
 
 
+def _check_casts(call: Call, program: ClosedJaxpr) -> None:
+    """Raises where a float that depends on the inputs comes to vary by meeting one that does."""
+    derived = set(program.jaxpr.invars)
+    for eqn in program.eqns:
+        if derived.isdisjoint(eqn.invars):
+            continue
+        derived.update(eqn.outvars)
+        for inner in subprograms(eqn.params):
+            _check_casts(call, inner)
+        varying = frozenset().union(*[atom.aval.vma for atom in eqn.invars])
+        for atom in eqn.invars if eqn.primitive.propagates else ():
+            if atom in derived and atom.aval.kind in dtypes.INEXACT and (missing := varying - atom.aval.vma):
+                where = f" at {source.describe(eqn.source_info)}" if eqn.source_info else ""
+                raise ValueError(
+                    f"{call.title}: {eqn.primitive}{where} takes a {atom.aval} beside a value that varies over "
+                    f"{set(missing)}. With auto_pcast off, pass it through pcast(..., to='varying') first."
+                )
+
+
 def _can_be_passed(x: Any) -> bool:
     """Whether a closed-over value can be an operand, so that the next call's is no reason to compile again."""
     return type(x) is not ArrayImpl or not x.committed or x._placement.mesh is not None
@@ -140,6 +159,8 @@ def _run(
         if any([x.aval.explicit for x in tracers]):  # They were traced with their types on the mesh outside.
             program = retyping.taking(program, tuple([region.block(x.aval, s) for x, s in zip(operands, in_specs)]))
         program, written = discharge(program) if has_refs(operands) else (program, ())
+    if not config.auto_pcast.value:
+        _check_casts(call, program)
     refs, operands = pick(written, operands), values_of(operands)
     _check_writes(call, program, refs, pick(written, in_specs), region)
     if not state.trace.stages:

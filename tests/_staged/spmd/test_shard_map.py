@@ -222,3 +222,13 @@ def test_pmap():
     assert_close((got, first), ((A @ B).reshape(4, 2, 6).swapaxes(0, 1) ** 2 / 4, A[:2]))
     with pytest.raises(ValueError, match="8"):
         jax.pmap(abs)(A)
+
+
+def test_without_auto_pcast_each_cast_is_written(mesh):
+    def scaled(cast):
+        return jax.shard_map(lambda x, w: 2 * x * cast(w), mesh=mesh, in_specs=(P("x"), P()), out_specs=P("x"))
+
+    with jax.auto_pcast(False):
+        assert_close(scaled(lambda w: lax.pcast(w, "x", to="varying"))(np.ones(2), 3.0), np.full(2, 6.0))
+        with pytest.raises(ValueError, match="mul at .* varies over {'x'}"):
+            scaled(lambda w: w)(np.ones(2), 3.0)

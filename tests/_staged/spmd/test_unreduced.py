@@ -272,6 +272,11 @@ def test_beside_automatic_axes():
         assert_close(jax.reshard(gram + gram, P("x")), 2 * X.T @ X)
 
 
+def test_debug_nans_looks_at_the_sum():
+    with jax.debug_nans(True), pytest.raises(FloatingPointError, match="mul"):
+        jax.jit(lambda u: (u - u) * np.inf)(from_terms(TERMS))
+
+
 def test_exports():
     u, r = from_terms(TERMS), jax.device_put(W, RX)
     exported = export.deserialize(export.export(jax.jit(lambda u, r: u * r + 1))(u, r).serialize(vjp_order=1))

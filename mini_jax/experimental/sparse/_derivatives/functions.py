@@ -39,7 +39,7 @@ def _is_data(x: Any) -> bool:
 
 def _constant_part(x: Any) -> ClosedJaxpr | None:
     """Returns the program for a value of an enclosing `jit` or loop, if it is made from constants alone."""
-    if type(x) is not StagedTracer or x._trace.dead:
+    if not isinstance(x, StagedTracer) or x._trace.dead:
         return None
     needed, eqns = {x._var}, []
     for eqn in reversed(x._trace.eqns):

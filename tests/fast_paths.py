@@ -88,14 +88,14 @@ def _patch_gradient(x):
 
 
 def _banded_product(x):
-    """Adds to each column the next, as a sparse matrix does."""
+    """Adds to each column the next, in a ring, by a sparse matrix."""
     size = x.shape[1]
-    columns = (np.arange(size)[:, None] + [0, 1]).ravel()
+    columns = (np.arange(size)[:, None] + [0, 1]).ravel() % size
     return (sparse.CSR((jnp.ones(2 * size, x.dtype), columns, 2 * np.arange(size + 1)), shape=(size, size)) @ x.T).T
 
 
 def _banded_in_numpy(x):
-    return x + np.pad(x[:, 1:], [(0, 0), (0, 1)])
+    return x + np.roll(x, -1, 1)
 
 
 def _filled_by_loop(x, write):
@@ -280,7 +280,7 @@ PATHS = [
              lambda x: np.roll(x, 1, 1), ("float32", "bfloat16")),
     FastPath("stencil under differentiation", (128,), lambda n: (4, n, 32),
              lambda x: jax.vjp(lambda x: _repeated(jnp, _relaxed, x), x)[0], lambda x: _repeated(np, _relaxed_in_numpy, x), WIDE),
-    FastPath("sparse product", (2**15,), rows, _banded_product, _banded_in_numpy, WIDE),
+    FastPath("sparse product", (2**15,), rows, _banded_product, _banded_in_numpy, (*WIDE, "complex64")),
     FastPath("sum along edges", (512,), lambda n: (4, n, 64), _along_edges, lambda x: x, WIDE),
     FastPath("scan", (1024,), rows, lambda x: lax.scan(lambda c, r: (r, c), x[:, -1], x.T)[1].T, lambda x: np.roll(x, 1, 1), STORED),
     both("residual block", (256,), lambda n: (4, n, 16), lambda xp, x: (y := x / 2 + x[:, ::-1]) @ xp.eye(16, dtype=x.dtype) + y, ("float32", "bfloat16")),

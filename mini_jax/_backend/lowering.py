@@ -137,7 +137,8 @@ class Lowering:
         main = emitter(module)
         main.marks = dict(config.ambient_marks.value)
         with rarer_collections(), events.timed("/jax/core/compile/jaxpr_to_mlir_module_duration", fun_name=name):
-            printable, self.result_memories = hooks.run_passes(program, Target(platform, has_solvers), takes)
+            target = Target(platform, has_solvers, is_portable=emitter is not Emitter)
+            printable, self.result_memories = hooks.run_passes(program, target, takes)
             function = main.define("public @main", printable)
         self.constants = [array for array, _ in main.hidden.values()]
         parameters, results = (dict(enumerate(attributes)) for attributes in annotate(self.constants))

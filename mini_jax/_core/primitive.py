@@ -47,6 +47,7 @@ class Target(NamedTuple):
 
     platform: str
     has_solvers: bool = True  # Whether it will run where jaxlib has registered LAPACK or cuSOLVER.
+    is_portable: bool = False  # Whether another release may run it, so that it can call only kernels that are stable.
 
 
 class Primitive:

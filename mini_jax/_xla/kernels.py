@@ -1,4 +1,4 @@
-"""Native kernels: users' own, and jaxlib's for linear algebra, which are LAPACK, cuSOLVER and cuSPARSE."""
+"""Native kernels: users' own, and jaxlib's for linear algebra, which are LAPACK, Eigen, cuSOLVER and cuSPARSE."""
 
 import functools
 import importlib
@@ -10,6 +10,7 @@ from jaxlib import _jax
 
 from mini_jax._xla import plugins
 
+SPARSE_PRODUCT = "cpu_csr_sparse_dense_ffi"  # Takes data, indptr, indices and a dense matrix.
 _XLA_NAMES = {"cuda": "CUDA", "gpu": "CUDA", "rocm": "ROCM"}
 _lapack_due = threading.Event()
 
@@ -52,6 +53,12 @@ def _register_lapack() -> None:
     _lapack_due.set()
 
 
+@functools.cache
+def _register_sparse() -> None:
+    for name, capsule, version in _module("cpu_sparse").registrations()["cpu"]:
+        _jax.register_custom_call_target(name, capsule, "cpu", version)
+
+
 def is_lapack_due() -> bool:
     return _lapack_due.is_set()
 
@@ -79,6 +86,8 @@ def prepare(target: str) -> None:
     family = target.partition("_")[0]
     if family == "lapack":
         _register_lapack()
+    elif target == SPARSE_PRODUCT:
+        _register_sparse()
     elif family in ("cu", "cusolver", "cusparse", "cuhybrid"):
         _load_cuda_solvers()
     if family == "cuhybrid":  # These hand their work to LAPACK on the host, or to MAGMA.

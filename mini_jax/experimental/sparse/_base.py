@@ -11,7 +11,7 @@ from mini_jax import numpy as jnp
 from mini_jax._base import context
 from mini_jax._base.context import state
 from mini_jax._core import dtypes, tree
-from mini_jax._core.array import Array, is_array_like
+from mini_jax._core.array import Array, is_array_like, to_array
 from mini_jax._core.tree_nodes import register_pytree_node_class
 from mini_jax._core.types import Shape, ShapedArray, canonicalize_axis, canonicalize_shape
 from mini_jax._transforms.vmappable import register_vmappable
@@ -29,7 +29,14 @@ def is_sparse(x: Any) -> bool:
 
 def dense_type(x: Any) -> ShapedArray:
     """Returns the type of an array, or of the one that a sparse array stands for."""
-    return ShapedArray(x.shape, x.dtype, x.data.weak_type) if is_sparse(x) else x.aval
+    return ShapedArray(x.shape, dtypes.narrow(x.dtype), getattr(x.data, "weak_type", False)) if is_sparse(x) else x.aval
+
+
+def with_own_buffers(values: Any) -> Any:
+    """Returns a pytree whose sparse arrays hold our arrays, where `device_get` or a checkpoint has left NumPy's."""
+    if not any(isinstance(x, np.ndarray) for x in tree.leaves(values)):
+        return values
+    return tree.map(lambda x: tree.map(to_array, x) if is_sparse(x) else x, values, is_leaf=is_sparse)
 
 
 def checked_shape(shape: Sequence[int], caller: str) -> Shape:
@@ -92,6 +99,10 @@ class JAXSparse:
     def _holding(cls, mat: "BCOO") -> "JAXSparse":
         """Returns an array in this format, or as it is if the format cannot hold it."""
         return mat
+
+    def _compressed_rows(self) -> tuple[Array, Array] | None:
+        """Returns `indptr` and `indices` in signed dtypes of 32 bits or more, if the format has them."""
+        return None
 
     def _with_data(self, data: Array) -> Self:
         """Returns the array with other values at the same positions."""

@@ -8,7 +8,7 @@ import numpy as np
 from mini_jax import _ops as ops
 from mini_jax import numpy as jnp
 from mini_jax._core.array import Array
-from mini_jax.experimental.sparse._base import checked_index_dtype
+from mini_jax.experimental.sparse._base import checked_index_dtype, with_own_buffers
 from mini_jax.experimental.sparse._bcoo import BCOO
 from mini_jax.experimental.sparse._entries import (
     Entries,
@@ -109,7 +109,7 @@ def scipy_as(mat: Any, sparse_format: str) -> Any:
 def to_scipy(mat: BCOO) -> Any:
     import scipy.sparse
 
-    data, columns, stored = spread_entries(mat)
+    data, columns, stored = spread_entries(with_own_buffers(mat))
     kept, values = np.asarray(stored), np.asarray(data)
     if data.aval.kind == "f" and values.itemsize < 4:  # SciPy has no narrower float.
         values = values.astype(np.float32)

@@ -19,7 +19,7 @@ from mini_jax._core.staging import trace_to_jaxpr
 from mini_jax._core.tracing import concrete_value
 from mini_jax._core.types import Shape, ShapedArray, broadcast_shapes
 from mini_jax._staged.fused import fused
-from mini_jax.experimental.sparse._base import checked_shape, dense_type, is_sparse
+from mini_jax.experimental.sparse._base import checked_shape, dense_type, is_sparse, with_own_buffers
 from mini_jax.experimental.sparse._bcoo import BCOO
 
 F = TypeVar("F", bound=Callable)
@@ -38,6 +38,7 @@ def as_one_program(fun: F) -> F:
 
     @functools.wraps(fun)
     def call(*args: Any, **kwargs: Any) -> Any:
+        args, kwargs = with_own_buffers((args, kwargs))
         options = tuple([item for item in kwargs.items() if not is_sparse(item[1])])
         leaves, structure = tree.flatten((args, {name: x for name, x in kwargs.items() if is_sparse(x)}))
         is_array = tuple([isinstance(x, Array) for x in leaves])
@@ -54,6 +55,7 @@ def keeps_known_patterns(fun: F) -> F:
 
     @functools.wraps(fun)
     def call(*args: Any, **kwargs: Any) -> Any:
+        args, kwargs = with_own_buffers((args, kwargs))
         if state.trace.stages:
             mats = filter(is_sparse, tree.leaves((args, kwargs), is_leaf=is_sparse))
             if all(concrete_value(x) is not None for mat in mats for x in tree.leaves(mat)[1:]):

@@ -1,7 +1,7 @@
 """Products of a sparse array and a dense one."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from mini_jax import _ops as ops
@@ -10,7 +10,7 @@ from mini_jax import numpy as jnp
 from mini_jax._core import dtypes
 from mini_jax._core.array import Array
 from mini_jax._core.types import ShapedArray, without
-from mini_jax.experimental.sparse._base import as_indices, is_sparse
+from mini_jax.experimental.sparse._base import JAXSparse, as_indices, is_sparse
 from mini_jax.experimental.sparse._bcoo import BCOO
 from mini_jax.experimental.sparse._entries import add_up, as_one_program, multiply, ravel, result_type, take, total
 from mini_jax.experimental.sparse._layout import spread_entries
@@ -30,44 +30,47 @@ def _rows_along(x: Array, axes: Sequence[int], others: Sequence[int]) -> Array:
     return ops.reshape(ops.transpose(x, (*axes, *others)), (math.prod(_sizes(x, axes)), *_sizes(x, others)))
 
 
-def _sparse_times_dense(mat: Any, x: Array, numbers: Any, dtype: Any, precision: Any) -> Array:
+def _by_entries(mat: BCOO, x: Array, numbers: Any, precision: Any) -> Array:
     """Batch axes count as sparse ones here, so that a batch of matrices is one that is block diagonal."""
     (summed, x_summed), (paired, x_paired) = numbers
-    x_free = without(range(x.ndim), x_summed + x_paired)
-    if (found := getattr(mat, "_compressed_rows", None)) and mat.ndim == 2 and summed == (1,) and not paired:
-        starts, columns = found()
-        rows = _rows_along(x, x_summed, x_free)
-        return sparse_product(ops.convert(mat.data, dtype), starts, columns, rows, mat.shape[0], compressed=True)
-    mat = mat.to_bcoo()
     data, columns, stored = spread_entries(mat, 0, mat.n_dense)
-    data, first_dense, partner = ops.convert(data, dtype), len(columns), dict(zip(paired + summed, x_paired + x_summed))
+    data, partner = ops.convert(data, x.dtype), dict(zip(paired + summed, x_paired + x_summed))
+
+    def parted(axes: Iterable[int]) -> tuple[list[int], list[int]]:
+        """Returns those of some axes that are sparse, and those that are dense."""
+        return [axis for axis in axes if axis < len(columns)], [axis for axis in axes if axis >= len(columns)]
+
     kept = (*paired, *without(range(mat.ndim), paired + summed))
-    (written, dense_kept), (read, dense_read) = (
-        ([axis for axis in axes if axis < first_dense], [axis for axis in axes if axis >= first_dense])
-        for axes in (kept, partner)
-    )
+    (written, dense_written), (read, dense_read) = parted(kept), parted(partner)
     targets, sources = (ravel([columns[i] for i in axes], _sizes(mat, axes), stored) for axes in (written, read))
+    x_free, height = without(range(x.ndim), x_summed + x_paired), math.prod(_sizes(mat, written))
     rows = _rows_along(x, [partner[axis] for axis in read], [*[partner[axis] for axis in dense_read], *x_free])
-    if not mat.n_dense:
-        totals = sparse_product(data, targets, sources, rows, math.prod(_sizes(mat, written)))
+    if mat.n_dense:  # Each entry is a block, which meets a block of `x`.
+        roles = parted(summed)[1], parted(paired)[1]
+        own = [tuple([axis - len(columns) + 1 for axis in axes]) for axes in roles]
+        theirs = [tuple([dense_read.index(axis) + 1 for axis in axes]) for axes in roles]
+        per_entry = (own[0], theirs[0]), ((0, *own[1]), (0, *theirs[1]))
+        totals = add_up(ops.dot_general(data, take(rows, sources), per_entry, precision), targets, height)
     else:
-        own = [tuple([axis - first_dense + 1 for axis in axes if axis >= first_dense]) for axes in (summed, paired)]
-        theirs = [
-            tuple([dense_read.index(axis) + 1 for axis in axes if axis >= first_dense]) for axes in (summed, paired)
-        ]
-        blocks = ops.dot_general(
-            data, take(rows, sources), ((own[0], theirs[0]), ((0, *own[1]), (0, *theirs[1]))), precision
-        )
-        totals = add_up(blocks, targets, math.prod(_sizes(mat, written)))
-    totals, axes = ops.reshape(totals, _sizes(mat, written) + totals.shape[1:]), written + dense_kept
+        totals = sparse_product(data, targets, sources, rows, height)
+    totals, axes = ops.reshape(totals, _sizes(mat, written) + totals.shape[1:]), written + dense_written
     return ops.transpose(totals, (*map(axes.index, kept), *range(len(kept), totals.ndim)))
+
+
+def _sparse_times_dense(mat: JAXSparse, x: Array, numbers: Any, precision: Any) -> Array:
+    """Returns the product in the dtype of `x`."""
+    (summed, x_summed), (paired, _) = numbers
+    if mat.ndim != 2 or summed != (1,) or paired or (compressed := mat._compressed_rows()) is None:
+        return _by_entries(mat.to_bcoo(), x, numbers, precision)
+    (starts, columns), rows = compressed, ops.moveaxis(x, x_summed[0], 0)
+    return sparse_product(ops.convert(mat.data, x.dtype), starts, columns, rows, len(mat), compressed=True)
 
 
 @as_one_program
 def _with_dense(lhs: Any, rhs: Any, *, numbers: Any, dtype: Any, precision: Any) -> Array:
     wide = summing_dtype(lhs, rhs, dtype)
     if is_sparse(lhs):
-        return ops.convert(_sparse_times_dense(lhs, ops.convert(rhs, wide), numbers, wide, precision), dtype)
+        return ops.convert(_sparse_times_dense(lhs, ops.convert(rhs, wide), numbers, precision), dtype)
     flipped = _with_dense(rhs, lhs, numbers=tuple([pair[::-1] for pair in numbers]), dtype=dtype, precision=precision)
     first, last = len(numbers[1][0]), rhs.ndim - len(numbers[0][0])
     return ops.transpose(flipped, (*range(first), *range(last, flipped.ndim), *range(first, last)))

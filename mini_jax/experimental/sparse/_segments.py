@@ -21,7 +21,8 @@ from mini_jax.experimental.sparse._entries import add_up, inside, masked, multip
 
 def _positions(rows: Array, columns: Array, width: int, height: int, compressed: bool) -> tuple[Array, Array]:
     """Returns the row and the column of each entry. For padding both are -1."""
-    rows = owners(rows, len(columns)) if compressed else rows
+    if compressed:
+        rows, columns = owners(rows, len(columns)), ops.as_positions(columns, width)
     stored = inside([rows, columns], (height, width))
     return masked(rows, stored, -1), masked(columns, stored, -1)
 
@@ -34,7 +35,8 @@ def scaled(x: Array, factors: Array) -> Array:
 class _SparseProduct(Op):
     """Adds `data[k] * x[columns[k]]` to the row `rows[k]` of `height` zeros, unless either position is out of range.
 
-    If `compressed`, `rows` holds instead where each row's entries start, and then where the last ends.
+    If `compressed`, `rows` holds instead where each row's entries start, and then where the last ends. The columns
+    are then a user's own, and a negative one counts from the end.
     """
 
     def infer(
@@ -69,7 +71,8 @@ class _SparseProduct(Op):
     def host(
         self, data: np.ndarray, rows: np.ndarray, columns: np.ndarray, x: np.ndarray, *, height: int, compressed: bool
     ) -> np.ndarray:
-        rows = rows.searchsorted(np.arange(len(data)), "right") - 1 if compressed else rows
+        if compressed:
+            rows, columns = rows.searchsorted(np.arange(len(data)), "right") - 1, columns + len(x) * (columns < 0)
         kept = (rows >= 0) & (rows < height) & (columns >= 0) & (columns < len(x))
         totals = np.zeros((height, *x.shape[1:]), total_dtype(x.dtype, len(data)))
         np.add.at(totals, rows[kept], (x[columns[kept]].T * data[kept]).T.astype(totals.dtype))

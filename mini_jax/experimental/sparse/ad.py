@@ -4,13 +4,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from mini_jax import _ops as ops
-from mini_jax import jacfwd as dense_jacfwd
-from mini_jax import jacrev as dense_jacrev
-from mini_jax import value_and_grad as dense_value_and_grad
 from mini_jax._base.util import like
 from mini_jax._core import tree
 from mini_jax._core.array import Array
 from mini_jax._core.functions import as_argnums
+from mini_jax._transforms import derivatives, jacobians
 from mini_jax.experimental.sparse._base import Batched, JAXSparse, is_sparse
 
 __all__ = ["grad", "jacfwd", "jacobian", "jacrev", "value_and_grad"]
@@ -48,9 +46,9 @@ def _by_stored_values(transform: Callable, fun: Callable, argnums: Argnums, opti
         result = transform(on_data, argnums, **options)(*[data.get(i, x) for i, x in enumerate(args)])
         inputs = tree.leaves([args[i] for i in chosen], is_sparse)
 
-        def with_patterns(derivatives: Any) -> Any:
+        def with_patterns(found: Any) -> Any:
             """For each leaf of the function's result there is a derivative by each input, in order."""
-            leaves, structure = tree.flatten(derivatives)
+            leaves, structure = tree.flatten(found)
             mats = inputs * (len(leaves) // max(len(inputs), 1))
             return structure.unflatten([_around(x, mat) if is_sparse(mat) else x for x, mat in zip(leaves, mats)])
 
@@ -61,7 +59,7 @@ def _by_stored_values(transform: Callable, fun: Callable, argnums: Argnums, opti
 
 def value_and_grad(fun: Callable, argnums: Argnums = 0, has_aux: bool = False, **kwargs: Any) -> Callable:
     """`value_and_grad`, where the gradient by a sparse argument holds the derivative by each of its entries."""
-    compute = _by_stored_values(dense_value_and_grad, fun, argnums, kwargs | {"has_aux": has_aux})
+    compute = _by_stored_values(derivatives.value_and_grad, fun, argnums, kwargs | {"has_aux": has_aux})
 
     @like(fun, "The value and gradient of {name}.")
     def both(*args: Any, **kwargs: Any) -> Any:
@@ -96,12 +94,12 @@ def _jacobian(transform: Callable, fun: Callable, argnums: Argnums, has_aux: boo
 
 def jacfwd(fun: Callable, argnums: Argnums = 0, has_aux: bool = False, **kwargs: Any) -> Callable:
     """`jacfwd`, where a block for a sparse argument is a batch of arrays with its pattern, one for each output."""
-    return _jacobian(dense_jacfwd, fun, argnums, has_aux, kwargs)
+    return _jacobian(jacobians.jacfwd, fun, argnums, has_aux, kwargs)
 
 
 def jacrev(fun: Callable, argnums: Argnums = 0, has_aux: bool = False, **kwargs: Any) -> Callable:
     """Like `jacfwd`, but by rows, which suits few outputs."""
-    return _jacobian(dense_jacrev, fun, argnums, has_aux, kwargs)
+    return _jacobian(jacobians.jacrev, fun, argnums, has_aux, kwargs)
 
 
 jacobian = jacrev

@@ -105,9 +105,8 @@ class BCSR(Batched):
         return cls.from_bcoo(mat) if mat.n_sparse == 2 else mat
 
     def _compressed_rows(self) -> tuple[Array, Array]:
-        """Returns `indptr`, and the columns counted from 0, in signed dtypes."""
         starts = ops.as_positions(self.indptr, self.nse, wraps=False)
-        return starts, ops.as_positions(self.indices, self.shape[self.n_batch + 1])
+        return starts, ops.as_positions(self.indices, self.shape[self.n_batch + 1], wraps=False)
 
     def to_bcoo(self) -> BCOO:
         return _expanded(self)
@@ -128,7 +127,7 @@ class BCSR(Batched):
 @rearranges
 def _expanded(mat: BCSR) -> BCOO:
     (starts, columns), sizes = mat._compressed_rows(), split_shape(mat)[1]
-    positions = [owners(starts, mat.nse), columns]
+    positions = [owners(starts, mat.nse), ops.as_positions(columns, sizes[1])]
     entries = Entries(mat.data, positions, inside(positions, sizes))
     return assemble(entries, sizes, mat.indices.dtype, mat.indices_sorted, mat.unique_indices)
 

@@ -7,8 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from mini_jax import _ops as ops
 from mini_jax import lax
 from mini_jax import numpy as jnp
+from mini_jax._base.context import state
 from mini_jax._core import dtypes
 from mini_jax._core.array import Array
 from mini_jax._core.types import ShapedArray
@@ -27,6 +29,9 @@ def _solve_one(buffers: list[np.ndarray], rights: np.ndarray, tol: float, orderi
     import scipy.sparse.linalg
 
     size, dtype = len(rights), np.promote_types(rights.dtype, np.float64)
+    values, columns = (x[buffers[2][0] : buffers[2][-1]] for x in buffers[:2])
+    if len(stray := columns[((columns < -size) | (columns >= size)) & (values != 0)]):
+        raise ValueError(f"spsolve: an entry stands in column {stray[0]}, but the matrix has {size} columns.")
     matrix = CSR(tuple(buffers), shape=(size, size)).to_scipy_sparse().astype(dtype)
     matrix, rights = scipy.sparse.csc_array(matrix if trans == "N" else matrix.T), rights.astype(dtype)
     if not np.isfinite(matrix.data).all():
@@ -76,6 +81,10 @@ def spsolve(data: Any, indices: Any, indptr: Any, b: Any, tol: float = 1e-6, reo
     if reorder not in range(len(_ORDERINGS)) or not tol >= 0:
         raise ValueError(f"spsolve: reorder is 0, 1, 2 or 3, and tol is not negative; they are {reorder} and {tol}.")
     matrix = CSR((data, indices, indptr), shape=(len(b), len(b)))
+
+    if state.trace is state.eager:  # Nothing need be compiled, and an error keeps its class.
+        solution = _solve_on_host(tol, _ORDERINGS[reorder], "N", matrix.data, matrix.indices, matrix.indptr, b)
+        return ops.device_put(solution, b.sharding) if b.committed else jnp.asarray(solution)
 
     def solve(trans: str, _: Callable, right: Array) -> Array:
         on_host = functools.partial(_solve_on_host, tol, _ORDERINGS[reorder], trans)
@@ -131,11 +140,11 @@ def lobpcg_standard(A: Any, X: Any, m: int = 100, tol: Any = None) -> tuple[Arra
         sizes = jnp.abs(values) + jnp.linalg.norm(images, axis=0)
         return values, vectors, residuals, steps, (jnp.linalg.norm(residuals, axis=0) > limit * sizes).any()
 
-    def step(state: tuple) -> tuple:
-        count, (_, vectors, residuals, steps, _) = state
+    def step(carry: tuple) -> tuple:
+        count, (_, vectors, residuals, steps, _) = carry
         return count + 1, best_in(jnp.concatenate([vectors, residuals, steps], 1))
 
     count, (values, vectors, *_) = lax.while_loop(
-        lambda state: (state[0] < m) & state[1][-1], step, (0, best_in(start))
+        lambda carry: (carry[0] < m) & carry[1][-1], step, (0, best_in(start))
     )
     return values, vectors, count

@@ -26,7 +26,7 @@ from mini_jax._staged.control_flow.while_loop import while_p
 from mini_jax._staged.custom.custom_call import CustomCall
 from mini_jax._staged.custom.custom_jvp import custom_jvp
 from mini_jax._transforms.derivatives import jvp
-from mini_jax.experimental.sparse._base import Batched, JAXSparse, dense_type, is_sparse
+from mini_jax.experimental.sparse._base import Batched, JAXSparse, dense_type, is_sparse, with_own_buffers
 from mini_jax.experimental.sparse._bcoo import BCOO
 from mini_jax.experimental.sparse._elementwise import values_like
 from mini_jax.experimental.sparse._rules import Uniform, as_dense, compact, rule_for
@@ -228,6 +228,7 @@ def sparsify(f: Callable, use_tracer: bool = False) -> Callable:
     @like(f)
     @api_boundary
     def sparsified(*args: Any, **kwargs: Any) -> Any:
+        args, kwargs = with_own_buffers((args, kwargs))
         formats = {type(x) for x in tree.leaves((args, kwargs), is_sparse) if is_sparse(x)}
         result = (_followed if use_tracer else _staged)(lambda args, kwargs: f(*args, **kwargs), (args, kwargs))
         if len(formats) != 1 or formats == {BCOO}:

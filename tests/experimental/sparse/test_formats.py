@@ -37,6 +37,14 @@ def test_every_layout_holds_the_same_array(n_batch, n_dense):
     assert_close(densely(found), [x] * 5)
 
 
+@pytest.mark.parametrize("cls", FORMATS)
+def test_buffers_may_be_on_the_host(cls):
+    x = messy((3, 4))[1]
+    a = jax.device_get(cls.fromdense(x))
+    assert_close(densely([a, a @ x.T, a + a, a[1], a.T]), [x, x @ x.T, 2 * x, x[1], x.T])
+    assert_close(a.to_scipy_sparse().toarray(), x)
+
+
 def test_entries_are_sorted_and_summed():
     a = BCOO((np.float32([1, 9, 2, -1, 4]), np.int8([[1, 0], [2, 0], [0, -1], [1, 0], [0, 1]])), shape=(2, 2))
     assert a.sort_indices().indices.tolist() == [[0, 1], [0, 1], [1, 0], [1, 0], [2, 2]]

@@ -90,22 +90,22 @@ def rows_of(kind, height, nse):
     if kind == "even":
         return np.arange(nse, dtype="int32") // -(-nse // height)
     if kind == "hub":
-        rows[: nse // 2] = 3
+        rows = np.where(np.arange(nse) < nse // 2, 3, abs(rows))
     return rows if kind == "shuffled" else np.sort(rows)
 
 
 # The format, the rows' mean length and the width. Each is one compilation.
-PRODUCTS = [(BCOO, 10, 1), (BCOO, 2, 8)]
+PRODUCTS = [(BCSR, 5, 1), (BCOO, 10, 1), (BCOO, 2, 8)]
 MORE_PRODUCTS = [(cls, mean, width) for cls in (BCSR, BCOO) for mean in (0.3, 1, 5, 40) for width in (1, 3, 8)]
 
 
 def test_large_products_with_dense_arrays(scale):
     for cls, mean, width in scale(PRODUCTS, MORE_PRODUCTS):
         nse = 2**18 + 3
-        height, columns = int(nse / mean), np.random.default_rng(1).integers(-50, 52, nse, np.int32)
+        height, strays = int(nse / mean), np.random.default_rng(1).integers(-50, 52, nse, np.int32)
         x, product = 1 + data(50, width, low=0, high=1), jax.jit(lambda a, x: a @ x)
         for kind in ("even", "sorted", "hub", *["shuffled"] * (cls is BCOO)):
-            rows = rows_of(kind, height, nse)
+            rows, columns = rows_of(kind, height, nse), strays if kind == "sorted" else strays % 50
             kept = (rows < height) & (columns < 50) & ((rows >= 0) | (cls is BCOO))
             values = np.where(kept, np.float32(0.1), np.nan)
             buffers = (
@@ -116,3 +116,9 @@ def test_large_products_with_dense_arrays(scale):
                 (values[kept].astype(float), (rows[kept] % height, columns[kept] % 50)), (height, 50)
             )
             assert_close(found, exact @ x, 1e-5)
+
+
+def test_an_export_calls_no_kernel_that_may_change():
+    a = sparse.eye(2**13, sparse_format="bcsr")
+    exported = jax.export.export(jax.jit(lambda x: a @ x))(jax.ShapeDtypeStruct((2**13, 32), "float32"))
+    assert "custom_call" not in exported.mlir_module()

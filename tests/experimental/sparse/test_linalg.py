@@ -36,7 +36,7 @@ def test_batches_of_matrices_and_of_vectors():
 
 def test_duplicates_add_up_and_bad_scales_are_no_obstacle():
     assert_close(
-        spsolve(np.float32([1, 1, 1e-30, np.nan]), [0, 0, 1, 2], [0, 2, 4], np.float32([4, 1e-30])), np.float32([2, 1])
+        spsolve(np.float32([1, 1, 1e-30, np.nan]), [0, 0, 1, 2], [0, 2, 3], np.float32([4, 1e-30])), np.float32([2, 1])
     )
 
 
@@ -45,8 +45,10 @@ NEUMANN = scipy.sparse.csgraph.laplacian(scipy.sparse.diags([np.arange(1, 40) % 
 
 @pytest.mark.parametrize("x", [np.diag([1.0, 0]), np.arange(1.0, 10).reshape(3, 3), NEUMANN.toarray()])
 def test_a_singular_system_is_an_error(x):
+    with pytest.raises(np.linalg.LinAlgError, match="singular"):
+        solve(BCSR.fromdense(x), data(len(x)))
     with pytest.raises(Exception, match="singular"):
-        solve(BCSR.fromdense(x), data(len(x))).block_until_ready()
+        jax.jit(solve)(BCSR.fromdense(x), data(len(x))).block_until_ready()
 
 
 @pytest.mark.parametrize("form", [jnp.asarray, BCOO.fromdense])
@@ -58,6 +60,8 @@ def test_the_largest_eigenpairs(form):
 
 
 def test_mistakes():
+    with pytest.raises(ValueError, match="column 2"):
+        spsolve(np.ones(3), [0, 1, 2], [0, 1, 3], np.ones(2))
     with pytest.raises(ValueError, match="one element fewer"):
         solve(BCSR.fromdense(np.eye(2)), np.ones(3))
     with pytest.raises(ValueError, match=r"5 \* k < n"):

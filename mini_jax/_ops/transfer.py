@@ -147,7 +147,8 @@ def device_put(x: Any, device: Any = None, *, src: Any = None, donate: Any = Fal
             return [value] * len(leaves)
         return tree.broadcast_prefix(value, treedef, lambda node: node is None, (name, "the tree given to device_put"))
 
-    results, spent = [], []
+    results: list[Any] = []
+    spent = []
     settings = map(for_each_leaf, ("device", "src", "donate", "may_alias"), (device, src, donate, may_alias))
     for leaf, target, source, donated, alias in zip(leaves, *settings):
         if donated and alias:

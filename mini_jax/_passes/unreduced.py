@@ -90,7 +90,7 @@ def _summed_dims(eqn: JaxprEqn) -> list[dict[int, int]]:
 
 def _split_sums(eqn: JaxprEqn) -> dict[Any, tuple[dict[int, int], tuple]]:
     """Returns, for each mesh axis that splits a summed dimension, that dimension and the axes that split it first."""
-    found = {}
+    found: dict[Any, tuple] = {}
     for dims in _summed_dims(eqn):
         avals = [(eqn.invars[i].aval, dim) for i, dim in dims.items()]
         splits = [axes_by_dim(aval.explicit.spec, aval.ndim)[dim] for aval, dim in avals if aval.explicit]

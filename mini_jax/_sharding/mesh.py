@@ -92,9 +92,11 @@ class _Axes:
         """Returns this mesh with other types for some axes."""
         return self.update(axis_types=tuple(map(name_to_type.get, self.axis_names, self.axis_types)))
 
-    def __repr__(self) -> str:
+    def __str__(self) -> str:
         axes = [f"{name!r}: {size}" for name, size in self.shape_tuple] or ["()"]
         return f"{type(self).__name__}({', '.join(axes)}, axis_types={self.axis_types})"
+
+    __repr__ = __str__
 
 
 class AbstractMesh(_Axes):
@@ -194,6 +196,9 @@ class Mesh(_Axes, contextlib.ContextDecorator):
 
     def update(self, **changes: Any) -> "Mesh":
         return Mesh(**{"devices": self.devices, "axis_names": self.axis_names, "axis_types": self.axis_types} | changes)
+
+    def __repr__(self) -> str:
+        return f"Mesh(axis_sizes={self.axis_sizes}, axis_names={self.axis_names}, axis_types={self.axis_types})"
 
     def _repr_html_(self) -> str | None:
         return hooks.debugger.html_view("mesh", self)

@@ -1,6 +1,5 @@
 """Convolutions, as neural networks define them: the kernel is not reversed."""
 
-import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -110,7 +109,7 @@ def conv_general_dilated(
         canonical_precision(precision),
         result_dtype(preferred_element_type, "conv_general_dilated"),
     )
-    return summed_at(functools.partial(convolve, x, kernel), out_sharding, "conv_general_dilated")
+    return summed_at(lambda: convolve(x, kernel), out_sharding, "conv_general_dilated")
 
 
 def conv(

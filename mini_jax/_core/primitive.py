@@ -87,7 +87,8 @@ class Primitive:
     def __init__(self, name: str) -> None:
         self.name, self.is_jax_spelling = name, IS_JAX_SPELLING.get(name)
 
-    def __init_subclass__(cls) -> None:
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
         if "abstract_eval" in vars(cls):  # A subclass that is written for JAX.
             cls.infer, cls.effects = _type_by_abstract_eval, _undeclared_effects  # type: ignore[method-assign, assignment]
 

@@ -31,7 +31,6 @@ def deserialize(artifact: bytes) -> Any:
 
 def from_hlo(proto: bytes) -> bytes:
     """Returns a serialized `HloModuleProto` as an artifact."""
-    importlib.import_module("jaxlib.mlir.dialects.mhlo").register_mhlo_dialect(compiler.mlir_context())
     text = str(compiler.parse(_jax.mlir.hlo_to_stablehlo(proto)))
     return serialize(text.replace(" = mhlo.copy ", " = stablehlo.convert "))  # StableHLO has no copy.
 

@@ -68,6 +68,7 @@ def new_mlir_context() -> Any:
     context.load_all_available_dialects()
     for dialect in ("stablehlo", "chlo", "sdy"):
         importlib.import_module(f"jaxlib.mlir.dialects.{dialect}").register_dialect(context)
+    importlib.import_module("jaxlib.mlir._mlir_libs._mlirHlo").register_mhlo_dialect(context)
     return context
 
 

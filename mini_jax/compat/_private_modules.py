@@ -23,11 +23,13 @@ ad_util                                 < interpreters.ad custom_derivatives ext
                                           add_any_p=extend.core.primitives:add_jaxvals_p
 api array device_array basearray        < . extend.backend:clear_backends _core.array:ArrayImpl typing pickles
 api_util                                < api_util compat._arguments fun_signature=_core.functions:signature_of
+avals                                   < avals
+buffer_callback                         < experimental.buffer_callback
 callback                                < .:pure_callback experimental:io_callback interpreters.mlir
 checkify                                < experimental.checkify JaxException=experimental.checkify:ErrorCategory
                                           Out=_core.jaxpr:F
 compilation_cache                       < experimental.compilation_cache.compilation_cache
-compiler                                < extend.backend
+compiler                                < extend.backend .:CompilerEffortLevel
 compute_on                              < experimental.compute_on
 config                                  < _base.config .
 core                                    < extend.core core . sharding api_util:shaped_abstractify
@@ -52,6 +54,8 @@ dtypes                                  < dtypes numpy:promote_types numpy:can_c
 effects                                 < compat._effects extend.core:no_effects
 environment_info                        < .:print_environment_info
 errors                                  < errors
+execution_options                       < .
+executor.executor                       < executor
 extend.random                           < extend.random
 ffi                                     < ffi
 flattree                                < compat._flat_trees
@@ -59,7 +63,7 @@ flatten_util                            < flatten_util
 hijax                                   < experimental.hijax
 image.scale                             < image
 indexing state.indexing                 < experimental.pallas
-interpreters.ad                         < interpreters.ad
+interpreters.ad                         < interpreters.ad extend.core.primitives:custom_lin_p
 interpreters.batching                   < interpreters.batching
 interpreters.mlir                       < interpreters.mlir
 interpreters.partial_eval               < interpreters.partial_eval ad_checkpoint
@@ -96,6 +100,7 @@ pmap                                    < .:pmap
 prng random random.core random.prng random.rbg random.threefry2x32 random.threefry4x32 random.philox2x32
     random.philox4x32                   < random extend.random extend.core.primitives pickles
 profiler                                < profiler
+program_order                           < experimental.overlap
 public_test_util                        < test_util
 random.stateful_rng                     < experimental.random
 scipy.bessel third_party.scipy.special  < scipy.special
@@ -108,7 +113,8 @@ sourcemap                               < experimental.source_mapper
 stages                                  < stages
 state state.types                       < ref _core.refs:AbstractRef experimental.hijax
 state.discharge                         < experimental.pallas:run_state
-state.primitives                        < ref_get=ref:get ref_set=ref:set ref_swap=ref:swap ref_addupdate=ref:addupdate
+state.primitives                        < experimental.pallas:broadcast_to
+                                          ref_get=ref:get ref_set=ref:set ref_swap=ref:swap ref_addupdate=ref:addupdate
                                           extend.core.primitives
 third_party.scipy.interpolate           < scipy.interpolate
 third_party.scipy.linalg                < scipy.linalg

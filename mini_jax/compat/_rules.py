@@ -5,7 +5,11 @@ from typing import Any
 
 from mini_jax._core.array import to_array
 from mini_jax._core.primitive import REGISTRY, Primitive
-from mini_jax._core.zeros import UndefinedPrimal, Zero
+from mini_jax._core.zeros import UndefinedPrimal, Zero, is_linear
+from mini_jax._staged.call import or_none
+from mini_jax._transforms.batching import Axis, batch
+from mini_jax._transforms.jvp import jvp
+from mini_jax._transforms.transpose import transpose
 from mini_jax.compat._jaxprs.first_order import without_added
 
 
@@ -20,10 +24,16 @@ def _each(primitive: Primitive, results: Any, rule: str) -> Any:
 
 
 class RuleTable(MutableMapping):
-    """Reads and writes one rule of any primitive. A built-in one is read as its `method`, if that has JAX's form."""
+    """Reads and writes one rule of any primitive.
 
-    def __init__(self, method: str | None, adapt: Callable[[Primitive, Callable], dict[str, Callable]]) -> None:
-        self._method, self._adapt = method, adapt
+    A built-in one is read as its `method`, if that has JAX's form. Given JAX's parameters instead of its own, the rule
+    is `derived(primitive, ...)`, which transforms what binding it with those does.
+    """
+
+    def __init__(
+        self, method: str | None, adapt: Callable[[Primitive, Callable], dict[str, Callable]], derived: Any = None
+    ) -> None:
+        self._method, self._adapt, self._derived = method, adapt, derived
         self._given: dict[Primitive, tuple[Callable, list[str]]] = {}
 
     def __setitem__(self, primitive: Primitive, rule: Callable) -> None:
@@ -36,10 +46,10 @@ class RuleTable(MutableMapping):
             delattr(primitive, name)
 
     def __contains__(self, primitive: Primitive) -> bool:
-        name = self._method
-        return primitive in self._given or (
-            name is not None and getattr(type(primitive), name, None) not in (None, getattr(Primitive, name))
-        )
+        if primitive in self._given or self._method is None:
+            return primitive in self._given
+        names = ("batch", "batch_over") if self._method == "batch_over" else (self._method,)
+        return any(getattr(type(primitive), name, None) not in (None, getattr(Primitive, name)) for name in names)
 
     def __getitem__(self, primitive: Primitive) -> Callable:
         if primitive not in self:
@@ -49,7 +59,13 @@ class RuleTable(MutableMapping):
         rule = getattr(primitive, str(self._method))
         if primitive.is_jax_spelling is None:
             return rule
-        return lambda *args, **params: rule(*args, **without_added(primitive, params))
+
+        def for_either_spelling(*args: Any, **params: Any) -> Any:
+            if primitive.is_jax_spelling(params) and primitive not in self._given:  # A given rule may call this one.
+                return self._derived(primitive, *args, **params)
+            return rule(*args, **without_added(primitive, params))
+
+        return for_either_spelling
 
     def __iter__(self) -> Iterator[Primitive]:
         """Yields the primitives that were given a rule, and the first-order built-in ones that have one."""
@@ -60,21 +76,21 @@ class RuleTable(MutableMapping):
 
 
 def _as_jvp(primitive: Primitive, rule: Callable) -> dict[str, Callable]:
-    def jvp(primals: Sequence[Any], tangents: Sequence[Any], /, **params: Any) -> tuple[Any, ...]:
+    def method(primals: Sequence[Any], tangents: Sequence[Any], /, **params: Any) -> tuple[Any, ...]:
         return tuple(_each(primitive, half, "JVP") for half in rule(tuple(primals), tuple(tangents), **params))
 
-    return {"jvp": jvp}
+    return {"jvp": method}
 
 
 def _as_transpose(primitive: Primitive, rule: Callable) -> dict[str, Callable]:
-    def transpose(cotangent: Any, /, *args: Any, **params: Any) -> list[Any]:
+    def method(cotangent: Any, /, *args: Any, **params: Any) -> list[Any]:
         cotangents = rule(cotangent, *args, **params)
         return [
             _checked(x, f"Each cotangent from {primitive}")
             for x in ([None] * len(args) if cotangents is Zero else cotangents)
         ]
 
-    return {"transpose": transpose}
+    return {"transpose": method}
 
 
 def _batching(primitive: Primitive, call: Callable, always: bool) -> dict[str, Callable]:
@@ -85,16 +101,50 @@ def _batching(primitive: Primitive, call: Callable, always: bool) -> dict[str, C
     return {"batch_over": batch_over, **({"uses_axis": lambda name, params: True} if always else {})}
 
 
-primitive_jvps = RuleTable("jvp", _as_jvp)
-primitive_transposes = RuleTable("transpose", _as_transpose)
+def _flat(primitive: Primitive, params: dict[str, Any]) -> Callable[..., list[Any]]:
+    return lambda *args: (
+        primitive.bind(*args, **params) if primitive.multiple_results else [primitive.bind(*args, **params)]
+    )
+
+
+def _pair(primitive: Primitive, lists: tuple[list, list]) -> tuple[Any, Any]:
+    return lists if primitive.multiple_results else (lists[0][0], lists[1][0])
+
+
+def _derived_jvp(primitive: Primitive, primals: Sequence[Any], tangents: Sequence[Any], /, **params: Any) -> tuple:
+    primals, tangents = ([_checked(x, f"{primitive}: each operand") for x in half] for half in (primals, tangents))
+    return _pair(primitive, jvp(_flat(primitive, params), primals, tangents))
+
+
+def _derived_transpose(primitive: Primitive, cotangent: Any, /, *args: Any, **params: Any) -> list[Any]:
+    cotangents = _each(primitive, cotangent, "transpose")
+    found, _ = transpose(_flat(primitive, params), args, cotangents if primitive.multiple_results else [cotangents])
+    return or_none(list(map(is_linear, args)), found)
+
+
+def _derived_batch_over(primitive: Primitive, axis: Axis, args: Sequence[Any], dims: Any, /, **params: Any) -> tuple:
+    return _pair(primitive, batch(_flat(primitive, params), axis, list(map(to_array, args)), dims))
+
+
+def _derived_batch(primitive: Primitive, args: Sequence[Any], dims: Sequence[Any], /, **params: Any) -> tuple:
+    size = next(x.shape[dim] for x, dim in zip(args, dims) if dim is not None)
+    return _derived_batch_over(primitive, Axis(None, size), args, dims, **params)
+
+
+primitive_jvps = RuleTable("jvp", _as_jvp, _derived_jvp)
+primitive_transposes = RuleTable("transpose", _as_transpose, _derived_transpose)
 primitive_batchers = RuleTable(
-    "batch", lambda p, rule: _batching(p, lambda axis, args, dims, params: rule(args, dims, **params), False)
+    "batch",
+    lambda p, rule: _batching(p, lambda axis, args, dims, params: rule(args, dims, **params), False),
+    _derived_batch,
 )
 fancy_primitive_batchers = RuleTable(
-    "batch_over", lambda p, rule: _batching(p, lambda axis, args, dims, params: rule(axis, args, dims, **params), True)
+    "batch_over",
+    lambda p, rule: _batching(p, lambda axis, args, dims, params: rule(axis, args, dims, **params), True),
+    _derived_batch_over,
 )
 axis_primitive_batchers = RuleTable(
-    "batch_over",
+    None,
     lambda p, rule: _batching(
         p, lambda axis, args, dims, params: rule(axis.size, axis.name, None, args, dims, **params), True
     ),

@@ -7,7 +7,7 @@ import pytest
 from mini_jax._src import effects
 from mini_jax.extend import core
 from mini_jax.extend.mlir import ir
-from mini_jax.extend.mlir.dialects import func, stablehlo
+from mini_jax.extend.mlir.dialects import func, mhlo, stablehlo
 from mini_jax.interpreters import mlir, xla
 from support import assert_close, data
 
@@ -25,7 +25,7 @@ def primitive(rule, infer=lambda x, *others, **params: x):
 
 
 def plain(ctx, x, y):
-    return [stablehlo.add(stablehlo.multiply(x, x), y)]
+    return [mhlo.add(stablehlo.multiply(x, x), y)]
 
 
 def with_constant(ctx, x, y):

@@ -52,6 +52,35 @@ def test_a_program_is_batched():
     assert fun.call_wrapped(xs, Y)[0].shape == (2, 3) and dims() == (0, None)
 
 
+LINEAR = {
+    "dot_general": lambda x: jnp.dot(x, Y),
+    "cumsum": jax.lax.cumsum,
+    "broadcast_in_dim": lambda x: jax.lax.broadcast_in_dim(x, (3, 2), (0,)),
+    "reduce_sum": jnp.sum,
+    "slice": lambda x: jax.lax.slice(x, [1], [3]),
+    "jit": jax.jit(lambda x: x[::-1] * 2),
+}
+
+
+@pytest.mark.parametrize("name", LINEAR)
+def test_built_in_rules_take_an_equations_parameters(name):
+    fun, xs = LINEAR[name], data(2, 3)
+    (eqn,) = (program := jax.make_jaxpr(fun)(X)).eqns
+    p, others = eqn.primitive, program.consts
+    assert p.name == name
+
+    def only(result):
+        return result[0] if p.multiple_results else result
+
+    _, tangent = ad.primitive_jvps[p]([X, *others], [Y, *map(ad.Zero.from_primal_value, others)], **eqn.params)
+    assert_close(only(tangent), fun(Y))
+    cotangent = ad.primitive_transposes[p](tangent, ad.UndefinedPrimal(jax.typeof(X)), *others, **eqn.params)[0]
+    assert_close(jnp.vdot(cotangent, Y), jnp.sum(fun(Y) ** 2))
+    rule, dims = batching.fancy_primitive_batchers[p], [0] + [None] * len(others)
+    out, dim = rule(batching.AxisData(None, 2), [xs, *others], dims, **eqn.params)
+    assert_close(jnp.moveaxis(only(out), only(dim), 0), np.stack([fun(x) for x in xs]))
+
+
 def test_unused_constants_and_inputs_are_dropped():
     table = jnp.arange(3.0)
     program = jax.make_jaxpr(lambda x, y: (x * table, -y))(X, Y)

@@ -1,11 +1,11 @@
 """JAX's user-defined types and their primitives, which mini_jax does not support. Flax declares some on import."""
 
 import collections as _collections
-import types as _types
 
 from mini_jax._core.primitive import Primitive as _Primitive
 from mini_jax._core.types import AbstractValue, ShapedArray
 from mini_jax._ops import instantiate as _instantiate
+from mini_jax.compat._effects import control_flow_allowed_effects
 from mini_jax.compat._unsupported import unsupported as _unsupported
 
 _INSTEAD = "In flax, leave hijax variables off. Elsewhere, use a pytree and custom_jvp or custom_vjp."
@@ -13,12 +13,10 @@ _INSTEAD = "In flax, leave hijax variables off. Elsewhere, use a pytree and cust
 instantiate_zeros = _instantiate
 aval_method = _collections.namedtuple("aval_method", "fun")
 aval_property = _collections.namedtuple("aval_property", "fget")
-# Declarations are accepted; it is making a value of such a type that fails.
-control_flow_allowed_effects = _types.SimpleNamespace(add_type=lambda effect_type: None)
 
 
 def register_hitype(value_class: type, typeof: object) -> None:
-    """Accepts the declaration."""
+    """Accepts the declaration. It is making a value of such a type that fails."""
 
 
 class HiPrimitive(_Primitive):

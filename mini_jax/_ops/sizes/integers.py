@@ -15,8 +15,13 @@ from mini_jax._core.staging import StagedTracer, StagingTrace
 from mini_jax._core.structure import operands_key, params_key
 from mini_jax._core.tracing import untraced
 from mini_jax._core.types import is_static
-from mini_jax._ops.families import Movement
+from mini_jax._ops.families import Elementwise, Movement
 from mini_jax._ops.sizes.polynomials import Interval
+
+# By the primitive's name: operations whose extremes lie at the ends of their operands' ranges.
+_MONOTONE: dict[str, Callable] = {name: getattr(operator, name) for name in "add sub mul neg lt le gt ge".split()}
+_MONOTONE |= {"max": max, "min": min, "clamp": lambda low, x, high: min(max(low, x), high)}
+_LOGICAL: dict[str, Callable] = {"and": min, "or": max, "not": operator.not_}
 
 
 def _hull(values: Iterable[Any]) -> Interval:
@@ -44,15 +49,11 @@ def _chosen(which: Interval, *cases: Interval) -> Interval:
 def _range_of(eqn: JaxprEqn, x: list[Interval]) -> Interval | None:
     """Returns the range of an equation's elements from those of its operands, as if nothing overflowed."""
     primitive, aval = eqn.primitive, eqn.invars[0].aval
-    monotone: dict[Any, Callable] = {
-        **{ops.add: operator.add, ops.sub: operator.sub, ops.mul: operator.mul, ops.neg: operator.neg},
-        **{ops.max: max, ops.min: min, ops.clamp: lambda low, x, high: min(max(low, x), high)},
-        **{ops.lt: operator.lt, ops.le: operator.le, ops.gt: operator.gt, ops.ge: operator.ge},
-        **({ops.and_: min, ops.or_: max, ops.not_: operator.not_} if aval.kind == "b" else {}),
-        **({ops.div: operator.floordiv} if x[0][0] >= 0 and x[-1][0] > 0 else {}),
-    }
-    if primitive in monotone:
-        return _monotone(monotone[primitive])(*x)
+    table = _LOGICAL | _MONOTONE if aval.kind == "b" else _MONOTONE
+    if isinstance(primitive, Elementwise) and primitive.name in table:
+        return _monotone(table[primitive.name])(*x)
+    if primitive is ops.div:
+        return _monotone(operator.floordiv)(*x) if x[0][0] >= 0 and x[1][0] > 0 else None
     if primitive is ops.eq or primitive is ops.ne:
         return _equality(*x) if primitive is ops.eq else _monotone(operator.not_)(_equality(*x))
     if primitive is ops.rem or primitive is ops.select_n_p:

@@ -74,22 +74,22 @@ def _longest_row(rows: Array, height: int) -> Array:
     return ops.reduce_max(counts, [0])
 
 
-def _in_lanes(data: Array, rows: Array, columns: Array, x: Array, height: int) -> Array:
-    """Returns the product by adding each term to its row.
+def _in_lanes(terms: Array, rows: Array, height: int) -> Array:
+    """Adds each term to its row.
 
     A row may have several totals that take turns, so that a term need not wait for the one before it.
     """
-    lanes = 4 if len(data) >= _LONG_ROW * height else 2 if len(data) >= 2 * _SHORT_ROW * height else 1
-    terms = _terms(data, columns, x)
+    nse, row = len(terms), terms.shape[1:]
+    lanes = 4 if nse >= _LONG_ROW * height else 2 if nse >= 2 * _SHORT_ROW * height else 1
     places = ops.add(ops.mul(rows, lanes), ops.and_(counting(rows.shape), lanes - 1))
-    places, shape = masked(places, inside([rows], [height]), -1), (height * lanes, *x.shape[1:])
+    places, shape = masked(places, inside([rows], [height]), -1), (height * lanes, *row)
     most = _longest_row(places, shape[0])
-    totals = _accurately(lambda dtype: _added_to(ops.full(shape, 0, dtype), places, terms), x.dtype, most)
-    return functools.reduce(ops.add, ops.unstack(ops.reshape(totals, (height, lanes, *x.shape[1:])), 1))
+    totals = _accurately(lambda dtype: _added_to(ops.full(shape, 0, dtype), places, terms), terms.dtype, most)
+    return functools.reduce(ops.add, ops.unstack(ops.reshape(totals, (height, lanes, *row)), 1))
 
 
 def _in_blocks(data: Array, rows: Array, columns: Array, x: Array, height: int) -> Array:
-    """The same for wide terms, which are made a block at a time."""
+    """Returns the product by adding each term to its row. They are wide, and so are made a block at a time."""
     nse = len(data)
     count = min(max(_BLOCK // _width(x), 1), nse)
 
@@ -107,41 +107,45 @@ def _in_blocks(data: Array, rows: Array, columns: Array, x: Array, height: int) 
     return _accurately(add_in, x.dtype, _longest_row(rows, height))
 
 
-def _in_groups(data: Array, starts: Array, columns: Array, x: Array) -> Array:
-    """Returns the product of compressed rows and a narrow array."""
-    height, nse = len(starts) - 1, len(data)
+def _in_groups(terms: Array, starts: Array) -> Array:
+    """Adds up narrow terms, whose rows are compressed."""
+    height, nse = len(starts) - 1, len(terms)
     mean = -(-nse // height)
     group = 1 << max(min(mean + 1, _GROUP), min(mean // 3, _LONG_GROUP)).bit_length() - 1
     first, last = ops.slice_axis(starts, 0, height), ops.slice_axis(starts, 1, height + 1)
-    longest = ops.reduce_max(ops.sub(last, first), [0])
+    longest, terms = ops.reduce_max(ops.sub(last, first), [0]), ops.fence(terms)
 
-    def stored_terms(extra: int) -> Array:
-        return ops.fence(ops.pad(_terms(data, columns, x), 0, [(0, extra, 0), *[(0, 0, 0)] * (x.ndim - 1)]))
-
-    def sums(terms: Sequence[Array], lengths: Array) -> Array:
+    def sums(items: Sequence[Array], lengths: Array) -> Array:
         """Adds up runs of these lengths, given the first term of each, the second, and so on."""
-        return functools.reduce(ops.add, [masked(term, ops.gt(lengths, i)) for i, term in enumerate(terms)])
+        return functools.reduce(ops.add, [masked(term, ops.gt(lengths, i)) for i, term in enumerate(items)])
 
-    def heads(terms: Array, ends: Array, count: int) -> Array:
+    def heads(ends: Array, count: int) -> Array:
         return sums([_at(terms, ops.add(first, i)) for i in range(count)], ops.sub(ends, first))
 
     def with_groups() -> Array:
         """A group belongs to the row that its first entry lies in, as far as that row goes."""
-        count, edges, terms = -(-nse // group), ops.div(ops.add(starts, group - 1), group), stored_terms(-nse % group)
-        rows, table = owners(edges, count), ops.reshape(terms, (count, group, *x.shape[1:]))
-        lengths = ops.fence(ops.sub(_at(last, rows), ops.mul(counting([count]), group)))
+        count, edges = nse // group, ops.div(ops.add(starts, group - 1), group)
+        rows = owners(edges, count + 1)
+        lengths = ops.fence(ops.sub(_at(last, rows), ops.mul(counting([count + 1]), group)))
+        (rows, last_row), (lengths, last_length) = (ops.split(y, (count, 1), 0) for y in (rows, lengths))
+        table, rest = ops.split(terms, (count * group, nse % group), 0)
+        table = ops.reshape(table, (count, group, *terms.shape[1:]))
         groups = sums([ops.index_axis(table, i, 1) for i in range(group)], lengths)
-        totals = heads(terms, ops.min(last, ops.mul(ops.slice_axis(edges, 0, height), group)), group - 1)
-        most = ops.div(longest, group)
-        return _accurately(lambda dtype: _added_to(ops.convert(totals, dtype), rows, groups), x.dtype, most)
+        rest_rows = masked(last_row, ops.lt(counting([len(rest)]), last_length), -1)
+        totals = heads(ops.min(last, ops.mul(ops.slice_axis(edges, 0, height), group)), group - 1)
+
+        def add_in(dtype: Any) -> Array:
+            return _added_to(_added_to(ops.convert(totals, dtype), rows, groups), rest_rows, rest)
+
+        return _accurately(add_in, terms.dtype, ops.div(longest, group))
 
     def one_by_one() -> Array:
-        return _in_lanes(data, owners(starts, nse), columns, x, height)
+        return _in_lanes(terms, owners(starts, nse), height)
 
     uneven = with_groups if mean > _SHORT_ROW else one_by_one
     if mean > _LONGEST_EVEN or height > 2 * nse:
         return uneven()
-    return lax.cond(ops.le(longest, mean), lambda: heads(stored_terms(0), last, mean), uneven)
+    return lax.cond(ops.le(longest, mean), lambda: heads(last, mean), uneven)
 
 
 def _by_eigen(data: Array, starts: Array, columns: Array, x: Array, wraps: bool) -> Array:
@@ -206,7 +210,8 @@ def _product(
     columns = ops.as_positions(columns, len(x), wraps=compressed)
     if _width(x) >= _WIDE:
         return _in_blocks(data, owners(rows, len(data)) if compressed else rows, columns, x, height)
-    return _in_groups(data, rows, columns, x) if compressed else _in_lanes(data, rows, columns, x, height)
+    terms = _terms(data, columns, x)
+    return _in_groups(terms, rows) if compressed else _in_lanes(terms, rows, height)
 
 
 @cpu.FASTER_FORMS.rule(sparse_product_p)

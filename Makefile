@@ -60,6 +60,7 @@ bench: .venv/has-bench  ## Times mini_jax beside JAX, NumPy and, if .venv has it
 	$(BIN)/python benchmarks/compare.py --rounds 2 model sharded
 	$(BIN)/python benchmarks/compare.py --rounds 2 --together --without model --without sharded --without lengths
 	$(BIN)/python benchmarks/compare.py --rounds 1 lengths
+	$(BIN)/python benchmarks/sparse_jacobian.py
 
 scaling: .venv/has-test  ## Checks that each CPU rewrite costs in proportion to its size. Use an idle machine.
 	$(BIN)/python benchmarks/scaling.py

@@ -26,6 +26,9 @@ def finish(result: Any) -> list[Any]:
     return jax.block_until_ready(jax.tree.leaves(result))
 
 
+warm = partial(timing.warm, finish=finish, most=24)  # With more than 32 calls queued, jaxlib can deadlock.
+
+
 def plain_loss(weights: list, x: jax.Array, **where: Any) -> jax.Array:
     for up, down in weights:
         x += jnp.dot(jax.nn.gelu(x @ up), down, **where)
@@ -58,7 +61,7 @@ def step(loss: Callable, specs: tuple, axis_type: AxisType, width: int = WIDTH, 
     args = [jax.device_put(layer, specs) for layer in layers], x if on_host else jax.device_put(x, ROWS_SPEC)
     jitted = jax.jit(partial(descend, loss))
     count = len(COLLECTIVE.findall(jitted.lower(*args).compile().as_text()))
-    return timing.warm(lambda: jitted(*args), finish) | {"collectives": count}
+    return warm(lambda: jitted(*args)) | {"collectives": count}
 
 
 def accumulation() -> dict:
@@ -78,21 +81,21 @@ def accumulation() -> dict:
         return jax.reshard(lax.scan(add, zeros, batches)[0], P())
 
     count = len(COLLECTIVE.findall(accumulate.lower(*args).compile().as_text()))
-    return timing.warm(lambda: accumulate(*args), finish) | {"collectives": count}
+    return warm(lambda: accumulate(*args)) | {"collectives": count}
 
 
 def eager_shard_map() -> dict:
     jax.set_mesh(jax.make_mesh((2, 2), AXES))
     x = jax.device_put(timing.normal(64, 64), ROWS_SPEC)
     centre = jax.shard_map(lambda x: jnp.tanh(x - lax.pmean(x.mean(0), "data")), out_specs=ROWS_SPEC)
-    return timing.warm(lambda: centre(x), finish)
+    return warm(lambda: centre(x))
 
 
 def resharding() -> dict:
     mesh = jax.make_mesh((2, 2), AXES, (AxisType.Auto,) * 2)
     x = jax.device_put(timing.normal(1024, 1024), NamedSharding(mesh, P("data", "model")))
     fresh = jax.jit(jnp.negative)  # Neither side can then keep a copy from an earlier call.
-    return timing.warm(lambda: jax.device_put(fresh(x), NamedSharding(mesh, P(None, AXES))), finish)
+    return warm(lambda: jax.device_put(fresh(x), NamedSharding(mesh, P(None, AXES))))
 
 
 def lowering(sizes: tuple[int, int]) -> dict:

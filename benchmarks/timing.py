@@ -31,11 +31,13 @@ def once(run: Callable[[], Any], finish: Finish, to_numpy: Callable = np.asarray
     return {"seconds": seconds, "digest": float(sum(np.sum(x * np.linspace(1, 2, x.size)) for x in magnitudes))}
 
 
-def warm(run: Callable[[], Any], finish: Finish, to_numpy: Callable = np.asarray) -> dict[str, float]:
-    """Times warm calls, in batches of about 50 ms."""
+def warm(
+    run: Callable[[], Any], finish: Finish, to_numpy: Callable = np.asarray, most: int = sys.maxsize
+) -> dict[str, float]:
+    """Times warm calls, in batches of about 50 ms, or of `most` calls if those are quicker."""
     timed(run, finish)
     found = once(run, finish, to_numpy)
-    calls, batches = max(1, int(0.05 / found["seconds"])), 7 if found["seconds"] < 0.3 else 3
+    calls, batches = min(max(1, int(0.05 / found["seconds"])), most), 7 if found["seconds"] < 0.3 else 3
     return found | {"seconds": min(timed(run, finish, calls)[0] for _ in range(batches))}
 
 

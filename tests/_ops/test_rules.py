@@ -49,6 +49,7 @@ TESTED_ELSEWHERE = {
     "check": "experimental/test_checkify.py",
     "inspect_sharding": "_staged/spmd/test_sharded_jit.py",
     "dim_as_value": "export/test_symbolic_shapes.py",
+    "spliced": "compat/test_lowering_rules.py",
     "widen": "_passes/test_padding.py",
     "polymorphic_call": "_staged/jit/test_polymorphic.py",
     "call_exported": "export/test_export.py",

@@ -20,8 +20,9 @@ from mini_jax.scipy import special
 
 X = np.array([[0.9, 0.2, 0.3], [0.1, 0.8, 0.25], [0.35, 0.15, 0.7]], np.float32)
 EXPORTED = {value for name, value in vars(primitives).items() if name.endswith("_p")}
-# The first four are JAX's too, which does not export them.
-OTHERS = {"composite", "custom_vmap_call", "todense", "unreduced_psum", "layout_constraint", "pcast", "reinterpret"}
+# The first six are JAX's too, which does not export them.
+OTHERS = {"composite", "custom_vmap_call", "custom_partitioning", "todense", "unreduced_psum", "layout_constraint"}
+OTHERS |= {"pcast", "reinterpret", "marked_call", "mark_value"}
 BROADCASTING = {"add", "sub", "mul", "div", "max", "min", "pow", "eq", "lt", "gt", "and", "or", "atan2", "igamma"}
 
 

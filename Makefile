@@ -34,7 +34,8 @@ test-scale: .venv/has-test  ## Runs the tests of memory, size, interrupts and pa
 		tests/experimental/sparse
 
 test-differential: .venv-differential/ready  ## Compares many random programs with NumPy, across tiers and passes, and with JAX.
-	.venv-differential/bin/python -m pytest -q -n auto --maxprocesses 8 --full-size tests/differential/*.py tests/_passes
+	.venv-differential/bin/python -m pytest -q -n auto --maxprocesses 8 --full-size tests/differential/*.py tests/_passes \
+		tests/_staged/test_composition.py
 
 test-cuda: .venv-cuda/ready  ## Has NVIDIA's compiler build every primitive and some models for an H100. It needs no GPU.
 	JAX_PLATFORMS=cpu .venv-cuda/bin/python -m pytest -q -n auto --maxprocesses 8 tests/cuda

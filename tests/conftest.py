@@ -1,3 +1,4 @@
+import gc
 import os
 import tempfile
 
@@ -11,6 +12,10 @@ if "JAX_COMPILATION_CACHE_DIR" not in os.environ:  # Tests leave the user's own 
     os.environ["JAX_COMPILATION_CACHE_DIR"] = _cache.name
 
 import mini_jax
+
+
+def pytest_collection_finish():
+    gc.freeze()  # The tables of cases live to the end, and every later collection would walk them.
 
 
 @pytest.fixture

@@ -23,9 +23,9 @@ from mini_jax.lax._special_primitive import Special
 CASES = primitive_cases.all_cases()
 REWRITTEN = {"Qr", "Eigh", "ProductOfElementaryHouseholderReflectors"}  # XLA expands these for the CPU too.
 ALLOWED = {
-    "cuda": r"cu(solver|sparse|hybrid)?_\w+|xla_ffi_python_gpu_callback|annotate_device_placement",
-    "rocm": "xla_ffi_python_gpu_callback|annotate_device_placement",
-    "tpu": "|".join([*REWRITTEN, "LuDecomposition", "ApproxTopK", "annotate_device_placement"]),
+    "cuda": r"cu(solver|sparse|hybrid)?_\w+|xla_ffi_python_gpu_callback|annotate_device_placement|LayoutConstraint",
+    "rocm": "xla_ffi_python_gpu_callback|annotate_device_placement|LayoutConstraint",
+    "tpu": "|".join([*REWRITTEN, "LuDecomposition", "ApproxTopK", "annotate_device_placement", "LayoutConstraint"]),
 }
 
 

@@ -51,11 +51,11 @@ one_minus_square_p = unary(
 
 
 def _in_half_turns(name: str, angle: Any) -> Special:
-    return Special(name, lambda *args: angle(*args) / math.pi)
+    return Special(name, lambda x: angle(x) / math.pi)
 
 
 asinpi_p, acospi_p = _in_half_turns("asinpi", ops.asin), _in_half_turns("acospi", ops.acos)
-atanpi_p, atan2pi_p = _in_half_turns("atanpi", ops.atan), _in_half_turns("atan2pi", ops.atan2)
+atanpi_p, atan2pi_p = _in_half_turns("atanpi", ops.atan), Special("atan2pi", lambda x, y: ops.atan2(x, y) / math.pi)
 
 sinpi = _unary("sinpi", sinpi_p, "`sin(πx)`, which is exact at multiples of 1/2")
 cospi = _unary("cospi", cospi_p, "`cos(πx)`, which is exact at multiples of 1/2")

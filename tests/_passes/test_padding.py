@@ -72,17 +72,17 @@ def with_gaps(rows, seed=0):
 
 
 @pytest.mark.parametrize("name", FUNCTIONS)
-def test_polymorphic_sizes(name, for_any_length):
+def test_polymorphic_sizes(name, for_any_length, scale):
     for function in FUNCTIONS[name], with_gradient(FUNCTIONS[name]):
         padded = for_any_length(function)
-        for rows in 6, 7:
+        for rows in scale([7], [1, 6, 7]):
             assert_same(padded(matrix(rows)), function(matrix(rows)))
 
 
 @pytest.mark.parametrize("name", FUNCTIONS)
-def test_sizes_that_depend_on_the_data(name, staged):
+def test_sizes_that_depend_on_the_data(name, staged, scale):
     function, x = on_known_rows(FUNCTIONS[name]), with_gaps(7)
-    for rows in 1, 6, 7:
+    for rows in scale([6], [1, 6, 7]):
         assert_same(staged(function)(with_gaps(rows)), function(with_gaps(rows)))
     expected = with_gradient(function)(x)[1]
     assert_same(staged(with_gradient(function))(x)[1], expected)

@@ -132,7 +132,11 @@ def random_stack(rng):
             return stack
 
 
-@pytest.mark.parametrize("seed", range(60))
+def pytest_generate_tests(metafunc):
+    if metafunc.function.__name__ == "test_random_program":
+        metafunc.parametrize("seed", range(200 if metafunc.config.getoption("--full-size") else 30))
+
+
 def test_random_program(seed):
     staged, plain = (program(random.Random(seed), 2, flag) for flag in (True, False))
     for name in random_stack(random.Random(seed + 10**6)):

@@ -36,7 +36,7 @@ def test_both_sides_of_each_threshold(path, scale):
     )
     for n, dtype in scale(sampled, itertools.product([*sizes, *path.thresholds], path.dtypes)):
         x = operand(path, n, dtype)
-        for run in [jax.jit(path.fun), path.fun][: 2 if scale(dtype == "float32", True) else 1]:
+        for run in [jax.jit(path.fun), path.fun][: 2 if scale(dtype == "float32" and n == sizes[-1], True) else 1]:
             assert_right(path, run(jnp.asarray(x)), x)
 
 

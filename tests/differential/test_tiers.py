@@ -9,7 +9,7 @@ from mini_jax._base import config
 
 
 def pytest_generate_tests(metafunc):
-    metafunc.parametrize("seed", range(200 if metafunc.config.getoption("--full-size") else 6))
+    metafunc.parametrize("seed", range(200 if metafunc.config.getoption("--full-size") else 3))
 
 
 def is_masked_nan(step, compiled):

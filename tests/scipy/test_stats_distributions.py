@@ -40,6 +40,8 @@ def test_standard_forms(path, x64):
     )
     args = [x.ravel().astype(float) for x in np.meshgrid(points, *PARAMETERS[name])]
     got, want = (getattr(getattr(library, name), member)(*args) for library in (stats, scipy.stats))
+    if path == "truncnorm.isf":  # SciPy's loses digits in the tail, where its ppf does not.
+        want = -scipy.stats.truncnorm.ppf(args[0], -args[2], -args[1])
     assert_allclose(got, want, rtol=1e-9, atol=1e-14)
 
 

@@ -73,6 +73,10 @@ def training(by_hand: bool) -> Callable[[], Array]:
     return run
 
 
+def finished(fun: Callable, x: Array) -> Array:
+    return fun(x).block_until_ready()
+
+
 WORKLOADS = {
     "lengths: JAX as written": lambda: first(training(False)),
     "lengths: JAX padded by hand": lambda: first(training(True)),
@@ -80,10 +84,10 @@ WORKLOADS = {
 }
 
 if __name__ == "__main__" and sys.argv[1:] == ["--overhead"]:
-    for kind, make in ("NumPy", np.ones), ("device", jnp.ones):
-        both = [jax.jit(lambda x: x - x.mean(0), polymorphic_shapes=spec) for spec in (None, "n, _")]
-        calls = [lambda f=f, x=make((37, 8), "float32"): f(x).block_until_ready() for f in both]  # noqa: B008
+    x = jnp.ones((37, 8))
+    for name, fun in ("double", lambda x: 2 * x), ("mean", lambda x: x.mean(0)), ("softmax", nn.softmax):
+        calls = [partial(finished, jax.jit(fun, polymorphic_shapes=spec), x) for spec in (None, "n, _")]
         plain, padding = map(min, zip(*[[best(call)["seconds"] for call in calls] for _ in range(3)]))
-        print(f"{kind} argument: {1e6 * plain:.0f} µs, and {1e6 * (padding - plain):.0f} µs more with padding")
+        print(f"{name}: {1e6 * plain:.0f} µs, and {1e6 * (padding - plain):.0f} µs more with padding")
 elif __name__ == "__main__":
     timing.main(WORKLOADS)

@@ -233,11 +233,13 @@ def over_batch(ranks: Callable[[JaxprEqn], Sequence[int]]) -> Callable:
     return apply
 
 
-def padded(program: ClosedJaxpr, limits: Limits, counts: Mapping[str, Var] | None = None) -> ClosedJaxpr:
+def padded(
+    program: ClosedJaxpr, limits: Limits, counts: Mapping[str, Var] | None = None, with_zeros: bool = False
+) -> ClosedJaxpr:
     """Returns a program without the variables in `limits`.
 
     If the program computes them itself, in `counts`, its type stays the same. Otherwise it takes a vector of their
-    values and then padded inputs, and returns outputs that are padded with zeros.
+    values and then padded inputs, and returns padded outputs, `with_zeros` there if need be.
     """
     padding = Padding(limits, {}, careful=counts is not None)
     if counts is not None:
@@ -245,6 +247,7 @@ def padded(program: ClosedJaxpr, limits: Limits, counts: Mapping[str, Var] | Non
 
     def run(sizes: Array, *args: Array) -> list[Array]:
         padding.scalars.update(zip(limits, ops.unstack(sizes)))
-        return [padding.masked(Padded(x, aval.shape)) for x, aval in zip(padding.run(program, args), program.out_avals)]
+        results = map(Padded, padding.run(program, args), [aval.shape for aval in program.out_avals])
+        return [padding.masked(x) if with_zeros else x.array for x in results]
 
     return trace_rule(run, [SIZE.update([len(limits)]), *map(padding.type, program.in_avals)])

@@ -78,9 +78,9 @@ def _array_sizes(program: ClosedJaxpr) -> frozenset[Dimension]:
 
 
 @cached_on_program
-def _padded(program: ClosedJaxpr, limits: Sizes) -> ClosedJaxpr | str:
+def _padded(program: ClosedJaxpr, limits: Sizes, is_watched: bool) -> ClosedJaxpr | str:
     try:
-        return hooks.padded(program, dict(limits))
+        return hooks.padded(program, dict(limits), with_zeros=is_watched)  # `debug_nans` must find no NaN there.
     except errors.DataDependentSizeError as error:
         return str(error)
 
@@ -108,7 +108,8 @@ def _fit(program: ClosedJaxpr, sizes: Sizes) -> _Fit | str:
     values = dict(sizes)
     if any(evaluate(size.terms, values) == 0 for size in _array_sizes(program)):
         return "One of its arrays is empty."
-    if isinstance(padded := _padded(program, tuple([(name, bucket(size)) for name, size in sizes])), str):
+    limits = tuple([(name, bucket(size)) for name, size in sizes])
+    if isinstance(padded := _padded(program, limits, config.watches_values()), str):
         return padded
     inputs = enumerate(zip(substituted(program.in_avals, values), padded.in_avals[1:]))
     outputs = enumerate(zip(substituted(program.out_avals, values), padded.out_avals))
@@ -277,7 +278,8 @@ class Polymorphic:
     def _signature(self, args: tuple, kwargs: dict[str, Any]) -> tuple[Call, list[Array], tuple]:
         call = Call("jit", self.jitted.fun, args, kwargs, *self.jitted.static)
         arrays = call.arrays()
-        return call, arrays, (tuple([x.aval for x in arrays]), (call.in_tree, call.static_key(), context.cache_key()))
+        rest = call.in_tree, call.static_key(), context.cache_key(), config.watches_values()
+        return call, arrays, (tuple([x.aval for x in arrays]), rest)
 
     @api_boundary
     def _miss(self, /, *args: Any, **kwargs: Any) -> Any:

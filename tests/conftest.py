@@ -13,6 +13,17 @@ if "JAX_COMPILATION_CACHE_DIR" not in os.environ:  # Tests leave the user's own 
 
 import mini_jax
 
+STORED_FROM = "jax_persistent_cache_min_compile_time_secs"
+mini_jax.config.update(STORED_FROM, 1.0)  # Storing every executable adds a fifth to the time of compiling it.
+
+
+@pytest.fixture
+def stores_every_executable():
+    """Gives the disk cache its default back."""
+    mini_jax.config.update(STORED_FROM, 0.0)
+    yield
+    mini_jax.config.update(STORED_FROM, 1.0)
+
 
 def pytest_collection_finish():
     gc.freeze()  # The tables of cases live to the end, and every later collection would walk them.

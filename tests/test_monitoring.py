@@ -16,6 +16,8 @@ KINDS = {
     "scalar": ("record_scalar", "register_scalar_listener", (3,)),
 }
 
+pytestmark = pytest.mark.usefixtures("stores_every_executable")
+
 
 @pytest.fixture(autouse=True)
 def no_listeners_left():

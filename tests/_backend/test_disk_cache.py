@@ -13,6 +13,8 @@ from mini_jax._backend import disk_cache
 from mini_jax._base import config
 from mini_jax._xla import compiler
 
+pytestmark = pytest.mark.usefixtures("stores_every_executable")
+
 
 @pytest.fixture
 def folder(tmp_path):

@@ -8,6 +8,8 @@ from support import run_python
 import mini_jax as jax
 import mini_jax.numpy as jnp
 
+pytestmark = pytest.mark.usefixtures("stores_every_executable")
+
 
 def test_context_managers_nest_decorate_and_stay_in_their_thread():
     seen = []

@@ -16,6 +16,8 @@ from mini_jax.experimental.layout import Format, Layout, with_layout_constraint
 COLUMNS, ROWS, AUTO = Layout((1, 0)), Layout((0, 1)), Layout.AUTO
 X = data(4, 6)
 
+pytestmark = pytest.mark.usefixtures("stores_every_executable")
+
 
 def order(x):
     return x.format.layout.major_to_minor

@@ -11,6 +11,8 @@ from mini_jax.experimental.serialize_executable import deserialize_and_load, ser
 
 X, W = data(4, 64), data(64, 8, seed=1)
 
+pytestmark = pytest.mark.usefixtures("stores_every_executable")
+
 
 @pytest.fixture(scope="module")
 def stored():

@@ -13,6 +13,8 @@ import mini_jax.scipy.linalg
 
 on_gpu = pytest.mark.skipif(jax.default_backend() != "gpu", reason="It needs a GPU.")
 
+pytestmark = pytest.mark.usefixtures("stores_every_executable")
+
 
 @pytest.mark.parametrize(
     "dtype", ["bool", "int4", "uint8", "int32", "float8_e4m3fn", "bfloat16", "float32", "complex64"]

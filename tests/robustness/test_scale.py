@@ -35,6 +35,8 @@ def print_growth(step, count):
 x = jnp.ones(4)
 """
 
+pytestmark = pytest.mark.usefixtures("stores_every_executable")
+
 
 def growth(code, **env):
     """Returns the megabytes that each loop adds to a fresh process."""

@@ -229,7 +229,8 @@ class NamedSharding(Sharding):
         return isinstance(other, NamedSharding) and vars(self) == vars(other)
 
     def __hash__(self) -> int:
-        return hash((self.mesh, self.spec._entries))
+        spec = self.spec  # A spec hashes as a tuple does, without its sets.
+        return hash((self.mesh, spec._entries, spec.unreduced, spec.reduced, self.memory_kind))
 
     def __repr__(self) -> str:
         memory = f", memory_kind={self.memory_kind}" if isinstance(self.mesh, Mesh) else ""

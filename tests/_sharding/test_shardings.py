@@ -162,3 +162,11 @@ def test_a_warm_function_checks_its_arguments_again(mesh):
         assert_close(add(on(mesh, "x"), jax.device_put(y, NamedSharding(mesh, P(spec)))), X + y)
     with pytest.raises(ValueError, match="in that order"):
         add(on(mesh, "x"), on(reordered(mesh), "x"))
+
+
+def test_shardings_that_differ_hash_differently(explicit_mesh):
+    # A weak table compares keys that collide, even while Python exits and `__eq__` can no longer run.
+    specs = [P(), P("x"), P(unreduced={"x"}), P(unreduced={"y"}), P(reduced={"x"})]
+    kinds = ["device", "pinned_host"]
+    hashes = [hash(NamedSharding(explicit_mesh, spec, memory_kind=kind)) for spec in specs * 2 for kind in kinds]
+    assert hashes[:10] == hashes[10:] and len(set(hashes)) == 10

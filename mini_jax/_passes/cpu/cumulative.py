@@ -61,9 +61,10 @@ def _in_blocks(fold: ops.Cumulative, x: Array, block: int, reverse: bool) -> Arr
 def _rows_at_once(x: ShapedArray, dtype: Any) -> int | None:
     """Returns how many rows to walk along together, if a column of them all would not stay in the cache."""
     rows, length = math.prod(x.shape[:-1]), x.shape[-1]
-    collide = length * dtype.itemsize % 1024 == 0  # The elements of a column then compete for a few lines.
-    block = 4 if collide else max(8, 4096 // length)
-    return block if rows > (32 if collide else 2048) else None
+    if length * dtype.itemsize % 1024 == 0:  # The elements of a column then compete for a few lines.
+        return 4 if rows > 32 else None
+    # Each long row is on a page of its own, and a core has the addresses of only so many at hand.
+    return max(8, 4096 // length) if rows > 128 and rows * length >= 2**18 else None
 
 
 @FASTER_FORMS.rule(ops.Cumulative)
